@@ -1,0 +1,51 @@
+"""The errors that fedwarden raises on purpose. Each message names the cause."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class FedwardenError(Exception):
+    """The base of every expected error."""
+
+
+class InputError(FedwardenError, ValueError):
+    """An argument, a setting or a file is not what it must be."""
+
+
+class LimitError(InputError):
+    """Input is past a stated limit."""
+
+
+class FormatError(FedwardenError):
+    """Stored data is damaged, or was written in a newer format."""
+
+
+class RequestReusedError(FedwardenError):
+    """A request id already names a review of other content."""
+
+
+class ConflictError(FedwardenError):
+    """A federation's state changed between reading and writing it."""
+
+
+class UnavailableError(FedwardenError):
+    """A service or a store cannot be reached or written now. Trying again is safe."""
+
+
+class DeniedError(FedwardenError):
+    """The caller's identity does not permit the call."""
+
+
+class MissingExtraError(FedwardenError, ImportError):
+    """A feature needs an optional dependency that is not installed."""
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Wrap imports so that a missing package names the extra that brings it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"The package {error.name!r} is missing: install fedwarden with its [{extra}] extra."
+        ) from error

@@ -1,0 +1,1 @@
+"""The two ways to call the defence: in process and over gRPC."""

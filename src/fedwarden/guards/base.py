@@ -1,0 +1,128 @@
+"""The interface that `LocalGuard` and `RemoteGuard` share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Sequence
+from types import TracebackType
+from typing import TYPE_CHECKING, Self
+
+from numpy.typing import ArrayLike
+
+from fedwarden.aggregation import aggregate
+from fedwarden.errors import InputError
+from fedwarden.rules import Rule
+from fedwarden.tensors import Arrays, Weights, as_arrays
+from fedwarden.updates import Update, check_id, conform
+from fedwarden.verdicts import Evaluation, Review, Ruling, Screening, Standing
+
+if TYPE_CHECKING:
+    from fedwarden.waffle.recipe import Recipe
+
+
+class Guard(ABC):
+    """The defence of one federation."""
+
+    def review(
+        self,
+        global_weights: Weights,
+        updates: Iterable[Update],
+        *,
+        request_id: str | None = None,
+        buffers: Collection[str] = (),
+        rule: Rule | str = "fedavg",
+        previous_weights: Weights | None = None,
+    ) -> Review:
+        """Judge and record one round, and merge the accepted updates into the next model.
+
+        A bad update yields a verdict, never an exception. `request_id` and `buffers` are as in
+        `judge`; `rule` and `previous_weights` are as in `fedwarden.aggregate`.
+        """
+        updates = list(updates)
+        rule = Rule.of(rule)
+        ruling = self.judge(global_weights, updates, request_id=request_id, buffers=buffers)
+        weights = aggregate(
+            global_weights, updates, ruling, rule=rule, previous_weights=previous_weights
+        )
+        return Review(**vars(ruling), weights=weights)
+
+    def judge(
+        self,
+        global_weights: Weights,
+        updates: Iterable[Update],
+        *,
+        request_id: str | None = None,
+        buffers: Collection[str] = (),
+    ) -> Ruling:
+        """Judge and record one round, without merging it.
+
+        Repeating a `request_id` returns the recorded ruling and counts nothing twice. `buffers`
+        names float tensors that are statistics rather than trained parameters, beyond those
+        that the model declares and batch normalisation's usual names.
+        """
+        if request_id is not None:
+            check_id(request_id, "request id")
+        base = as_arrays(global_weights)
+        if not base:
+            raise InputError("The global model has no tensors.")
+        if unknown := sorted(set(buffers) - set(base)):
+            raise InputError(f"The buffer {unknown[0]!r} is not a tensor of the global model.")
+        conformed = [conform(update, base) for update in updates]
+        return self._judge(base, conformed, request_id, frozenset(buffers))
+
+    def eligible(self, client_ids: Iterable[str]) -> list[str]:
+        """Those of the clients that may train in the coming round, in the order given."""
+        return [name for name, standing in self.standings(client_ids).items() if standing.eligible]
+
+    def standings(self, client_ids: Iterable[str]) -> dict[str, Standing]:
+        """The standing that the coming round's review will enforce for each client."""
+        if isinstance(client_ids, str):
+            raise InputError(f"Give a list of client ids, not the single text {client_ids!r}.")
+        names = list(dict.fromkeys(client_ids))
+        for name in names:
+            check_id(name)
+        return self._standings(names)
+
+    @abstractmethod
+    def recipe(self) -> "Recipe | None":
+        """How clients compute their Waffle embedding, or None if the federation has no screen."""
+
+    @abstractmethod
+    def screen(
+        self, client_id: str, embedding: ArrayLike, *, recipe: "Recipe | None" = None
+    ) -> Screening:
+        """Judge and record a client's embedding. Its latest screening counts in `eligible`.
+
+        With `recipe`, an embedding that was computed for another screen is an `InputError`.
+        """
+
+    @abstractmethod
+    def evaluate(self, weights: Weights) -> Evaluation | None:
+        """Score a model on the federation's test set, or return None if it has none."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Release connections."""
+
+    @abstractmethod
+    def _judge(
+        self,
+        base: Arrays,
+        updates: Sequence[Update],
+        request_id: str | None,
+        buffers: frozenset[str],
+    ) -> Ruling:
+        """Judge updates that `conform` has seen: each matches `base` or has a fault."""
+
+    @abstractmethod
+    def _standings(self, client_ids: Sequence[str]) -> dict[str, Standing]:
+        """Look up distinct, valid ids."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.close()

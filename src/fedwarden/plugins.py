@@ -1,0 +1,21 @@
+"""Loading the user's own code by the name given in a configuration."""
+
+import pkgutil
+import runpy
+from pathlib import Path
+from typing import Any
+
+from fedwarden.errors import InputError
+
+
+def load_object(reference: str) -> Any:
+    """Load `package.module:name`, or `path/to/file.py:name`."""
+    place, _, name = reference.rpartition(":")
+    if not place or not name:
+        raise InputError(f"{reference!r} must look like 'package.module:name' or 'file.py:name'.")
+    try:
+        if place.endswith(".py"):
+            return runpy.run_path(place, run_name=Path(place).stem)[name]
+        return pkgutil.resolve_name(reference)
+    except Exception as error:
+        raise InputError(f"Cannot load {reference!r}: {type(error).__name__}: {error}") from error

@@ -1,0 +1,50 @@
+"""The contract that every reputation store keeps."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from fedwarden.errors import FormatError
+from fedwarden.records import Change, Entry, Snapshot
+from fedwarden.verdicts import Screening
+
+FORMAT_VERSION = 1
+DEFAULT_RETENTION = 1000
+"""How many history entries a federation keeps. A request id is remembered as long as its entry."""
+
+
+class Store(Protocol):
+    """Reputations and history, by federation. Safe to share between threads and processes.
+
+    A store that cannot be reached or written raises `UnavailableError`.
+    """
+
+    def read(self, federation: str, client_ids: Sequence[str], request_id: str = "") -> Snapshot:
+        """The federation, the given clients and the review recorded under `request_id`.
+
+        The federation's record is read no later than the rest, so a commit that builds on
+        the snapshot conflicts if any part of it was out of date.
+        """
+
+    def commit(self, federation: str, change: Change) -> None:
+        """Write all of the change and prune old history, or raise `ConflictError` and write none."""
+
+    def record_screening(self, federation: str, client_id: str, screening: Screening) -> None:
+        """Replace a client's screening. It leaves the revision alone, so joins never conflict."""
+
+    def client_ids(self, federation: str, after: str = "", limit: int = 1000) -> list[str]:
+        """The clients with a record or a screening, in the order of their UTF-8 bytes."""
+
+    def history(self, federation: str, after: int = 0, limit: int = 100) -> list[Entry]:
+        """The retained entries whose revision is above `after`, oldest first."""
+
+    def close(self) -> None:
+        """Release connections."""
+
+
+def check_format(found: int, supported: int, what: str) -> None:
+    """Refuse stored data from a newer release, by name."""
+    if found > supported:
+        raise FormatError(
+            f"{what} has format version {found}, and this fedwarden reads up to version "
+            f"{supported}: upgrade fedwarden."
+        )

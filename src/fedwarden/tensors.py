@@ -1,0 +1,79 @@
+"""Tensors as callers hold them (NumPy or torch) and as the library reads them (NumPy)."""
+
+import sys
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from fedwarden.errors import InputError
+
+if TYPE_CHECKING:
+    import torch
+
+Array: TypeAlias = NDArray[Any]
+Arrays: TypeAlias = Mapping[str, Array]
+Weights: TypeAlias = Mapping[str, Any]
+"""Tensor names to NumPy arrays or torch tensors, as in a `state_dict`."""
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+FLOAT_DTYPES = frozenset({BFLOAT16, *map(np.dtype, ("f2", "f4", "f8"))})
+DTYPES = FLOAT_DTYPES | set(map(np.dtype, ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")))
+
+
+def as_array(value: Any) -> Array:
+    """View a tensor as a NumPy array. It is copied only off a GPU or from foreign byte order."""
+    try:
+        array = _from_torch(value) if _is_torch(value) else np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"it is not a dense array ({error})") from error
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    if array.dtype not in DTYPES:
+        raise InputError(f"its dtype {array.dtype} is not a float, an integer or bool")
+    return array
+
+
+def as_arrays(weights: Weights) -> dict[str, Array]:
+    """View every tensor of a model as a NumPy array."""
+    if not isinstance(weights, Mapping):
+        raise InputError(f"Weights must map tensor names to arrays; got {type(weights).__name__}.")
+    arrays = {}
+    for name, value in weights.items():
+        if not isinstance(name, str):
+            raise InputError(f"Tensor names must be text; got {name!r}.")
+        try:
+            arrays[name] = as_array(value)
+        except InputError as error:
+            raise InputError(f"Tensor {name!r} cannot be read: {error}.") from error
+    return arrays
+
+
+def as_torch(array: Array) -> "torch.Tensor":
+    """View an array as a torch tensor, copying it if torch cannot share its memory."""
+    import torch
+
+    array = np.require(array, requirements=["C", "W", "A"])
+    if array.dtype == BFLOAT16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def like(array: Array, template: Any) -> Any:
+    """Return `array` as the same kind of tensor as `template`, on the same device."""
+    return as_torch(array).to(template.device) if _is_torch(template) else array
+
+
+def _is_torch(value: Any) -> bool:
+    # A caller who holds a torch tensor has imported torch; nobody else pays for the import.
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def _from_torch(tensor: "torch.Tensor") -> Array:
+    import torch
+
+    if tensor.dtype == torch.bfloat16:
+        return tensor.detach().view(torch.int16).numpy(force=True).view(BFLOAT16)
+    return tensor.numpy(force=True)

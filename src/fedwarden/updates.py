@@ -1,0 +1,92 @@
+"""A client's update, and the checks of its form that need no arithmetic."""
+
+import numbers
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fedwarden.errors import InputError, LimitError
+from fedwarden.tensors import Arrays, Weights, as_arrays
+from fedwarden.verdicts import Reason
+
+MAX_ID_BYTES = 1024
+MAX_EXAMPLES = 2**63 - 1
+
+
+@dataclass(frozen=True)
+class Update:
+    """The whole weights that one client trained from the global model, not a difference."""
+
+    client_id: str
+    weights: Weights = field(repr=False)
+    num_examples: int = 1
+    fault: Reason | None = field(default=None, kw_only=True)
+    """Why the caller could not read this update. It is rejected for that reason."""
+
+
+def check_id(name: str, kind: str = "client id") -> None:
+    """Refuse an id that cannot be stored. Ids come from the caller, so this is its error."""
+    if not isinstance(name, str) or not name:
+        raise InputError(f"A {kind} must be non-empty text; got {name!r}.")
+    try:
+        size = len(name.encode())
+    except UnicodeEncodeError as error:
+        raise InputError(f"The {kind} {name!r} is not valid Unicode.") from error
+    if size > MAX_ID_BYTES:
+        raise LimitError(f"A {kind} may have {MAX_ID_BYTES} bytes; one has {size}.")
+
+
+def conform(update: Update, base: Arrays) -> Update:
+    """Return the update as NumPy arrays in the order of `base`, or with a fault and no tensors."""
+    check_id(update.client_id)
+    fault = update.fault or count_fault(update.num_examples)
+    if fault is None:
+        try:
+            arrays = as_arrays(update.weights)
+        except InputError as error:
+            fault = Reason("unreadable", str(error))
+        else:
+            fault = shape_fault({name: array.shape for name, array in arrays.items()}, base)
+    if fault is not None:
+        return Update(update.client_id, {}, 0, fault=fault)
+    ordered = {name: arrays[name] for name in base}
+    return Update(update.client_id, ordered, int(update.num_examples))
+
+
+def first_of_each(updates: Iterable[Update]) -> dict[str, Update]:
+    """The updates by client id. Where a client sent several, its first one counts."""
+    first: dict[str, Update] = {}
+    for update in updates:
+        first.setdefault(update.client_id, update)
+    return first
+
+
+def count_fault(count: object) -> Reason | None:
+    """What is wrong with a self-reported number of examples, if anything."""
+    whole = isinstance(count, numbers.Integral) or (
+        isinstance(count, float | np.floating) and float(count).is_integer()
+    )
+    if whole and 0 <= int(count) <= MAX_EXAMPLES:  # type: ignore[call-overload]
+        return None
+    return Reason(
+        "bad_count", f"num_examples is {count!r:.40}; it must be a whole number from 0 to 2^63 - 1."
+    )
+
+
+def shape_fault(shapes: dict[str, tuple[int, ...]], base: Arrays) -> Reason | None:
+    """The first difference in names or shapes from the global model, if there is one."""
+    for name, expected in base.items():
+        if name not in shapes:
+            return Reason("missing_tensor", f"Tensor {name!r} of shape {expected.shape} is missing.")
+        if shapes[name] != expected.shape:
+            return Reason(
+                "wrong_shape",
+                f"Tensor {name!r} has shape {shapes[name]}; the global model's is {expected.shape}.",
+            )
+    for name, shape in shapes.items():
+        if name not in base:
+            return Reason(
+                "extra_tensor", f"Tensor {name!r:.200} of shape {shape} is not in the global model."
+            )
+    return None

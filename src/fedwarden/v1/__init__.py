@@ -1,0 +1,1 @@
+"""Stubs generated from protos/fedwarden/v1 by scripts/stubs."""

@@ -1,0 +1,111 @@
+"""What the defence answers: verdicts on updates and on data, with their reasons."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, TypeAlias
+
+Figures: TypeAlias = Mapping[str, tuple[float, ...]]
+"""Named lists of numbers: the evidence behind a verdict, or what a policy remembers."""
+
+
+class Standing(StrEnum):
+    """Whether a client may train, and whether its update can count."""
+
+    ACTIVE = "active"
+    PROBATION = "probation"
+    """It may train. Its update is judged, but has no weight and counts toward no quorum."""
+    EXCLUDED = "excluded"
+    BANNED = "banned"
+    """An operator keeps it out."""
+
+    @property
+    def eligible(self) -> bool:
+        return self in (Standing.ACTIVE, Standing.PROBATION)
+
+
+class Mode(StrEnum):
+    """The evidence that a review had."""
+
+    CLEAN_SET = "clean_set"
+    UPDATES_ONLY = "updates_only"
+
+
+@dataclass(frozen=True)
+class Reason:
+    """A stable code for programs, and a sentence with the figures for people."""
+
+    code: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The judgement of one client's update.
+
+    The next model is w + Σ weight · scale · (wᵢ − w) over the accepted updates, with
+    `buffer_scale` in place of `scale` for buffers. An accepted update can have reasons too,
+    such as having been clipped.
+    """
+
+    client_id: str
+    accepted: bool
+    reasons: tuple[Reason, ...]
+    weight: float
+    scale: float
+    buffer_scale: float
+    reputation: float
+    """From 0 to 1, after this round."""
+    standing: Standing
+    """For the next round."""
+    plain_weight: float = 0.0
+    """Its share of the plain average, which replaces `weight` when nothing is enforced."""
+    evidence: Figures = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Ruling:
+    """The verdicts of one round, as they are recorded and as they travel."""
+
+    request_id: str
+    round: int
+    """The federation's count of reviews, from 1."""
+    policy: str
+    mode: Mode
+    enforced: bool
+    verdicts: Mapping[str, Verdict]
+    warnings: tuple[Reason, ...]
+    """What an operator should know about the round as a whole."""
+    buffers: tuple[str, ...]
+    """The tensors to which `buffer_scale` applies."""
+
+
+@dataclass(frozen=True)
+class Review(Ruling):
+    """A ruling together with the next global model."""
+
+    weights: dict[str, Any] = field(repr=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Screening:
+    """The judgement of one client's data, from its Waffle embedding."""
+
+    accepted: bool
+    reasons: tuple[Reason, ...]
+    score: float
+    """Higher is more suspect. Above `threshold`, the client is refused."""
+    threshold: float
+    embedding: tuple[float, ...] = field(default=(), repr=False)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A model's score on a test set."""
+
+    accuracy: float
+    loss: float
+    num_examples: int

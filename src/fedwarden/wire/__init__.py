@@ -1,0 +1,1 @@
+"""Conversions between the library's types and the protobuf messages, and channel set-up."""
