@@ -1,0 +1,1 @@
+"""The lab: attacks, baseline defences, a simulator of federations, and its reports."""
