@@ -1,0 +1,1 @@
+"""Waffle: screening clients by a spectral embedding of their images."""
