@@ -78,7 +78,9 @@ def shape_fault(shapes: dict[str, tuple[int, ...]], base: Arrays) -> Reason | No
     """The first difference in names or shapes from the global model, if there is one."""
     for name, expected in base.items():
         if name not in shapes:
-            return Reason("missing_tensor", f"Tensor {name!r} of shape {expected.shape} is missing.")
+            return Reason(
+                "missing_tensor", f"Tensor {name!r} of shape {expected.shape} is missing."
+            )
         if shapes[name] != expected.shape:
             return Reason(
                 "wrong_shape",

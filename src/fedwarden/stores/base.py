@@ -1,15 +1,18 @@
 """The contract that every reputation store keeps."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeVar
 
-from fedwarden.errors import FormatError
+from fedwarden.errors import ConflictError, FormatError, UnavailableError
 from fedwarden.records import Change, Entry, Snapshot
 from fedwarden.verdicts import Screening
 
 FORMAT_VERSION = 1
 DEFAULT_RETENTION = 1000
 """How many history entries a federation keeps. A request id is remembered as long as its entry."""
+
+_ATTEMPTS = 100
+_T = TypeVar("_T")
 
 
 class Store(Protocol):
@@ -26,7 +29,7 @@ class Store(Protocol):
         """
 
     def commit(self, federation: str, change: Change) -> None:
-        """Write all of the change and prune old history, or raise `ConflictError` and write none."""
+        """Write the whole change and prune old history, or raise `ConflictError` and write none."""
 
     def record_screening(self, federation: str, client_id: str, screening: Screening) -> None:
         """Replace a client's screening. It leaves the revision alone, so joins never conflict."""
@@ -48,3 +51,13 @@ def check_format(found: int, supported: int, what: str) -> None:
             f"{what} has format version {found}, and this fedwarden reads up to version "
             f"{supported}: upgrade fedwarden."
         )
+
+
+def retry_conflicts(attempt: Callable[[], _T]) -> _T:
+    """Run a read-then-commit again while other writers get in between."""
+    for _ in range(_ATTEMPTS):
+        try:
+            return attempt()
+        except ConflictError:
+            continue
+    raise UnavailableError(f"Other writers changed the federation {_ATTEMPTS} times in a row.")

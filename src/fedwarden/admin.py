@@ -1,0 +1,110 @@
+"""What an operator does to a store: ban, pardon, export and import."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from google.protobuf import json_format
+
+from fedwarden.errors import FormatError, InputError
+from fedwarden.records import Action, Change, ClientRecord, Entry, Snapshot
+from fedwarden.stores.base import Store, check_format, retry_conflicts
+from fedwarden.updates import check_id
+from fedwarden.v1 import record_pb2
+from fedwarden.wire import records as wire
+
+ARCHIVE_VERSION = 1
+
+
+def ban(store: Store, federation: str, client_id: str, *, operator: str, reason: str) -> None:
+    """Keep a client out until it is pardoned. A review under way starts again and sees the ban."""
+    action = Action("ban", client_id, operator, reason)
+    _act(store, federation, action, lambda record: replace(record, banned=True))
+
+
+def pardon(store: Store, federation: str, client_id: str, *, operator: str, reason: str) -> None:
+    """Lift a ban or the policy's exclusion: the client starts again with a newcomer's reputation.
+
+    A refusal by the screen stands until the client passes it.
+    """
+    check_id(client_id)
+    snapshot = store.read(federation, [client_id])
+    if not snapshot.clients and not snapshot.screenings:
+        raise InputError(f"Federation {federation!r} knows no client {client_id!r}.")
+    action = Action("pardon", client_id, operator, reason)
+    _act(store, federation, action, lambda record: ClientRecord(reviews=record.reviews))
+
+
+def export_federation(store: Store, federation: str) -> str:
+    """Everything that the store holds on a federation, at one revision, as versioned JSON."""
+    while True:
+        revision = store.read(federation, []).federation.revision
+        names: list[str] = []
+        while page := store.client_ids(federation, names[-1] if names else ""):
+            names += page
+        entries: list[Entry] = []
+        while events := store.history(federation, entries[-1].revision if entries else 0):
+            entries += events
+        snapshot = store.read(federation, names)
+        if store.read(federation, []).federation.revision == revision:
+            break
+    if not revision and not names:
+        raise InputError(f"The store holds nothing on a federation {federation!r}.")
+    archive = record_pb2.Archive(
+        format_version=ARCHIVE_VERSION,
+        snapshot=wire.encode_snapshot(snapshot),
+        entries=map(wire.encode_entry, entries),
+    )
+    return json_format.MessageToJson(
+        archive, preserving_proto_field_name=True, sort_keys=True, ensure_ascii=False
+    )
+
+
+def import_federation(store: Store, federation: str, text: str) -> None:
+    """Load an export into a federation that has no history, so that nothing is overwritten.
+
+    The reputations are written last and at once: an interrupted import can be run again.
+    """
+    snapshot, entries = _parse_archive(text)
+    if revision := store.read(federation, []).federation.revision:
+        raise InputError(
+            f"Federation {federation!r} already has a history (revision {revision}): "
+            "import into an empty store or under another name."
+        )
+    for name, screening in snapshot.screenings.items():
+        store.record_screening(federation, name, screening)
+    if snapshot.federation.revision:
+        store.commit(federation, Change(0, snapshot.federation, snapshot.clients, entries))
+
+
+def _parse_archive(text: str) -> tuple[Snapshot, tuple[Entry, ...]]:
+    try:
+        # Unknown fields pass here so that a newer format is refused by its version.
+        archive = json_format.Parse(text, record_pb2.Archive(), ignore_unknown_fields=True)
+        check_format(archive.format_version, ARCHIVE_VERSION, "The export")
+        if not archive.format_version:
+            raise ValueError("it has no format_version")
+        json_format.Parse(text, record_pb2.Archive())
+        entries = tuple(map(wire.decode_entry, archive.entries))
+        return wire.decode_snapshot(archive.snapshot), entries
+    except (json_format.ParseError, KeyError, ValueError) as error:
+        raise FormatError(f"This is not a whole export of reputations: {error}") from error
+
+
+def _act(
+    store: Store, federation: str, action: Action, edit: Callable[[ClientRecord], ClientRecord]
+) -> None:
+    check_id(action.client_id)
+
+    def attempt() -> None:
+        snapshot = store.read(federation, [action.client_id])
+        revision = snapshot.federation.revision
+        change = Change(
+            expected_revision=revision,
+            federation=replace(snapshot.federation, revision=revision + 1),
+            clients={action.client_id: edit(snapshot.client(action.client_id))},
+            entries=(Entry(revision + 1, time.time(), action),),
+        )
+        store.commit(federation, change)
+
+    retry_conflicts(attempt)

@@ -1,0 +1,171 @@
+"""The embedded store: one SQLite file, or memory for simulations."""
+
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+
+from fedwarden.errors import ConflictError, FormatError, InputError, UnavailableError
+from fedwarden.records import Change, Entry, FederationRecord, Snapshot
+from fedwarden.stores.base import DEFAULT_RETENTION, FORMAT_VERSION, check_format
+from fedwarden.v1 import record_pb2, verdict_pb2
+from fedwarden.verdicts import Ruling, Screening
+from fedwarden.wire import records as wire
+
+_APPLICATION_ID = int.from_bytes(b"fedw")
+_IDS_PER_QUERY = 500
+_SCHEMA = (
+    "CREATE TABLE federations (name TEXT PRIMARY KEY, record BLOB NOT NULL)",
+    """CREATE TABLE clients (
+        federation TEXT, id TEXT, record BLOB, screening BLOB, PRIMARY KEY (federation, id))""",
+    """CREATE TABLE history (
+        federation TEXT, revision INTEGER, request_id TEXT, entry BLOB NOT NULL,
+        PRIMARY KEY (federation, revision))""",
+    "CREATE INDEX requests ON history (federation, request_id)",
+    f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+)
+
+
+class SqliteStore:
+    """A `Store` whose commits are on disk when they return."""
+
+    def __init__(
+        self, path: str | os.PathLike[str] = ":memory:", *, retention: int = DEFAULT_RETENTION
+    ) -> None:
+        if retention < 1:
+            raise InputError(f"retention must be at least 1; got {retention}.")
+        self._name = f"The reputation file {os.fspath(path)!r}"
+        self._retention = retention
+        self._lock = threading.Lock()
+        with self._errors():
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+            self._db = sqlite3.connect(
+                path, timeout=30, isolation_level=None, check_same_thread=False
+            )
+        try:
+            self._prepare()
+        except BaseException:
+            self._db.close()
+            raise
+
+    def read(self, federation: str, client_ids: Sequence[str], request_id: str = "") -> Snapshot:
+        clients, screenings = {}, {}
+        with self._transaction():
+            state = self._federation(federation)
+            for name, record, screening in self._rows(federation, client_ids):
+                if record is not None:
+                    clients[name] = wire.decode_client(record_pb2.ClientRecord.FromString(record))
+                if screening is not None:
+                    message = verdict_pb2.Screening.FromString(screening)
+                    screenings[name] = wire.decode_screening(message)
+            recorded = self._entries("request_id = ?", federation, request_id or None)
+        return Snapshot(state, clients, screenings, recorded[0] if recorded else None)
+
+    def commit(self, federation: str, change: Change) -> None:
+        state = wire.encode_federation(change.federation).SerializeToString()
+        clients = [
+            (federation, name, wire.encode_client(record).SerializeToString())
+            for name, record in change.clients.items()
+        ]
+        entries = [
+            (
+                federation,
+                entry.revision,
+                entry.event.request_id if isinstance(entry.event, Ruling) else None,
+                wire.encode_entry(entry).SerializeToString(),
+            )
+            for entry in change.entries
+        ]
+        with self._transaction("IMMEDIATE"):
+            revision = self._federation(federation).revision
+            if revision != change.expected_revision:
+                raise ConflictError(
+                    f"Federation {federation!r} is at revision {revision}, "
+                    f"not {change.expected_revision}."
+                )
+            self._db.execute("REPLACE INTO federations VALUES (?, ?)", (federation, state))
+            self._db.executemany(_upsert("record"), clients)
+            self._db.executemany("REPLACE INTO history VALUES (?, ?, ?, ?)", entries)
+            self._db.execute(
+                """DELETE FROM history WHERE federation = :name AND revision <= (
+                    SELECT revision FROM history WHERE federation = :name
+                    ORDER BY revision DESC LIMIT 1 OFFSET :keep)""",
+                {"name": federation, "keep": self._retention},
+            )
+
+    def record_screening(self, federation: str, client_id: str, screening: Screening) -> None:
+        data = wire.encode_screening(screening).SerializeToString()
+        with self._transaction("IMMEDIATE"):
+            self._db.execute(_upsert("screening"), (federation, client_id, data))
+
+    def client_ids(self, federation: str, after: str = "", limit: int = 1000) -> list[str]:
+        query = "SELECT id FROM clients WHERE federation = ? AND id > ? ORDER BY id LIMIT ?"
+        with self._transaction():
+            return [name for (name,) in self._db.execute(query, (federation, after, limit))]
+
+    def history(self, federation: str, after: int = 0, limit: int = 100) -> list[Entry]:
+        with self._transaction():
+            return self._entries("revision > ? ORDER BY revision LIMIT ?", federation, after, limit)
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    def _prepare(self) -> None:
+        with self._transaction("IMMEDIATE"):
+            if self._db.execute("SELECT 1 FROM sqlite_master").fetchone() is None:
+                for statement in _SCHEMA:
+                    self._db.execute(statement)
+            if self._db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+                raise FormatError(f"{self._name} is another program's database.")
+            version = self._db.execute("PRAGMA user_version").fetchone()[0]
+            check_format(version, FORMAT_VERSION, self._name)
+
+    def _federation(self, name: str) -> FederationRecord:
+        row = self._db.execute("SELECT record FROM federations WHERE name = ?", (name,)).fetchone()
+        return wire.decode_federation(
+            record_pb2.FederationRecord.FromString(row[0] if row else b"")
+        )
+
+    def _rows(
+        self, federation: str, client_ids: Sequence[str]
+    ) -> Iterator[tuple[str, bytes | None, bytes | None]]:
+        for start in range(0, len(client_ids), _IDS_PER_QUERY):
+            batch = client_ids[start : start + _IDS_PER_QUERY]
+            yield from self._db.execute(
+                "SELECT id, record, screening FROM clients "
+                f"WHERE federation = ? AND id IN ({','.join('?' * len(batch))})",
+                (federation, *batch),
+            )
+
+    def _entries(self, condition: str, *values: object) -> list[Entry]:
+        query = f"SELECT entry FROM history WHERE federation = ? AND {condition}"
+        rows = self._db.execute(query, values).fetchall()
+        return [wire.decode_entry(record_pb2.Entry.FromString(entry)) for (entry,) in rows]
+
+    @contextmanager
+    def _transaction(self, kind: str = "DEFERRED") -> Iterator[None]:
+        with self._lock, self._errors(), self._db:
+            self._db.execute(f"BEGIN {kind}")
+            yield
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.OperationalError, sqlite3.ProgrammingError, OSError) as error:
+            raise UnavailableError(f"{self._name} cannot be used: {error}.") from error
+        except (sqlite3.DatabaseError, DecodeError) as error:
+            raise FormatError(f"{self._name} is damaged: {error}.") from error
+
+
+def _upsert(column: str) -> str:
+    return (
+        f"INSERT INTO clients (federation, id, {column}) VALUES (?, ?, ?) "
+        f"ON CONFLICT (federation, id) DO UPDATE SET {column} = excluded.{column}"
+    )
