@@ -1,7 +1,7 @@
 """Waffle's two faults, Gaussian blur and Gaussian noise.
 
-Both take images in any layout that the screen takes, and return float32 in that same layout on
-the scale from 0 to 1. A strength is one value for all the images, or one value for each.
+`blur` and `noise` take images in any layout that the screen takes, and return float32 in that
+same layout on the scale from 0 to 1. A strength is one value for all the images, or one for each.
 """
 
 import numpy as np
@@ -18,12 +18,24 @@ SIGMA_RANGE = (0.5, 2.0)
 
 def blur(images: ArrayLike, beta: ArrayLike = 11) -> Array:
     """Blur with a Gaussian of odd kernel size β and deviation 0.15β + 0.35, mirrored at edges."""
+    result = _unit(images)
+    blur_in_place(channels_first(result), beta)
+    return result
+
+
+def noise(images: ArrayLike, sigma: ArrayLike = 0.5, *, rng: np.random.Generator) -> Array:
+    """Add N(0, σ²), with σ on the scale from −1 to 1. The result is not clipped."""
+    result = _unit(images)
+    noise_in_place(channels_first(result), np.divide(sigma, 2), rng)
+    return result
+
+
+def blur_in_place(pixels: Array, beta: ArrayLike) -> None:
+    """Blur N x C x H x W floats on any scale."""
     with needs_extra("waffle"):
         from scipy.ndimage import gaussian_filter
 
-    result = _unit(images)
-    pixels = channels_first(result)
-    sizes = np.broadcast_to(beta, len(result))
+    sizes = np.broadcast_to(beta, len(pixels))
     for size in np.unique(sizes):
         if size < 1 or size % 2 != 1:
             raise InputError(f"The kernel size of a blur must be odd and positive; got {size}.")
@@ -31,18 +43,14 @@ def blur(images: ArrayLike, beta: ArrayLike = 11) -> Array:
         pixels[rows] = gaussian_filter(
             pixels[rows], 0.15 * size + 0.35, radius=int(size) // 2, mode="mirror", axes=(2, 3)
         )
-    return result
 
 
-def noise(images: ArrayLike, sigma: ArrayLike = 0.5, *, rng: np.random.Generator) -> Array:
-    """Add N(0, σ²), with σ on the scale from −1 to 1. The result is not clipped."""
-    result = _unit(images)
-    pixels = channels_first(result)
-    sigmas = np.broadcast_to(np.asarray(sigma, dtype=np.float32), len(result))
+def noise_in_place(pixels: Array, sigma: ArrayLike, rng: np.random.Generator) -> None:
+    """Add noise to N x C x H x W floats, with σ on their own scale."""
+    sigmas = np.broadcast_to(np.asarray(sigma, dtype=np.float32), len(pixels))
     if not (sigmas >= 0).all():
-        raise InputError(f"The deviation of noise cannot be negative; got {sigmas.min()}.")
-    pixels += rng.standard_normal(pixels.shape, dtype=np.float32) * sigmas.reshape(-1, 1, 1, 1) / 2
-    return result
+        raise InputError("The deviation of noise must be a number from 0 up.")
+    pixels += rng.standard_normal(pixels.shape, dtype=np.float32) * sigmas.reshape(-1, 1, 1, 1)
 
 
 def _unit(images: ArrayLike) -> Array:

@@ -1,0 +1,96 @@
+"""The paper's judge: a network trained offline on clean, blurred and noised fictitious clients."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import ClassVar
+
+import numpy as np
+
+from fedwarden.tensors import Array
+from fedwarden.verdicts import Reason
+from fedwarden.waffle import corruptions, mlp, spectra
+from fedwarden.waffle.embedding import sample, transform
+from fedwarden.waffle.pixels import LUMA, Images, grey
+from fedwarden.waffle.recipe import Recipe
+
+CLIENT_SIZE = 100
+HIDDEN = (128, 64, 32)
+BATCH_SIZE = 8
+MAX_EPOCH_IMAGES = 10_000
+MAX_EPOCH_PIXELS = 2**25
+
+
+@dataclass(frozen=True, eq=False)
+class Classifier:
+    """Scores an embedding by the probability that its images are corrupted."""
+
+    THRESHOLD: ClassVar[float] = 0.5
+    MAX_SCORE: ClassVar[float] = 1.0
+    MIN_CLEAN_IMAGES: ClassVar[int] = 4 * CLIENT_SIZE
+
+    arrays: Mapping[str, Array]
+
+    @staticmethod
+    def shapes(recipe: Recipe) -> dict[str, tuple[int, ...]]:
+        pairs = pairwise((recipe.embedding_size, *HIDDEN, 1))
+        return {f"layer{i}": (inputs + 1, outputs) for i, (inputs, outputs) in enumerate(pairs)}
+
+    @classmethod
+    def fit(
+        cls, recipe: Recipe, images: Images, epochs: int, rng: np.random.Generator
+    ) -> "Classifier":
+        start = mlp.initial((recipe.embedding_size, *HIDDEN, 1), rng)
+        layers = mlp.train(start, _batches(recipe, images, epochs, rng))
+        return cls(dict(zip(cls.shapes(recipe), layers, strict=True)))
+
+    def score(self, embedding: Array) -> float:
+        layers = [self.arrays[name] for name in sorted(self.arrays)]
+        return float(mlp.activations(layers, standardise(embedding[np.newaxis]))[-1].item())
+
+    def reason(self, embedding: Array, score: float, threshold: float) -> Reason:
+        return Reason(
+            "corrupted",
+            f"Its images look blurred or noisy, with probability {score:.2f} "
+            f"(the threshold is {threshold:g}).",
+        )
+
+
+def standardise(embeddings: Array) -> Array:
+    """Each embedding by its own mean and deviation."""
+    centred = embeddings - embeddings.mean(axis=1, keepdims=True)
+    return np.asarray(centred / (centred.std(axis=1, keepdims=True) + 1e-12), dtype=np.float32)
+
+
+def fictitious_clients(images: Images, rng: np.random.Generator) -> Iterator[tuple[Array, bool]]:
+    """One epoch's clients as grey images, and whether each is corrupted.
+
+    An image stays clean with probability ½, and is otherwise blurred or noised at a strength of
+    its own. Each of the three pools is cut into clients.
+    """
+    height, width = images.size
+    limit = min(MAX_EPOCH_IMAGES, MAX_EPOCH_PIXELS // (height * width))
+    rows = rng.permutation(sample(len(images), limit, rng))
+    sizes = rng.multinomial(len(rows), (0.5, 0.25, 0.25))
+    clean, blurred, noised = np.split(grey(images.signed(rows)), sizes.cumsum()[:2])
+    # Both faults are linear, so they can follow the conversion to grey at a third of the cost.
+    # Independent noise in three channels is noise of ‖LUMA‖ times that deviation in grey.
+    gain = 1.0 if images.array.shape[1] == 1 else np.linalg.norm(LUMA)
+    betas = rng.choice(corruptions.KERNEL_SIZES, len(blurred))
+    sigmas = gain * rng.uniform(*corruptions.SIGMA_RANGE, len(noised))
+    corruptions.blur_in_place(blurred[:, np.newaxis], betas)
+    corruptions.noise_in_place(noised[:, np.newaxis], sigmas, rng)
+    for pool, corrupted in ((clean, False), (blurred, True), (noised, True)):
+        for end in range(CLIENT_SIZE, len(pool) + 1, CLIENT_SIZE):
+            yield pool[end - CLIENT_SIZE : end], corrupted
+
+
+def _batches(
+    recipe: Recipe, images: Images, epochs: int, rng: np.random.Generator
+) -> Iterator[tuple[Array, Array]]:
+    for _ in range(epochs):
+        clients = [(spectra.representant(x), y) for x, y in fictitious_clients(images, rng)]
+        x = standardise(transform(recipe, np.stack([image for image, _ in clients])))
+        y = np.array([corrupted for _, corrupted in clients], dtype=np.float32)
+        for rows in np.array_split(rng.permutation(len(x)), -(-len(x) // BATCH_SIZE)):
+            yield x[rows], y[rows]

@@ -1,0 +1,178 @@
+"""The `pooled` judge: how far a client's statistics lie outside those of clean clients.
+
+It learns only what clean looks like, so it also refuses faults that nobody listed, and faults in
+part of a client's images. Corrupted images serve only to name the fault.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from fedwarden.tensors import Array
+from fedwarden.verdicts import Reason
+from fedwarden.waffle import corruptions, spectra
+from fedwarden.waffle.embedding import energies, sample
+from fedwarden.waffle.pixels import Images
+from fedwarden.waffle.recipe import Recipe
+
+SIZES = (20, 40, 80, 160, 320)
+"""Client sizes with an envelope each. A client meets that of the largest size that it reaches."""
+CONCENTRATIONS = (0.1, 1.0)
+"""Dirichlet parameters of the fictitious clients' label mixes."""
+CLIENTS = 500
+"""Fictitious clients for each size, concentration and half of the clean images."""
+MAX_CLEAN_IMAGES = 5000
+SHRINKAGE = 0.01
+
+BETAS, SIGMAS = (3, 11), (0.15, 0.5, 1.5)
+SHARES = (0.1, 0.3, 0.6, 0.9, 1.0)
+FAULT_IMAGES = 60
+LIKENESS = 0.7
+"""The cosine with a known fault's direction from which a refusal is named after that fault."""
+
+
+@dataclass(frozen=True, eq=False)
+class Envelope:
+    """Scores by Mahalanobis distance, in units of the distance that clean clients rarely pass."""
+
+    THRESHOLD: ClassVar[float] = 1.0
+    MAX_SCORE: ClassVar[float] = 1e6
+    MIN_CLEAN_IMAGES: ClassVar[int] = 100
+
+    arrays: Mapping[str, Array]
+
+    @staticmethod
+    def shapes(recipe: Recipe) -> dict[str, tuple[int, ...]]:
+        width = recipe.embedding_size - 1
+        return {
+            "sizes": (len(SIZES),),
+            "centres": (len(SIZES), width),
+            "whiteners": (len(SIZES), width, width),
+            "too_blurred": (len(BETAS) * len(SHARES), width),
+            "too_noisy": (len(SIGMAS) * len(SHARES), width),
+            "finest": (width,),
+        }
+
+    @classmethod
+    def fit(
+        cls,
+        recipe: Recipe,
+        images: Images,
+        labels: Array,
+        false_alarm: float,
+        rng: np.random.Generator,
+    ) -> "Envelope":
+        rows = sample(len(images), MAX_CLEAN_IMAGES, rng)
+        clean = energies(recipe, images, rows)
+        centres, whiteners = calibrate(clean, labels[rows], false_alarm, rng)
+        few = sample(len(rows), FAULT_IMAGES, rng)
+        finest = np.arange(recipe.embedding_size - 1) < recipe.angles
+        return cls(
+            {
+                "sizes": np.array(SIZES),
+                "centres": centres,
+                "whiteners": whiteners,
+                "finest": finest / recipe.angles,
+                **_faults(recipe, images.signed(rows[few]), clean[few], rng),
+            }
+        )
+
+    def score(self, embedding: Array) -> float:
+        offset, whitener = self._place(embedding)
+        return float(np.linalg.norm(offset @ whitener))
+
+    def reason(self, embedding: Array, score: float, threshold: float) -> Reason:
+        offset, whitener = self._place(embedding)
+        likeness = {
+            code: (_unit(self.arrays[code] @ whitener) @ _unit(offset @ whitener)).max()
+            for code in ("too_blurred", "too_noisy")
+        }
+        code = max(likeness, key=likeness.__getitem__)
+        if likeness[code] < LIKENESS:
+            code = "unusual"
+        detail = np.exp(np.clip(offset @ self.arrays["finest"], -30, 30))
+        return Reason(
+            code,
+            f"Its images, or some of them, are {code.replace('_', ' ')}: they score {score:.2f} "
+            f"against a threshold of {threshold:g}, and their finest detail is {detail:.2f} times "
+            "that of the clean images.",
+        )
+
+    def _place(self, embedding: Array) -> tuple[Array, Array]:
+        level = max(0, np.searchsorted(self.arrays["sizes"], embedding[0], side="right") - 1)
+        return embedding[1:] - self.arrays["centres"][level], self.arrays["whiteners"][level]
+
+
+def calibrate(
+    clean: Array, labels: Array, false_alarm: float, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """For each size, a centre and a map under which `false_alarm` of clean clients pass norm 1.
+
+    Clients made of one half of the images are measured against the other half's ellipsoid, so
+    the limit includes the error of a small clean set. The rate holds for each concentration.
+    """
+    # Sorted by class and dealt in turn, each half has half of every class.
+    order = np.lexsort((rng.random(len(labels)), labels))
+    centres, whiteners = [], []
+    for size in SIZES:
+        first, second = (
+            np.stack([_clients(clean[half], labels[half], size, c, rng) for c in CONCENTRATIONS])
+            for half in (order[::2], order[1::2])
+        )
+        held_out = np.hstack([_distances(first, second), _distances(second, first)])
+        limit = np.quantile(held_out, 1 - false_alarm, axis=1, method="higher").max()
+        centre, whitener = _ellipsoid(np.concatenate([first, second]))
+        centres.append(centre)
+        whiteners.append(whitener / max(limit, 1))
+    return np.stack(centres), np.stack(whiteners)
+
+
+def _clients(
+    clean: Array, labels: Array, size: int, concentration: float, rng: np.random.Generator
+) -> Array:
+    """The statistics of clients drawn, with replacement, from images that are sorted by label."""
+    _, starts, counts = np.unique(labels, return_index=True, return_counts=True)
+    mixes = rng.dirichlet(np.full(len(starts), concentration), CLIENTS)
+    drawn = rng.multinomial(size, mixes)
+    classes = np.repeat(np.tile(np.arange(len(starts)), CLIENTS), drawn.ravel())
+    rows = starts[classes] + rng.integers(counts[classes])
+    return spectra.pool(clean[rows.reshape(CLIENTS, size)])
+
+
+def _ellipsoid(clients: Array) -> tuple[Array, Array]:
+    """The mean, and a whitening map from the covariance shrunk toward a sphere."""
+    points = clients.reshape(-1, clients.shape[-1]).astype(np.float64)
+    variances, axes = np.linalg.eigh(np.cov(points, rowvar=False))
+    return points.mean(axis=0), axes / np.sqrt(variances + SHRINKAGE * variances.mean() + 1e-8)
+
+
+def _distances(clients: Array, reference: Array) -> Array:
+    centre, whitener = _ellipsoid(reference)
+    return np.asarray(np.linalg.norm((clients - centre) @ whitener, axis=-1))
+
+
+def _faults(
+    recipe: Recipe, pixels: Array, clean: Array, rng: np.random.Generator
+) -> dict[str, Array]:
+    """The directions in which blur and noise, in part or all of the images, move the statistics."""
+
+    def directions(corrupted: Array) -> list[Array]:
+        faulty = energies(recipe, Images(corrupted, -1, 1), np.arange(len(pixels)))
+        order = rng.permutation(len(clean))[:, np.newaxis]
+        mixed = (np.where(order < share * len(clean), faulty, clean) for share in SHARES)
+        return [spectra.pool(client) - spectra.pool(clean) for client in mixed]
+
+    blurred, noised = [], []
+    for beta in BETAS:
+        corruptions.blur_in_place(copy := pixels.copy(), beta)
+        blurred += directions(copy)
+    for sigma in SIGMAS:
+        corruptions.noise_in_place(copy := pixels.copy(), sigma, rng)
+        noised += directions(copy)
+    return {"too_blurred": np.stack(blurred), "too_noisy": np.stack(noised)}
+
+
+def _unit(vectors: Array) -> Array:
+    return np.asarray(vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-12))

@@ -1,0 +1,61 @@
+"""The mathematics of the embeddings. Images here are grey, N x H x W, in [−1, 1]."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from fedwarden.errors import needs_extra
+from fedwarden.tensors import Array
+from fedwarden.waffle.recipe import Recipe
+
+ENERGY_FLOOR = 1e-3
+"""Keeps the logarithm of a blank image finite, and near that of a very smooth one."""
+
+
+def representant(images: Array) -> Array:
+    """x̂ = Σ λᵢvᵢ / Σ λᵢ over all principal components, each with its largest entry positive.
+
+    With the N x N Gram matrix XXᵀ = U S² Uᵀ, row i of UᵀX is sᵢvᵢ, and λᵢ is proportional to sᵢ².
+    """
+    centred = images.reshape(len(images), -1).astype(np.float64)
+    centred -= centred.mean(axis=0)
+    squares, vectors = np.linalg.eigh(centred @ centred.T)
+    squares = squares.clip(min=0)
+    components = vectors.T @ centred
+    largest = components[np.arange(len(images)), np.abs(components).argmax(axis=1)]
+    total = (np.sign(largest) * np.sqrt(squares)) @ components
+    return np.asarray(total / (squares.sum() or 1)).reshape(images.shape[1:])
+
+
+def scatter(recipe: Recipe, images: Array) -> Array:
+    """The scattering transform up to first order: N x (1 + J·L) x H/2ᴶ x W/2ᴶ, finest first."""
+    transform = _scattering(recipe.height, recipe.width, recipe.scales, recipe.angles)
+    return np.asarray(transform(images.astype(np.float32)))
+
+
+def fourier(images: Array) -> Array:
+    """The magnitude of the centred Fourier transform, cropped to half of each side."""
+    _, height, width = images.shape
+    spectrum = np.abs(np.fft.fftshift(np.fft.fft2(images), axes=(1, 2)))
+    top, left = height // 2 - height // 4, width // 2 - width // 4
+    return np.asarray(spectrum[:, top : top + height // 2, left : left + width // 2])
+
+
+def log_energies(recipe: Recipe, images: Array) -> Array:
+    """The logarithm of each first-order channel's mean over space: N x J·L."""
+    return np.asarray(np.log(scatter(recipe, images)[:, 1:].mean(axis=(2, 3)) + ENERGY_FLOOR))
+
+
+def pool(energies: Array) -> Array:
+    """Each channel's mean over a client's images, then its deviation: ... x N x C to ... x 2C."""
+    return np.concatenate([energies.mean(axis=-2), energies.std(axis=-2, ddof=1)], axis=-1)
+
+
+@lru_cache(maxsize=4)
+def _scattering(height: int, width: int, scales: int, angles: int) -> Any:
+    with needs_extra("waffle"):
+        # `kymatio.numpy` also imports the 3-D transform, which fails on SciPy 1.17 and later.
+        from kymatio.scattering2d.frontend.numpy_frontend import ScatteringNumPy2D
+
+    return ScatteringNumPy2D(J=scales, shape=(height, width), L=angles, max_order=1)
