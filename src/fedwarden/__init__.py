@@ -1,0 +1,37 @@
+"""Keeps poisoned clients out of a federated model, keeps honest ones in, and says why."""
+
+from fedwarden.aggregation import aggregate
+from fedwarden.errors import FedwardenError, InputError, UnavailableError
+from fedwarden.guards.base import Guard
+from fedwarden.guards.local import LocalGuard
+from fedwarden.updates import Update
+from fedwarden.verdicts import (
+    Evaluation,
+    Mode,
+    Reason,
+    Review,
+    Ruling,
+    Screening,
+    Standing,
+    Verdict,
+)
+from fedwarden.wire.channel import TLS
+
+__all__ = [
+    "TLS",
+    "Evaluation",
+    "FedwardenError",
+    "Guard",
+    "InputError",
+    "LocalGuard",
+    "Mode",
+    "Reason",
+    "Review",
+    "Ruling",
+    "Screening",
+    "Standing",
+    "UnavailableError",
+    "Update",
+    "Verdict",
+    "aggregate",
+]

@@ -1,0 +1,45 @@
+"""Angles, distances and clipping, all from the Gram matrix of the updates."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fedwarden.tensors import Array
+
+
+def ratio(numerator: ArrayLike, denominator: ArrayLike, default: float = 0.0) -> Array:
+    """A quotient that is `default` wherever the denominator is not positive."""
+    top, bottom = np.broadcast_arrays(np.asarray(numerator, float), np.asarray(denominator, float))
+    return np.divide(top, bottom, out=np.full(top.shape, default), where=bottom > 0)
+
+
+def shares(weights: ArrayLike) -> Array:
+    """Weights scaled to add up to 1, or all zero."""
+    values = np.asarray(weights, float)
+    return ratio(values, values.sum())
+
+
+def norms(gram: Array) -> Array:
+    return np.asarray(np.sqrt(gram.diagonal()))
+
+
+def squared_distances(gram: Array) -> Array:
+    """‖uᵢ − uⱼ‖² for every pair."""
+    squares = gram.diagonal()
+    return np.asarray(np.maximum(squares[:, None] + squares[None, :] - 2 * gram, 0))
+
+
+def distances_to(gram: Array, point: Array) -> Array:
+    """‖uᵢ − v‖ for every i, where v = Σ pointⱼ uⱼ."""
+    products = gram @ point
+    return np.asarray(np.sqrt(np.maximum(gram.diagonal() - 2 * products + point @ products, 0)))
+
+
+def cosines_with(gram: Array, point: Array) -> Array:
+    """cos(uᵢ, v) for every i, where v = Σ pointⱼ uⱼ. The cosine with a zero vector is 0."""
+    products = gram @ point
+    return ratio(products, norms(gram) * np.sqrt(max(point @ products, 0)))
+
+
+def clipping(lengths: Array, bound: ArrayLike) -> Array:
+    """The factors min(1, bound / length)."""
+    return np.asarray(np.minimum(1, ratio(bound, lengths, default=1)))

@@ -1,0 +1,161 @@
+"""The defence in the caller's own process. The detector service wraps this same class."""
+
+import os
+import time
+import uuid
+import warnings
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import ArrayLike
+
+from fedwarden.digest import digest
+from fedwarden.errors import InputError, RequestReusedError
+from fedwarden.guards.base import Guard
+from fedwarden.layout import Layout
+from fedwarden.policies import DEFAULT_POLICY, Policy
+from fedwarden.records import Change, Entry
+from fedwarden.review import Reviewer, Submissions
+from fedwarden.stores import SqliteStore, Store
+from fedwarden.stores.base import retry_conflicts
+from fedwarden.tensors import Arrays, Weights, as_arrays
+from fedwarden.updates import Update, check_id
+from fedwarden.verdicts import Evaluation, Ruling, Screening, Standing
+
+if TYPE_CHECKING:
+    import torch
+
+    from fedwarden.classifier import Classifier, Samples
+    from fedwarden.waffle import Screen
+    from fedwarden.waffle.recipe import Recipe
+
+
+class LocalGuard(Guard):
+    """Reviews rounds in process.
+
+    Args:
+        model: A classifier of the federation's architecture. It is copied, never changed, and
+            supplies the tensors that rounds do not carry, such as a frozen base.
+        clean: A few trusted `(inputs, labels)` of every class. Without it the policy uses only
+            the signals that need no model.
+        policy: A name from `fedwarden.policies.POLICIES`, or a policy with its own options.
+        store: Where reputations live: a SQLite file's path, or a `Store`. By default, memory.
+        screen: A fitted Waffle screen.
+        federation: The name under which the store keeps this federation.
+        enforce: False records the verdicts but averages every well-formed update. Only an
+            operator's ban still holds.
+        test: `(inputs, labels)` for `evaluate`.
+        device: Where the model runs, such as "cuda".
+        clock: The time to record in the history.
+    """
+
+    def __init__(
+        self,
+        model: "torch.nn.Module | None" = None,
+        clean: tuple[Any, Any] | None = None,
+        *,
+        policy: Policy | str = DEFAULT_POLICY,
+        store: Store | str | os.PathLike[str] | None = None,
+        screen: "Screen | None" = None,
+        federation: str = "default",
+        enforce: bool = True,
+        test: tuple[Any, Any] | None = None,
+        device: str = "cpu",
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        check_id(federation, "federation name")
+        self._federation, self._screen, self._clock = federation, screen, clock
+        self._classifier: Classifier | None = None
+        self._test: Samples | None = None
+        clean_set = None
+        if model is not None:
+            from fedwarden import classifier, cleanset
+
+            self._classifier = classifier.Classifier(model, device)
+            if clean is not None:
+                samples = classifier.Samples.of(clean, "clean set")
+                clean_set = cleanset.CleanSet(self._classifier, samples)
+            if test is not None:
+                self._test = classifier.Samples.of(test, "test set")
+                self._classifier.count_classes(self._test, "test set")
+        elif clean is not None or test is not None:
+            raise InputError("A clean set or a test set needs the model that classifies it.")
+        self._reviewer = Reviewer(Policy.of(policy), clean_set, enforce)
+        if caution := self._reviewer.policy.caution(clean_set):
+            warnings.warn(caution, stacklevel=2)
+        self._own_store: Store | None = None
+        if store is None or isinstance(store, str | os.PathLike):
+            store = self._own_store = SqliteStore(":memory:" if store is None else store)
+        self._store = store
+
+    @property
+    def store(self) -> Store:
+        """The reputations and the history, for reading and for `fedwarden.admin`."""
+        return self._store
+
+    def recipe(self) -> "Recipe | None":
+        return None if self._screen is None else self._screen.recipe
+
+    def screen(
+        self, client_id: str, embedding: ArrayLike, *, recipe: "Recipe | None" = None
+    ) -> Screening:
+        check_id(client_id)
+        if self._screen is None:
+            raise InputError(f"Federation {self._federation!r} has no screen.")
+        if recipe is not None and recipe != self._screen.recipe:
+            raise InputError(f"The embedding follows {recipe}; the screen needs {self.recipe()}.")
+        screening = self._screen.judge(embedding)
+        self._store.record_screening(self._federation, client_id, screening)
+        return screening
+
+    def evaluate(self, weights: Weights) -> Evaluation | None:
+        if self._classifier is None or self._test is None:
+            return None
+        arrays = as_arrays(weights)
+        self._classifier.check(arrays)
+        return self._classifier.evaluate(arrays, self._test)
+
+    def close(self) -> None:
+        if self._own_store is not None:
+            self._own_store.close()
+
+    def _standings(self, client_ids: Sequence[str]) -> dict[str, Standing]:
+        snapshot = self._store.read(self._federation, client_ids)
+        standings = {name: snapshot.standing(name) for name in client_ids}
+        if self._reviewer.enforce:
+            return standings
+        return {
+            name: standing if standing is Standing.BANNED else Standing.ACTIVE
+            for name, standing in standings.items()
+        }
+
+    def _judge(
+        self,
+        base: Arrays,
+        updates: Sequence[Update],
+        request_id: str | None,
+        buffers: frozenset[str],
+    ) -> Ruling:
+        if self._classifier is not None:
+            self._classifier.check(base)
+            buffers |= self._classifier.buffers
+        sent = Submissions.of(base, Layout.of(base, buffers), updates)
+        # Nobody can repeat an id that we make up, so only the caller's needs a digest.
+        content = digest(base, updates) if request_id else ""
+        name = request_id or uuid.uuid4().hex
+        return retry_conflicts(lambda: self._record(name, content, sent))
+
+    def _record(self, request_id: str, content: str, sent: Submissions) -> Ruling:
+        snapshot = self._store.read(self._federation, list(sent.updates), request_id)
+        if (entry := snapshot.recorded) is not None and isinstance(entry.event, Ruling):
+            if entry.digest != content:
+                raise RequestReusedError(
+                    f"The request id {request_id!r} names the review of round "
+                    f"{entry.event.round}, which had other content."
+                )
+            return entry.event
+        ruling, federation, clients = self._reviewer(request_id, sent, snapshot)
+        entry = Entry(federation.revision, self._clock(), ruling, content)
+        change = Change(snapshot.federation.revision, federation, clients, (entry,))
+        self._store.commit(self._federation, change)
+        return ruling

@@ -1,0 +1,83 @@
+"""What a policy is: a function from a round and a state to findings and the next state."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from fedwarden.deltas import Deltas
+from fedwarden.options import build
+from fedwarden.records import ClientRecord
+from fedwarden.tensors import Array
+from fedwarden.verdicts import Figures, Reason
+
+if TYPE_CHECKING:
+    from fedwarden.cleanset import CleanSet
+
+
+@dataclass(frozen=True)
+class Round:
+    """The well-formed updates of the eligible clients, in the order of their ids."""
+
+    number: int
+    client_ids: tuple[str, ...]
+    deltas: Deltas
+    counts: Array
+    """The numbers of examples that the clients claim, all positive."""
+    active: Array
+    """False for probationers, who are judged but take no part in the round's statistics."""
+    malformed: tuple[str, ...]
+    """Eligible clients whose update was rejected for its form. Their records still change."""
+    clean: "CleanSet | None"
+
+
+@dataclass(frozen=True)
+class State:
+    """The policy's notes on the federation, and the records of the round's clients."""
+
+    memory: Figures
+    clients: Mapping[str, ClientRecord]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A policy's judgement of one update."""
+
+    weight: float
+    """Relative to the others. Zero rejects the update."""
+    reasons: tuple[Reason, ...] = ()
+    scale: float = 1.0
+    buffer_scale: float = 1.0
+    evidence: Figures = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A finding for each of `Round.client_ids`, and the next state."""
+
+    findings: Mapping[str, Finding]
+    state: State
+    warnings: tuple[Reason, ...] = ()
+
+
+class Policy(ABC):
+    """Subclasses are frozen dataclasses whose fields are their options."""
+
+    name: ClassVar[str]
+    memory_version: ClassVar[int] = 1
+    """The version of what it writes in the state's memory."""
+
+    @abstractmethod
+    def __call__(self, round_: Round, state: State) -> Outcome:
+        """Judge a round. Pure: a review that loses a race to the store is run again."""
+
+    def caution(self, clean: "CleanSet | None") -> str | None:
+        """What to warn of at start-up, given the clean set that the policy will have."""
+        return None
+
+    @staticmethod
+    def of(policy: "Policy | str", **options: Any) -> "Policy":
+        """The policy of that name, with options: `Policy.of("triguard", warmup_rounds=10)`."""
+        from fedwarden.policies import POLICIES
+
+        return policy if isinstance(policy, Policy) else build("policy", POLICIES, policy, options)

@@ -1,0 +1,37 @@
+"""Centered clipping (Karimireddy et al., 2021)."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from fedwarden.deltas import linear
+from fedwarden.geometry import clipping, distances_to
+from fedwarden.options import check_range
+from fedwarden.rules.base import Cohort, Reducer, Rule
+
+
+@dataclass(frozen=True)
+class CenteredClipping(Rule):
+    """v ← v + mean(clip(uᵢ − v, τ)), starting from the last round's step, or from zero."""
+
+    remembers: ClassVar[bool] = True
+
+    radius: float | None = None
+    """τ. By default the median of the distances ‖uᵢ − v‖, which suits any model's scale."""
+    iterations: int = 1
+
+    def __post_init__(self) -> None:
+        if self.radius is not None:
+            check_range("radius", self.radius, 0)
+        check_range("iterations", self.iterations, 1, 1000, whole=True)
+
+    def reducer(self, cohort: Cohort) -> Reducer:
+        gram, n = cohort.gram(), len(cohort)
+        centre = np.append(np.zeros(n), -1.0)  # The extra row is the last step, negated.
+        for _ in range(self.iterations):
+            distances = distances_to(gram, centre)[:n]
+            radius = np.median(distances) if self.radius is None else self.radius
+            pull = clipping(distances, radius) / n
+            centre = (1 - pull.sum()) * centre + np.append(pull, 0.0)
+        return linear(centre)

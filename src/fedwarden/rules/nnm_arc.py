@@ -1,0 +1,37 @@
+"""Adaptive robust clipping, nearest-neighbour mixing, then a trimmed mean (Allouah et al.)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedwarden.deltas import linear
+from fedwarden.geometry import clipping, norms, squared_distances
+from fedwarden.rules.base import BoundedRule, Cohort, Reducer
+from fedwarden.rules.trimming import trimmed_mean
+from fedwarden.tensors import Array
+
+
+def adaptive_clipping(gram: Array, attackers: int) -> Array:
+    """The factors that clip the ⌊2(f/n)(n − f)⌋ largest norms to the next one."""
+    n, lengths = len(gram), norms(gram)
+    return clipping(lengths, np.sort(lengths)[-1 - 2 * attackers * (n - attackers) // n])
+
+
+def neighbour_mixing(gram: Array, attackers: int) -> Array:
+    """The matrix that replaces each update by the mean of its n − f nearest, itself included."""
+    count = len(gram) - attackers
+    nearest = np.argsort(squared_distances(gram), kind="stable")[:, :count]
+    mixing = np.zeros_like(gram)
+    np.put_along_axis(mixing, nearest, 1 / count, axis=1)
+    return mixing
+
+
+@dataclass(frozen=True)
+class NnmArc(BoundedRule):
+    """Clips, mixes, and cuts f values from each end of every coordinate."""
+
+    def reducer(self, cohort: Cohort) -> Reducer:
+        gram, f = cohort.gram(), self.distrusted(len(cohort))
+        scales = adaptive_clipping(gram, f)
+        mix = linear(neighbour_mixing(gram * np.outer(scales, scales), f) * scales)
+        return lambda block: trimmed_mean(mix(block), f)

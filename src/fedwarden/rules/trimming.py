@@ -1,0 +1,38 @@
+"""The coordinate-wise median and trimmed mean (Yin et al., 2018)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedwarden.options import check_range
+from fedwarden.rules.base import Cohort, Reducer, Rule
+from fedwarden.tensors import Array
+
+
+def trimmed_mean(block: Array, cut: int) -> Array:
+    """Each column's mean without its `cut` lowest and `cut` highest values. Sorts in place."""
+    block.sort(axis=0)
+    return np.asarray(block[cut : len(block) - cut].mean(axis=0))
+
+
+@dataclass(frozen=True)
+class Median(Rule):
+    """Each coordinate's middle value, or the mean of the middle two."""
+
+    def reducer(self, cohort: Cohort) -> Reducer:
+        return lambda block: trimmed_mean(block, (len(cohort) - 1) // 2)
+
+
+@dataclass(frozen=True)
+class TrimmedMean(Rule):
+    """Each coordinate's mean without its extremes."""
+
+    fraction: float = 0.2
+    """The share cut from each end, rounded down to whole updates."""
+
+    def __post_init__(self) -> None:
+        check_range("fraction", self.fraction, 0, 0.5)
+
+    def reducer(self, cohort: Cohort) -> Reducer:
+        cut = min(int(self.fraction * len(cohort)), (len(cohort) - 1) // 2)
+        return lambda block: trimmed_mean(block, cut)
