@@ -1,0 +1,171 @@
+"""Connections to a service: TLS files, balancing, keepalive and retries."""
+
+import ipaddress
+import logging
+import os
+import random
+import ssl
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, NamedTuple, TypeVar
+
+import grpc
+
+from fedwarden.errors import InputError, UnavailableError
+from fedwarden.wire.status import error_of
+
+Stub = TypeVar("Stub")
+Result = TypeVar("Result")
+
+MAX_RECORD_BYTES = 256 * 2**20
+"""The largest message that holds verdicts. Tensors travel in chunks and need no such room."""
+
+_OPTIONS = {
+    "grpc.lb_policy_name": "round_robin",
+    "grpc.service_config_disable_resolution": 1,
+    "grpc.dns_min_time_between_resolutions_ms": 2000,
+    "grpc.initial_reconnect_backoff_ms": 100,
+    "grpc.max_reconnect_backoff_ms": 2000,
+    "grpc.keepalive_time_ms": 30_000,
+    "grpc.keepalive_timeout_ms": 20_000,
+    "grpc.keepalive_permit_without_calls": 1,
+    "grpc.http2.max_pings_without_data": 0,
+    "grpc.max_receive_message_length": MAX_RECORD_BYTES,
+    "grpc.use_local_subchannel_pool": 1,
+    # `Link.call` repeats calls, so gRPC need not keep a copy of what was sent.
+    "grpc.enable_retries": 0,
+}
+_log = logging.getLogger("fedwarden")
+
+
+@dataclass(frozen=True)
+class TLS:
+    """The PEM files for mutual TLS. Renewed files are picked up without a restart."""
+
+    ca: str | os.PathLike[str]
+    """The certificates of the authorities to trust."""
+    cert: str | os.PathLike[str]
+    """This party's certificate, followed by any intermediate ones."""
+    key: str | os.PathLike[str]
+    """Its private key, without a passphrase."""
+
+
+class Pem(NamedTuple):
+    """The contents of the three files."""
+
+    ca: bytes
+    cert: bytes
+    key: bytes
+
+    def __repr__(self) -> str:
+        return "Pem(...)"
+
+
+def read_tls(tls: TLS, known: Pem | None = None) -> Pem:
+    """Read and check the files. While a renewal is half written, `known` stays in use."""
+    try:
+        pem = Pem(*(Path(path).read_bytes() for path in (tls.ca, tls.cert, tls.key)))
+        if pem != known:
+            ssl.create_default_context(cafile=tls.ca).load_cert_chain(tls.cert, tls.key, "")
+    except OSError as error:
+        if known is not None:
+            return known
+        raise InputError(
+            f"Cannot use the CA {tls.ca}, the certificate {tls.cert} and the key {tls.key}: "
+            f"{error}. They must be PEM files, and the key the certificate's, with no passphrase."
+        ) from error
+    return pem
+
+
+def split_address(address: str) -> tuple[str, int]:
+    """The host and port of `host:port`. An IPv6 host keeps its brackets."""
+    host, _, port = address.rpartition(":")
+    if not host or "/" in host or not port.isdecimal() or int(port) > 65535:
+        raise InputError(f"An address must look like 'host:port'; got {address!r}.")
+    return host, int(port)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def open_channel(address: str, pem: Pem | None = None) -> grpc.Channel:
+    """A channel that spreads its calls over every address that the host's name has."""
+    host, _ = split_address(address)
+    options = [*_OPTIONS.items(), ("grpc.enable_http_proxy", int(not is_loopback(host)))]
+    if pem is None:
+        return grpc.insecure_channel(f"dns:///{address}", options)
+    credentials = grpc.ssl_channel_credentials(pem.ca, pem.key, pem.cert)
+    return grpc.secure_channel(f"dns:///{address}", credentials, options)
+
+
+class Link(Generic[Stub]):
+    """A lazy connection to one service, safe to share between threads."""
+
+    def __init__(
+        self, stub: Callable[[grpc.Channel], Stub], address: str, tls: TLS | None, timeout: float
+    ) -> None:
+        split_address(address)
+        if not 0 < timeout <= 1e9:
+            raise InputError(f"timeout must be a positive number of seconds; got {timeout!r}.")
+        self.address = address
+        self._make_stub, self._tls, self._timeout = stub, tls, timeout
+        self._lock = threading.Lock()
+        self._pem: Pem | None = None
+        self._stub: Stub | None = None
+        self._channels: list[grpc.Channel] = []
+        self._closing = threading.Event()
+
+    def stub(self) -> Stub:
+        """The stub for the next call, on a new channel if the TLS files have been renewed."""
+        with self._lock:
+            pem = read_tls(self._tls, self._pem) if self._tls else None
+            if self._stub is None or pem != self._pem:
+                # The previous channel stays open until the next renewal, for calls under way.
+                if len(self._channels) > 1:
+                    self._channels.pop(0).close()
+                self._channels.append(open_channel(self.address, pem))
+                self._pem, self._stub = pem, self._make_stub(self._channels[-1])
+            return self._stub
+
+    def call(
+        self, attempt: Callable[[Stub, float], Result], timeout: float | None = None
+    ) -> Result:
+        """Run `attempt(stub, seconds_left)`, and repeat it while the service is unavailable.
+
+        It must be safe to repeat. A failure is raised as a fedwarden error.
+        """
+        timeout = self._timeout if timeout is None else timeout
+        deadline = time.monotonic() + timeout
+        closing, pause, warned = self._closing, 0.05, False
+        while True:
+            try:
+                return attempt(self.stub(), deadline - time.monotonic())
+            except grpc.RpcError as failure:
+                error = error_of(failure, self.address)
+            except UnavailableError as failure:
+                error = failure
+            if not isinstance(error, UnavailableError):
+                raise error
+            if deadline - time.monotonic() < 2 * pause:
+                raise UnavailableError(f"No answer within {timeout:g} s from {error}")
+            if pause >= 1 and not warned:
+                _log.warning("Still trying, for up to %g s, to reach %s", timeout, error)
+                warned = True
+            if closing.wait(pause * random.uniform(0.5, 1)):
+                raise UnavailableError(f"The connection to {self.address} was closed.")
+            pause = min(2 * pause, 1.0)
+
+    def close(self) -> None:
+        """End the calls under way. A later call connects again."""
+        with self._lock:
+            self._closing.set()
+            self._closing, self._stub = threading.Event(), None
+            while self._channels:
+                self._channels.pop().close()

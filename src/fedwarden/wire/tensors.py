@@ -1,0 +1,179 @@
+"""Tensors to a manifest and chunks, and back. `tensor.proto` describes the encoding."""
+
+import io
+import math
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from typing import IO, Any, Self
+
+import numpy as np
+
+from fedwarden.errors import InputError, LimitError
+from fedwarden.tensors import DTYPES, Array, Arrays
+from fedwarden.v1.tensor_pb2 import TENSOR_ROLE_BUFFER, Chunk, Dtype, Manifest, TensorSpec
+
+CHUNK_BYTES = 2**20
+MAX_MODEL_BYTES = 16 * 2**30
+MAX_TENSORS = 20_000
+MAX_DIMENSIONS = 32
+_BLOCK_ALIGNMENT = 64
+
+_CODES = {dtype: Dtype.Value(f"DTYPE_{dtype.name.upper()}") for dtype in DTYPES}
+_DTYPES = {code: dtype for dtype, code in _CODES.items()}
+
+
+def manifest_of(arrays: Arrays, buffers: Collection[str] = ()) -> Manifest:
+    """Describe arrays that `as_arrays` returned."""
+    manifest = Manifest()
+    for name, array in arrays.items():
+        spec = manifest.tensors.add(name=name, dtype=_CODES[array.dtype], shape=array.shape)
+        if name in buffers:
+            spec.role = TENSOR_ROLE_BUFFER
+    return manifest
+
+
+def chunks_of(arrays: Arrays, chunk_bytes: int = CHUNK_BYTES) -> Iterator[Chunk]:
+    """Cut the arrays' payload into full chunks, so that small tensors share a message."""
+    pieces: list[memoryview] = []
+    offset, room = 0, chunk_bytes
+    for array in arrays.values():
+        rest = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+        while len(rest) >= room:
+            yield Chunk(offset=offset, data=b"".join([*pieces, rest[:room]]))
+            rest = rest[room:]
+            pieces, offset, room = [], offset + chunk_bytes, chunk_bytes
+        pieces.append(rest)
+        room -= len(rest)
+    if room < chunk_bytes:
+        yield Chunk(offset=offset, data=b"".join(pieces))
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """Where one tensor lies in a stored block."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    start: int
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A checked manifest. A stored block is its payload, padded so that each tensor is aligned."""
+
+    slots: dict[str, Slot]
+    buffers: frozenset[str]
+    payload_bytes: int
+    block_bytes: int
+    """A multiple of 64, so that blocks can follow one another in a file."""
+    gaps: tuple[tuple[int, int], ...]
+    """The padding inside a block, as (offset in the payload, number of bytes)."""
+
+    @classmethod
+    def of(
+        cls,
+        manifest: Manifest,
+        *,
+        max_model_bytes: int = MAX_MODEL_BYTES,
+        max_tensors: int = MAX_TENSORS,
+    ) -> Self:
+        """Check a manifest from the wire. Nothing of the declared size is allocated."""
+        check_limit("The number of tensors", len(manifest.tensors), "max_tensors", max_tensors)
+        slots, gaps = {}, []
+        payload = stored = 0
+        for spec in manifest.tensors:
+            if spec.name in slots:
+                raise InputError(f"Tensor {spec.name!r:.200} is declared twice.")
+            dtype, shape = _check_spec(spec)
+            if gap := -stored % dtype.itemsize:
+                gaps.append((payload, gap))
+            slots[spec.name] = Slot(dtype, shape, stored + gap)
+            size = math.prod(shape) * dtype.itemsize
+            payload, stored = payload + size, stored + gap + size
+        check_limit("The model's size in bytes", payload, "max_model_bytes", max_model_bytes)
+        buffers = frozenset(s.name for s in manifest.tensors if s.role == TENSOR_ROLE_BUFFER)
+        return cls(slots, buffers, payload, stored + -stored % _BLOCK_ALIGNMENT, tuple(gaps))
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: slot.shape for name, slot in self.slots.items()}
+
+    def view(self, stored: Array, start: int = 0) -> dict[str, Array]:
+        """The tensors of the block at byte `start` of `stored`, without a copy."""
+        return {
+            name: np.ndarray(slot.shape, slot.dtype, stored.data, start + slot.start)
+            for name, slot in self.slots.items()
+        }
+
+
+class Assembler:
+    """Checks one payload's chunks and appends them to a file, as a block of `layout`."""
+
+    def __init__(self, layout: Layout, file: IO[bytes]) -> None:
+        self._layout = layout
+        self._file = file
+        self._gaps = deque(layout.gaps)
+        self._received = 0
+
+    def add(self, chunk: Chunk) -> None:
+        rest = memoryview(chunk.data)
+        if not rest:
+            raise InputError("A chunk must hold at least one byte.")
+        if chunk.offset != self._received:
+            raise InputError(
+                f"A chunk has offset {chunk.offset}, but {self._received} bytes came before it: "
+                "chunks were lost, repeated or reordered."
+            )
+        if self._received + len(rest) > self._layout.payload_bytes:
+            raise InputError(
+                f"The chunks hold more than the {self._layout.payload_bytes} bytes "
+                "that the manifest declares."
+            )
+        while self._gaps and (before := self._gaps[0][0] - self._received) < len(rest):
+            self._file.write(rest[:before])
+            self._file.write(bytes(self._gaps.popleft()[1]))
+            self._received += before
+            rest = rest[before:]
+        self._file.write(rest)
+        self._received += len(rest)
+
+    def finish(self) -> None:
+        """Complete the block, or refuse a payload that was cut short."""
+        layout = self._layout
+        if self._received != layout.payload_bytes:
+            raise InputError(
+                f"The chunks ended after {self._received} of the {layout.payload_bytes} bytes "
+                "that the manifest declares."
+            )
+        padded = sum(gap for _, gap in layout.gaps) - sum(gap for _, gap in self._gaps)
+        self._file.write(bytes(layout.block_bytes - layout.payload_bytes - padded))
+
+
+def assemble(layout: Layout, chunks: Iterable[Chunk]) -> dict[str, Array]:
+    """Put one model together in memory, as writable arrays."""
+    memory = io.BytesIO()
+    assembler = Assembler(layout, memory)
+    for chunk in chunks:
+        assembler.add(chunk)
+    assembler.finish()
+    return layout.view(np.frombuffer(memory.getbuffer(), np.uint8))
+
+
+def check_limit(what: str, value: int, setting: str, limit: int) -> None:
+    """Refuse a value that is past a limit, naming the setting."""
+    if value > limit:
+        raise LimitError(f"{what} is {value}, above the limit {setting} = {limit}.")
+
+
+def _check_spec(spec: TensorSpec) -> tuple[np.dtype[Any], tuple[int, ...]]:
+    if spec.dtype not in _DTYPES:
+        raise InputError(f"Tensor {spec.name!r:.200} has the unknown dtype {spec.dtype}.")
+    dtype = _DTYPES[spec.dtype]
+    if len(spec.shape) > MAX_DIMENSIONS:
+        raise LimitError(f"Tensor {spec.name!r:.200} has more than {MAX_DIMENSIONS} dimensions.")
+    shape = tuple(spec.shape)
+    # An empty tensor has no bytes to count, but NumPy still multiplies its other dimensions.
+    if 0 in shape and math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:
+        raise InputError(f"Tensor {spec.name!r:.200} has the impossible shape {shape}.")
+    return dtype, shape

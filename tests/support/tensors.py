@@ -1,0 +1,30 @@
+"""Generating and comparing models."""
+
+import math
+
+import numpy as np
+from hypothesis import strategies as st
+
+from fedwarden.tensors import DTYPES, as_arrays
+
+
+@st.composite
+def models(draw, min_tensors=0):
+    """Small models of any dtypes and bytes, with scalars and empty tensors among them."""
+    model = {}
+    for name in draw(st.lists(st.text(max_size=5), unique=True, min_size=min_tensors, max_size=6)):
+        dtype = draw(st.sampled_from(sorted(DTYPES, key=str)))
+        shape = draw(st.lists(st.integers(0, 4), max_size=3))
+        size = math.prod(shape) * dtype.itemsize
+        data = draw(st.binary(min_size=size, max_size=size))
+        model[name] = np.frombuffer(data, dtype).reshape(shape)
+    return model
+
+
+def assert_same(actual, expected):
+    """The same names in the same order, and the same dtypes, shapes and bytes."""
+    actual, expected = as_arrays(actual), as_arrays(expected)
+    assert list(actual) == list(expected)
+    for name, array in expected.items():
+        assert (actual[name].dtype, actual[name].shape) == (array.dtype, array.shape), name
+        assert actual[name].tobytes() == array.tobytes(), name
