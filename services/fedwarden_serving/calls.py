@@ -1,0 +1,130 @@
+"""The path of every call: identify, authorise, admit, read, run, and report the outcome.
+
+A servicer's method takes the request (or an async iterator of them) and the `Caller`. It returns
+or yields responses, and refuses by raising a fedwarden error.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing
+from datetime import UTC, datetime
+from typing import Any, TypeAlias, TypeVar
+
+import grpc
+import structlog
+from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.message import DecodeError, Message
+from google.protobuf.message_factory import GetMessageClass
+
+from fedwarden.errors import FedwardenError, InputError, UnavailableError
+from fedwarden.wire.status import status_of
+from fedwarden_serving.admission import Admission
+from fedwarden_serving.identity import Caller, Role, identify
+from fedwarden_serving.settings import ServerSettings
+
+Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
+Method = TypeVar("Method", bound=Callable[..., Any])
+Result = TypeVar("Result")
+
+_log = structlog.get_logger()
+
+
+def allow(*roles: Role) -> Callable[[Method], Method]:
+    """State who may call a servicer's method. A server refuses to start with one unmarked."""
+
+    def mark(method: Method) -> Method:
+        vars(method)["roles"] = roles
+        return method
+
+    return mark
+
+
+class Endpoint:
+    """One RPC of one server."""
+
+    def __init__(
+        self,
+        descriptor: MethodDescriptor,
+        servicer: object,
+        settings: ServerSettings,
+        admission: Admission,
+    ) -> None:
+        self._descriptor, self._settings, self._admission = descriptor, settings, admission
+        self._method = getattr(servicer, descriptor.name)
+        self._roles = self._method.roles
+        self._request_type = GetMessageClass(descriptor.input_type)
+
+    def handler(self) -> "grpc.RpcMethodHandler[Any, Any]":
+        # On the wire a single request is a stream of one. Declaring every call as a stream
+        # puts the checks of identity and limits before the first byte is read.
+        if self._descriptor.server_streaming:
+            return grpc.stream_stream_rpc_method_handler(self._handle)
+        return grpc.stream_unary_rpc_method_handler(self._handle)
+
+    async def _handle(self, _requests: object, context: Context) -> bytes | None:
+        started, caller = time.monotonic(), Caller()
+        code, details = grpc.StatusCode.CANCELLED, ""
+        try:
+            if self._settings.tls:
+                (certificate,) = context.auth_context()["x509_pem_cert"]
+                caller = identify(certificate, datetime.now(UTC))
+            caller.require_role(self._roles, self._descriptor.name)
+            with self._admission.admit((caller.role, caller.name or context.peer())):
+                response = await self._answer(context, caller)
+            code = grpc.StatusCode.OK
+            return response
+        except FedwardenError as error:
+            code, details = status_of(error)
+        except Exception:
+            _log.exception("call_crashed", call=self._descriptor.full_name)
+            code, details = grpc.StatusCode.INTERNAL, "The server failed; its log has the cause."
+        finally:
+            (_log.warning if details else _log.debug)(
+                "call",
+                call=self._descriptor.full_name,
+                caller=caller.name,
+                code=code.name,
+                details=details,
+                seconds=round(time.monotonic() - started, 4),
+            )
+        await context.abort(code, details)
+
+    async def _answer(self, context: Context, caller: Caller) -> bytes | None:
+        request: Message | AsyncIterator[Message] | None
+        if self._descriptor.client_streaming:
+            request = self._read_all(context)
+        elif (request := await self._read(context)) is None:
+            raise InputError("The call ended without a request.")
+        if not self._descriptor.server_streaming:
+            response: Message = await self._method(request, caller)
+            return response.SerializeToString()
+        async with aclosing(self._method(request, caller)) as responses:
+            async for response in responses:
+                await self._promptly(context.write(response.SerializeToString()))
+        return None
+
+    async def _read_all(self, context: Context) -> AsyncIterator[Message]:
+        while (request := await self._read(context)) is not None:
+            yield request
+
+    async def _read(self, context: Context) -> Message | None:
+        data = await self._promptly(context.read())
+        if not isinstance(data, bytes):
+            return None
+        try:
+            return self._request_type.FromString(data)
+        except DecodeError as error:
+            raise InputError(f"A message is not a {self._descriptor.input_type.name}.") from error
+
+    async def _promptly(self, transfer: Awaitable[Result]) -> Result:
+        seconds = self._settings.limits.stream_idle_seconds
+        try:
+            async with asyncio.timeout(seconds):
+                return await transfer
+        except TimeoutError:
+            raise UnavailableError(
+                f"The stream stalled past the limit stream_idle_seconds = {seconds:g}."
+            ) from None
+        except grpc.aio.InternalError:
+            raise UnavailableError("The caller went away.") from None

@@ -1,0 +1,24 @@
+"""Asking another service whether it is ready."""
+
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+from grpc_health.v1.health_pb2_grpc import HealthStub
+
+from fedwarden.errors import UnavailableError
+from fedwarden.wire.channel import TLS, Link
+
+
+class HealthProbe:
+    """Calling it raises `UnavailableError` unless the service is ready within the timeout."""
+
+    def __init__(self, address: str, tls: TLS | None = None, timeout: float = 2) -> None:
+        self._link = Link(HealthStub, address, tls, timeout)
+
+    def __call__(self) -> None:
+        self._link.call(self._check)
+
+    def close(self) -> None:
+        self._link.close()
+
+    def _check(self, stub: HealthStub, timeout: float) -> None:
+        if stub.Check(HealthCheckRequest(), timeout=timeout).status != HealthCheckResponse.SERVING:
+            raise UnavailableError(f"{self._link.address}: It is not ready.")

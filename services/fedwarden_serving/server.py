@@ -1,0 +1,208 @@
+"""A gRPC server with health, reflection, renewable TLS and a graceful stop."""
+
+import asyncio
+import resource
+import signal
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Self
+
+import grpc
+import structlog
+from google.protobuf.descriptor import ServiceDescriptor
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from fedwarden.errors import FedwardenError, InputError
+from fedwarden.settings import tls_of
+from fedwarden.wire.channel import TLS, is_loopback, read_tls, split_address
+from fedwarden_serving.admission import Admission
+from fedwarden_serving.calls import Endpoint
+from fedwarden_serving.identity import identify
+from fedwarden_serving.settings import ServerSettings
+
+LIVENESS = "liveness"
+"""The health check that passes while the process runs, whatever its dependencies do."""
+
+_OPTIONS = {
+    # Otherwise a second server on the same port would silently share its calls.
+    "grpc.so_reuseport": 0,
+    "grpc.keepalive_time_ms": 60_000,
+    "grpc.keepalive_timeout_ms": 30_000,
+    "grpc.keepalive_permit_without_calls": 1,
+    "grpc.http2.min_ping_interval_without_data_ms": 5000,
+    "grpc.http2.max_pings_without_data": 0,
+    # Callers then look for new replicas and show their certificates again. Calls are not cut.
+    "grpc.max_connection_age_ms": 600_000,
+    # No compression: weights do not shrink, and a small message could inflate to a huge one.
+    "grpc.compression_enabled_algorithms_bitset": 1,
+    # gRPC's own queue of new calls drops some past 1,000, and a round wakes more workers at once.
+    "grpc.server.max_pending_requests": 100_000,
+    "grpc.server.max_pending_requests_hard_limit": 100_000,
+}
+_log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Service:
+    """A service of the protocol, and the object with a method for each of its RPCs."""
+
+    descriptor: ServiceDescriptor
+    servicer: object
+    check: Callable[[], object] | None = None
+    """Raises a fedwarden error while a dependency is down. It runs in a thread, and may block."""
+    max_message_bytes: int = 4 * 2**20
+
+
+class Server:
+    """Serves inside `async with`. On leaving, calls under way get `stop_seconds` to finish."""
+
+    def __init__(self, name: str, settings: ServerSettings, services: Sequence[Service]) -> None:
+        host, _ = split_address(settings.listen)
+        if not (settings.tls or settings.insecure or is_loopback(host)):
+            raise InputError(
+                f"The {name} will not listen on {settings.listen} without TLS: set [{name}.tls] "
+                "(`fedwarden certs` makes the files), listen on 127.0.0.1, or pass --insecure."
+            )
+        self.name = name
+        self.address = ""
+        """The bound `host:port`."""
+        self.health_address: str | None = None
+        self.stop_requested = asyncio.Event()
+        """Set it to make `run` return."""
+        self._settings, self._services = settings, services
+        self._health = health.aio.HealthServicer()
+        self._names = [service.descriptor.full_name for service in services]
+
+    async def __aenter__(self) -> Self:
+        settings = self._settings
+        async with AsyncExitStack() as stack:
+            await self._health.set(LIVENESS, health_pb2.HealthCheckResponse.SERVING)
+            await self._publish(ready=False)
+            if settings.health_listen:
+                probes = grpc.aio.server(options=list(_OPTIONS.items()))
+                self.health_address = await self._start(probes, settings.health_listen, None)
+                stack.push_async_callback(probes.stop, None)
+            server = self._build()
+            self.address = await self._start(server, settings.listen, tls_of(settings.tls))
+            stack.push_async_callback(server.stop, settings.stop_seconds)
+            stack.push_async_callback(self._health.enter_graceful_shutdown)
+            stack.callback(asyncio.create_task(self._watch_dependencies()).cancel)
+            if file := settings.address_file:
+                draft = file.with_name(f"{file.name}.new")
+                draft.write_text(f"{self.address}\n")
+                draft.replace(file)
+                stack.callback(file.unlink, missing_ok=True)
+            self._stack = stack.pop_all()
+        _log.info("listening", service=self.name, address=self.address, tls=bool(settings.tls))
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()
+        _log.info("stopped", service=self.name)
+
+    def _build(self) -> grpc.aio.Server:
+        largest = max(service.max_message_bytes for service in self._services)
+        server = grpc.aio.server(
+            options=[*_OPTIONS.items(), ("grpc.max_receive_message_length", largest)]
+        )
+        admission = Admission(self._settings.limits)
+        for service in self._services:
+            handlers = {
+                rpc.name: Endpoint(rpc, service.servicer, self._settings, admission).handler()
+                for rpc in service.descriptor.methods
+            }
+            server.add_generic_rpc_handlers(
+                [grpc.method_handlers_generic_handler(service.descriptor.full_name, handlers)]
+            )
+        reflection.enable_server_reflection(
+            [*self._names, health.SERVICE_NAME, reflection.SERVICE_NAME], server
+        )
+        return server
+
+    async def _start(self, server: grpc.aio.Server, address: str, tls: TLS | None) -> str:
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
+        try:
+            if tls is None:
+                port = server.add_insecure_port(address)
+            else:
+                port = server.add_secure_port(address, _renewing_credentials(tls))
+        except RuntimeError as error:
+            raise InputError(
+                f"The {self.name} cannot listen on {address}: the port is taken, "
+                "or the host is not this machine."
+            ) from error
+        await server.start()
+        return f"{split_address(address)[0]}:{port}"
+
+    async def _watch_dependencies(self) -> None:
+        checks = [service.check for service in self._services if service.check]
+        was_ready = None
+        while True:
+            problem = None
+            try:
+                for check in checks:
+                    await asyncio.to_thread(check)
+            except Exception as error:
+                problem = str(error)
+            ready = problem is None
+            if ready != was_ready:
+                await self._publish(ready)
+                if ready:
+                    _log.info("ready", service=self.name)
+                else:
+                    _log.warning("not_ready", service=self.name, cause=problem)
+            was_ready = ready
+            await asyncio.sleep(2 if ready else 0.25)
+
+    async def _publish(self, ready: bool) -> None:
+        statuses = health_pb2.HealthCheckResponse
+        for name in ("", *self._names):
+            await self._health.set(name, statuses.SERVING if ready else statuses.NOT_SERVING)
+
+
+def _renewing_credentials(tls: TLS) -> grpc.ServerCredentials:
+    """Credentials that look at the files again before each handshake."""
+    pem = read_tls(tls)
+    try:
+        identify(pem.cert, datetime.now(UTC))
+    except FedwardenError as error:
+        raise InputError(f"{tls.cert}: {error}") from error
+
+    def configuration() -> grpc.ServerCertificateConfiguration:
+        return grpc.ssl_server_certificate_configuration([(pem.key, pem.cert)], pem.ca)
+
+    def renew() -> grpc.ServerCertificateConfiguration | None:
+        nonlocal pem
+        previous, pem = pem, read_tls(tls, pem)
+        if pem == previous:
+            return None
+        _log.info("certificate_renewed", cert=str(tls.cert))
+        return configuration()
+
+    return grpc.dynamic_ssl_server_credentials(configuration(), renew, True)
+
+
+def run(serving: AbstractAsyncContextManager[Server]) -> None:
+    """Serve until SIGTERM, SIGINT or the server's `stop_requested`."""
+
+    # Each worker holds a socket, and the usual soft limit is 1,024 descriptors.
+    with suppress(ValueError, OSError):
+        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+    async def main() -> None:
+        async with serving as server:
+            for number in (signal.SIGTERM, signal.SIGINT):
+                asyncio.get_running_loop().add_signal_handler(number, server.stop_requested.set)
+            await server.stop_requested.wait()
+
+    try:
+        asyncio.run(main())
+    except ExceptionGroup as group:
+        # A service's task group wraps what its tasks raise, and an expected error is one line.
+        if isinstance(group.exceptions[0], FedwardenError):
+            raise group.exceptions[0] from None
+        raise

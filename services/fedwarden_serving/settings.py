@@ -1,0 +1,61 @@
+"""The settings that every server has."""
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from fedwarden.settings import Address, Location, Section, TLSSettings
+from fedwarden.updates import MAX_ID_BYTES, check_id
+from fedwarden.v1.tensor_pb2 import Manifest
+from fedwarden.wire.tensors import MAX_MODEL_BYTES, MAX_TENSORS, Layout, check_limit
+
+
+class Limits(Section):
+    """What a server accepts. A refusal names the limit."""
+
+    max_model_bytes: PositiveInt = MAX_MODEL_BYTES
+    """The size of one model or update."""
+    max_tensors: PositiveInt = MAX_TENSORS
+    """The tensors of one model or update."""
+    max_updates: PositiveInt = 10_000
+    """The updates of one round."""
+    max_id_bytes: int = Field(MAX_ID_BYTES, ge=64, le=MAX_ID_BYTES)
+    """The UTF-8 length of a client id, a request id or a federation's name."""
+    max_concurrent_calls: PositiveInt = 20_000
+    """Calls and streams open at once, over all callers."""
+    max_calls_per_caller: PositiveInt = 128
+    """Calls and streams open at once for one caller."""
+    max_calls_per_second: PositiveInt = 2000
+    """Calls that one caller may start in a second."""
+    stream_idle_seconds: PositiveFloat = 60.0
+    """How long a caller may take to send, or to accept, its next message."""
+
+    def layout(self, manifest: Manifest) -> Layout:
+        """Check a manifest against the limits."""
+        return Layout.of(
+            manifest, max_model_bytes=self.max_model_bytes, max_tensors=self.max_tensors
+        )
+
+    def checked_id(self, name: str, kind: str = "client id") -> str:
+        """Return `name`, if it is a valid id."""
+        size = len(name.encode())
+        check_limit(f"The length of a {kind}", size, "max_id_bytes", self.max_id_bytes)
+        check_id(name, kind)
+        return name
+
+
+class ServerSettings(Section):
+    """The base of each service's section, which gives `listen` its default."""
+
+    listen: Address
+    """Where to listen. Port 0 picks a free one."""
+    health_listen: Address | None = None
+    """A second address that serves only health checks, without TLS, for probes."""
+    address_file: Location | None = None
+    """A file that holds the bound address for as long as the server listens."""
+    tls: TLSSettings | None = None
+    """Mutual TLS, for this server and for the calls that it makes."""
+    insecure: bool = False
+    """Allow listening beyond loopback without TLS. Anyone who connects can then do anything."""
+    stop_seconds: NonNegativeFloat = 20.0
+    """How long calls under way may go on after SIGTERM."""
+    limits: Limits = Field(default_factory=Limits)
+    """What the server accepts."""

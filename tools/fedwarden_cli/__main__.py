@@ -1,0 +1,90 @@
+"""The `fedwarden` command. It loads only the module of the command that is asked for."""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import NamedTuple
+
+from fedwarden.errors import FedwardenError, InputError, needs_extra
+
+
+class Command(NamedTuple):
+    """A module of this package with a typer `app`, and the extra that brings its imports."""
+
+    module: str
+    extra: str
+    summary: str
+
+
+COMMANDS = {
+    "demo": Command("demo", "all", "Run a poisoned federation, with the defence and without."),
+    "serve": Command("serve", "serving", "Run the aggregator, detector or reputation service."),
+    "worker": Command("worker", "worker", "Train as one client of a federation."),
+    "waffle": Command("waffle", "waffle", "Train a screen for clients' data, or embed images."),
+    "certs": Command("certs", "certs", "Make a certificate authority and issue certificates."),
+    "ban": Command("ban", "cli", "Keep a client out until it is pardoned."),
+    "pardon": Command("pardon", "cli", "Lift a client's ban or exclusion."),
+    "reputation": Command("reputation", "cli", "Export or import a federation's reputations."),
+    "export": Command("export", "aggregator", "Write the trained model as safetensors."),
+    "rollback": Command("rollback", "aggregator", "Return the model to an earlier round."),
+    "bench": Command("bench", "lab", "Compare defences under attack, in simulation."),
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exit with 0 on success, 1 on an expected error and 2 on wrong usage."""
+    name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    # gRPC's own log repeats what our errors say. It reads this when it is first imported.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    if name in ("--help", "-h"):
+        print(_help())
+    elif name == "--version":
+        print(f"fedwarden {version('fedwarden')}")
+    else:
+        try:
+            _run(name, rest)
+        except (FedwardenError, OSError) as error:
+            print(f"error: {_one_line(str(error))}", file=sys.stderr)
+            sys.exit(1 if name in COMMANDS else 2)
+        except KeyboardInterrupt:
+            sys.exit(130)
+
+
+def _run(name: str, arguments: list[str]) -> None:
+    if name not in COMMANDS:
+        raise InputError(f"There is no command {name!r}; choose from {', '.join(COMMANDS)}.")
+    with needs_extra(COMMANDS[name].extra):
+        import typer.main
+
+        app = importlib.import_module(f"fedwarden_cli.{COMMANDS[name].module}").app
+        # Not `app()`, whose tracebacks show local variables, and with them any secret.
+        command = typer.main.get_command(app)
+        command.params = [each for each in command.params if "_completion" not in str(each.name)]
+        command.main(arguments, f"fedwarden {name}", help_option_names=["-h", "--help"])
+
+
+def _help() -> str:
+    return "\n".join(
+        [
+            "Usage: fedwarden COMMAND [ARGS]...",
+            "",
+            "Keeps poisoned clients out of a federated model, and says why.",
+            "",
+            "Commands:",
+            *(f"  {name:<12}{command.summary}" for name, command in COMMANDS.items()),
+            "",
+            "`fedwarden COMMAND --help` describes one, and `fedwarden --version` the release.",
+        ]
+    )
+
+
+def _one_line(message: str) -> str:
+    """Escape what a terminal would act on, since a message may quote a remote party."""
+    message = " ".join(line.strip() for line in message.splitlines())
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in message)
+
+
+if __name__ == "__main__":
+    main()

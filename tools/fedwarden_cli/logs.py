@@ -1,0 +1,46 @@
+"""Structured logs on standard error, for the commands that keep running."""
+
+import logging
+import sys
+from pathlib import Path
+from typing import Literal
+
+import structlog
+
+from fedwarden.settings import Section, load_settings
+
+
+class LogSettings(Section):
+    """The `[log]` section."""
+
+    level: Literal["debug", "info", "warning", "error"] = "info"
+    """At `debug`, every call is logged."""
+    format: Literal["auto", "text", "json"] = "auto"
+    """`auto` is text on a terminal, and otherwise one JSON object a line."""
+
+
+def configure_logging(config: Path | None) -> None:
+    """Send structlog's events and the standard library's records through one renderer."""
+    settings = load_settings(LogSettings, "log", config)
+    terminal = sys.stderr.isatty()
+    renderer: structlog.typing.Processor = structlog.processors.JSONRenderer()
+    if settings.format == "text" or (settings.format == "auto" and terminal):
+        # Quoted values keep a client's id from writing to the terminal, and plain tracebacks
+        # show no local variables.
+        renderer = structlog.dev.ConsoleRenderer(
+            colors=terminal, repr_native_str=True, exception_formatter=structlog.dev.plain_traceback
+        )
+    steps: list[structlog.typing.Processor] = [
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso"),
+        structlog.processors.format_exc_info,
+    ]
+    structlog.configure(
+        processors=[*steps, renderer],
+        wrapper_class=structlog.make_filtering_bound_logger(settings.level.upper()),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+    )
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(structlog.stdlib.ProcessorFormatter(renderer, foreign_pre_chain=steps))
+    logging.basicConfig(handlers=[handler], force=True)
+    logging.getLogger("fedwarden").setLevel(settings.level.upper())
