@@ -1,4 +1,4 @@
-"""The user's torch model, run with other weights. The only module of the review that needs torch."""
+"""The user's torch model, run with other weights. Nothing else in a review needs torch."""
 
 import copy
 import threading
@@ -87,8 +87,8 @@ class Classifier:
                 )
             if array.shape != self._state[name].shape:
                 raise InputError(
-                    f"Tensor {name!r} has shape {array.shape}, and {tuple(self._state[name].shape)} "
-                    "in the guard's model."
+                    f"Tensor {name!r} has shape {array.shape}, and "
+                    f"{tuple(self._state[name].shape)} in the guard's model."
                 )
 
     def logits(self, weights: Arrays, samples: Samples) -> Array:

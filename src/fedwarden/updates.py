@@ -84,7 +84,7 @@ def shape_fault(shapes: dict[str, tuple[int, ...]], base: Arrays) -> Reason | No
         if shapes[name] != expected.shape:
             return Reason(
                 "wrong_shape",
-                f"Tensor {name!r} has shape {shapes[name]}; the global model's is {expected.shape}.",
+                f"Tensor {name!r} has shape {shapes[name]}, not the model's {expected.shape}.",
             )
     for name, shape in shapes.items():
         if name not in base:

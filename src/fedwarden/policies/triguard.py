@@ -48,7 +48,7 @@ def class_test(losses: Array, reference: Array, significance: float) -> tuple[bo
     if len(rest) < 2:
         return False, Reason(
             "untestable",
-            f"It is better on {better.sum()} of {len(losses)} classes; the t-test needs two others.",
+            f"It is better on {better.sum()} of {len(losses)} classes, leaving too few to test.",
         )
     p, label = max((t_test(rest, losses[c]), c) for c in np.flatnonzero(better))
     found = f"It is better on classes {np.flatnonzero(better).tolist()}"
