@@ -1,0 +1,45 @@
+"""The attacks, by name. A new one is a subclass of `Attack` and a line here."""
+
+from fedwarden.errors import InputError
+from fedwarden_lab.attacks.base import Attack, Context, Forgery, Knowledge
+from fedwarden_lab.attacks.blind import Gaussian, PoisonedFL
+from fedwarden_lab.attacks.data import Blur, BlurAndNoise, LabelFlip, Noise
+from fedwarden_lab.attacks.distance import MinMax, MinSum
+from fedwarden_lab.attacks.fang import Fang
+from fedwarden_lab.attacks.lie import Lie
+from fedwarden_lab.attacks.mimic import Mimic
+from fedwarden_lab.attacks.reversal import Boost, InnerProduct, SignFlip
+from fedwarden_lab.options import build, find
+from fedwarden_lab.spec import Method
+
+__all__ = ["ATTACKS", "Attack", "Context", "Forgery", "Knowledge", "make_attack"]
+
+
+class NoAttack(Attack):
+    """Every client is honest."""
+
+
+ATTACKS: dict[str, type[Attack]] = {
+    "none": NoAttack,
+    "min-max": MinMax,
+    "min-sum": MinSum,
+    "lie": Lie,
+    "ipm": InnerProduct,
+    "boost": Boost,
+    "sign-flip": SignFlip,
+    "gaussian": Gaussian,
+    "label-flip": LabelFlip,
+    "mimic": Mimic,
+    "fang": Fang,
+    "poisonedfl": PoisonedFL,
+    "blur": Blur,
+    "noise": Noise,
+    "blur-noise": BlurAndNoise,
+}
+
+
+def make_attack(method: Method) -> Attack:
+    kind = find(method.name, ATTACKS, "attack")
+    if not (isinstance(kind, type) and issubclass(kind, Attack)):
+        raise InputError(f"{method.name} must be a subclass of fedwarden_lab.attacks.Attack.")
+    return build(kind, method.options, method.name)

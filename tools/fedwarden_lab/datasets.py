@@ -1,0 +1,140 @@
+"""Finding a data set by name: in local folders, or else through torchvision's downloader."""
+
+import tarfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from fedwarden.data import Dataset, as_model_input, load_dataset
+from fedwarden.errors import InputError, UnavailableError, needs_extra
+from fedwarden.tensors import Array
+
+DATASETS = ("fashion-mnist", "cifar10", "cifar100")
+SYSTEM_FOLDER = Path("/usr/share/datasets")
+DOWNLOAD_FOLDER = Path("~/.cache/fedwarden/datasets")
+# torchvision's own CIFAR classes unpickle their files, so we fetch the binary editions.
+CIFAR_ARCHIVES = {
+    "cifar10": (
+        "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz",
+        "c32a1d4ab5d03f1284b67883e8d87530",
+    ),
+    "cifar100": (
+        "https://www.cs.toronto.edu/~kriz/cifar-100-binary.tar.gz",
+        "03b5dce01913d631647c71ecec9e9cb8",
+    ),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """A training set and a test set, with images as they were stored."""
+
+    train: Dataset
+    test: Dataset
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the content, which keeps results on a subset apart from those on the whole."""
+        hasher = xxhash.xxh3_64()
+        for array in (self.train.x, self.train.y, self.test.x, self.test.y):
+            hasher.update(np.ascontiguousarray(array).data)
+        return hasher.hexdigest()
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Images as models take them (float32, N x C x H x W) and their labels."""
+
+    x: Array
+    y: Array
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self, rows: Array | slice) -> "Samples":
+        return Samples(self.x[rows], self.y[rows])
+
+
+@lru_cache(maxsize=2)
+def load(name: str, folders: tuple[Path, ...] = ()) -> Data:
+    """Read `NAME-train.npz` and `NAME-test.npz`, `NAME.npz` or the folder `NAME`.
+
+    They are looked for in `folders` and then where Debian installs data sets. Only if no folder
+    was given is a missing data set downloaded.
+    """
+    for folder in folders:
+        if not folder.is_dir():
+            raise InputError(f"The data folder {folder} does not exist, or is not a folder.")
+    for folder in (*folders, SYSTEM_FOLDER):
+        if (folder / f"{name}-train.npz").exists():
+            return _read(folder / f"{name}-train.npz", folder / f"{name}-test.npz")
+        for path in (folder / f"{name}.npz", folder / name, folder):
+            if path.exists() and path.resolve().stem == name:
+                return _read(path, path)
+    if folders or name not in DATASETS:
+        raise InputError(
+            f"No data folder holds {name}-train.npz, {name}.npz or a folder {name}. "
+            f"With no data folder given, these are downloaded: {', '.join(DATASETS)}."
+        )
+    try:
+        return _download(name, DOWNLOAD_FOLDER.expanduser())
+    except (OSError, RuntimeError) as error:
+        raise UnavailableError(
+            f"Cannot download {name} ({error}). Give a folder that holds it with --data."
+        ) from error
+
+
+@lru_cache(maxsize=1)
+def prepare(data: Data, classes: Sequence[int] = ()) -> tuple[Samples, Samples]:
+    """The training and test samples of some classes, or of all, ready for a model."""
+    if classes and max(classes) >= len(data.train.classes):
+        raise InputError(
+            f"classes names label {max(classes)}; the data has 0 to {len(data.train.classes) - 1}."
+        )
+    labels = np.full(len(data.train.classes), -1)
+    kept = list(classes or range(len(labels)))
+    labels[kept] = np.arange(len(kept))
+
+    def select(part: Dataset) -> Samples:
+        y = labels[part.y]
+        return Samples(as_model_input(part.x[y >= 0], images=True), y[y >= 0])
+
+    return select(data.train), select(data.test)
+
+
+def _read(train_path: Path, test_path: Path) -> Data:
+    train = load_dataset(train_path, split="train")
+    test = load_dataset(test_path, split="test", classes=train.classes)
+    if np.array_equal(train.x, test.x):
+        raise InputError(f"{test_path} holds no test set apart from the training set.")
+    return Data(train, test)
+
+
+def _download(name: str, root: Path) -> Data:
+    with needs_extra("lab"):
+        from torchvision import datasets
+
+    if name == "fashion-mnist":
+        folder = Path(datasets.FashionMNIST(root, download=True).raw_folder)
+        return _read(folder, folder)
+    url, md5 = CIFAR_ARCHIVES[name]
+    datasets.utils.download_url(url, root, f"{name}.tar.gz", md5)
+    # A record is its labels (for CIFAR-100, the coarse and then the fine one) and 3,072 pixels.
+    labels, count = (1, 10) if name == "cifar10" else (2, 100)
+    with tarfile.open(root / f"{name}.tar.gz") as archive:
+        files = {
+            Path(member.name).name: np.frombuffer(file.read(), np.uint8).reshape(-1, labels + 3072)
+            for member in archive
+            if member.name.endswith(".bin") and (file := archive.extractfile(member))
+        }
+
+    def part(test: bool) -> Dataset:
+        rows = np.concatenate([files[key] for key in sorted(files) if ("test" in key) == test])
+        images = rows[:, labels:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
+        return Dataset(images, rows[:, labels - 1].astype(np.int64), tuple(map(str, range(count))))
+
+    return Data(part(test=False), part(test=True))

@@ -1,0 +1,43 @@
+"""The defences, by name: the library's policies and rules, and baselines that only the lab has."""
+
+from fedwarden.errors import InputError
+from fedwarden.policies import POLICIES, Policy
+from fedwarden.rules import RULES, Rule
+from fedwarden.rules.base import BoundedRule
+from fedwarden_lab.defences.base import Decision, Defence, Round, Server, average
+from fedwarden_lab.defences.defl import DeFL
+from fedwarden_lab.defences.fedgreed import FedGreed
+from fedwarden_lab.defences.fldetector import FLDetector
+from fedwarden_lab.defences.fltrust import FLTrust
+from fedwarden_lab.defences.guarded import Guarded
+from fedwarden_lab.defences.wbc import WhiteBloodCell
+from fedwarden_lab.options import build, find
+from fedwarden_lab.spec import HONEST_ONLY, RunSpec
+
+__all__ = ["DEFENCES", "Decision", "Defence", "Round", "Server", "average", "make_defence"]
+
+DEFENCES: dict[str, type[Policy | Rule | Defence]] = {
+    **POLICIES,
+    **RULES,
+    "fltrust": FLTrust,
+    "defl": DeFL,
+    "fldetector": FLDetector,
+    "fl-wbc": WhiteBloodCell,
+    "fedgreed": FedGreed,
+}
+
+
+def make_defence(spec: RunSpec) -> Defence:
+    name, options = spec.defence.name, spec.defence.options
+    kind = find("none" if name == HONEST_ONLY else name, DEFENCES, "defence")
+    if not (isinstance(kind, type) and issubclass(kind, Policy | Rule | Defence)):
+        raise InputError(
+            f"{name} must be a subclass of fedwarden_lab.defences.Defence, "
+            "fedwarden.policies.Policy or fedwarden.rules.Rule."
+        )
+    if issubclass(kind, BoundedRule):
+        options = {"attackers": spec.expected_attackers} | options
+    built: Policy | Rule | Defence = build(kind, options, name)
+    if isinstance(built, Policy):
+        return Guarded(policy=built)
+    return Guarded(rule=built) if isinstance(built, Rule) else built

@@ -1,0 +1,60 @@
+"""The library's policies and rules, run through the review that the detector serves."""
+
+from collections.abc import Mapping
+
+from fedwarden import LocalGuard, Update
+from fedwarden.policies import Policy
+from fedwarden.rules import Rule
+from fedwarden.tensors import Weights
+from fedwarden.verdicts import Standing
+from fedwarden_lab.defences.base import Decision, Defence, Round, Server
+
+
+class Guarded(Defence):
+    """A policy and then a rule. In a review, a client's id is its number as text."""
+
+    def __init__(self, policy: Policy | str = "none", rule: Rule | str = "fedavg") -> None:
+        self.policy, self.rule = Policy.of(policy), Rule.of(rule)
+
+    def start(self, server: Server) -> None:
+        super().start(server)
+        self._previous: Weights | None = None
+        if server.clean is None or self.policy.name == "none":
+            self.guard = LocalGuard(policy=self.policy)
+        else:
+            self.guard = LocalGuard(
+                server.network.module,
+                (server.clean.x, server.clean.y),
+                policy=self.policy,
+                device=str(server.network.device),
+            )
+
+    def standings(self) -> Mapping[int, Standing]:
+        standings = self.guard.standings(map(str, range(self.server.clients)))
+        return {int(name): standing for name, standing in standings.items()}
+
+    def review(self, round_: Round) -> Decision:
+        # The library does its own checks of form, and hears of empty rounds too.
+        return self.decide(round_)
+
+    def decide(self, round_: Round) -> Decision:
+        layout = self.server.network.layout
+        trained = round_.weights + round_.updates
+        updates = [
+            Update(str(client), layout.split(row), int(count))
+            for client, row, count in zip(round_.clients, trained, round_.counts, strict=True)
+        ]
+        current = layout.split(round_.weights)
+        review = self.guard.review(
+            current,
+            updates,
+            buffers=layout.buffers,
+            rule=self.rule,
+            previous_weights=self._previous,
+        )
+        self._previous = current
+        flagged = [int(name) for name, verdict in review.verdicts.items() if not verdict.accepted]
+        return Decision(layout.join(review.weights), flagged, review)
+
+    def close(self) -> None:
+        self.guard.close()

@@ -1,0 +1,99 @@
+"""The fixed parts of a run: who holds which data, who attacks, and the model's first weights."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from fedwarden.errors import InputError
+from fedwarden.verdicts import Standing
+from fedwarden_lab import splits
+from fedwarden_lab.datasets import Data, Samples, prepare
+from fedwarden_lab.models import MODELS
+from fedwarden_lab.network import Network
+from fedwarden_lab.options import find
+from fedwarden_lab.spec import RunSpec
+from fedwarden_lab.stacked import StackedTrainer
+from fedwarden_lab.training import Trainer
+
+
+@dataclass(frozen=True, eq=False)
+class Federation:
+    """Clients are numbered from 0. The clean, auxiliary and test sets are apart from all shards."""
+
+    shards: Sequence[Samples]
+    attackers: tuple[int, ...]
+    """In an order such that a smaller share of attackers is a prefix of a larger one."""
+    clean: Samples
+    auxiliary: Samples
+    """The clean set and any further images on which the screen is fitted."""
+    test: Samples
+    classes: int
+
+
+def deal(spec: RunSpec, data: Data) -> Federation:
+    train, test = prepare(data, spec.classes)
+    clean, rest = splits.hold_out(train.y, spec.clean_per_class, spec.rng("clean"))
+    extra, kept = splits.hold_out(train.y[rest], spec.auxiliary_per_class, spec.rng("auxiliary"))
+    pool, rng = rest[kept], spec.rng("split")
+    if spec.split == "iid":
+        shards = splits.iid(train.y[pool], spec.clients, rng)
+    else:
+        shards = splits.dirichlet(train.y[pool], spec.clients, spec.alpha, rng)
+    attackers = spec.rng("attackers").permutation(spec.clients)[: spec.attacker_count]
+    return Federation(
+        shards=[train[pool[shard]] for shard in shards],
+        attackers=tuple(attackers.tolist()),
+        clean=train[clean],
+        auxiliary=train[np.concatenate([clean, rest[extra]])],
+        test=Samples(test.x.copy(), test.y),
+        classes=len(spec.classes or data.train.classes),
+    )
+
+
+def standardise(clean: Samples, sets: Sequence[Samples]) -> None:
+    """Bring the sets, in place, to the scale on which the clean set has mean 0 and deviation 1."""
+    mean, deviation = clean.x.mean(), clean.x.std() or np.float32(1)
+    for samples in sets:
+        np.subtract(samples.x, mean, out=samples.x)
+        np.multiply(samples.x, 1 / deviation, out=samples.x)
+
+
+def make_trainer(spec: RunSpec, federation: Federation, device: str) -> Trainer:
+    """A trainer whose network holds the seed's initial weights."""
+    _, channels, height, width = federation.test.x.shape
+    if height != width:
+        raise InputError(f"The lab's models take square images; these are {height} x {width}.")
+    builder = find(spec.model, MODELS, "model")
+    torch.manual_seed(int(spec.rng("model").integers(2**63)))
+    network = Network(builder(channels, width, federation.classes), device)
+    stacked = spec.model == "mlp" and spec.optimizer == "sgd" and not spec.rotation
+    return (StackedTrainer if stacked else Trainer)(network, spec)
+
+
+def select(spec: RunSpec, round_number: int, standings: Mapping[int, Standing]) -> list[int]:
+    """The round's clients: active ones fill the places, and probationers train in addition.
+
+    Places go by a seeded order over all clients, so two runs that have excluded the same
+    clients choose the same ones.
+    """
+    order = spec.rng("selection", round_number).permutation(spec.clients).tolist()
+    active = [client for client in order if standings[client] is Standing.ACTIVE]
+    probation = [client for client in order if standings[client] is Standing.PROBATION]
+    return active[: spec.per_round] + probation
+
+
+def refused_by_screen(spec: RunSpec, auxiliary: Samples, shards: Sequence[Samples]) -> set[int]:
+    """The clients whose data the Waffle screen refuses. Too few images to embed is no refusal."""
+    if spec.screen == "off":
+        return set()
+    from fedwarden.waffle import Screen
+
+    screen = Screen.fit(auxiliary.x, auxiliary.y, method=spec.screen, seed=spec.seed)
+    return {
+        client
+        for client, shard in enumerate(shards)
+        if len(shard) >= screen.recipe.min_images
+        and not screen.judge(screen.embed(shard.x)).accepted
+    }
