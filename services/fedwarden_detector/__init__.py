@@ -1,0 +1,1 @@
+"""The detector: `LocalGuard` behind gRPC, for one federation or several."""

@@ -1,0 +1,1 @@
+"""The reputation service, and the Redis store."""

@@ -88,7 +88,7 @@ class Endpoint:
                 details=details,
                 seconds=round(time.monotonic() - started, 4),
             )
-        await context.abort(code, details)
+        return await context.abort(code, details)
 
     async def _answer(self, context: Context, caller: Caller) -> bytes | None:
         request: Message | AsyncIterator[Message] | None

@@ -53,7 +53,6 @@ class Service:
     servicer: object
     check: Callable[[], object] | None = None
     """Raises a fedwarden error while a dependency is down. It runs in a thread, and may block."""
-    max_message_bytes: int = 4 * 2**20
 
 
 class Server:
@@ -104,10 +103,7 @@ class Server:
         _log.info("stopped", service=self.name)
 
     def _build(self) -> grpc.aio.Server:
-        largest = max(service.max_message_bytes for service in self._services)
-        server = grpc.aio.server(
-            options=[*_OPTIONS.items(), ("grpc.max_receive_message_length", largest)]
-        )
+        server = grpc.aio.server(options=list(_OPTIONS.items()))
         admission = Admission(self._settings.limits)
         for service in self._services:
             handlers = {

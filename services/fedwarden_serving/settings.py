@@ -19,6 +19,8 @@ class Limits(Section):
     """The updates of one round."""
     max_id_bytes: int = Field(MAX_ID_BYTES, ge=64, le=MAX_ID_BYTES)
     """The UTF-8 length of a client id, a request id or a federation's name."""
+    max_commit_bytes: PositiveInt = 2**30
+    """One write to the reputation store: a round's verdicts, or an import."""
     max_concurrent_calls: PositiveInt = 20_000
     """Calls and streams open at once, over all callers."""
     max_calls_per_caller: PositiveInt = 128

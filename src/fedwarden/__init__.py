@@ -4,6 +4,7 @@ from fedwarden.aggregation import aggregate
 from fedwarden.errors import FedwardenError, InputError, UnavailableError
 from fedwarden.guards.base import Guard
 from fedwarden.guards.local import LocalGuard
+from fedwarden.guards.remote import RemoteGuard
 from fedwarden.updates import Update
 from fedwarden.verdicts import (
     Evaluation,
@@ -26,6 +27,7 @@ __all__ = [
     "LocalGuard",
     "Mode",
     "Reason",
+    "RemoteGuard",
     "Review",
     "Ruling",
     "Screening",

@@ -20,8 +20,8 @@ from fedwarden.wire.status import error_of
 Stub = TypeVar("Stub")
 Result = TypeVar("Result")
 
-MAX_RECORD_BYTES = 256 * 2**20
-"""The largest message that holds verdicts. Tensors travel in chunks and need no such room."""
+IDS_PER_CALL = 2000
+"""This many of the longest ids fit in the 4 MiB that a server accepts as one message."""
 
 _OPTIONS = {
     "grpc.lb_policy_name": "round_robin",
@@ -33,7 +33,8 @@ _OPTIONS = {
     "grpc.keepalive_timeout_ms": 20_000,
     "grpc.keepalive_permit_without_calls": 1,
     "grpc.http2.max_pings_without_data": 0,
-    "grpc.max_receive_message_length": MAX_RECORD_BYTES,
+    # The verdicts of a large round come back as one message.
+    "grpc.max_receive_message_length": 256 * 2**20,
     "grpc.use_local_subchannel_pool": 1,
     # `Link.call` repeats calls, so gRPC need not keep a copy of what was sent.
     "grpc.enable_retries": 0,

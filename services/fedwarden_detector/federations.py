@@ -1,0 +1,114 @@
+"""One guard for each federation, built from the settings before the detector listens."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fedwarden.errors import FedwardenError, InputError, needs_extra
+from fedwarden.guards.local import LocalGuard
+from fedwarden.plugins import load_object
+from fedwarden.policies import Policy
+from fedwarden.stores import Store
+from fedwarden.waffle import Screen
+from fedwarden_detector.settings import FederationSettings
+
+if TYPE_CHECKING:
+    import torch
+
+_Pair = tuple[Any, Any]
+
+
+class Federations:
+    """Refuses to be built if anything that a federation names cannot be loaded."""
+
+    def __init__(self, settings: Mapping[str, FederationSettings], store: Store) -> None:
+        self._settings, self._store = settings, store
+        self._guards = {}
+        for name, each in settings.items():
+            try:
+                self._guards[name] = build_guard(name, each, store)
+            except FedwardenError as error:
+                raise type(error)(f"Federation {name!r}: {error}") from error
+
+    def guard(self, name: str) -> LocalGuard:
+        if not self._guards:
+            return LocalGuard(store=self._store, federation=name)
+        if name not in self._guards:
+            raise InputError(
+                f"This detector serves no federation {name!r}: check the name, "
+                "or add it under [detector.federations]."
+            )
+        return self._guards[name]
+
+    def has_test_set(self, name: str) -> bool:
+        settings = self._settings.get(name)
+        return settings is not None and bool(settings.test_set or settings.test_set_factory)
+
+
+def build_guard(name: str, settings: FederationSettings, store: Store) -> LocalGuard:
+    model = _model(settings.model, settings.base_weights) if settings.model else None
+    clean, test = _samples(settings)
+    return LocalGuard(
+        model,
+        clean,
+        policy=Policy.of(settings.policy, **settings.policy_options),
+        store=store,
+        screen=Screen.load(settings.screen) if settings.screen else None,
+        federation=name,
+        enforce=not settings.observe_only,
+        test=test,
+        device=settings.device,
+    )
+
+
+def _model(factory: str, base_weights: Path | None) -> "torch.nn.Module":
+    with needs_extra("detector"):
+        import torch
+        from safetensors import SafetensorError
+        from safetensors.torch import load_file
+
+    # Replicas must agree on any tensor that neither the rounds nor the base weights supply.
+    torch.manual_seed(0)
+    model = _call(factory)
+    if not isinstance(model, torch.nn.Module):
+        raise InputError(f"{factory} must return a torch.nn.Module; got {type(model).__name__}.")
+    if base_weights:
+        try:
+            unknown = model.load_state_dict(load_file(base_weights), strict=False).unexpected_keys
+        except (OSError, RuntimeError, SafetensorError) as error:
+            raise InputError(f"Cannot load the base weights {base_weights}: {error}") from error
+        if unknown:
+            raise InputError(f"{base_weights} has a tensor {unknown[0]!r} that the model lacks.")
+    return model
+
+
+def _samples(settings: FederationSettings) -> list[_Pair | None]:
+    """The clean set and the test set, with their labels in one order."""
+    from fedwarden.data import as_model_input, load_dataset
+
+    classes = settings.classes
+    pairs: list[_Pair | None] = []
+    for path, factory, split in (
+        (settings.clean_set, settings.clean_set_factory, "train"),
+        (settings.test_set, settings.test_set_factory, "test"),
+    ):
+        if path:
+            data = load_dataset(path, split=split, classes=classes, size=settings.image_size)
+            classes = data.classes
+            pairs.append((as_model_input(data.x), data.y))
+        elif factory:
+            pairs.append(_call(factory))
+        else:
+            pairs.append(None)
+    return pairs
+
+
+def _call(factory: str) -> Any:
+    function = load_object(factory)
+    try:
+        result = function()
+    except Exception as error:
+        raise InputError(f"{factory} failed: {type(error).__name__}: {error}") from error
+    if result is None:
+        raise InputError(f"{factory} returned nothing.")
+    return result

@@ -1,0 +1,140 @@
+"""`DetectorService`: each method decodes, calls a federation's guard, and encodes."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Executor
+from typing import TypeVar
+
+import structlog
+
+from fedwarden.errors import InputError
+from fedwarden.guards.base import Guard
+from fedwarden.v1 import detector_pb2 as pb
+from fedwarden.verdicts import Ruling
+from fedwarden.wire import records
+from fedwarden.wire.evaluation import encode_evaluation
+from fedwarden.wire.recipe import decode_recipe, encode_recipe
+from fedwarden_detector.federations import Federations
+from fedwarden_detector.intake import open_spool, receive_round
+from fedwarden_detector.settings import DetectorSettings
+from fedwarden_serving import Caller, Role, allow
+
+_T = TypeVar("_T")
+_log = structlog.get_logger()
+
+
+class DetectorServicer:
+    """Reviews run on `arithmetic`, so that a long one holds up no other kind of call."""
+
+    def __init__(
+        self, federations: Federations, settings: DetectorSettings, arithmetic: Executor
+    ) -> None:
+        self._federations, self._arithmetic = federations, arithmetic
+        self._limits, self._spool_dir = settings.limits, settings.spool_dir
+
+    @allow(Role.STACK, Role.SERVICE, Role.ADMIN)
+    async def GetScreenRecipe(
+        self, request: pb.GetScreenRecipeRequest, caller: Caller
+    ) -> pb.GetScreenRecipeResponse:
+        recipe = self._guard(request.federation, caller).recipe()
+        return pb.GetScreenRecipeResponse(recipe=encode_recipe(recipe) if recipe else None)
+
+    @allow(Role.STACK, Role.SERVICE)
+    async def Screen(self, request: pb.ScreenRequest, caller: Caller) -> pb.ScreenResponse:
+        screening = await asyncio.to_thread(
+            self._guard(request.federation, caller).screen,
+            self._limits.checked_id(request.client_id),
+            list(request.embedding),
+            recipe=decode_recipe(request.recipe) if request.HasField("recipe") else None,
+        )
+        _log.info(
+            "screened",
+            federation=request.federation,
+            client=request.client_id,
+            accepted=screening.accepted,
+        )
+        return pb.ScreenResponse(screening=records.encode_screening(screening))
+
+    @allow(Role.STACK, Role.SERVICE, Role.ADMIN)
+    async def Eligible(self, request: pb.EligibleRequest, caller: Caller) -> pb.EligibleResponse:
+        guard = self._guard(request.federation, caller)
+
+        def look_up() -> pb.EligibleResponse:
+            standings = guard.standings(map(self._limits.checked_id, request.client_ids))
+            return pb.EligibleResponse(
+                eligible_ids=[name for name, standing in standings.items() if standing.eligible],
+                standings=[records.encode_standing(standings[name]) for name in request.client_ids],
+            )
+
+        return await asyncio.to_thread(look_up)
+
+    @allow(Role.STACK, Role.SERVICE)
+    async def Review(
+        self, requests: AsyncIterator[pb.ReviewRequest], caller: Caller
+    ) -> pb.ReviewResponse:
+        first = await anext(requests, pb.ReviewRequest())
+        if not first.HasField("header"):
+            raise InputError("The first message must be the header.")
+        header = first.header
+        guard = self._guard(header.federation, caller)
+        if header.request_id:
+            self._limits.checked_id(header.request_id, "request id")
+        with open_spool(self._spool_dir) as spool:
+            received = await receive_round(header, requests, spool, self._limits)
+
+        def judge() -> pb.ReviewResponse:
+            ruling = guard.judge(
+                received.base(),
+                received.updates(),
+                request_id=header.request_id or None,
+                buffers=received.layout.buffers,
+            )
+            _report(header.federation, ruling)
+            return pb.ReviewResponse(ruling=records.encode_ruling(ruling))
+
+        return await self._compute(judge)
+
+    @allow(Role.STACK, Role.SERVICE, Role.ADMIN)
+    async def Evaluate(
+        self, requests: AsyncIterator[pb.EvaluateRequest], caller: Caller
+    ) -> pb.EvaluateResponse:
+        first = await anext(requests, pb.EvaluateRequest())
+        if not first.HasField("header"):
+            raise InputError("The first message must be the header.")
+        guard = self._guard(first.header.federation, caller)
+        layout = self._limits.layout(first.header.manifest)
+        if not self._federations.has_test_set(first.header.federation):
+            return pb.EvaluateResponse()
+        with open_spool(self._spool_dir) as spool:
+            spool.begin(layout)
+            async for message in requests:
+                if not message.HasField("chunk"):
+                    raise InputError("After the header, each message must be a chunk.")
+                await spool.add(message.chunk)
+            stored = spool.finish()
+        score = await self._compute(lambda: guard.evaluate(layout.view(stored)))
+        return pb.EvaluateResponse(evaluation=encode_evaluation(score) if score else None)
+
+    def _guard(self, federation: str, caller: Caller) -> Guard:
+        caller.require_federation(self._limits.checked_id(federation, "federation name"))
+        return self._federations.guard(federation)
+
+    async def _compute(self, work: Callable[[], _T]) -> _T:
+        return await asyncio.wrap_future(self._arithmetic.submit(work))
+
+
+def _report(federation: str, ruling: Ruling) -> None:
+    rejected = {
+        name: [reason.code for reason in verdict.reasons]
+        for name, verdict in ruling.verdicts.items()
+        if not verdict.accepted
+    }
+    _log.info(
+        "reviewed",
+        federation=federation,
+        round=ruling.round,
+        request_id=ruling.request_id,
+        accepted=len(ruling.verdicts) - len(rejected),
+        rejected=rejected,
+        warnings=[reason.code for reason in ruling.warnings],
+    )

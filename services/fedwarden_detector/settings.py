@@ -1,0 +1,84 @@
+"""The `[detector]` section."""
+
+from typing import Any, Self
+
+from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_validator
+
+from fedwarden.policies import DEFAULT_POLICY, Policy
+from fedwarden.settings import Address, Location, Reference, Section
+from fedwarden_serving.settings import ServerSettings
+
+
+class FederationSettings(Section):
+    """One federation's model, data and policy."""
+
+    model: Reference | None = None
+    """A function that takes no arguments and returns the `torch.nn.Module`."""
+    base_weights: Location | None = None
+    """A safetensors file with the tensors that rounds do not carry, such as a frozen base."""
+    clean_set: Location | None = None
+    """A few trusted samples of each class: an `.npz` file or an image folder."""
+    clean_set_factory: Reference | None = None
+    """Instead, a function that returns `(inputs, labels)` as the model takes them."""
+    test_set: Location | None = None
+    """The samples on which `Evaluate` scores a model."""
+    test_set_factory: Reference | None = None
+    """Instead, a function that returns them."""
+    classes: tuple[str, ...] | None = None
+    """The class names in the order of the model's outputs. By default, the clean set's."""
+    image_size: tuple[PositiveInt, PositiveInt] | None = None
+    """The height and width to which the images of a folder are resized."""
+    screen: Location | None = None
+    """A screen from `fedwarden waffle train`. Without one, data is not screened."""
+    policy: str = DEFAULT_POLICY
+    """The policy that judges updates."""
+    policy_options: dict[str, Any] = Field(default_factory=dict)
+    """That policy's options, as a table."""
+    observe_only: bool = False
+    """Record the verdicts, and enforce nothing but bans."""
+    device: str = "cpu"
+    """Where the model runs, such as `cuda`."""
+
+    @field_validator("policy")
+    @classmethod
+    def _known_policy(cls, name: str) -> str:
+        Policy.of(name)
+        return name
+
+    @field_validator("policy_options")
+    @classmethod
+    def _known_options(cls, options: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        if "policy" in info.data:
+            Policy.of(info.data["policy"], **options)
+        return options
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for key in ("clean_set", "test_set"):
+            if getattr(self, key) and getattr(self, f"{key}_factory"):
+                raise ValueError(f"give {key} or {key}_factory, not both")
+        for key in (
+            "base_weights",
+            "clean_set",
+            "clean_set_factory",
+            "test_set",
+            "test_set_factory",
+        ):
+            if getattr(self, key) and not self.model:
+                raise ValueError(f"{key} needs a model")
+        return self
+
+
+class DetectorSettings(ServerSettings):
+    """The detector."""
+
+    listen: Address = "127.0.0.1:50051"
+    """Where to listen. Port 0 picks a free one."""
+    reputation: Address | None = None
+    """The reputation service. Without one, the detector opens the store of `[reputation]` itself."""
+    spool_dir: Location | None = None
+    """Where a round's updates lie during its review. By default, the system's temporary folder."""
+    concurrent_reviews: PositiveInt = 4
+    """How many reviews and evaluations are computed at once. Others wait on disk."""
+    federations: dict[str, FederationSettings] = Field(default_factory=dict)
+    """The federations served, by name. With none, any name is served, without a model."""

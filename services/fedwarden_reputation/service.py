@@ -1,0 +1,50 @@
+"""Starting the reputation service."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
+
+import structlog
+
+from fedwarden.stores import SqliteStore, Store
+from fedwarden.v1 import reputation_pb2
+from fedwarden_reputation.servicer import ReputationServicer
+from fedwarden_reputation.settings import ReputationSettings
+from fedwarden_serving import Limits, Server, Service
+
+_log = structlog.get_logger()
+
+
+def open_store(settings: ReputationSettings) -> Store:
+    """Redis if it is configured, and otherwise SQLite."""
+    if settings.redis_url is None:
+        _log.info("store", place=str(settings.sqlite_path))
+        return SqliteStore(settings.sqlite_path, retention=settings.retention)
+    from fedwarden_reputation.redis_store import RedisStore
+
+    store = RedisStore(
+        settings.redis_url.get_secret_value(),
+        password=settings.redis_password.get_secret_value() if settings.redis_password else None,
+        ca=settings.redis_ca,
+        cert=settings.redis_cert,
+        key=settings.redis_key,
+        retention=settings.retention,
+    )
+    _log.info("store", place=store.name)
+    return store
+
+
+def reputation_service(store: Store, limits: Limits, *, local: bool = True) -> Service:
+    """The RPCs over a store. With a `local` one, the server is ready only while it can be read."""
+    return Service(
+        reputation_pb2.DESCRIPTOR.services_by_name["ReputationService"],
+        ReputationServicer(store, limits),
+        check=(lambda: store.read("", [])) if local else None,
+    )
+
+
+@asynccontextmanager
+async def serve(settings: ReputationSettings) -> AsyncIterator[Server]:
+    with closing(open_store(settings)) as store:
+        services = [reputation_service(store, settings.limits)]
+        async with Server("reputation", settings, services) as server:
+            yield server

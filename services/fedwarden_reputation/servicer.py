@@ -1,0 +1,127 @@
+"""`ReputationService` over any store."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+
+import structlog
+from google.protobuf.message import DecodeError
+
+from fedwarden import admin
+from fedwarden.errors import FormatError, InputError
+from fedwarden.records import Change
+from fedwarden.stores import Store
+from fedwarden.stores.remote import MAX_CLIENTS_PAGE, MAX_HISTORY_PAGE
+from fedwarden.v1 import record_pb2
+from fedwarden.v1 import reputation_pb2 as pb
+from fedwarden.wire import records
+from fedwarden.wire.tensors import check_limit
+from fedwarden_serving import Caller, Limits, Role, allow
+
+_MAX_REVISION = 2**53  # Redis orders the history by floating-point scores.
+_MAX_REASON = 10_000
+_log = structlog.get_logger()
+
+
+class ReputationServicer:
+    """Another stack has no role here: it reaches reputations only through reviews."""
+
+    def __init__(self, store: Store, limits: Limits) -> None:
+        self._store, self._limits = store, limits
+
+    @allow(Role.SERVICE, Role.ADMIN)
+    async def Read(self, request: pb.ReadRequest, caller: Caller) -> pb.ReadResponse:
+        federation = self._federation(request.federation, caller)
+
+        def read() -> pb.ReadResponse:
+            snapshot = self._store.read(federation, list(request.client_ids), request.request_id)
+            return pb.ReadResponse(snapshot=records.encode_snapshot(snapshot))
+
+        return await asyncio.to_thread(read)
+
+    @allow(Role.SERVICE, Role.ADMIN)
+    async def Commit(
+        self, requests: AsyncIterator[pb.CommitRequest], caller: Caller
+    ) -> pb.CommitResponse:
+        first = await anext(requests, pb.CommitRequest())
+        federation = self._federation(first.federation, caller)
+        check_limit(
+            "The change's size", first.size, "max_commit_bytes", self._limits.max_commit_bytes
+        )
+        data = bytearray(first.data)
+        while len(data) < first.size and (piece := await anext(requests, None)) and piece.data:
+            data += piece.data
+        if len(data) != first.size:
+            raise InputError(f"The change has {len(data)} bytes, not the {first.size} declared.")
+        await asyncio.to_thread(lambda: self._store.commit(federation, self._change(bytes(data))))
+        return pb.CommitResponse()
+
+    @allow(Role.SERVICE, Role.ADMIN)
+    async def RecordScreening(
+        self, request: pb.RecordScreeningRequest, caller: Caller
+    ) -> pb.RecordScreeningResponse:
+        await asyncio.to_thread(
+            self._store.record_screening,
+            self._federation(request.federation, caller),
+            self._limits.checked_id(request.client_id),
+            records.decode_screening(request.screening),
+        )
+        return pb.RecordScreeningResponse()
+
+    @allow(Role.SERVICE, Role.ADMIN)
+    async def ListClients(
+        self, request: pb.ListClientsRequest, caller: Caller
+    ) -> pb.ListClientsResponse:
+        federation = self._federation(request.federation, caller)
+        size = min(request.page_size or MAX_CLIENTS_PAGE, MAX_CLIENTS_PAGE)
+        names = await asyncio.to_thread(self._store.client_ids, federation, request.after, size)
+        return pb.ListClientsResponse(client_ids=names)
+
+    @allow(Role.SERVICE, Role.ADMIN)
+    async def ListHistory(
+        self, request: pb.ListHistoryRequest, caller: Caller
+    ) -> AsyncIterator[pb.ListHistoryResponse]:
+        federation = self._federation(request.federation, caller)
+        size = min(request.page_size or MAX_HISTORY_PAGE, MAX_HISTORY_PAGE)
+        after = min(request.after, _MAX_REVISION)
+        for entry in await asyncio.to_thread(self._store.history, federation, after, size):
+            yield pb.ListHistoryResponse(entry=records.encode_entry(entry))
+
+    @allow(Role.ADMIN)
+    async def Ban(self, request: pb.BanRequest, caller: Caller) -> pb.BanResponse:
+        await self._act(admin.ban, request, caller)
+        return pb.BanResponse()
+
+    @allow(Role.ADMIN)
+    async def Pardon(self, request: pb.PardonRequest, caller: Caller) -> pb.PardonResponse:
+        await self._act(admin.pardon, request, caller)
+        return pb.PardonResponse()
+
+    async def _act(
+        self, action: Callable[..., None], request: pb.BanRequest | pb.PardonRequest, caller: Caller
+    ) -> None:
+        federation = self._federation(request.federation, caller)
+        client_id = self._limits.checked_id(request.client_id)
+        operator = self._limits.checked_id(caller.name or request.operator, "operator's name")
+        if not 0 < len(request.reason.strip()) <= len(request.reason) <= _MAX_REASON:
+            raise InputError(f"The reason must be text of 1 to {_MAX_REASON} characters.")
+        why = {"operator": operator, "reason": request.reason}
+        await asyncio.to_thread(action, self._store, federation, client_id, **why)
+        _log.info(action.__name__, federation=federation, client=client_id, **why)
+
+    def _federation(self, name: str, caller: Caller) -> str:
+        caller.require_federation(self._limits.checked_id(name, "federation name"))
+        return name
+
+    def _change(self, data: bytes) -> Change:
+        try:
+            change = records.decode_change(record_pb2.Change.FromString(data))
+        except (DecodeError, FormatError, KeyError, ValueError) as error:
+            raise InputError(f"The bytes are not a valid Change: {error}") from error
+        before, after = change.expected_revision, change.federation.revision
+        if not before < after <= _MAX_REVISION:
+            raise InputError(f"A change must raise the revision; got {before} to {after}.")
+        if not all(before < entry.revision <= after for entry in change.entries):
+            raise InputError(f"The entries' revisions must be from {before + 1} to {after}.")
+        for name in change.clients:
+            self._limits.checked_id(name)
+        return change

@@ -1,0 +1,30 @@
+"""The `[reputation]` section."""
+
+from pathlib import Path
+
+from pydantic import PositiveInt, SecretStr
+
+from fedwarden.settings import Address, Location
+from fedwarden.stores.base import DEFAULT_RETENTION
+from fedwarden_serving.settings import ServerSettings
+
+
+class ReputationSettings(ServerSettings):
+    """The reputation service, and the store of a detector that has no such service."""
+
+    listen: Address = "127.0.0.1:50052"
+    """Where to listen. Port 0 picks a free one."""
+    sqlite_path: Location = Path("fedwarden-state/reputation.sqlite")
+    """The store, unless `redis_url` is set."""
+    redis_url: SecretStr | None = None
+    """`redis://host:port/db`, or `rediss://` for TLS. It may hold a user and a password."""
+    redis_password: SecretStr | None = None
+    """Redis's password, exactly as it is. Best given as a variable."""
+    redis_ca: Location | None = None
+    """The authority behind Redis's certificate, if the system does not trust it already."""
+    redis_cert: Location | None = None
+    """A certificate to show to Redis, if it asks for one."""
+    redis_key: Location | None = None
+    """That certificate's key."""
+    retention: PositiveInt = DEFAULT_RETENTION
+    """How many reviews and operator actions each federation keeps in its history."""

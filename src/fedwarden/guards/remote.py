@@ -1,0 +1,135 @@
+"""The defence behind a detector's address. It needs only the bare install."""
+
+import uuid
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fedwarden.errors import InputError
+from fedwarden.guards.base import Guard
+from fedwarden.tensors import Arrays, Weights, as_array, as_arrays
+from fedwarden.updates import Update, check_id
+from fedwarden.v1 import detector_pb2 as pb
+from fedwarden.v1.detector_pb2_grpc import DetectorServiceStub
+from fedwarden.verdicts import Evaluation, Ruling, Screening, Standing
+from fedwarden.waffle.recipe import Recipe
+from fedwarden.wire import records
+from fedwarden.wire.channel import IDS_PER_CALL, TLS, Link
+from fedwarden.wire.evaluation import decode_evaluation
+from fedwarden.wire.recipe import decode_recipe, encode_recipe
+from fedwarden.wire.tensors import chunks_of, manifest_of
+
+_MAX_EMBEDDING = 2**18
+
+
+class RemoteGuard(Guard):
+    """Asks a detector to review rounds, and merges the updates here. It connects on first use.
+
+    Args:
+        address: The detector's `host:port`. Calls are spread over all of the name's addresses.
+        federation: The federation's name at the detector.
+        tls: This caller's certificate, which needs the role `stack` or `service`.
+        timeout: Seconds for one call, upload and retries included. While the detector is
+            unavailable a call is repeated, which never counts a round twice. Past the timeout
+            it raises `UnavailableError`.
+    """
+
+    def __init__(
+        self,
+        address: str,
+        federation: str = "default",
+        *,
+        tls: TLS | None = None,
+        timeout: float = 300.0,
+    ) -> None:
+        check_id(federation, "federation name")
+        self._federation = federation
+        self._link = Link(DetectorServiceStub, address, tls, timeout)
+
+    def recipe(self) -> Recipe | None:
+        request = pb.GetScreenRecipeRequest(federation=self._federation)
+        response = self._link.call(lambda stub, left: stub.GetScreenRecipe(request, timeout=left))
+        return decode_recipe(response.recipe) if response.HasField("recipe") else None
+
+    def screen(
+        self, client_id: str, embedding: ArrayLike, *, recipe: Recipe | None = None
+    ) -> Screening:
+        check_id(client_id)
+        request = pb.ScreenRequest(
+            federation=self._federation,
+            client_id=client_id,
+            embedding=_values(embedding),
+            recipe=encode_recipe(recipe) if recipe else None,
+        )
+        response = self._link.call(lambda stub, left: stub.Screen(request, timeout=left))
+        return records.decode_screening(response.screening)
+
+    def evaluate(self, weights: Weights) -> Evaluation | None:
+        arrays = as_arrays(weights)
+        header = pb.EvaluateHeader(federation=self._federation, manifest=manifest_of(arrays))
+
+        def messages() -> Iterator[pb.EvaluateRequest]:
+            yield pb.EvaluateRequest(header=header)
+            yield from (pb.EvaluateRequest(chunk=chunk) for chunk in chunks_of(arrays))
+
+        response = self._link.call(lambda stub, left: stub.Evaluate(messages(), timeout=left))
+        return decode_evaluation(response.evaluation) if response.HasField("evaluation") else None
+
+    def close(self) -> None:
+        self._link.close()
+
+    def _standings(self, client_ids: Sequence[str]) -> dict[str, Standing]:
+        standings: dict[str, Standing] = {}
+        for start in range(0, len(client_ids), IDS_PER_CALL):
+            standings |= self._some_standings(client_ids[start : start + IDS_PER_CALL])
+        return standings
+
+    def _some_standings(self, client_ids: Sequence[str]) -> dict[str, Standing]:
+        request = pb.EligibleRequest(federation=self._federation, client_ids=client_ids)
+        response = self._link.call(lambda stub, left: stub.Eligible(request, timeout=left))
+        return dict(zip(client_ids, map(records.decode_standing, response.standings), strict=True))
+
+    def _judge(
+        self,
+        base: Arrays,
+        updates: Sequence[Update],
+        request_id: str | None,
+        buffers: frozenset[str],
+    ) -> Ruling:
+        header = pb.ReviewHeader(
+            federation=self._federation,
+            request_id=request_id or uuid.uuid4().hex,
+            manifest=manifest_of(base, buffers),
+            update_count=len(updates),
+        )
+        openings = [_update_header(update, base) for update in updates]
+
+        def messages() -> Iterator[pb.ReviewRequest]:
+            yield pb.ReviewRequest(header=header)
+            yield from (pb.ReviewRequest(chunk=chunk) for chunk in chunks_of(base))
+            for opening, update in zip(openings, updates, strict=True):
+                yield pb.ReviewRequest(update=opening)
+                yield from (pb.ReviewRequest(chunk=chunk) for chunk in chunks_of(update.weights))
+
+        response = self._link.call(lambda stub, left: stub.Review(messages(), timeout=left))
+        return records.decode_ruling(response.ruling)
+
+
+def _update_header(update: Update, base: Arrays) -> pb.UpdateHeader:
+    header = pb.UpdateHeader(client_id=update.client_id, num_examples=update.num_examples)
+    if update.fault:
+        header.fault.CopyFrom(records.encode_reason(update.fault))
+    elif any(update.weights[name].dtype != array.dtype for name, array in base.items()):
+        header.manifest.CopyFrom(manifest_of(update.weights))
+    return header
+
+
+def _values(embedding: ArrayLike) -> list[float]:
+    """What cannot travel is sent as no values, so that the screen refuses that client."""
+    try:
+        array = as_array(embedding)
+    except InputError:
+        return []
+    fits = array.ndim == 1 and array.size <= _MAX_EMBEDDING
+    return list(array.astype(np.float64)) if fits else []

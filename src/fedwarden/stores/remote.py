@@ -1,0 +1,108 @@
+"""The store behind a reputation service's address, or a detector's."""
+
+from collections.abc import Iterator, Sequence
+
+from fedwarden.errors import ConflictError
+from fedwarden.records import Change, Entry, Snapshot
+from fedwarden.v1 import reputation_pb2 as pb
+from fedwarden.v1.reputation_pb2_grpc import ReputationServiceStub
+from fedwarden.verdicts import Screening
+from fedwarden.wire import records
+from fedwarden.wire.channel import IDS_PER_CALL, TLS, Link
+from fedwarden.wire.tensors import CHUNK_BYTES
+
+MAX_CLIENTS_PAGE = 1000
+MAX_HISTORY_PAGE = 100
+
+
+class RemoteStore:
+    """A `Store` whose calls are repeated for up to `timeout` seconds while it is unavailable."""
+
+    def __init__(self, address: str, *, tls: TLS | None = None, timeout: float = 30.0) -> None:
+        self._link = Link(ReputationServiceStub, address, tls, timeout)
+
+    def read(self, federation: str, client_ids: Sequence[str], request_id: str = "") -> Snapshot:
+        first = self._read(federation, client_ids[:IDS_PER_CALL], request_id)
+        clients, screenings = dict(first.clients), dict(first.screenings)
+        for start in range(IDS_PER_CALL, len(client_ids), IDS_PER_CALL):
+            more = self._read(federation, client_ids[start : start + IDS_PER_CALL], "")
+            clients.update(more.clients)
+            screenings.update(more.screenings)
+        return Snapshot(first.federation, clients, screenings, first.recorded)
+
+    def commit(self, federation: str, change: Change) -> None:
+        data = records.encode_change(change).SerializeToString()
+        attempts = 0
+
+        def messages() -> Iterator[pb.CommitRequest]:
+            nonlocal attempts
+            attempts += 1
+            for start in range(0, len(data), CHUNK_BYTES):
+                piece = data[start : start + CHUNK_BYTES]
+                yield pb.CommitRequest(federation=federation, size=len(data), data=piece)
+
+        try:
+            self._link.call(lambda stub, left: stub.Commit(messages(), timeout=left))
+        except ConflictError:
+            # If the answer to an earlier attempt was lost, the other writer may be that attempt.
+            if attempts == 1 or not self._holds(federation, change):
+                raise
+
+    def record_screening(self, federation: str, client_id: str, screening: Screening) -> None:
+        request = pb.RecordScreeningRequest(
+            federation=federation,
+            client_id=client_id,
+            screening=records.encode_screening(screening),
+        )
+        self._link.call(lambda stub, left: stub.RecordScreening(request, timeout=left))
+
+    def client_ids(self, federation: str, after: str = "", limit: int = 1000) -> list[str]:
+        size = min(limit, MAX_CLIENTS_PAGE)
+        request = pb.ListClientsRequest(federation=federation, after=after, page_size=size)
+        response = self._link.call(lambda stub, left: stub.ListClients(request, timeout=left))
+        page = list(response.client_ids)[:limit]
+        if len(page) == size < limit:
+            page += self.client_ids(federation, page[-1], limit - size)
+        return page
+
+    def history(self, federation: str, after: int = 0, limit: int = 100) -> list[Entry]:
+        size = min(limit, MAX_HISTORY_PAGE)
+        request = pb.ListHistoryRequest(federation=federation, after=after, page_size=size)
+        responses = self._link.call(
+            lambda stub, left: list(stub.ListHistory(request, timeout=left))
+        )
+        page = [records.decode_entry(response.entry) for response in responses[:limit]]
+        if len(page) == size < limit:
+            page += self.history(federation, page[-1].revision, limit - size)
+        return page
+
+    def ban(self, federation: str, client_id: str, *, operator: str, reason: str) -> None:
+        """`fedwarden.admin.ban`, run by the service. Under TLS it records the certificate's id."""
+        request = pb.BanRequest(
+            federation=federation, client_id=client_id, operator=operator, reason=reason
+        )
+        self._link.call(lambda stub, left: stub.Ban(request, timeout=left))
+
+    def pardon(self, federation: str, client_id: str, *, operator: str, reason: str) -> None:
+        """`fedwarden.admin.pardon`, run by the service, like `ban`."""
+        request = pb.PardonRequest(
+            federation=federation, client_id=client_id, operator=operator, reason=reason
+        )
+        self._link.call(lambda stub, left: stub.Pardon(request, timeout=left))
+
+    def close(self) -> None:
+        self._link.close()
+
+    def _read(self, federation: str, client_ids: Sequence[str], request_id: str) -> Snapshot:
+        request = pb.ReadRequest(
+            federation=federation, client_ids=client_ids, request_id=request_id
+        )
+        response = self._link.call(lambda stub, left: stub.Read(request, timeout=left))
+        return records.decode_snapshot(response.snapshot)
+
+    def _holds(self, federation: str, change: Change) -> bool:
+        if not change.entries:
+            return False
+        ours = change.entries[-1]
+        stored = self.history(federation, ours.revision - 1, 1)
+        return [(entry.revision, entry.time) for entry in stored] == [(ours.revision, ours.time)]
