@@ -46,7 +46,7 @@ class Federations:
 
 
 def build_guard(name: str, settings: FederationSettings, store: Store) -> LocalGuard:
-    model = _model(settings.model, settings.base_weights) if settings.model else None
+    model = load_model(settings.model, settings.base_weights) if settings.model else None
     clean, test = _samples(settings)
     return LocalGuard(
         model,
@@ -61,7 +61,7 @@ def build_guard(name: str, settings: FederationSettings, store: Store) -> LocalG
     )
 
 
-def _model(factory: str, base_weights: Path | None) -> "torch.nn.Module":
+def load_model(factory: str, base_weights: Path | None) -> "torch.nn.Module":
     with needs_extra("detector"):
         import torch
         from safetensors import SafetensorError

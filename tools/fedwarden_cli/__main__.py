@@ -23,7 +23,7 @@ COMMANDS = {
     "serve": Command("serve", "serving", "Run the aggregator, detector or reputation service."),
     "worker": Command("worker", "worker", "Train as one client of a federation."),
     "waffle": Command("waffle", "waffle", "Train a screen for clients' data, or embed images."),
-    "certs": Command("certs", "certs", "Make a certificate authority and issue certificates."),
+    "certs": Command("certs", "serving", "Make a certificate authority and issue certificates."),
     "ban": Command("ban", "cli", "Keep a client out until it is pardoned."),
     "pardon": Command("pardon", "cli", "Lift a client's ban or exclusion."),
     "reputation": Command("reputation", "cli", "Export or import a federation's reputations."),
