@@ -5,12 +5,9 @@ from numpy.typing import ArrayLike
 
 from fedwarden.errors import InputError
 from fedwarden.tensors import Array
-from fedwarden.waffle import spectra
+from fedwarden.waffle import spectra, texture
 from fedwarden.waffle.pixels import Images, PixelRange, grey
 from fedwarden.waffle.recipe import Recipe
-
-BATCH_PIXELS = 2**15
-"""Small enough that a batch's Fourier transforms stay in the processor's cache."""
 
 
 def embed(recipe: Recipe, images: ArrayLike, *, pixel_range: PixelRange | None = None) -> Array:
@@ -32,7 +29,7 @@ def embed(recipe: Recipe, images: ArrayLike, *, pixel_range: PixelRange | None =
         )
     rows = sample(len(source), recipe.max_images, np.random.default_rng(0))
     if recipe.method == "pooled":
-        pooled = spectra.pool(energies(recipe, source, rows))
+        pooled = texture.pool(texture.describe(recipe, source, rows))
         return np.concatenate([[len(rows)], pooled], dtype=np.float64)
     image = spectra.representant(grey(source.signed(rows)))
     return np.asarray(transform(recipe, image[np.newaxis])[0], dtype=np.float64)
@@ -41,13 +38,6 @@ def embed(recipe: Recipe, images: ArrayLike, *, pixel_range: PixelRange | None =
 def sample(count: int, limit: int, rng: np.random.Generator) -> Array:
     """The rows of all the images, or of a random `limit` of them."""
     return np.arange(count) if count <= limit else np.sort(rng.choice(count, limit, replace=False))
-
-
-def energies(recipe: Recipe, images: Images, rows: Array) -> Array:
-    """The log energies of some images, in bounded memory."""
-    step = max(1, BATCH_PIXELS // (recipe.height * recipe.width))
-    batches = (images.signed(rows[start : start + step]) for start in range(0, len(rows), step))
-    return np.concatenate([spectra.log_energies(recipe, grey(batch)) for batch in batches])
 
 
 def transform(recipe: Recipe, representants: Array) -> Array:

@@ -12,8 +12,8 @@ import numpy as np
 
 from fedwarden.tensors import Array
 from fedwarden.verdicts import Reason
-from fedwarden.waffle import corruptions, spectra
-from fedwarden.waffle.embedding import energies, sample
+from fedwarden.waffle import corruptions, texture
+from fedwarden.waffle.embedding import sample
 from fedwarden.waffle.pixels import Images
 from fedwarden.waffle.recipe import Recipe
 
@@ -21,10 +21,12 @@ SIZES = (20, 40, 80, 160, 320)
 """Client sizes with an envelope each. A client meets that of the largest size that it reaches."""
 CONCENTRATIONS = (0.1, 1.0)
 """Dirichlet parameters of the fictitious clients' label mixes."""
-CLIENTS = 500
+CLIENTS = 1000
 """Fictitious clients for each size, concentration and half of the clean images."""
 MAX_CLEAN_IMAGES = 5000
-SHRINKAGE = 0.01
+SHRINKAGE = 0.1
+MIN_DEVIATION = 0.015
+"""No statistic is trusted to be steadier than this, however steady it is in the clean set."""
 
 BETAS, SIGMAS = (3, 11), (0.15, 0.5, 1.5)
 SHARES = (0.1, 0.3, 0.6, 0.9, 1.0)
@@ -52,7 +54,6 @@ class Envelope:
             "whiteners": (len(SIZES), width, width),
             "too_blurred": (len(BETAS) * len(SHARES), width),
             "too_noisy": (len(SIGMAS) * len(SHARES), width),
-            "finest": (width,),
         }
 
     @classmethod
@@ -65,16 +66,14 @@ class Envelope:
         rng: np.random.Generator,
     ) -> "Envelope":
         rows = sample(len(images), MAX_CLEAN_IMAGES, rng)
-        clean = energies(recipe, images, rows)
+        clean = texture.describe(recipe, images, rows)
         centres, whiteners = calibrate(clean, labels[rows], false_alarm, rng)
         few = sample(len(rows), FAULT_IMAGES, rng)
-        finest = np.arange(recipe.embedding_size - 1) < recipe.angles
         return cls(
             {
                 "sizes": np.array(SIZES),
                 "centres": centres,
                 "whiteners": whiteners,
-                "finest": finest / recipe.angles,
                 **_faults(recipe, images.signed(rows[few]), clean[few], rng),
             }
         )
@@ -92,7 +91,7 @@ class Envelope:
         code = max(likeness, key=likeness.__getitem__)
         if likeness[code] < LIKENESS:
             code = "unusual"
-        detail = np.exp(np.clip(offset @ self.arrays["finest"], -30, 30))
+        detail = np.exp(np.clip(offset[0], -30, 30))
         return Reason(
             code,
             f"Its images, or some of them, are {code.replace('_', ' ')}: they score {score:.2f} "
@@ -134,18 +133,33 @@ def _clients(
 ) -> Array:
     """The statistics of clients drawn, with replacement, from images that are sorted by label."""
     _, starts, counts = np.unique(labels, return_index=True, return_counts=True)
-    mixes = rng.dirichlet(np.full(len(starts), concentration), CLIENTS)
-    drawn = rng.multinomial(size, mixes)
+    drawn = rng.multinomial(size, rng.dirichlet(np.full(len(starts), concentration), CLIENTS))
     classes = np.repeat(np.tile(np.arange(len(starts)), CLIENTS), drawn.ravel())
-    rows = starts[classes] + rng.integers(counts[classes])
-    return spectra.pool(clean[rows.reshape(CLIENTS, size)])
+    own = starts[classes] + rng.integers(counts[classes])
+    kept = rng.random(len(own)) < _class_reliability(clean, starts, counts)
+    rows = np.where(kept, own, rng.integers(len(clean), size=len(own)))
+    return texture.pool(clean[rows.reshape(CLIENTS, size)])
+
+
+def _class_reliability(clean: Array, starts: Array, counts: Array) -> float:
+    """The share of the spread of the class means that is real, by an analysis of variance.
+
+    With a few images a class, the rest is chance, and would widen the envelope for nothing.
+    """
+    if len(counts) == 1:
+        return 1.0
+    means = np.add.reduceat(clean, starts) / counts[:, np.newaxis]
+    within = ((clean - means.repeat(counts, axis=0)) ** 2).sum() / max(1, len(clean) - len(means))
+    seen = means.var(axis=0, ddof=1).sum() + 1e-12
+    return float(np.sqrt(max(0, 1 - within * (1 / counts).mean() / seen)))
 
 
 def _ellipsoid(clients: Array) -> tuple[Array, Array]:
-    """The mean, and a whitening map from the covariance shrunk toward a sphere."""
+    """The mean, and a whitening map from the covariance shrunk toward its diagonal."""
     points = clients.reshape(-1, clients.shape[-1]).astype(np.float64)
-    variances, axes = np.linalg.eigh(np.cov(points, rowvar=False))
-    return points.mean(axis=0), axes / np.sqrt(variances + SHRINKAGE * variances.mean() + 1e-8)
+    ridge = np.diag(SHRINKAGE * points.var(axis=0) + MIN_DEVIATION**2)
+    variances, axes = np.linalg.eigh(np.cov(points, rowvar=False) + ridge)
+    return points.mean(axis=0), axes / np.sqrt(variances)
 
 
 def _distances(clients: Array, reference: Array) -> Array:
@@ -159,10 +173,10 @@ def _faults(
     """The directions in which blur and noise, in part or all of the images, move the statistics."""
 
     def directions(corrupted: Array) -> list[Array]:
-        faulty = energies(recipe, Images(corrupted, -1, 1), np.arange(len(pixels)))
+        faulty = texture.describe(recipe, Images(corrupted, -1, 1), np.arange(len(pixels)))
         order = rng.permutation(len(clean))[:, np.newaxis]
         mixed = (np.where(order < share * len(clean), faulty, clean) for share in SHARES)
-        return [spectra.pool(client) - spectra.pool(clean) for client in mixed]
+        return [texture.pool(client) - texture.pool(clean) for client in mixed]
 
     blurred, noised = [], []
     for beta in BETAS:

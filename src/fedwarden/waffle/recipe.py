@@ -57,9 +57,9 @@ class Recipe:
     @property
     def embedding_size(self) -> int:
         """How many numbers an embedding has."""
-        channels = self.scales * self.angles
         if self.method == "pooled":
-            return 1 + 2 * channels
+            return 4 * self.scales
         if self.method == "wst":
-            return (1 + channels) * (self.height >> self.scales) * (self.width >> self.scales)
+            channels = 1 + self.scales * self.angles
+            return channels * (self.height >> self.scales) * (self.width >> self.scales)
         return (self.height // 2) * (self.width // 2)

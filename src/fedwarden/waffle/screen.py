@@ -1,8 +1,8 @@
 """A fitted screen: the recipe that clients follow, and the judge of what they send."""
 
 import json
+import os
 from dataclasses import asdict, dataclass, field, replace
-from os import PathLike
 from pathlib import Path
 
 import numpy as np
@@ -47,7 +47,7 @@ class Screen:
         labels: ArrayLike | None = None,
         method: str = "pooled",
         *,
-        false_alarm: float = 0.01,
+        false_alarm: float = 0.005,
         epochs: int = 100,
         pixel_range: PixelRange | None = None,
         seed: int = 0,
@@ -118,11 +118,10 @@ class Screen:
             )
         return values
 
-    def save(self, path: str | PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str]) -> None:
         """Write a safetensors file. It holds statistics of the clean images, and none of them."""
         with needs_extra("waffle"):
-            from safetensors import SafetensorError
-            from safetensors.numpy import save_file
+            from safetensors.numpy import save
 
         arrays = {name: np.ascontiguousarray(value) for name, value in self._judge.arrays.items()}
         header = {
@@ -130,13 +129,20 @@ class Screen:
             "recipe": asdict(self.recipe),
             "threshold": self.threshold,
         }
+        target = Path(path)
+        draft = target.parent / f".{target.name}.{os.getpid()}.partial"
         try:
-            save_file(arrays, Path(path), {_METADATA_KEY: json.dumps(header)})
-        except (OSError, SafetensorError) as error:
-            raise InputError(f"The screen cannot be written to {path}: {error}.") from error
+            target.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                draft.write_bytes(save(arrays, {_METADATA_KEY: json.dumps(header)}))
+                draft.replace(target)
+            finally:
+                draft.unlink(missing_ok=True)
+        except OSError as error:
+            raise InputError(f"Cannot write the screen to {path}: {error.strerror}.") from error
 
     @classmethod
-    def load(cls, path: str | PathLike[str]) -> "Screen":
+    def load(cls, path: str | os.PathLike[str]) -> "Screen":
         """Read a file that `save` wrote."""
         with needs_extra("waffle"):
             from safetensors import SafetensorError, safe_open

@@ -9,9 +9,6 @@ from fedwarden.errors import needs_extra
 from fedwarden.tensors import Array
 from fedwarden.waffle.recipe import Recipe
 
-ENERGY_FLOOR = 1e-3
-"""Keeps the logarithm of a blank image finite, and near that of a very smooth one."""
-
 
 def representant(images: Array) -> Array:
     """x̂ = Σ λᵢvᵢ / Σ λᵢ over all principal components, each with its largest entry positive.
@@ -42,14 +39,30 @@ def fourier(images: Array) -> Array:
     return np.asarray(spectrum[:, top : top + height // 2, left : left + width // 2])
 
 
-def log_energies(recipe: Recipe, images: Array) -> Array:
-    """The logarithm of each first-order channel's mean over space: N x J·L."""
-    return np.asarray(np.log(scatter(recipe, images)[:, 1:].mean(axis=(2, 3)) + ENERGY_FLOOR))
+def energies(recipe: Recipe, images: Array) -> Array:
+    """The mean of |x ⋆ ψ| over each image, for each wavelet: N x J x L, finest first.
 
+    This is first-order scattering with the whole image as its window. Leaving out the low-pass
+    filter, whose output would only be averaged again, saves most of the transform's time.
+    """
+    transform = _scattering(recipe.height, recipe.width, recipe.scales, recipe.angles)
+    from scipy import fft
 
-def pool(energies: Array) -> Array:
-    """Each channel's mean over a client's images, then its deviation: ... x N x C to ... x 2C."""
-    return np.concatenate([energies.mean(axis=-2), energies.std(axis=-2, ddof=1)], axis=-1)
+    spectrum = fft.fft2(transform.pad(images.astype(np.float32)))[:, np.newaxis]
+    count, _, height, width = spectrum.shape
+    top, left = (height - recipe.height) // 2, (width - recipe.width) // 2
+    result = np.empty((count, recipe.scales, recipe.angles), np.float32)
+    for scale in range(recipe.scales):
+        step = 2**scale
+        bands = spectrum * np.stack([p["levels"][0] for p in transform.psi if p["j"] == scale])
+        if scale:
+            # Folding a spectrum takes every step-th pixel, which is enough at this scale.
+            bands = sum(np.split(sum(np.split(bands, step, axis=2)), step, axis=3))
+        rows = slice(top // step, (top + recipe.height) // step)
+        columns = slice(left // step, (left + recipe.width) // step)
+        modulus = np.abs(fft.ifft2(bands, overwrite_x=True))[..., rows, columns]
+        result[:, scale] = modulus.mean(axis=(2, 3)) / step**2
+    return result
 
 
 @lru_cache(maxsize=4)

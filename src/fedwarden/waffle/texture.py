@@ -1,0 +1,37 @@
+"""The `pooled` embedding: how much detail each image has at each scale, pooled over a client.
+
+Energies are averaged over orientations, which vary with what a picture shows. The slope of the
+energies from one scale to the next hardly does, and blur and noise move it in opposite directions.
+"""
+
+import numpy as np
+
+from fedwarden.tensors import Array
+from fedwarden.waffle import spectra
+from fedwarden.waffle.pixels import Images, grey
+from fedwarden.waffle.recipe import Recipe
+
+BATCH_PIXELS = 2**13
+"""Small enough that a batch's Fourier transforms stay in the processor's cache."""
+LEVEL_FLOOR = 1e-2
+"""Keeps a nearly blank image from counting as far from all the others."""
+SMOOTH_SLOPE, SMOOTH_WIDTH = 0.68, 0.03
+"""An image without fine detail has a first slope near log 2, whatever it shows."""
+
+
+def describe(recipe: Recipe, images: Images, rows: Array) -> Array:
+    """For each of some images: J levels, J − 1 slopes, and from 0 to 1 whether it is smooth."""
+    step = max(1, BATCH_PIXELS // (recipe.height * recipe.width))
+    batches = (images.signed(rows[start : start + step]) for start in range(0, len(rows), step))
+    energies = np.concatenate([spectra.energies(recipe, grey(batch)) for batch in batches])
+    logarithms = np.log(energies + 1e-4).mean(axis=2)
+    levels = np.log(np.exp(logarithms) + LEVEL_FLOOR)
+    slopes = np.diff(logarithms, axis=1)
+    smooth = (1 + np.tanh((slopes[:, :1] - SMOOTH_SLOPE) / (2 * SMOOTH_WIDTH))) / 2
+    return np.hstack([levels, slopes, smooth])
+
+
+def pool(described: Array) -> Array:
+    """Over a client's images (the last axis but one): all means, then deviations but the last."""
+    deviations = described[..., :-1].std(axis=-2, ddof=1)
+    return np.concatenate([described.mean(axis=-2), deviations], axis=-1)

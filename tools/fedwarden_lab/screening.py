@@ -1,0 +1,117 @@
+"""The experiment that scores a Waffle screen on clients cut from a test set."""
+
+from functools import lru_cache
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from fedwarden.data import as_model_input
+from fedwarden.errors import InputError
+from fedwarden.tensors import Array
+from fedwarden.waffle import Screen
+from fedwarden.waffle.corruptions import blur, noise
+from fedwarden_lab.datasets import Data
+from fedwarden_lab.kinds import Kind, Metric
+from fedwarden_lab.spec import Spec
+
+
+class ScreenSpec(Spec):
+    """One screen and one federation. The defaults are those of Waffle's Table 3."""
+
+    method: Literal["pooled", "wst", "ft"] = "pooled"
+    auxiliary: int = Field(3000, ge=1)
+    """How many images of the training set the screen is fitted on."""
+    epochs: int = Field(100, ge=1)
+    clients: int = Field(100, ge=1)
+    images: int = Field(100, ge=20)
+    """How many images of the test set each client has."""
+    alpha: float = Field(1000, gt=0)
+    """The concentration of the Dirichlet distribution from which each label mix is drawn."""
+    attackers: float = Field(0.4, ge=0, le=1)
+    """The share of clients with corrupted images. They take turns at blur and at noise."""
+    corrupted: float = Field(1.0, gt=0, le=1)
+    """The share of an attacker's images that is corrupted."""
+    beta: int = Field(11, ge=1)
+    sigma: float = Field(0.5, gt=0)
+
+    @model_validator(mode="after")
+    def _odd_kernel(self) -> Self:
+        if self.beta % 2 == 0:
+            raise ValueError(f"beta is a kernel size and must be odd; got {self.beta}")
+        return self
+
+
+METRICS = {
+    "f1": Metric("F1, %"),
+    "precision": Metric("Precision, %"),
+    "recall": Metric("Recall, %"),
+    "accuracy": Metric("Accuracy, %"),
+    "false_alarms": Metric("False alarms, %", higher_is_better=False),
+    "blur_caught": Metric("Blur caught, %"),
+    "noise_caught": Metric("Noise caught, %"),
+    "named": Metric("Fault named, %"),
+}
+
+
+def run(spec: ScreenSpec, data: Data, device: str = "cpu") -> dict[str, float | None]:
+    """Judge every client. A figure that the federation leaves undefined is None."""
+    screen = _fitted(data, spec.seed, spec.method, spec.auxiliary, spec.epochs)
+    faults = np.resize(["too_blurred", "too_noisy"], spec.clients)
+    faults[round(spec.attackers * spec.clients) :] = ""
+    codes = []
+    for client, fault in enumerate(faults):
+        screening = screen.judge(screen.embed(client_images(spec, data, client, fault)))
+        codes.append("" if screening.accepted else screening.reasons[0].code)
+    figures = score(faults, np.array(codes))
+    # The paper's classifier does not tell one fault from the other.
+    return figures if spec.method == "pooled" else figures | {"named": None}
+
+
+def score(faults: Array, codes: Array) -> dict[str, float | None]:
+    """Compare each client's fault with its reason's code. Both are empty for a clean client."""
+    faulty, refused = faults != "", codes != ""
+    caught = faulty & refused
+    return {
+        "f1": float(2 * caught.sum() / (faulty.sum() + refused.sum())) if faulty.any() else None,
+        "precision": _share(faulty[refused]) if faulty.any() else None,
+        "recall": _share(refused[faulty]),
+        "accuracy": _share(faulty == refused),
+        "false_alarms": _share(refused[~faulty]),
+        "blur_caught": _share(refused[faults == "too_blurred"]),
+        "noise_caught": _share(refused[faults == "too_noisy"]),
+        "named": _share((faults == codes)[caught]),
+    }
+
+
+def client_images(spec: ScreenSpec, data: Data, client: int, fault: str) -> Array:
+    """One client's images from 0 to 1. Clients draw independently, so some images are shared."""
+    rng, test = spec.rng("client", client), data.test
+    if spec.images > len(test):
+        raise InputError(f"A client cannot have {spec.images} of the {len(test)} test images.")
+    sizes = np.bincount(test.y)
+    chances = rng.dirichlet(np.full(len(sizes), spec.alpha))[test.y] / sizes[test.y] + 1e-12
+    rows = rng.choice(len(test), spec.images, replace=False, p=chances / chances.sum())
+    images = as_model_input(test.x[rng.permutation(rows)], images=True)
+    part = slice(max(1, round(spec.corrupted * spec.images)))
+    if fault == "too_blurred":
+        images[part] = blur(images[part], spec.beta)
+    if fault == "too_noisy":
+        images[part] = noise(images[part], spec.sigma, rng=rng)
+    return images
+
+
+@lru_cache(maxsize=32)
+def _fitted(data: Data, seed: int, method: str, auxiliary: int, epochs: int) -> Screen:
+    train = data.train
+    if auxiliary > len(train):
+        raise InputError(f"auxiliary is {auxiliary}, above the {len(train)} training images.")
+    rows = Spec(seed=seed).rng("auxiliary").choice(len(train), auxiliary, replace=False)
+    return Screen.fit(train.x[rows], train.y[rows], method, epochs=epochs, seed=seed)
+
+
+def _share(flags: Array) -> float | None:
+    return float(flags.mean()) if flags.size else None
+
+
+KIND = Kind(spec=ScreenSpec, run=run, metrics=METRICS, rows=("attackers", "method"))
