@@ -1,0 +1,1 @@
+"""The service that runs a federation's rounds. It needs no torch."""

@@ -138,7 +138,7 @@ class Classifier:
         kwargs = {k: load(v) for k, v in inputs.items()} if isinstance(inputs, dict) else {}
         with self._lock:
             output = torch.func.functional_call(self._model, tensors, args, kwargs)
-        return _class_scores(output)
+        return class_scores(output)
 
 
 def cross_entropy(logits: Array, labels: Array) -> Array:
@@ -149,7 +149,7 @@ def cross_entropy(logits: Array, labels: Array) -> Array:
     return np.asarray(totals - shifted[np.arange(len(labels)), labels])
 
 
-def _class_scores(output: Any) -> "torch.Tensor":
+def class_scores(output: Any) -> "torch.Tensor":
     """N x C logits from a tensor, a tuple or a transformers output. One logit is two classes."""
     if isinstance(output, Mapping):
         output = output["logits"]

@@ -1,0 +1,120 @@
+"""The aggregator's RPCs as plain methods, each repeated for as long as it is unavailable."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from fedwarden.errors import InputError, UnavailableError
+from fedwarden.tensors import Array, Arrays
+from fedwarden.v1 import aggregator_pb2 as pb
+from fedwarden.v1.aggregator_pb2_grpc import AggregatorServiceStub as Stub
+from fedwarden.waffle.recipe import Recipe
+from fedwarden.wire.channel import TLS, Link
+from fedwarden.wire.recipe import decode_recipe, encode_recipe
+from fedwarden.wire.tensors import Layout, assemble, chunks_of, manifest_of
+
+Result = TypeVar("Result")
+
+_CALL_SECONDS = 120.0
+# A dead peer is found by keepalive and a stalled stream by the server, so this can be generous.
+_TRANSFER_SECONDS = 24 * 3600.0
+_QUIET_SECONDS = 1.5
+_log = logging.getLogger("fedwarden.worker")
+
+
+class StoppedError(Exception):
+    """The session was stopped."""
+
+
+class Session:
+    """One worker's calls. Only `stop` may come from another thread."""
+
+    def __init__(
+        self, address: str, client_id: str, tls: TLS | None, timeout: float | None
+    ) -> None:
+        if timeout is not None and not timeout > 0:
+            raise InputError(f"timeout must be a positive number of seconds; got {timeout!r}.")
+        self._link = Link(Stub, address, tls, _QUIET_SECONDS)
+        self._client_id, self._timeout = client_id, timeout
+        self._stopped = threading.Event()
+
+    def recipe(self) -> Recipe | None:
+        request = pb.GetJoinRecipeRequest()
+        response = self._call(lambda stub: stub.GetJoinRecipe(request, _CALL_SECONDS))
+        return decode_recipe(response.recipe) if response.HasField("recipe") else None
+
+    def join(self, recipe: Recipe | None, embedding: list[float]) -> pb.JoinResponse:
+        request = pb.JoinRequest(
+            client_id=self._client_id,
+            recipe=encode_recipe(recipe) if recipe else None,
+            embedding=embedding,
+        )
+        return self._call(lambda stub: stub.Join(request, _CALL_SECONDS))
+
+    def await_task(self) -> pb.AwaitTaskResponse:
+        request = pb.AwaitTaskRequest(client_id=self._client_id)
+        return self._call(lambda stub: stub.AwaitTask(request, _CALL_SECONDS))
+
+    def verdict(self) -> pb.GetVerdictResponse:
+        request = pb.GetVerdictRequest(client_id=self._client_id)
+        return self._call(lambda stub: stub.GetVerdict(request, _CALL_SECONDS))
+
+    def model(self, task_id: str) -> dict[str, Array]:
+        request = pb.GetModelRequest(client_id=self._client_id, task_id=task_id)
+
+        def download(stub: Stub) -> dict[str, Array]:
+            parts = stub.GetModel(request, _TRANSFER_SECONDS)
+            return assemble(Layout.of(next(parts).manifest), (part.chunk for part in parts))
+
+        return self._call(download)
+
+    def submit(self, task_id: str, arrays: Arrays, num_examples: int) -> bool:
+        """Return whether the update was stored, rather than late."""
+        header = pb.SubmissionHeader(
+            client_id=self._client_id,
+            task_id=task_id,
+            num_examples=num_examples,
+            manifest=manifest_of(arrays),
+        )
+
+        def parts() -> Iterator[pb.SubmitUpdateRequest]:
+            yield pb.SubmitUpdateRequest(header=header)
+            yield from (pb.SubmitUpdateRequest(chunk=chunk) for chunk in chunks_of(arrays))
+
+        response = self._call(lambda stub: stub.SubmitUpdate(parts(), _TRANSFER_SECONDS))
+        return response.receipt == pb.RECEIPT_STORED
+
+    def hang_up(self) -> None:
+        self._link.close()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self.hang_up()
+
+    def _call(self, attempt: Callable[[Stub], Result]) -> Result:
+        def unless_stopped(stub: Stub, _: float) -> Result:
+            if self._stopped.is_set():
+                raise StoppedError
+            return attempt(stub)
+
+        failing_since = None
+        while True:
+            try:
+                result = self._link.call(unless_stopped)
+            except Exception as error:
+                if self._stopped.is_set():
+                    raise StoppedError from None
+                if not isinstance(error, UnavailableError):
+                    raise
+                if failing_since is None:
+                    failing_since = time.monotonic()
+                    _log.warning("Waiting for the aggregator. %s", error)
+                if self._timeout is not None and time.monotonic() - failing_since >= self._timeout:
+                    raise UnavailableError(f"Gave up after {self._timeout:g} s. {error}") from error
+                self._stopped.wait(0.5)
+            else:
+                if failing_since is not None:
+                    _log.info("The aggregator answers again.")
+                return result

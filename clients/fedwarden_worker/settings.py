@@ -1,0 +1,46 @@
+"""The `[worker]` section."""
+
+from typing import Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from fedwarden.settings import Address, Location, Reference, Section, TLSSettings
+
+
+class WorkerSettings(Section):
+    """One site, with the built-in trainer."""
+
+    aggregator: Address = "127.0.0.1:50050"
+    """The aggregator's address."""
+    client_id: str | None = None
+    """The worker's id. Under TLS the certificate gives it."""
+    tls: TLSSettings | None = None
+    """Mutual TLS, with a worker's certificate."""
+    timeout_seconds: PositiveFloat | None = None
+    """How long to wait for an unavailable aggregator. By default, for ever."""
+    model: Reference
+    """A function that returns the torch model: `file.py:name` or `package.module:name`."""
+    base_weights: Location | None = None
+    """A safetensors file with the tensors that rounds do not carry, such as a frozen base."""
+    data: Location
+    """This site's data: an `.npz` file, or a folder of images with a subfolder for each class."""
+    classes: tuple[str, ...] | None = None
+    """The federation's class names in order. A site that lacks a class needs it."""
+    image_size: tuple[PositiveInt, PositiveInt] | None = None
+    """The height and width to which the images of a folder are resized."""
+    epochs: PositiveInt = 1
+    """Passes over the data in each round."""
+    batch_size: PositiveInt = 32
+    """Examples in a step."""
+    optimizer: Literal["sgd", "adamw"] = "sgd"
+    """It starts afresh in each round."""
+    learning_rate: PositiveFloat = 0.05
+    """The optimizer's step size."""
+    momentum: float = Field(0.0, ge=0, lt=1)
+    """For `sgd`."""
+    weight_decay: NonNegativeFloat = 0.0
+    """The optimizer's weight decay."""
+    device: str = "cpu"
+    """Where to train, such as `cuda`."""
+    out: Location | None = None
+    """A safetensors file for the trained model."""

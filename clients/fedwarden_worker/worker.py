@@ -1,0 +1,148 @@
+"""The worker's loop: join, then train whenever asked, until the federation has finished."""
+
+import logging
+from contextlib import suppress
+
+from numpy.typing import ArrayLike
+
+from fedwarden.errors import ConflictError, DeniedError, InputError
+from fedwarden.tensors import Array, as_arrays
+from fedwarden.updates import check_id, count_fault
+from fedwarden.v1 import aggregator_pb2 as pb
+from fedwarden.verdicts import Screening, Standing, Verdict
+from fedwarden.wire.channel import TLS
+from fedwarden.wire.records import decode_screening, decode_standing, decode_verdict
+from fedwarden_worker.session import Session, StoppedError
+from fedwarden_worker.task import Task, Train
+
+_log = logging.getLogger("fedwarden.worker")
+
+
+class Worker:
+    """One client of a federation. Only its embedding and its weights leave the process.
+
+    Args:
+        address: The aggregator's `host:port`.
+        train: Trains the global model on this site's data. What it raises ends `run`.
+        client_id: The worker's id. Under TLS the certificate gives it.
+        images: The site's images, if the federation screens its workers' data.
+        tls: The files for mutual TLS.
+        timeout: For how many seconds to wait for an unavailable aggregator. By default, for ever.
+    """
+
+    def __init__(
+        self,
+        address: str,
+        train: Train,
+        *,
+        client_id: str | None = None,
+        images: ArrayLike | None = None,
+        tls: TLS | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        if client_id is not None:
+            check_id(client_id)
+        elif tls is None:
+            raise InputError("A worker needs a client id, or a TLS certificate that gives one.")
+        self.screening: Screening | None = None
+        """The judgement of its data, once it has joined a federation that screens."""
+        self._session = Session(address, client_id or "", tls, timeout)
+        self._train, self._images = train, images
+        self._standing = Standing.ACTIVE
+        self._unjudged_round = 0
+
+    def run(self) -> dict[str, Array] | None:
+        """Work until the last round has finished, and return the trained model.
+
+        It outlasts restarts of the aggregator, and its own exclusion, which may be lifted.
+        After `stop` it returns None.
+        """
+        try:
+            self._join()
+            while True:
+                order = self._session.await_task()
+                self._report(order)
+                if order.instruction == pb.INSTRUCTION_JOIN:
+                    self._join()
+                elif order.instruction == pb.INSTRUCTION_TRAIN:
+                    self._work(order)
+                elif order.instruction == pb.INSTRUCTION_FINISH:
+                    # A conflict means that the aggregator has been given more rounds meanwhile.
+                    with suppress(ConflictError):
+                        return self._session.model("")
+        except StoppedError:
+            return None
+        finally:
+            self._session.hang_up()
+
+    def stop(self) -> None:
+        """From any thread, make `run` return once the training function has. It is final."""
+        self._session.stop()
+
+    def verdict(self) -> Verdict | None:
+        """The verdict on this worker's latest reviewed update."""
+        response = self._session.verdict()
+        return decode_verdict(response.verdict) if response.round else None
+
+    def _join(self) -> None:
+        embedding = []
+        if (recipe := self._session.recipe()) is not None:
+            if self._images is None:
+                raise InputError("This federation screens its workers' data: give `images`.")
+            from fedwarden.waffle import embed
+
+            embedding = embed(recipe, self._images).tolist()
+        response = self._session.join(recipe, embedding)
+        _log.info("Joined as %r.", response.client_id)
+        if response.HasField("screening"):
+            self.screening = decode_screening(response.screening)
+            for reason in self.screening.reasons:
+                _log.warning("The screen says of this site's data: %s", reason)
+
+    def _work(self, order: pb.AwaitTaskResponse) -> None:
+        try:
+            weights = self._session.model(order.task_id)
+        except (ConflictError, DeniedError) as error:
+            _log.warning("Round %d: %s", order.round, error)
+            return
+        arrays, count = _checked(self._train(Task(order.round, weights, order.seed)))
+        try:
+            stored = self._session.submit(order.task_id, arrays, count)
+        except DeniedError as error:
+            _log.warning("Round %d: %s", order.round, error)
+            return
+        if stored:
+            _log.info("Round %d: sent an update from %d examples.", order.round, count)
+            self._unjudged_round = order.round
+        else:
+            _log.warning("Round %d: the update was late. Its reputation is untouched.", order.round)
+
+    def _report(self, order: pb.AwaitTaskResponse) -> None:
+        """Tell the site's operator what the federation made of its work."""
+        if self._unjudged_round:
+            response = self._session.verdict()
+            if response.round == self._unjudged_round:
+                self._unjudged_round, verdict = 0, decode_verdict(response.verdict)
+                _log.log(
+                    logging.INFO if verdict.accepted else logging.WARNING,
+                    "Round %d: %s; reputation %.2f.%s",
+                    response.round,
+                    "accepted" if verdict.accepted else "rejected",
+                    verdict.reputation,
+                    "".join(f" {reason.message}" for reason in verdict.reasons),
+                )
+        if order.standing and (standing := decode_standing(order.standing)) != self._standing:
+            self._standing = standing
+            _log.warning("This worker's standing is now: %s.", standing)
+
+
+def _checked(result: object) -> tuple[dict[str, Array], int]:
+    if not isinstance(result, tuple) or len(result) != 2:
+        raise InputError(
+            "The training function must return (weights, num_examples); "
+            f"it returned a {type(result).__name__}."
+        )
+    weights, count = result
+    if fault := count_fault(count):
+        raise InputError(f"The training function's {fault.message}")
+    return as_arrays(weights), int(count)

@@ -1,0 +1,212 @@
+"""Drives the rounds: asks `rounds.py` what to do, and does it in an order that survives a crash.
+
+1. The selection and a new request id are journaled before any worker hears of them.
+2. An update is on disk before it is acknowledged.
+3. The set of updates is journaled before the detector sees it, so a repeated review is the same
+   request, which the detector answers from its record.
+4. The checkpoint is on disk before the journal calls the round finished.
+"""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+import structlog
+
+from fedwarden.aggregation import aggregate
+from fedwarden.errors import FedwardenError
+from fedwarden.updates import Update
+from fedwarden.verdicts import Ruling, Standing
+from fedwarden.wire.records import encode_verdict
+from fedwarden_aggregator.checkpoints import Model, load_model, save_model
+from fedwarden_aggregator.defence import Defence
+from fedwarden_aggregator.journal import Summary
+from fedwarden_aggregator.recovery import resume_round
+from fedwarden_aggregator.rounds import Roster, Round
+from fedwarden_aggregator.settings import AggregatorSettings
+from fedwarden_aggregator.spool import Spool
+from fedwarden_aggregator.state import State
+from fedwarden_aggregator.status import Phase, Status
+from fedwarden_aggregator.threads import Threads
+
+_TICK_SECONDS = 1.0
+_LONGEST_PAUSE_SECONDS = 8.0
+_log = structlog.get_logger()
+
+
+class Coordinator:
+    """One federation. It belongs to one event loop, so nothing changes between two awaits."""
+
+    def __init__(
+        self, settings: AggregatorSettings, state: State, defence: Defence, disk: Threads
+    ) -> None:
+        self._settings, self._state, self._defence, self._disk = settings, state, defence, disk
+        self._rule = settings.merge_rule()
+        self.schedule = settings.schedule()
+        self.spool = Spool(state.updates)
+        self.model = state.current_model(settings.initial_model)
+        progress = state.journal.progress()
+        self.finished_rounds = progress.finished
+        self.round = resume_round(progress, self.spool, self.schedule, time.monotonic)
+        self.roster = Roster(state.journal.members(), settings.absent_seconds, time.monotonic())
+        self.standings: Mapping[str, Standing] = {}
+        """Those of the connected workers at the last selection."""
+        self.finished = False
+        self.news = asyncio.Event()
+        """Set, and replaced, when waiting workers may have something to do."""
+        self.attention = asyncio.Event()
+        """Set it when a worker has joined or sent, so that the rounds need not wait for a tick."""
+        self.detector_problem = self.upload_problem = ""
+        self._problem = self._shortage = ""
+
+    async def run(self) -> None:
+        """Run every round. A failure that an operator or time can mend is shown and retried."""
+        pause = _TICK_SECONDS / 4
+        while not self.finished:
+            try:
+                await self._step()
+            except FedwardenError as error:
+                if str(error) != self._problem:
+                    _log.warning("held_up", round=self.finished_rounds + 1, cause=str(error))
+                self._problem = str(error)
+                await asyncio.sleep(pause)
+                pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            else:
+                self._problem, pause = "", _TICK_SECONDS / 4
+
+    async def look_up(self, client_ids: Iterable[str]) -> Mapping[str, Standing]:
+        """Current standings, which the open round learns of too."""
+        standings = await self._defence.standings(client_ids)
+        if self.round is not None and self.round.observe(standings):
+            self.announce()
+        return standings
+
+    def announce(self) -> None:
+        self.news.set()
+        self.news = asyncio.Event()
+
+    async def status(self, after_round: int) -> Status:
+        history = await self._disk.run(self._state.journal.summaries, after_round)
+        current, now = self.round, time.monotonic()
+        if current is None:
+            phase, why = (Phase.FINISHED, "") if self.finished else (Phase.WAITING, self._shortage)
+        elif current.sealed:
+            phase, why = Phase.REVIEWING, f"The review of {len(current.received)} updates."
+        else:
+            phase, why = Phase.COLLECTING, current.why_open(now)
+        return Status(
+            federation=self._settings.federation,
+            phase=phase,
+            finished_rounds=self.finished_rounds,
+            total_rounds=self._settings.rounds,
+            waiting_for=why,
+            problem=self._problem or self.detector_problem or self.upload_problem,
+            members=len(self.roster),
+            connected=len(self.roster.present(now)),
+            selected=len(current.selected) if current else 0,
+            received=len(current.received) if current else 0,
+            history=tuple(history),
+        )
+
+    async def _step(self) -> None:
+        if self.round is not None:
+            await (self._review if self.round.sealed else self._collect)(self.round)
+        elif self.finished_rounds < self._settings.rounds:
+            await self._open()
+        else:
+            await self._disk.run(save_model, self._state.trained_model, self.model)
+            _log.info("finished", rounds=self.finished_rounds, model=str(self._state.trained_model))
+            self.finished = True
+            self.announce()
+
+    async def _open(self) -> None:
+        self.attention.clear()
+        number = self.finished_rounds + 1
+        shortage = self.schedule.too_few_joined(len(self.roster)) if number == 1 else ""
+        if not shortage:
+            self.standings = await self.look_up(self.roster.present(time.monotonic()))
+            shortage = self.schedule.too_few_active(self.standings)
+        if shortage and shortage != self._shortage:
+            _log.info("waiting", round=number, cause=shortage)
+        self._shortage = shortage
+        if shortage:
+            await self._rest(_TICK_SECONDS)
+            return
+        selected = self.schedule.select(number, self.standings)
+        request_id = f"round-{number}-{uuid.uuid4().hex}"
+        await self._disk.run(self._state.journal.record_round, request_id, selected, sealed=False)
+        self.round = Round(self.schedule, number, request_id, selected, time.monotonic())
+        self.round.observe(self.standings)
+        self.announce()
+        _log.info("round_opened", round=number, selected=len(selected))
+
+    async def _collect(self, current: Round) -> None:
+        """Wait for up to a tick, then close the round or keep its quorum within reach."""
+        tick = time.monotonic() + _TICK_SECONDS
+        while not current.may_close(now := time.monotonic()) and now < tick:
+            self.attention.clear()
+            await self._rest(tick - now)
+        await self.look_up(current.selected)
+        if current.may_close(now := time.monotonic()):
+            current.sealed = True
+        elif current.shortfall(now):
+            standings = await self.look_up(self.roster.present(now))
+            if more := current.substitutes(standings, time.monotonic()):
+                record, everyone = self._state.journal.record_round, [*current.selected, *more]
+                await self._disk.run(record, current.request_id, everyone, sealed=False)
+                current.invite(more, time.monotonic())
+                self.announce()
+                _log.info("substitutes_invited", round=current.number, count=len(more))
+
+    async def _review(self, current: Round) -> None:
+        updates = await self._disk.run(self._seal, current)
+        ruling = await self._defence.judge(self.model, updates, current.request_id)
+        model = await self._disk.run(self._merge, updates, ruling, current.number)
+        evaluation = await self._defence.evaluate(model)
+        accepted = sum(verdict.accepted for verdict in ruling.verdicts.values())
+        summary = Summary(current.number, current.request_id, len(updates), accepted, evaluation)
+        await self._disk.run(self._record, summary, ruling)
+        self.model, self.finished_rounds, self.round = model, current.number, None
+        for warning in ruling.warnings:
+            _log.warning("review_warning", round=current.number, warning=str(warning))
+        _log.info(
+            "round_finished",
+            round=current.number,
+            updates=len(updates),
+            accepted=accepted,
+            accuracy=evaluation and evaluation.accuracy,
+        )
+        await self._disk.run(self.spool.keep_only, "", ())
+        await self._disk.run(self._state.prune, current.number, self._settings.keep_checkpoints)
+
+    def _seal(self, current: Round) -> list[Update]:
+        # Sorted, since sums of floats depend on their order and arrival must not matter.
+        senders = sorted(current.received)
+        self.spool.sync()
+        self._state.journal.record_round(current.request_id, senders, sealed=True)
+        return [self.spool.read(current.request_id, name) for name in senders]
+
+    def _merge(self, updates: list[Update], ruling: Ruling, number: int) -> Model:
+        previous = None
+        if self._rule.remembers and (path := self._state.checkpoint(number - 2)).exists():
+            previous = load_model(path).arrays
+        arrays = aggregate(
+            self.model.arrays, updates, ruling, rule=self._rule, previous_weights=previous
+        )
+        model = Model(arrays, self.model.buffers)
+        save_model(self._state.checkpoint(number), model)
+        return model
+
+    def _record(self, summary: Summary, ruling: Ruling) -> None:
+        verdicts = {
+            name: encode_verdict(verdict).SerializeToString()
+            for name, verdict in ruling.verdicts.items()
+        }
+        self._state.journal.finish_round(summary, verdicts, self._settings.keep_rounds)
+
+    async def _rest(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self.attention.wait()

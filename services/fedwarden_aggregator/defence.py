@@ -1,0 +1,78 @@
+"""The detector, as the event loop sees it."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+
+from fedwarden.errors import FedwardenError, InputError, UnavailableError
+from fedwarden.guards.base import Guard
+from fedwarden.updates import Update
+from fedwarden.verdicts import Evaluation, Ruling, Screening, Standing
+from fedwarden.waffle.recipe import Recipe
+from fedwarden_aggregator.checkpoints import Model
+from fedwarden_aggregator.threads import Threads
+
+
+class Defence:
+    """`prompt` gives up within seconds, for questions; `patient` has the time for a review."""
+
+    def __init__(self, prompt: Guard, patient: Guard) -> None:
+        self._prompt, self._patient = prompt, patient
+        self._rounds = Threads("review", 2)
+        self._joins = Threads("screen", 4)
+        self._turn = asyncio.Lock()
+        self._asked: set[str] = set()
+        self._next_lookup: asyncio.Task[dict[str, Standing]] | None = None
+
+    async def standings(self, client_ids: Iterable[str]) -> dict[str, Standing]:
+        """Standings read after this call began. Callers that wait together share one request."""
+        names = list(client_ids)
+        self._asked.update(names)
+        if self._next_lookup is None:
+            self._next_lookup = asyncio.create_task(self._look_up())
+            # Its error is of no interest if every caller has gone.
+            self._next_lookup.add_done_callback(lambda task: task.cancelled() or task.exception())
+        found = await asyncio.shield(self._next_lookup)
+        return {name: found[name] for name in names}
+
+    async def _look_up(self) -> dict[str, Standing]:
+        async with self._turn:
+            names, self._asked, self._next_lookup = self._asked, set(), None
+            try:
+                return await self._rounds.run(self._prompt.standings, names)
+            except FedwardenError as error:
+                raise _not_the_workers_fault(error) from error
+
+    async def recipe(self) -> Recipe | None:
+        try:
+            return await self._joins.run(self._prompt.recipe)
+        except FedwardenError as error:
+            raise _not_the_workers_fault(error) from error
+
+    async def screen(self, client_id: str, embedding: Sequence[float], recipe: Recipe) -> Screening:
+        try:
+            return await self._joins.run(self._prompt.screen, client_id, embedding, recipe=recipe)
+        except InputError:
+            raise
+        except FedwardenError as error:
+            raise _not_the_workers_fault(error) from error
+
+    async def judge(self, model: Model, updates: Sequence[Update], request_id: str) -> Ruling:
+        return await self._rounds.run(
+            self._patient.judge, model.arrays, updates, request_id=request_id, buffers=model.buffers
+        )
+
+    async def evaluate(self, model: Model) -> Evaluation | None:
+        return await self._rounds.run(self._patient.evaluate, model.arrays)
+
+    async def close(self) -> None:
+        await self._joins.close(self._prompt.close)
+        await self._rounds.close(self._hang_up)
+
+    def _hang_up(self) -> None:
+        self._prompt.close()
+        self._patient.close()
+
+
+def _not_the_workers_fault(error: FedwardenError) -> UnavailableError:
+    """A worker gives up when it is denied, and should not when the aggregator was."""
+    return UnavailableError(f"The detector cannot be used: {error}")

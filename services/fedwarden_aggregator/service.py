@@ -1,0 +1,58 @@
+"""Putting the aggregator together."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from fedwarden.errors import FedwardenError
+from fedwarden.guards.remote import RemoteGuard
+from fedwarden.settings import tls_of
+from fedwarden.v1 import aggregator_pb2
+from fedwarden_aggregator.coordinator import Coordinator
+from fedwarden_aggregator.defence import Defence
+from fedwarden_aggregator.servicer import AggregatorServicer
+from fedwarden_aggregator.settings import AggregatorSettings
+from fedwarden_aggregator.state import State
+from fedwarden_aggregator.threads import Threads
+from fedwarden_serving import Server, Service
+from fedwarden_serving.health import HealthProbe
+
+_PROMPT_SECONDS = 10.0
+
+
+@asynccontextmanager
+async def serve(settings: AggregatorSettings) -> AsyncIterator[Server]:
+    """Run the federation's rounds and serve its workers, from wherever `state_dir` left off."""
+    tls = tls_of(settings.tls)
+
+    def guard(timeout: float) -> RemoteGuard:
+        return RemoteGuard(
+            settings.detector, federation=settings.federation, tls=tls, timeout=timeout
+        )
+
+    def check_detector() -> None:
+        try:
+            probe()
+        except FedwardenError as error:
+            coordinator.detector_problem = f"The detector cannot be used: {error}"
+            raise
+        coordinator.detector_problem = ""
+
+    # Closed in reverse, so the folder stays locked until the last thread has stopped writing.
+    async with AsyncExitStack() as stack:
+        state = stack.enter_context(State(settings.state_dir, settings.federation))
+        disk = Threads("disk", 8)
+        stack.push_async_callback(disk.close)
+        defence = Defence(guard(_PROMPT_SECONDS), guard(settings.review_seconds))
+        stack.push_async_callback(defence.close)
+        probe = HealthProbe(settings.detector, tls)
+        stack.callback(probe.close)
+        coordinator = Coordinator(settings, state, defence, disk)
+        servicer = AggregatorServicer(settings, coordinator, state.journal, defence, disk)
+        descriptor = aggregator_pb2.DESCRIPTOR.services_by_name["AggregatorService"]
+        server = Server("aggregator", settings, [Service(descriptor, servicer, check_detector)])
+        await stack.enter_async_context(server)
+        stack.callback(servicer.release_waiting_workers)
+        tasks = await stack.enter_async_context(asyncio.TaskGroup())
+        stack.callback(tasks.create_task(coordinator.run()).cancel)
+        yield server

@@ -1,0 +1,164 @@
+"""The RPCs of `AggregatorService`."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+import structlog
+
+from fedwarden.errors import ConflictError, DeniedError, InputError
+from fedwarden.v1 import aggregator_pb2 as pb
+from fedwarden.v1.tensor_pb2 import Chunk
+from fedwarden.v1.verdict_pb2 import Verdict
+from fedwarden.verdicts import Standing
+from fedwarden.wire.recipe import decode_recipe, encode_recipe
+from fedwarden.wire.records import encode_screening, encode_standing
+from fedwarden.wire.tensors import chunks_of, manifest_of
+from fedwarden_aggregator.coordinator import Coordinator
+from fedwarden_aggregator.defence import Defence
+from fedwarden_aggregator.journal import Journal
+from fedwarden_aggregator.settings import AggregatorSettings
+from fedwarden_aggregator.status import encode_status
+from fedwarden_aggregator.threads import Threads
+from fedwarden_aggregator.uploads import Uploads
+from fedwarden_serving import Caller, Role, allow
+
+_POLL_SECONDS = 20.0
+_log = structlog.get_logger()
+
+
+class AggregatorServicer:
+    def __init__(
+        self,
+        settings: AggregatorSettings,
+        coordinator: Coordinator,
+        journal: Journal,
+        defence: Defence,
+        disk: Threads,
+    ) -> None:
+        self._settings, self._coordinator = settings, coordinator
+        self._journal, self._defence, self._disk = journal, defence, disk
+        self._uploads = Uploads(coordinator, journal, settings.limits, disk)
+        self._poll_seconds = min(_POLL_SECONDS, settings.absent_seconds / 3)
+
+    def release_waiting_workers(self) -> None:
+        """End the long polls, which would otherwise hold up a graceful stop."""
+        self._poll_seconds = 0
+        self._coordinator.announce()
+
+    @allow(Role.WORKER)
+    async def GetJoinRecipe(
+        self, request: pb.GetJoinRecipeRequest, caller: Caller
+    ) -> pb.GetJoinRecipeResponse:
+        caller.require_federation(self._settings.federation)
+        recipe = await self._defence.recipe()
+        return pb.GetJoinRecipeResponse(recipe=encode_recipe(recipe) if recipe else None)
+
+    @allow(Role.WORKER)
+    async def Join(self, request: pb.JoinRequest, caller: Caller) -> pb.JoinResponse:
+        client_id = self._identify(caller, request.client_id)
+        screening = None
+        if await self._defence.recipe() is not None:
+            if not request.HasField("recipe"):
+                raise InputError("This federation screens its workers: joining needs an embedding.")
+            recipe = decode_recipe(request.recipe)
+            screening = await self._defence.screen(client_id, list(request.embedding), recipe)
+        await self._disk.run(self._journal.add_member, client_id)
+        self._coordinator.roster.hear(client_id, time.monotonic())
+        self._coordinator.attention.set()
+        _log.info("joined", client=client_id, data_accepted=screening and screening.accepted)
+        return pb.JoinResponse(
+            client_id=client_id, screening=encode_screening(screening) if screening else None
+        )
+
+    @allow(Role.WORKER)
+    async def AwaitTask(self, request: pb.AwaitTaskRequest, caller: Caller) -> pb.AwaitTaskResponse:
+        client_id, coordinator = self._identify(caller, request.client_id), self._coordinator
+        if client_id not in coordinator.roster:
+            return pb.AwaitTaskResponse(instruction=pb.INSTRUCTION_JOIN)
+        coordinator.roster.hear(client_id, time.monotonic())
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._poll_seconds):
+                while self._poll_seconds and not self._has_task(client_id):
+                    await coordinator.news.wait()
+        response = pb.AwaitTaskResponse(instruction=pb.INSTRUCTION_WAIT)
+        if standing := coordinator.standings.get(client_id):
+            response.standing = encode_standing(standing)
+        if coordinator.finished:
+            response.instruction = pb.INSTRUCTION_FINISH
+        elif (current := coordinator.round) and current.awaits(client_id):
+            response.instruction = pb.INSTRUCTION_TRAIN
+            response.round, response.task_id = current.number, current.request_id
+            response.seed = coordinator.schedule.training_seed(current.number, client_id)
+        return response
+
+    @allow(Role.WORKER)
+    async def GetModel(
+        self, request: pb.GetModelRequest, caller: Caller
+    ) -> AsyncIterator[pb.GetModelResponse]:
+        client_id = self._identify(caller, request.client_id)
+        if client_id not in self._coordinator.roster:
+            raise DeniedError(f"{client_id!r} gets no model: it has not joined.")
+        standing = (await self._coordinator.look_up([client_id]))[client_id]
+        if standing is Standing.BANNED or (request.task_id and not standing.eligible):
+            raise DeniedError(f"{client_id!r} gets no model: it is {standing}.")
+        self._require_task(client_id, request.task_id)
+        model = self._coordinator.model
+        yield pb.GetModelResponse(manifest=manifest_of(model.arrays, model.buffers))
+        for chunk in chunks_of(model.arrays):
+            # A slow reader must not keep an old round's model in memory.
+            self._require_task(client_id, request.task_id)
+            yield pb.GetModelResponse(chunk=chunk)
+
+    @allow(Role.WORKER)
+    async def SubmitUpdate(
+        self, requests: AsyncIterator[pb.SubmitUpdateRequest], caller: Caller
+    ) -> pb.SubmitUpdateResponse:
+        caller.require_federation(self._settings.federation)
+        first = await anext(requests, None)
+        if first is None or not first.HasField("header"):
+            raise InputError("An upload must begin with its header.")
+        client_id = self._identify(caller, first.header.client_id)
+        stored = await self._uploads.take(client_id, first.header, _chunks(requests))
+        return pb.SubmitUpdateResponse(receipt=pb.RECEIPT_STORED if stored else pb.RECEIPT_LATE)
+
+    @allow(Role.WORKER)
+    async def GetVerdict(
+        self, request: pb.GetVerdictRequest, caller: Caller
+    ) -> pb.GetVerdictResponse:
+        client_id = self._identify(caller, request.client_id)
+        last = await self._disk.run(self._journal.last_verdict, client_id)
+        if last is None:
+            return pb.GetVerdictResponse()
+        return pb.GetVerdictResponse(round=last.round, verdict=Verdict.FromString(last.verdict))
+
+    @allow(Role.ADMIN, Role.SERVICE)
+    async def GetStatus(self, request: pb.GetStatusRequest, caller: Caller) -> pb.GetStatusResponse:
+        caller.require_federation(self._settings.federation)
+        after = min(request.after_round, self._coordinator.finished_rounds)
+        return encode_status(await self._coordinator.status(after))
+
+    def _identify(self, caller: Caller, claimed: str) -> str:
+        caller.require_federation(self._settings.federation)
+        return self._settings.limits.checked_id(caller.own_id(claimed))
+
+    def _has_task(self, client_id: str) -> bool:
+        current = self._coordinator.round
+        return current.awaits(client_id) if current else self._coordinator.finished
+
+    def _require_task(self, client_id: str, task_id: str) -> None:
+        current = self._coordinator.round
+        if not self._has_task(client_id) or task_id != (current.request_id if current else ""):
+            raise ConflictError(
+                f"The task {task_id!r:.200} is over, or was never that of {client_id!r}."
+                if task_id
+                else "There is no trained model yet."
+            )
+
+
+async def _chunks(requests: AsyncIterator[pb.SubmitUpdateRequest]) -> AsyncIterator[Chunk]:
+    async for request in requests:
+        if not request.HasField("chunk"):
+            raise InputError("After its header, an upload may hold only chunks.")
+        yield request.chunk

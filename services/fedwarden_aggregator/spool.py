@@ -1,0 +1,161 @@
+"""The open round's updates, one file each, which the review maps instead of reading.
+
+A file holds the tensors as a block of `fedwarden.wire.tensors.Layout`, the serialized manifest, a
+JSON description, and a footer. It gets its final name only when it is whole and on the disk.
+"""
+
+import hashlib
+import io
+import json
+import struct
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import xxhash
+from google.protobuf.message import DecodeError
+
+from fedwarden.errors import FormatError
+from fedwarden.stores.base import check_format
+from fedwarden.updates import Update
+from fedwarden.v1.tensor_pb2 import Chunk, Manifest
+from fedwarden.verdicts import Reason
+from fedwarden.wire.mapping import map_file
+from fedwarden.wire.tensors import Assembler, Layout
+from fedwarden_aggregator.disk import PARTIAL, sync, writing
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+FORMAT_VERSION = 1
+_SUFFIX = ".update"
+_MAGIC = b"fwupdate"
+# The sizes of the manifest and the description, a checksum of all before it, version and magic.
+_FOOTER = struct.Struct("<II16sI8s")
+
+
+class DamagedUpdateError(FormatError):
+    """A stored update is missing, or is not what was written."""
+
+
+@dataclass(frozen=True)
+class Submission:
+    """An update without its bytes. One with a fault has no tensors."""
+
+    task_id: str
+    client_id: str
+    num_examples: int
+    manifest: Manifest
+    fault: Reason | None = None
+
+
+class _HashingWriter(io.BufferedWriter):
+    def __init__(self, path: Path) -> None:
+        super().__init__(io.FileIO(path, "w"))
+        self.digest = xxhash.xxh3_128()
+
+    def write(self, data: "ReadableBuffer", /) -> int:
+        self.digest.update(memoryview(data))
+        return super().write(data)
+
+
+class Draft:
+    """An update that is being uploaded."""
+
+    def __init__(self, submission: Submission, file: _HashingWriter, path: Path) -> None:
+        self._submission, self._file, self._path = submission, file, path
+        self._assembler = Assembler(_layout(submission.manifest), file)
+
+    def add(self, chunk: Chunk) -> None:
+        self._assembler.add(chunk)
+
+    def finish(self) -> None:
+        """Complete the file, and wait until its content is on the disk."""
+        self._assembler.finish()
+        submission = self._submission
+        manifest = submission.manifest.SerializeToString()
+        fault = asdict(submission.fault) if submission.fault else None
+        description = json.dumps({"num_examples": submission.num_examples, "fault": fault}).encode()
+        self._file.write(manifest + description)
+        checksum = self._file.digest.digest()
+        self._file.write(
+            _FOOTER.pack(len(manifest), len(description), checksum, FORMAT_VERSION, _MAGIC)
+        )
+        self._file.flush()
+        sync(self._path.with_suffix(PARTIAL))
+
+    def publish(self) -> None:
+        """Give the file its final name, which `Spool.sync` then makes durable."""
+        self._path.with_suffix(PARTIAL).replace(self._path)
+
+
+class Spool:
+    """A folder of updates. A client may have one draft for a task at a time."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    @contextmanager
+    def draft(self, submission: Submission) -> Iterator[Draft]:
+        """A draft, which is removed unless it was published."""
+        path = self._path(submission.task_id, submission.client_id)
+        partial = path.with_suffix(PARTIAL)
+        with writing(self._folder):
+            file = _HashingWriter(partial)
+            try:
+                yield Draft(submission, file, path)
+            finally:
+                partial.unlink(missing_ok=True)
+                with suppress(OSError):  # What a full disk left in the buffer is not wanted.
+                    file.close()
+
+    def sync(self) -> None:
+        with writing(self._folder):
+            sync(self._folder)
+
+    def read(self, task_id: str, client_id: str, *, verify: bool = False) -> Update:
+        """Map an update. `verify` reads all of it, to check it against its checksum."""
+        path = self._path(task_id, client_id)
+        damaged = f"The update of {client_id!r}, {path}, is damaged"
+        try:
+            with path.open("rb") as file:
+                stored = map_file(file)
+            body = stored[: -_FOOTER.size]
+            manifest_bytes, described, checksum, version, magic = _FOOTER.unpack(
+                stored[-_FOOTER.size :].data
+            )
+            if magic != _MAGIC:
+                raise ValueError("it is cut short")
+            check_format(version, FORMAT_VERSION, f"The update {path}")
+            if verify and xxhash.xxh3_128_digest(body.data) != checksum:
+                raise ValueError("its checksum does not match")
+            manifest = Manifest.FromString(body[-described - manifest_bytes : -described].tobytes())
+            description = json.loads(body[-described:].tobytes())
+        except (OSError, ValueError, struct.error, DecodeError) as error:
+            raise DamagedUpdateError(f"{damaged}: {error}.") from error
+        fault = Reason(**description["fault"]) if description["fault"] else None
+        weights = _layout(manifest).view(stored)
+        return Update(client_id, weights, description["num_examples"], fault=fault)
+
+    def holds(self, task_id: str, client_id: str) -> bool:
+        return self._path(task_id, client_id).exists()
+
+    def keep_only(self, task_id: str, client_ids: Collection[str]) -> None:
+        """Remove every other published update."""
+        wanted = {self._path(task_id, client_id) for client_id in client_ids}
+        with writing(self._folder):
+            for path in set(self._folder.glob(f"*{_SUFFIX}")) - wanted:
+                path.unlink()
+
+    def _path(self, task_id: str, client_id: str) -> Path:
+        # Ids are arbitrary text, so they never reach a file's name.
+        name = hashlib.sha256(f"{task_id}:{client_id}".encode()).hexdigest()
+        return self._folder / f"{name}{_SUFFIX}"
+
+
+def _layout(manifest: Manifest) -> Layout:
+    # The configured limits were checked when the update came, and may have changed since.
+    return Layout.of(manifest, max_model_bytes=sys.maxsize, max_tensors=sys.maxsize)

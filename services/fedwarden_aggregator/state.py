@@ -1,0 +1,129 @@
+"""The aggregator's folder: its lock, its journal and its checkpoints.
+
+lock                       held by the one process that may use the folder
+journal.sqlite             members, the open round, outcomes
+checkpoints/N.safetensors  the model after round N; 0 is the initial one
+updates/                   the open round's updates
+model.safetensors          the trained model, once the last round has finished
+rolled-back/               the checkpoints that the last rollback undid
+"""
+
+import fcntl
+import shutil
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+from fedwarden.errors import ConflictError, FormatError, InputError
+from fedwarden_aggregator.checkpoints import Model, load_model, save_model
+from fedwarden_aggregator.disk import PARTIAL, sync, writing
+from fedwarden_aggregator.journal import Journal
+
+TRAINED_MODEL = "model.safetensors"
+_JOURNAL = "journal.sqlite"
+
+
+def checkpoint_path(folder: Path, number: int) -> Path:
+    return folder / "checkpoints" / f"{number:06}.safetensors"
+
+
+class State:
+    """Sole use of a state folder, until it is closed or the process dies."""
+
+    def __init__(self, folder: Path, federation: str) -> None:
+        self.folder = folder
+        self.updates = folder / "updates"
+        self.trained_model = folder / TRAINED_MODEL
+        self.rolled_back = folder / "rolled-back"
+        self._checkpoints = checkpoint_path(folder, 0).parent
+        with ExitStack() as stack, writing(folder):
+            self._checkpoints.mkdir(parents=True, exist_ok=True)
+            self.updates.mkdir(exist_ok=True)
+            try:
+                fcntl.flock(
+                    stack.enter_context((folder / "lock").open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB
+                )
+            except BlockingIOError:
+                raise ConflictError(
+                    f"An aggregator is already running on {folder}: stop it first."
+                ) from None
+            if any(self.checkpoints()) and not (folder / _JOURNAL).exists():
+                raise FormatError(
+                    f"{folder} has checkpoints but no {_JOURNAL}. Restore it, or give the newest "
+                    "checkpoint as the initial_model of a new state_dir."
+                )
+            self.journal = Journal(folder / _JOURNAL, federation)
+            stack.callback(self.journal.close)
+            for partial in folder.rglob(f"*{PARTIAL}"):
+                partial.unlink()
+            sync(folder)
+            sync(folder.resolve().parent)
+            self._held = stack.pop_all()
+
+    def checkpoint(self, number: int) -> Path:
+        return checkpoint_path(self.folder, number)
+
+    def checkpoints(self) -> list[int]:
+        """The rounds that have a checkpoint, in rising order."""
+        stems = (path.stem for path in self._checkpoints.glob("*.safetensors"))
+        return sorted(int(stem) for stem in stems if stem.isdecimal())
+
+    def current_model(self, initial_model: Path | None) -> Model:
+        """The model after the last finished round. A new folder starts from `initial_model`."""
+        finished = self.journal.progress().finished
+        if not finished and not self.checkpoint(0).exists():
+            if initial_model is None:
+                raise InputError(
+                    "The aggregator has no model to start from: write one with `fedwarden export` "
+                    "and name it as aggregator.initial_model."
+                )
+            model = load_model(initial_model)
+            if not model.arrays:
+                raise InputError(f"The model {initial_model} has no tensors.")
+            save_model(self.checkpoint(0), model)
+        try:
+            return load_model(self.checkpoint(finished))
+        except (FormatError, InputError) as error:
+            earlier = [number for number in self.checkpoints() if number < finished]
+            if not earlier:
+                raise
+            raise FormatError(
+                f"{error} To go on from an earlier round, run `fedwarden rollback {earlier[-1]}`."
+            ) from error
+
+    def prune(self, finished: int, keep: int) -> None:
+        """Remove all checkpoints but the initial one and the last `keep`."""
+        with writing(self._checkpoints):
+            for number in self.checkpoints():
+                if 0 < number <= finished - keep:
+                    self.checkpoint(number).unlink()
+
+    def roll_back(self, number: int) -> int:
+        """Make the model after round `number` current again, and return the round that was."""
+        finished = self.journal.progress().finished
+        kept = [found for found in self.checkpoints() if found <= finished]
+        if number not in kept:
+            raise InputError(
+                f"{self.folder} has no checkpoint of round {number}. "
+                f"It has these rounds: {', '.join(map(str, kept)) or 'none'}."
+            )
+        load_model(self.checkpoint(number))
+        self.journal.roll_back(number)
+        undone = [self.checkpoint(found) for found in self.checkpoints() if found > number]
+        with writing(self.rolled_back):
+            self.trained_model.unlink(missing_ok=True)
+            if undone:
+                shutil.rmtree(self.rolled_back, ignore_errors=True)
+                self.rolled_back.mkdir()
+            for path in undone:
+                path.rename(self.rolled_back / path.name)
+        return finished
+
+    def close(self) -> None:
+        self._held.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,94 @@
+"""Taking a worker's update from its stream to the disk."""
+
+import time
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from fedwarden.errors import DeniedError, UnavailableError
+from fedwarden.updates import count_fault, shape_fault
+from fedwarden.v1.aggregator_pb2 import SubmissionHeader
+from fedwarden.v1.tensor_pb2 import Chunk, Manifest
+from fedwarden.verdicts import Standing
+from fedwarden_aggregator.coordinator import Coordinator
+from fedwarden_aggregator.disk import DiskError
+from fedwarden_aggregator.journal import Journal
+from fedwarden_aggregator.rounds import Round
+from fedwarden_aggregator.spool import Submission
+from fedwarden_aggregator.threads import Threads
+from fedwarden_serving import Limits
+
+
+class Uploads:
+    """A worker has one upload at a time, of the global model's shapes, which bounds the disk."""
+
+    def __init__(
+        self, coordinator: Coordinator, journal: Journal, limits: Limits, disk: Threads
+    ) -> None:
+        self._coordinator, self._journal = coordinator, journal
+        self._limits, self._disk = limits, disk
+        self._under_way: set[tuple[str, str]] = set()
+
+    async def take(
+        self, client_id: str, header: SubmissionHeader, chunks: AsyncIterator[Chunk]
+    ) -> bool:
+        """Return whether the task has this client's update on disk, or had it when it closed."""
+        submission = self._check(client_id, header)
+        current = self._coordinator.round
+        if current is None or current.request_id != header.task_id:
+            last = await self._disk.run(self._journal.last_verdict, client_id)
+            if last is not None and last.request_id == header.task_id:
+                return True
+            await self._require_eligible(client_id, None)
+            return False
+        if client_id not in current.received:
+            await self._require_eligible(client_id, current)
+            if current.awaits(client_id):
+                await self._store(current, submission, chunks)
+        if client_id not in current.received:
+            return False
+        await self._disk.run(self._coordinator.spool.sync)
+        return True
+
+    def _check(self, client_id: str, header: SubmissionHeader) -> Submission:
+        """A mismatch with the model is the review's to reject, and needs none of the bytes."""
+        shapes = self._limits.layout(header.manifest).shapes
+        base = self._coordinator.model.arrays
+        if fault := count_fault(header.num_examples) or shape_fault(shapes, base):
+            return Submission(header.task_id, client_id, 0, Manifest(), fault)
+        return Submission(header.task_id, client_id, header.num_examples, header.manifest)
+
+    async def _require_eligible(self, client_id: str, current: Round | None) -> None:
+        standing = current.selected.get(client_id, Standing.ACTIVE) if current else Standing.ACTIVE
+        # With the detector down, finished work is still worth keeping: the review enforces bans.
+        if not self._coordinator.detector_problem:
+            with suppress(UnavailableError):
+                standing = (await self._coordinator.look_up([client_id]))[client_id]
+        if not standing.eligible:
+            raise DeniedError(f"The update of {client_id!r} is refused: it is {standing}.")
+
+    async def _store(
+        self, current: Round, submission: Submission, chunks: AsyncIterator[Chunk]
+    ) -> None:
+        client_id = submission.client_id
+        if (key := (submission.task_id, client_id)) in self._under_way:
+            raise UnavailableError(f"An earlier upload of {client_id!r} is still under way.")
+        self._under_way.add(key)
+        try:
+            with self._coordinator.spool.draft(submission) as draft:
+                if submission.fault is None:
+                    async for chunk in chunks:
+                        if not current.awaits(client_id):
+                            return
+                        await self._disk.run(draft.add, chunk)
+                await self._disk.run(draft.finish)
+                if current.awaits(client_id):
+                    draft.publish()
+                    current.receive(client_id)
+        except DiskError as error:
+            self._coordinator.upload_problem = str(error)
+            raise
+        finally:
+            self._under_way.remove(key)
+        self._coordinator.upload_problem = ""
+        self._coordinator.roster.hear(client_id, time.monotonic())
+        self._coordinator.attention.set()

@@ -1,0 +1,33 @@
+"""`fedwarden rollback`: return a stopped aggregator to an earlier round."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedwarden.errors import InputError
+from fedwarden.settings import load_settings
+from fedwarden_aggregator.settings import AggregatorSettings
+from fedwarden_aggregator.state import State, checkpoint_path
+from fedwarden_cli.options import Config
+
+app = typer.Typer()
+
+
+@app.command()
+def rollback(
+    number: Annotated[
+        int, typer.Argument(metavar="ROUND", min=0, help="The last round to keep; 0 keeps none.")
+    ],
+    config: Config = None,
+    state_dir: Annotated[Path | None, typer.Option(help="The aggregator's state folder.")] = None,
+) -> None:
+    """Go back to the model after ROUND. Stop the aggregator first. Reputations are kept."""
+    settings = load_settings(AggregatorSettings, "aggregator", config, state_dir=state_dir)
+    if not checkpoint_path(settings.state_dir, 0).parent.is_dir():
+        raise InputError(f"{settings.state_dir} is not an aggregator's state folder.")
+    with State(settings.state_dir, settings.federation) as state:
+        before = state.roll_back(number)
+        print(f"Rolled back from round {before} to round {number}. Reputations are unchanged.")
+        if before > number:
+            print(f"The later checkpoints are in {state.rolled_back} until the next rollback.")
