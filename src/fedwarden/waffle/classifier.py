@@ -1,5 +1,6 @@
 """The paper's judge: a network trained offline on clean, blurred and noised fictitious clients."""
 
+from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
@@ -16,9 +17,12 @@ from fedwarden.waffle.recipe import Recipe
 
 CLIENT_SIZE = 100
 HIDDEN = (128, 64, 32)
-BATCH_SIZE = 8
-MAX_EPOCH_IMAGES = 10_000
-MAX_EPOCH_PIXELS = 2**25
+BATCH_SIZE = 32
+EPOCH_CLIENTS = 1024
+"""An epoch trains on up to this many of the clients made so far. On its own few dozen new ones
+alone, the network would end its training far from converged."""
+MAX_CLEAN_IMAGES = 10_000
+MAX_CLEAN_PIXELS = 2**25
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,22 +66,18 @@ def standardise(embeddings: Array) -> Array:
     return np.asarray(centred / (centred.std(axis=1, keepdims=True) + 1e-12), dtype=np.float32)
 
 
-def fictitious_clients(images: Images, rng: np.random.Generator) -> Iterator[tuple[Array, bool]]:
-    """One epoch's clients as grey images, and whether each is corrupted.
+def fictitious_clients(
+    images: Array, noise_gain: float, rng: np.random.Generator
+) -> Iterator[tuple[Array, bool]]:
+    """One epoch's clients, made of grey images, and whether each is corrupted.
 
     An image stays clean with probability ½, and is otherwise blurred or noised at a strength of
     its own. Each of the three pools is cut into clients.
     """
-    height, width = images.size
-    limit = min(MAX_EPOCH_IMAGES, MAX_EPOCH_PIXELS // (height * width))
-    rows = rng.permutation(sample(len(images), limit, rng))
-    sizes = rng.multinomial(len(rows), (0.5, 0.25, 0.25))
-    clean, blurred, noised = np.split(grey(images.signed(rows)), sizes.cumsum()[:2])
-    # Both faults are linear, so they can follow the conversion to grey at a third of the cost.
-    # Independent noise in three channels is noise of ‖LUMA‖ times that deviation in grey.
-    gain = 1.0 if images.array.shape[1] == 1 else np.linalg.norm(LUMA)
+    sizes = rng.multinomial(len(images), (0.5, 0.25, 0.25))
+    clean, blurred, noised = np.split(images[rng.permutation(len(images))], sizes.cumsum()[:2])
     betas = rng.choice(corruptions.KERNEL_SIZES, len(blurred))
-    sigmas = gain * rng.uniform(*corruptions.SIGMA_RANGE, len(noised))
+    sigmas = noise_gain * rng.uniform(*corruptions.SIGMA_RANGE, len(noised))
     corruptions.blur_in_place(blurred[:, np.newaxis], betas)
     corruptions.noise_in_place(noised[:, np.newaxis], sigmas, rng)
     for pool, corrupted in ((clean, False), (blurred, True), (noised, True)):
@@ -88,9 +88,17 @@ def fictitious_clients(images: Images, rng: np.random.Generator) -> Iterator[tup
 def _batches(
     recipe: Recipe, images: Images, epochs: int, rng: np.random.Generator
 ) -> Iterator[tuple[Array, Array]]:
+    limit = min(MAX_CLEAN_IMAGES, MAX_CLEAN_PIXELS // (recipe.height * recipe.width))
+    pixels = grey(images.signed(sample(len(images), limit, rng)))
+    # Both faults are linear, so they can follow the conversion to grey at a third of the cost.
+    # Independent noise in three channels is noise of ‖LUMA‖ times that deviation in grey.
+    gain = 1.0 if images.array.shape[1] == 1 else float(np.linalg.norm(LUMA))
+    made: deque[tuple[Array, bool]] = deque(maxlen=10 * EPOCH_CLIENTS)
     for _ in range(epochs):
-        clients = [(spectra.representant(x), y) for x, y in fictitious_clients(images, rng)]
-        x = standardise(transform(recipe, np.stack([image for image, _ in clients])))
-        y = np.array([corrupted for _, corrupted in clients], dtype=np.float32)
-        for rows in np.array_split(rng.permutation(len(x)), -(-len(x) // BATCH_SIZE)):
-            yield x[rows], y[rows]
+        clients = [(spectra.representant(x), y) for x, y in fictitious_clients(pixels, gain, rng)]
+        embeddings = standardise(transform(recipe, np.stack([image for image, _ in clients])))
+        made.extend(zip(embeddings, (corrupted for _, corrupted in clients), strict=True))
+        chosen = [made[row] for row in rng.permutation(len(made))[:EPOCH_CLIENTS]]
+        for start in range(0, len(chosen), BATCH_SIZE):
+            inputs, targets = zip(*chosen[start : start + BATCH_SIZE], strict=True)
+            yield np.stack(inputs), np.array(targets, dtype=np.float32)
