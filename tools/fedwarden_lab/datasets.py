@@ -3,7 +3,7 @@
 import tarfile
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -35,14 +35,6 @@ class Data:
 
     train: Dataset
     test: Dataset
-
-    @cached_property
-    def digest(self) -> str:
-        """A hash of the content, which keeps results on a subset apart from those on the whole."""
-        hasher = xxhash.xxh3_64()
-        for array in (self.train.x, self.train.y, self.test.x, self.test.y):
-            hasher.update(np.ascontiguousarray(array).data)
-        return hasher.hexdigest()
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +78,15 @@ def load(name: str, folders: tuple[Path, ...] = ()) -> Data:
         raise UnavailableError(
             f"Cannot download {name} ({error}). Give a folder that holds it with --data."
         ) from error
+
+
+@cache
+def digest(name: str, folders: tuple[Path, ...] = ()) -> str:
+    """A hash of a data set, which keeps results on a subset apart from those on the whole."""
+    data, hasher = load(name, folders), xxhash.xxh3_64()
+    for array in (data.train.x, data.train.y, data.test.x, data.test.y):
+        hasher.update(np.ascontiguousarray(array).data)
+    return hasher.hexdigest()
 
 
 @lru_cache(maxsize=1)

@@ -5,17 +5,23 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+import xxhash
 
 from fedwarden.errors import InputError
 from fedwarden.verdicts import Standing
+from fedwarden.waffle import Screen
 from fedwarden_lab import splits
+from fedwarden_lab.attacks import Attack
 from fedwarden_lab.datasets import Data, Samples, prepare
 from fedwarden_lab.models import MODELS
 from fedwarden_lab.network import Network
 from fedwarden_lab.options import find
 from fedwarden_lab.spec import RunSpec
-from fedwarden_lab.stacked import StackedTrainer
+from fedwarden_lab.stacked import StackedPerceptron, StackedTrainer
 from fedwarden_lab.training import Trainer
+
+# Screening costs as much as a short run, and a grid repeats it for every defence.
+_refusals: dict[tuple[str, int, str], set[int]] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,8 +74,9 @@ def make_trainer(spec: RunSpec, federation: Federation, device: str) -> Trainer:
     builder = find(spec.model, MODELS, "model")
     torch.manual_seed(int(spec.rng("model").integers(2**63)))
     network = Network(builder(channels, width, federation.classes), device)
-    stacked = spec.model == "mlp" and spec.optimizer == "sgd" and not spec.rotation
-    return (StackedTrainer if stacked else Trainer)(network, spec)
+    if spec.model == "mlp" and spec.optimizer == "sgd":
+        return StackedPerceptron(network, spec)
+    return (StackedTrainer if spec.model in ("mlp", "lenet") else Trainer)(network, spec)
 
 
 def select(spec: RunSpec, round_number: int, standings: Mapping[int, Standing]) -> list[int]:
@@ -84,16 +91,28 @@ def select(spec: RunSpec, round_number: int, standings: Mapping[int, Standing]) 
     return active[: spec.per_round] + probation
 
 
+def corrupted(spec: RunSpec, federation: Federation, attack: Attack) -> list[Samples]:
+    """Every client's shard, after the attack has had its way with the attackers' own."""
+    shards = list(federation.shards)
+    for rank, client in enumerate(federation.attackers):
+        shards[client] = attack.corrupt(shards[client], rank, spec.rng("corruption", client))
+    return shards
+
+
 def refused_by_screen(spec: RunSpec, auxiliary: Samples, shards: Sequence[Samples]) -> set[int]:
     """The clients whose data the Waffle screen refuses. Too few images to embed is no refusal."""
     if spec.screen == "off":
         return set()
-    from fedwarden.waffle import Screen
-
-    screen = Screen.fit(auxiliary.x, auxiliary.y, method=spec.screen, seed=spec.seed)
-    return {
-        client
-        for client, shard in enumerate(shards)
-        if len(shard) >= screen.recipe.min_images
-        and not screen.judge(screen.embed(shard.x)).accepted
-    }
+    hasher = xxhash.xxh3_64()
+    for samples in (auxiliary, *shards):
+        hasher.update(samples.x.tobytes() + samples.y.tobytes())
+    key = (spec.screen, spec.seed, hasher.hexdigest())
+    if key not in _refusals:
+        screen = Screen.fit(auxiliary.x, auxiliary.y, method=spec.screen, seed=spec.seed)
+        _refusals[key] = {
+            client
+            for client, shard in enumerate(shards)
+            if len(shard) >= screen.recipe.min_images
+            and not screen.judge(screen.embed(shard.x)).accepted
+        }
+    return set(_refusals[key])

@@ -22,7 +22,7 @@ def lenet(channels: int = 1, size: int = 28, classes: int = 10) -> nn.Sequential
     padding = 2 if size < 32 else 0
     side = ((size + 2 * padding - 4) // 2 - 4) // 2
     # Pooling commutes with ReLU, and leaves it a quarter of the values.
-    return nn.Sequential(
+    net = nn.Sequential(
         nn.Conv2d(channels, 6, 5, padding=padding),
         nn.MaxPool2d(2),
         nn.ReLU(),
@@ -32,15 +32,15 @@ def lenet(channels: int = 1, size: int = 28, classes: int = 10) -> nn.Sequential
         nn.Flatten(),
         *_dense([16 * side * side, 120, 84, classes]),
     )
+    return _initialised(net)
 
 
 def alexnet(channels: int = 1, size: int = 28, classes: int = 10) -> nn.Sequential:
     """AlexNet's five convolutions, with the 3 x 3 kernels that small images call for."""
     _require_size("alexnet", size, 8)
     features = _convolutions(channels, [[64], [192], [384, 256, 256]], normalise=False)
-    return nn.Sequential(
-        *features, nn.AdaptiveAvgPool2d(2), nn.Flatten(), *_dense([1024, 1024, 1024, classes])
-    )
+    head = _dense([1024, 1024, 1024, classes])
+    return _initialised(nn.Sequential(*features, nn.AdaptiveAvgPool2d(2), nn.Flatten(), *head))
 
 
 def vgg11(channels: int = 1, size: int = 28, classes: int = 10) -> nn.Sequential:
@@ -92,7 +92,6 @@ def _convolutions(
     for stage in stages:
         for width in stage:
             convolution = nn.Conv2d(channels, width, 3, padding=1, bias=not normalise)
-            nn.init.kaiming_normal_(convolution.weight, nonlinearity="relu")
             layers += [convolution, *([nn.BatchNorm2d(width)] if normalise else []), nn.ReLU()]
             channels = width
         layers.append(nn.MaxPool2d(2, ceil_mode=True))
@@ -104,6 +103,16 @@ def _dense(widths: Sequence[int]) -> list[nn.Module]:
     for index in range(1, len(widths) - 1):
         layers += [nn.ReLU(), nn.Linear(widths[index], widths[index + 1])]
     return layers
+
+
+def _initialised(net: nn.Sequential) -> nn.Sequential:
+    """He initialisation. From torch's default, SGD idles for many steps in a deep, plain net."""
+    for layer in net:
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+            if layer.bias is not None:
+                nn.init.zeros_(layer.bias)
+    return net
 
 
 def _require_size(name: str, size: int, least: int) -> None:

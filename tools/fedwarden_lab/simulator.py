@@ -14,7 +14,14 @@ from fedwarden.verdicts import Standing
 from fedwarden_lab import datasets
 from fedwarden_lab.attacks import Context, Forgery, make_attack
 from fedwarden_lab.defences import Decision, Round, Server, make_defence
-from fedwarden_lab.federation import deal, make_trainer, refused_by_screen, select, standardise
+from fedwarden_lab.federation import (
+    corrupted,
+    deal,
+    make_trainer,
+    refused_by_screen,
+    select,
+    standardise,
+)
 from fedwarden_lab.network import Matrix
 from fedwarden_lab.outcome import Outcome, Score, Tally
 from fedwarden_lab.spec import HONEST_ONLY, RunSpec
@@ -85,10 +92,7 @@ class _Run:
         self.attack, self.defence = make_attack(spec.attack), make_defence(spec)
         self.federation = federation = deal(spec, data)
         self.attackers = frozenset(federation.attackers)
-        self.shards = list(federation.shards)
-        for rank, client in enumerate(federation.attackers):
-            rng = spec.rng("corruption", client)
-            self.shards[client] = self.attack.corrupt(self.shards[client], rank, rng)
+        self.shards = corrupted(spec, federation, self.attack)
         self.barred = refused_by_screen(spec, federation.auxiliary, self.shards)
         if spec.defence.name == HONEST_ONLY:
             self.barred |= self.attackers

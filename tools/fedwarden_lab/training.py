@@ -35,6 +35,11 @@ def draw_batches(spec: RunSpec, size: int, rng: np.random.Generator) -> list[Arr
     return list(order[:needed].reshape(spec.local_steps, spec.batch_size))
 
 
+def make_optimizer(spec: RunSpec, parameters: Sequence[torch.Tensor]) -> torch.optim.Optimizer:
+    kind = torch.optim.Adam if spec.optimizer == "adam" else torch.optim.SGD
+    return kind(parameters, lr=spec.learning_rate, fused=True)
+
+
 def rotate(images: torch.Tensor, degrees: Array) -> torch.Tensor:
     """Turn each image about its centre. Corners are filled from the nearest edge."""
     angles = torch.from_numpy(np.radians(degrees)).to(images)
@@ -69,8 +74,7 @@ class Trainer:
         spec, network, parameters = self.spec, self.network, self.network.parameters
         network.module.train()
         torch.manual_seed(int(job.rng.spawn(1)[0].integers(2**63)))  # For dropout.
-        kind = torch.optim.Adam if spec.optimizer == "adam" else torch.optim.SGD
-        optimizer = kind(parameters, lr=spec.learning_rate, fused=True)
+        optimizer = make_optimizer(spec, parameters)
         previous = None
         for rows in draw_batches(spec, len(job.samples), job.rng):
             x, y = network.tensor(job.samples.x[rows]), network.tensor(job.samples.y[rows])

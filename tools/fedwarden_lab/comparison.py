@@ -1,0 +1,54 @@
+"""The experiment that compares defences under attack, with its two reference rows."""
+
+from dataclasses import asdict, replace
+
+from fedwarden_lab.attacks import make_attack
+from fedwarden_lab.defences import make_defence
+from fedwarden_lab.kinds import Kind, Metric, Point
+from fedwarden_lab.models import MODELS
+from fedwarden_lab.options import find
+from fedwarden_lab.simulator import simulate
+from fedwarden_lab.spec import HONEST_ONLY, RunSpec
+
+METRICS = {
+    "accuracy": Metric("Accuracy, %"),
+    "gap": Metric("Gap to honest-only FedAvg, points", higher_is_better=False),
+    "loss": Metric("Test loss", 1, 3, higher_is_better=False),
+    "worst_class_accuracy": Metric("Worst-class accuracy, %"),
+    "caught": Metric("Attacking updates caught, %"),
+    "honest_flagged": Metric("Honest updates flagged, %", higher_is_better=False),
+    "attackers_excluded": Metric("Attackers excluded at the end", 1),
+    "honest_excluded": Metric("Honest clients excluded at the end", 1, higher_is_better=False),
+}
+
+
+def check(spec: RunSpec) -> None:
+    find(spec.model, MODELS, "model")
+    make_attack(spec.attack)
+    make_defence(spec)
+
+
+def with_references(points: list[Point[RunSpec]]) -> list[Point[RunSpec]]:
+    """Put honest-only FedAvg and no defence first, wherever the grid does not have them."""
+    honest = [Point(p.spec.reference(), {**p.place, "defence": HONEST_ONLY}) for p in points]
+    undefended = [
+        Point(
+            point.spec.replace(defence="none", screen="off", use_clean_set=True),
+            {**point.place, "defence": "none"}
+            | ({"screen": "off"} if "screen" in point.place else {}),
+        )
+        for point in points
+    ]
+    by_place = {frozenset(each.place.items()): each for each in (*honest, *undefended, *points)}
+    return [replace(each, reference=each.spec.reference()) for each in by_place.values()]
+
+
+KIND = Kind(
+    spec=RunSpec,
+    run=lambda spec, data, device: asdict(simulate(spec, data, device=device)),
+    metrics=METRICS,
+    rows=("defence",),
+    columns="attack",
+    check=check,
+    complete=with_references,
+)

@@ -1,0 +1,128 @@
+"""Running the unfinished part of a grid in worker processes."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fedwarden.errors import FedwardenError, InputError, UnavailableError
+from fedwarden.plugins import load_object
+from fedwarden_lab import datasets
+from fedwarden_lab.experiment import Experiment
+from fedwarden_lab.kinds import KINDS, Point
+from fedwarden_lab.results import Results, write_result
+from fedwarden_lab.spec import Spec
+
+WORKER_ENVIRONMENT = {
+    # One thread a run: runs fill the cores better than threads, and rounding stays the same.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    # glibc would return each step's activations to the kernel, and fault them in again.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+}
+
+
+@dataclass(frozen=True)
+class Finished:
+    point: Point[Any]
+    error: str
+    """Why the run failed, or empty."""
+
+
+def pending(
+    experiment: Experiment, results: Results, shard: tuple[int, int] = (0, 1), fresh: bool = False
+) -> list[Point[Any]]:
+    """The runs of shard i of n that have no result. A run in several cells is listed once."""
+    distinct: dict[Path, Point[Any]] = {}
+    for point in experiment.points:
+        distinct.setdefault(results.path(point.spec), point)
+    own = list(distinct.values())[shard[0] :: shard[1]]
+    return [point for point in own if fresh or results.read(point.spec) is None]
+
+
+def execute(
+    kind: str, points: Sequence[Point[Any]], results: Results, jobs: int, device: str
+) -> Iterator[Finished]:
+    """Yield each run as it ends. One that fails does not stop the others."""
+    _check_device(device)
+    with _workers(max(1, min(jobs, len(points)))) as pool:
+        futures = {
+            pool.submit(_run, kind, each.spec, results.data, device, results.path(each.spec)): each
+            for each in points
+        }
+        try:
+            for future in as_completed(futures):
+                yield Finished(futures[future], future.result())
+        except BrokenProcessPool as error:
+            raise UnavailableError(
+                "A worker process was killed, most often for lack of memory. Finished runs are "
+                "kept: run again with fewer --jobs."
+            ) from error
+
+
+def _check_device(device: str) -> None:
+    try:
+        torch.empty(1, device=device).cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"The device {device!r} cannot be used: {error}") from error
+
+
+@contextmanager
+def _workers(count: int) -> Iterator[ProcessPoolExecutor]:
+    environment, others = dict(os.environ), set(multiprocessing.active_children())
+    os.environ.update(WORKER_ENVIRONMENT)
+    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _start_worker)
+    try:
+        yield pool
+    except BaseException:
+        for worker in set(multiprocessing.active_children()) - others:
+            worker.terminate()
+        raise
+    finally:
+        pool.shutdown(cancel_futures=True)
+        os.environ.clear()
+        os.environ.update(environment)
+
+
+def _start_worker() -> None:
+    """Leave Ctrl-C to the parent, and never outlive it."""
+
+    def follow_parent() -> None:
+        if (parent := multiprocessing.parent_process()) is not None:
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=follow_parent, daemon=True).start()
+
+
+def _run(kind: str, spec: Spec, folders: tuple[Path, ...], device: str, path: Path) -> str:
+    try:
+        data, start = datasets.load(spec.dataset, folders), time.process_time()
+        figures = load_object(KINDS[kind]).run(spec, data, device)
+        write_result(
+            path,
+            spec,
+            figures,
+            train_samples=len(data.train),
+            device=device,
+            cpu_seconds=round(time.process_time() - start, 2),
+        )
+    except (FedwardenError, OSError) as error:
+        return str(error)
+    except Exception:
+        return traceback.format_exc()
+    return ""
