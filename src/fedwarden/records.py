@@ -2,9 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from fedwarden.beta import Beta
-from fedwarden.verdicts import Figures, Ruling, Screening, Standing
+from fedwarden.verdicts import Ruling, Screening, Standing
+
+Memory: TypeAlias = Mapping[str, bytes]
+"""A policy's notes, in a form that it chooses and gives a version."""
 
 
 @dataclass(frozen=True)
@@ -18,7 +22,7 @@ class ClientRecord:
     probation_from: int | None = None
     """The round from which its exclusion turns into probation."""
     banned: bool = False
-    memory: Figures = field(default_factory=dict)
+    memory: Memory = field(default_factory=dict)
     """The policy's own notes on this client."""
 
     def standing(self, round_number: int, screening: Screening | None = None) -> Standing:
@@ -45,7 +49,7 @@ class FederationRecord:
     policy: str = ""
     memory_version: int = 0
     """The version of that policy's notes, here and in the clients' records."""
-    memory: Figures = field(default_factory=dict)
+    memory: Memory = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

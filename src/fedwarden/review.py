@@ -11,12 +11,12 @@ from fedwarden.deltas import Deltas
 from fedwarden.geometry import shares
 from fedwarden.layout import Layout
 from fedwarden.policies import Finding, Policy, Round, State
-from fedwarden.records import ClientRecord, FederationRecord, Snapshot
+from fedwarden.records import ClientRecord, FederationRecord, Memory, Snapshot
 from fedwarden.stores.base import check_format
 from fedwarden.tensors import Arrays
 from fedwarden.updates import Update, first_of_each
 from fedwarden.validation import value_faults
-from fedwarden.verdicts import Figures, Mode, Reason, Ruling, Standing, Verdict
+from fedwarden.verdicts import Mode, Reason, Ruling, Standing, Verdict
 
 if TYPE_CHECKING:
     from fedwarden.cleanset import CleanSet
@@ -111,7 +111,7 @@ class Reviewer:
             clean=self.clean,
         )
 
-    def _memory(self, federation: FederationRecord) -> Figures:
+    def _memory(self, federation: FederationRecord) -> Memory:
         if federation.policy != self.policy.name:
             return {}
         what = f"The stored state of the policy {self.policy.name!r}"

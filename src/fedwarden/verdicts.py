@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Any, TypeAlias
 
 Figures: TypeAlias = Mapping[str, tuple[float, ...]]
-"""Named lists of numbers: the evidence behind a verdict, or what a policy remembers."""
+"""Named lists of numbers: the evidence behind a verdict."""
 
 
 class Standing(StrEnum):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from fedwarden.deltas import Deltas
 from fedwarden.options import build
-from fedwarden.records import ClientRecord
+from fedwarden.records import ClientRecord, Memory
 from fedwarden.tensors import Array
 from fedwarden.verdicts import Figures, Reason
 
@@ -35,7 +35,7 @@ class Round:
 class State:
     """The policy's notes on the federation, and the records of the round's clients."""
 
-    memory: Figures
+    memory: Memory
     clients: Mapping[str, ClientRecord]
 
 

@@ -28,15 +28,13 @@ class ClientRecord(google.protobuf.message.Message):
         KEY_FIELD_NUMBER: builtins.int
         VALUE_FIELD_NUMBER: builtins.int
         key: builtins.str
-        @property
-        def value(self) -> fedwarden.v1.verdict_pb2.Numbers: ...
+        value: builtins.bytes
         def __init__(
             self,
             *,
             key: builtins.str = ...,
-            value: fedwarden.v1.verdict_pb2.Numbers | None = ...,
+            value: builtins.bytes = ...,
         ) -> None: ...
-        def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
         def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
     ALPHA_FIELD_NUMBER: builtins.int
@@ -59,7 +57,7 @@ class ClientRecord(google.protobuf.message.Message):
     banned: builtins.bool
     """Whether an operator keeps it out."""
     @property
-    def memory(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, fedwarden.v1.verdict_pb2.Numbers]:
+    def memory(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.bytes]:
         """The policy's own notes on this client."""
 
     def __init__(
@@ -71,7 +69,7 @@ class ClientRecord(google.protobuf.message.Message):
         excluded_from: builtins.int | None = ...,
         probation_from: builtins.int | None = ...,
         banned: builtins.bool = ...,
-        memory: collections.abc.Mapping[builtins.str, fedwarden.v1.verdict_pb2.Numbers] | None = ...,
+        memory: collections.abc.Mapping[builtins.str, builtins.bytes] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_excluded_from", b"_excluded_from", "_probation_from", b"_probation_from", "excluded_from", b"excluded_from", "probation_from", b"probation_from"]) -> builtins.bool: ...
     def ClearField(self, field_name: typing.Literal["_excluded_from", b"_excluded_from", "_probation_from", b"_probation_from", "alpha", b"alpha", "banned", b"banned", "beta", b"beta", "excluded_from", b"excluded_from", "memory", b"memory", "probation_from", b"probation_from", "reviews", b"reviews"]) -> None: ...
@@ -95,15 +93,13 @@ class FederationRecord(google.protobuf.message.Message):
         KEY_FIELD_NUMBER: builtins.int
         VALUE_FIELD_NUMBER: builtins.int
         key: builtins.str
-        @property
-        def value(self) -> fedwarden.v1.verdict_pb2.Numbers: ...
+        value: builtins.bytes
         def __init__(
             self,
             *,
             key: builtins.str = ...,
-            value: fedwarden.v1.verdict_pb2.Numbers | None = ...,
+            value: builtins.bytes = ...,
         ) -> None: ...
-        def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
         def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
     REVISION_FIELD_NUMBER: builtins.int
@@ -120,7 +116,7 @@ class FederationRecord(google.protobuf.message.Message):
     memory_version: builtins.int
     """The version of that policy's notes, here and in the clients' records."""
     @property
-    def memory(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, fedwarden.v1.verdict_pb2.Numbers]:
+    def memory(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.bytes]:
         """The policy's own notes on the federation."""
 
     def __init__(
@@ -130,7 +126,7 @@ class FederationRecord(google.protobuf.message.Message):
         rounds: builtins.int = ...,
         policy: builtins.str = ...,
         memory_version: builtins.int = ...,
-        memory: collections.abc.Mapping[builtins.str, fedwarden.v1.verdict_pb2.Numbers] | None = ...,
+        memory: collections.abc.Mapping[builtins.str, builtins.bytes] | None = ...,
     ) -> None: ...
     def ClearField(self, field_name: typing.Literal["memory", b"memory", "memory_version", b"memory_version", "policy", b"policy", "revision", b"revision", "rounds", b"rounds"]) -> None: ...
 

@@ -109,7 +109,7 @@ def encode_client(record: ClientRecord) -> record_pb2.ClientRecord:
         excluded_from=record.excluded_from,
         probation_from=record.probation_from,
         banned=record.banned,
-        memory=_encode_figures(record.memory),
+        memory=record.memory,
     )
 
 
@@ -120,7 +120,7 @@ def decode_client(message: record_pb2.ClientRecord) -> ClientRecord:
         excluded_from=message.excluded_from if message.HasField("excluded_from") else None,
         probation_from=message.probation_from if message.HasField("probation_from") else None,
         banned=message.banned,
-        memory=_decode_figures(message.memory),
+        memory=dict(message.memory),
     )
 
 
@@ -130,7 +130,7 @@ def encode_federation(record: FederationRecord) -> record_pb2.FederationRecord:
         rounds=record.rounds,
         policy=record.policy,
         memory_version=record.memory_version,
-        memory=_encode_figures(record.memory),
+        memory=record.memory,
     )
 
 
@@ -140,7 +140,7 @@ def decode_federation(message: record_pb2.FederationRecord) -> FederationRecord:
         rounds=message.rounds,
         policy=message.policy,
         memory_version=message.memory_version,
-        memory=_decode_figures(message.memory),
+        memory=dict(message.memory),
     )
 
 
