@@ -30,7 +30,7 @@ class OperatorSettings(Section):
     """The federation to act on."""
     tls: TLSSettings | None = None
     """A certificate with the role `admin`."""
-    timeout_seconds: float = Field(15.0, gt=0)
+    timeout_seconds: float = Field(default=15.0, gt=0)
     """How long one call may take, retries included."""
 
 

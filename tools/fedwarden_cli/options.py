@@ -5,7 +5,21 @@ from typing import Annotated
 
 import typer
 
+DEFAULT_CONFIG = Path("fedwarden.toml")
+
+
+def _or_default(file: Path | None) -> Path | None:
+    return file or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() else None)
+
+
 Config = Annotated[
     Path | None,
-    typer.Option("--config", "-c", envvar="FEDWARDEN_CONFIG", help="The TOML settings file."),
+    typer.Option(
+        "--config",
+        "-c",
+        envvar="FEDWARDEN_CONFIG",
+        callback=_or_default,
+        help="The TOML settings file.",
+        show_default=f"{DEFAULT_CONFIG}, if it exists",
+    ),
 ]
