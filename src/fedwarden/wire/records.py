@@ -91,13 +91,13 @@ def encode_screening(screening: Screening) -> verdict_pb2.Screening:
     )
 
 
-def decode_screening(message: verdict_pb2.Screening) -> Screening:
+def decode_screening(message: verdict_pb2.Screening, brief: bool = False) -> Screening:
     return Screening(
         accepted=message.accepted,
         reasons=_decode_reasons(message.reasons),
         score=message.score,
         threshold=message.threshold,
-        embedding=tuple(message.embedding),
+        embedding=() if brief else tuple(message.embedding),
     )
 
 
@@ -113,14 +113,14 @@ def encode_client(record: ClientRecord) -> record_pb2.ClientRecord:
     )
 
 
-def decode_client(message: record_pb2.ClientRecord) -> ClientRecord:
+def decode_client(message: record_pb2.ClientRecord, brief: bool = False) -> ClientRecord:
     return ClientRecord(
         counters=Beta(message.alpha, message.beta),
         reviews=message.reviews,
         excluded_from=message.excluded_from if message.HasField("excluded_from") else None,
         probation_from=message.probation_from if message.HasField("probation_from") else None,
         banned=message.banned,
-        memory=dict(message.memory),
+        memory={} if brief else dict(message.memory),
     )
 
 
