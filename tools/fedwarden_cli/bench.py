@@ -99,7 +99,7 @@ def _run(
     from fedwarden_lab.runner import execute
     from fedwarden_lab.tables import escape
 
-    typer.echo(f"{len(points)} runs to do.", err=True)
+    typer.echo(f"Runs to do: {len(points)}.", err=True)
     failures, start = 0, time.monotonic()
     for done, run in enumerate(execute(experiment.kind_name, points, results, jobs, device), 1):
         minutes = (time.monotonic() - start) / done * (len(points) - done) / 60

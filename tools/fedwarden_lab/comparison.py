@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, replace
 
+from fedwarden.errors import InputError
 from fedwarden_lab.attacks import make_attack
 from fedwarden_lab.defences import make_defence
 from fedwarden_lab.kinds import Kind, Metric, Point
@@ -26,6 +27,14 @@ def check(spec: RunSpec) -> None:
     find(spec.model, MODELS, "model")
     make_attack(spec.attack)
     make_defence(spec)
+    if spec.defence.label in ("none", HONEST_ONLY) and spec.defence.label != spec.defence.name:
+        raise InputError(f"{spec.defence.label!r} is the label of a reference row: choose another.")
+
+
+def _undefended(spec: RunSpec) -> RunSpec:
+    if not spec.attacker_count:  # Without attackers, the two reference rows are one run.
+        return spec.reference()
+    return spec.replace(defence="none", screen="off", use_clean_set=True)
 
 
 def with_references(points: list[Point[RunSpec]]) -> list[Point[RunSpec]]:
@@ -33,7 +42,7 @@ def with_references(points: list[Point[RunSpec]]) -> list[Point[RunSpec]]:
     honest = [Point(p.spec.reference(), {**p.place, "defence": HONEST_ONLY}) for p in points]
     undefended = [
         Point(
-            point.spec.replace(defence="none", screen="off", use_clean_set=True),
+            _undefended(point.spec),
             {**point.place, "defence": "none"}
             | ({"screen": "off"} if "screen" in point.place else {}),
         )

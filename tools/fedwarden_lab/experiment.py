@@ -111,6 +111,8 @@ def _read(path: Path) -> File:
         if isinstance(version := tables.get("version"), int):
             check_format(version, FORMAT_VERSION, str(path))
         return _validate(File, tables)
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8.") from error
     except (OSError, ValueError) as error:
         raise InputError(f"{path}: {error}") from error
 

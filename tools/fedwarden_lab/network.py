@@ -76,7 +76,7 @@ class Network:
         """Each sample's cross-entropy loss, and whether it is classified correctly."""
         self.load(weights)
         self.module.eval()
-        batches = self.tensor(samples.x).split(EVALUATION_BATCH)
+        batches = torch.split(self.tensor(samples.x), EVALUATION_BATCH)
         logits = torch.cat([self.module(batch) for batch in batches])
         labels = self.tensor(samples.y)
         losses = nn.functional.cross_entropy(logits, labels, reduction="none")

@@ -37,7 +37,7 @@ def build(factory: Callable[..., Built], options: Mapping[str, Any], name: str) 
             try:
                 checked[key] = pydantic.TypeAdapter(annotation).validate_python(value)
             except pydantic.ValidationError as error:
-                problem = error.errors()[0]["msg"]
+                problem = error.errors()[0]["msg"].removeprefix("Value error, ")
                 raise InputError(f"The option {key} of {name} is {value!r}: {problem}.") from None
     for key, parameter in parameters.items():
         if parameter.default is parameter.empty and key not in options:

@@ -1,10 +1,10 @@
 """The experiment that scores a Waffle screen on clients cut from a test set."""
 
 from functools import lru_cache
-from typing import Literal, Self
+from typing import Literal
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from fedwarden.data import as_model_input
 from fedwarden.errors import InputError
@@ -13,33 +13,27 @@ from fedwarden.waffle import Screen
 from fedwarden.waffle.corruptions import blur, noise
 from fedwarden_lab.datasets import Data
 from fedwarden_lab.kinds import Kind, Metric
-from fedwarden_lab.spec import Spec
+from fedwarden_lab.spec import KernelSize, Spec
 
 
 class ScreenSpec(Spec):
     """One screen and one federation. The defaults are those of Waffle's Table 3."""
 
     method: Literal["pooled", "wst", "ft"] = "pooled"
-    auxiliary: int = Field(3000, ge=1)
+    auxiliary: int = Field(default=3000, ge=1)
     """How many images of the training set the screen is fitted on."""
-    epochs: int = Field(100, ge=1)
-    clients: int = Field(100, ge=1)
-    images: int = Field(100, ge=20)
+    epochs: int = Field(default=100, ge=1)
+    clients: int = Field(default=100, ge=1)
+    images: int = Field(default=100, ge=20)
     """How many images of the test set each client has."""
-    alpha: float = Field(1000, gt=0)
+    alpha: float = Field(default=1000, gt=0)
     """The concentration of the Dirichlet distribution from which each label mix is drawn."""
-    attackers: float = Field(0.4, ge=0, le=1)
+    attackers: float = Field(default=0.4, ge=0, le=1)
     """The share of clients with corrupted images. They take turns at blur and at noise."""
-    corrupted: float = Field(1.0, gt=0, le=1)
+    corrupted: float = Field(default=1.0, gt=0, le=1)
     """The share of an attacker's images that is corrupted."""
-    beta: int = Field(11, ge=1)
-    sigma: float = Field(0.5, gt=0)
-
-    @model_validator(mode="after")
-    def _odd_kernel(self) -> Self:
-        if self.beta % 2 == 0:
-            raise ValueError(f"beta is a kernel size and must be odd; got {self.beta}")
-        return self
+    beta: KernelSize = 11
+    sigma: float = Field(default=0.5, gt=0)
 
 
 METRICS = {

@@ -5,7 +5,7 @@ import zlib
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from fedwarden.settings import Reference, Section
 
@@ -19,7 +19,7 @@ class Method(Section):
     model_config = ConfigDict(extra="allow")
 
     name: Reference
-    label: str = Field("", exclude=True)
+    label: str = Field(default="", exclude=True)
     """What tables call it. It has no effect on a run."""
 
     @property
@@ -37,10 +37,19 @@ Named = Annotated[
 """A `Method`, which may be given as its bare name."""
 
 
+def _odd(size: int) -> int:
+    if size % 2 == 0:
+        raise ValueError("a kernel size must be odd")
+    return size
+
+
+KernelSize = Annotated[int, Field(ge=1), AfterValidator(_odd)]
+
+
 class Spec(Section):
     """The settings of one run of any kind. Equal settings on equal data give equal results."""
 
-    seed: int = Field(1, ge=0)
+    seed: int = Field(default=1, ge=0)
     dataset: str = "fashion-mnist"
 
     def replace(self, **changes: Any) -> Self:
@@ -61,37 +70,37 @@ class RunSpec(Spec):
     standardise: bool = True
     """Models see pixels at the clean set's mean 0 and deviation 1, rather than from 0 to 1."""
     model: Reference = "mlp"
-    clients: int = Field(32, ge=1)
-    per_round: int = Field(16, ge=1)
-    rounds: int = Field(100, ge=1)
+    clients: int = Field(default=32, ge=1)
+    per_round: int = Field(default=16, ge=1)
+    rounds: int = Field(default=100, ge=1)
     split: Literal["dirichlet", "iid"] = "dirichlet"
-    alpha: float = Field(0.5, gt=0)
+    alpha: float = Field(default=0.5, gt=0)
     """The concentration of the Dirichlet split."""
 
-    local_steps: int = Field(8, ge=1)
-    local_epochs: int = Field(0, ge=0)
+    local_steps: int = Field(default=8, ge=1)
+    local_epochs: int = Field(default=0, ge=0)
     """Above 0, whole passes over a client's shard replace `local_steps`."""
-    batch_size: int = Field(32, ge=1)
+    batch_size: int = Field(default=32, ge=1)
     optimizer: Literal["sgd", "adam"] = "sgd"
-    learning_rate: float = Field(0.05, gt=0)
-    rotation: float = Field(0.0, ge=0, le=180)
+    learning_rate: float = Field(default=0.05, gt=0)
+    rotation: float = Field(default=0.0, ge=0, le=180)
     """Clients turn each training image by a random angle of up to this many degrees."""
 
-    attackers: float = Field(0.125, ge=0, lt=1)
+    attackers: float = Field(default=0.125, ge=0, lt=1)
     """The share of clients that attack. It also sets the f that rules expect in a round."""
     attack: Named = Method(name="none")
     defence: Named = Method(name="none")
-    clean_per_class: int = Field(50, ge=1)
+    clean_per_class: int = Field(default=50, ge=1)
     """The size of the server's clean set, which no client holds."""
     use_clean_set: bool = True
     """Whether the defence gets the model and the clean set."""
     screen: Literal["off", "pooled", "wst", "ft"] = "off"
-    auxiliary_per_class: int = Field(0, ge=0)
+    auxiliary_per_class: int = Field(default=0, ge=0)
     """Further images held out from clients. The screen is fitted on these and the clean set."""
 
-    last_rounds: int = Field(10, ge=1)
+    last_rounds: int = Field(default=10, ge=1)
     """Accuracy and loss are means over this many final rounds, on the whole test set."""
-    curve_every: int = Field(10, ge=1)
+    curve_every: int = Field(default=10, ge=1)
     """Rounds between points of the learning curve, which uses at most 1,000 test samples."""
 
     @model_validator(mode="after")

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, PositiveFloat
 
 from fedwarden.tensors import Array
 from fedwarden.waffle.corruptions import KERNEL_SIZES, SIGMA_RANGE, blur, noise
 from fedwarden_lab.attacks.base import Attack, Context
 from fedwarden_lab.datasets import Samples
 from fedwarden_lab.network import Matrix
+from fedwarden_lab.spec import KernelSize
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class _Corruption(Attack, ABC):
 class Blur(_Corruption):
     """Blurred images. Without `beta`, each attacker draws its kernel size from 3 to 19."""
 
-    beta: int | None = None
+    beta: KernelSize | None = None
 
     def apply(self, images: Array, rank: int, rng: np.random.Generator) -> Array:
         return blur(images, rng.choice(KERNEL_SIZES) if self.beta is None else self.beta)
@@ -52,7 +53,7 @@ class Blur(_Corruption):
 class Noise(_Corruption):
     """Noisy images. Without `sigma`, each attacker draws its deviation from 0.5 to 2."""
 
-    sigma: float | None = None
+    sigma: PositiveFloat | None = None
 
     def apply(self, images: Array, rank: int, rng: np.random.Generator) -> Array:
         sigma = rng.uniform(*SIGMA_RANGE) if self.sigma is None else self.sigma

@@ -29,7 +29,8 @@ class _Bounded(Attack, ABC):
         gram = (centred @ centred.T).astype(np.float64)
         radii = np.diag(gram)
         distances = radii[:, None] + radii - 2 * gram
-        return mean + np.float32(self.gamma(radii, centred @ p, distances)) * p
+        forged: Vector = mean + np.float32(self.gamma(radii, centred @ p, distances)) * p
+        return forged
 
     @abstractmethod
     def gamma(self, radii: Array, along: Array, distances: Array) -> float:

@@ -1,8 +1,10 @@
 """The attack on trimmed mean and median of Fang, Cao, Jia and Gong (USENIX Security 2020)."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
 from fedwarden_lab.attacks.base import Attack, Context, Knowledge
 from fedwarden_lab.network import Matrix
@@ -13,7 +15,7 @@ class Fang(Attack):
     """Per coordinate, a value just beyond the known extreme, against the sign of μ."""
 
     knowledge: Knowledge = "full"
-    factor: float = 2.0
+    factor: Annotated[float, Field(ge=1)] = 2.0
     """Values are uniform between the extreme and this multiple, or fraction, of it."""
 
     def forge(self, context: Context) -> Matrix:

@@ -1,5 +1,7 @@
 """The defences, by name: the library's policies and rules, and baselines that only the lab has."""
 
+from typing import cast
+
 from fedwarden.errors import InputError
 from fedwarden.policies import POLICIES, Policy
 from fedwarden.rules import RULES, Rule
@@ -37,7 +39,7 @@ def make_defence(spec: RunSpec) -> Defence:
         )
     if issubclass(kind, BoundedRule):
         options = {"attackers": spec.expected_attackers} | options
-    built: Policy | Rule | Defence = build(kind, options, name)
+    built = cast(Policy | Rule | Defence, build(kind, options, name))
     if isinstance(built, Policy):
         return Guarded(policy=built)
     return Guarded(rule=built) if isinstance(built, Rule) else built
