@@ -70,6 +70,8 @@ class Classifier:
             self._model = copy.deepcopy(model).to(device).eval().requires_grad_(False)
         except (RuntimeError, AssertionError) as error:
             raise InputError(f"The model cannot be copied to device {device!r}: {error}") from error
+        if any(p.dtype in (torch.float16, torch.bfloat16) for p in self._model.parameters()):
+            self._model.float()  # Half precision would round a short step along an update away.
         self._device = device
         self._lock = threading.Lock()  # functional_call swaps the module's tensors while it runs.
         self._state = self._model.state_dict(keep_vars=True)

@@ -22,6 +22,16 @@ def norms(gram: Array) -> Array:
     return np.asarray(np.sqrt(gram.diagonal()))
 
 
+def unit(vector: Array) -> Array:
+    """The vector at length 1, or all zero."""
+    return ratio(vector, np.linalg.norm(vector))
+
+
+def cosine_matrix(gram: Array) -> Array:
+    """cos(uᵢ, uⱼ) for every pair. The cosine with a zero vector is 0."""
+    return ratio(gram, np.outer(norms(gram), norms(gram)))
+
+
 def squared_distances(gram: Array) -> Array:
     """‖uᵢ − uⱼ‖² for every pair."""
     squares = gram.diagonal()

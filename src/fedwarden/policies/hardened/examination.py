@@ -1,0 +1,103 @@
+"""Steps 1 and 2 over a whole round: what speaks against each update, and what for it."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+
+from fedwarden.geometry import clipping, cosine_matrix
+from fedwarden.policies.base import Round
+from fedwarden.policies.hardened import shortlist
+from fedwarden.policies.hardened.bounds import Bounds
+from fedwarden.policies.hardened.notes import Notes
+from fedwarden.policies.hardened.peers import Peers
+from fedwarden.policies.hardened.probe import Probe, Reach
+from fedwarden.policies.hardened.sketches import Sketches, secret_of
+from fedwarden.tensors import Array
+from fedwarden.verdicts import Reason
+
+SIGNALS = (
+    *("backwards", "lopsided", "copied", "outsized", "opposed"),
+    *("harmful", "inert", "doubt", "reach"),
+)
+_MAX_CLASSES_IN_EVIDENCE = 128
+
+
+@dataclass(frozen=True)
+class Examination:
+    """Each field has one entry an update."""
+
+    bounds: Bounds
+    scales: Array
+    buffer_scales: Array
+    charges: Sequence[Sequence[Reason]]
+    helpful: Array
+    """Whether the clean set vouches for it."""
+    trust: Array
+    """From 0 to 1: the share of its weight that evidence too weak for a charge leaves it."""
+    alike: Array
+    """n x n: whether two updates are copies."""
+    evidence: dict[str, Array]
+
+
+def examine(
+    round_: Round,
+    federation: Notes,
+    clients: Sequence[Notes],
+    *,
+    clip: float,
+    count_cap: float,
+    without: Collection[str],
+) -> Examination:
+    """Examine at least one update, and bring the notes up to date."""
+    deltas, on_trial = round_.deltas, ~round_.active
+    cosines = cosine_matrix(deltas.gram)
+    alike = shortlist.copies(cosines, Peers(round_.active * 1.0, federation))
+    if "copied" in without:
+        alike = np.eye(len(deltas), dtype=bool)
+    peers = Peers(round_.active / np.maximum(1, (alike & round_.active).sum(axis=1)), federation)
+    bounds = Bounds.of(round_, peers, clip, count_cap)
+    if "secret" not in federation.memory:
+        federation.memory["secret"] = secret_of(deltas)
+    sketches = Sketches.of(deltas, federation.memory["secret"])
+    habits = shortlist.Habits.of(sketches, clients, peers)
+
+    signals = [
+        shortlist.backwards(habits, on_trial),
+        shortlist.lopsided(sketches, peers),
+        shortlist.copied(alike, habits),
+    ]
+    evidence = {"size": bounds.sizes, "pull": habits.pull_score, "lean": sketches.lean}
+    doubts = np.zeros(len(deltas)) if "backwards" in without else -1.5 * habits.pull_score
+    helpful, further, trust = np.zeros(len(deltas), bool), 1.0, np.ones(len(deltas))
+    if round_.clean is None:
+        signals += [shortlist.outsized(bounds), shortlist.opposed(cosines, habits, peers)]
+        trust = clipping(bounds.excess, clip) ** 2
+    else:
+        probe = Probe.of(round_.clean, deltas, bounds, clients)
+        reach = Reach.of(probe, deltas.norms(deltas.layout.parameters) * bounds.scales, peers)
+        signals += [reach.inert(bounds), probe.harmful(on_trial)]
+        helpful, doubts = probe.helpful, np.maximum(doubts, probe.doubts(peers))
+        evidence |= {"gain": probe.now, "recent_gain": probe.lately, "effect": reach.effects}
+        if round_.clean.classes <= _MAX_CLASSES_IN_EVIDENCE:
+            evidence["class_gains"] = probe.class_gains
+        if "reach" not in without:
+            # An update that changes nothing would only dilute the others.
+            further, trust = reach.scales, np.minimum(1, reach.effects / 0.4)
+    trust = trust * np.exp(-0.5 * np.maximum(0, doubts - 1) ** 2)
+
+    charges: list[list[Reason]] = [[] for _ in clients]
+    for row, reason in chain(*signals):
+        if reason.code not in without:
+            charges[row].append(reason)
+    return Examination(
+        bounds=bounds,
+        scales=bounds.scales * further,
+        buffer_scales=bounds.buffer_scales * further,
+        charges=charges,
+        helpful=helpful,
+        trust=np.ones(len(deltas)) if "doubt" in without else trust,
+        alike=alike,
+        evidence=evidence,
+    )

@@ -1,0 +1,122 @@
+"""Step 1: signs, in the updates alone, that one did not come from training.
+
+None of them asks whether an update agrees with the others, which honest clients with different
+data do not. The exception, `opposed`, yields to the client's own record.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from fedwarden.geometry import ratio, unit
+from fedwarden.policies.hardened.bounds import Bounds
+from fedwarden.policies.hardened.notes import Notes
+from fedwarden.policies.hardened.peers import Peers
+from fedwarden.policies.hardened.sketches import WIDTH, Sketches
+from fedwarden.tensors import Array
+from fedwarden.verdicts import Reason
+
+Suspicions: TypeAlias = Iterator[tuple[int, Reason]]
+
+FADING = 0.85
+"""How much of its evidence a client keeps at each of its rounds."""
+
+
+@dataclass(frozen=True)
+class Habits:
+    """Each update beside the same client's last one."""
+
+    pull: Array
+    """The cosine between the model's move since then, and the update's turn against it."""
+    pull_score: Array
+    """The sum of the recent pulls over its standard error: about N(0, 1) if they are chance."""
+    likeness: Array
+    """The cosine of the two updates. NaN for a client's first."""
+
+    @classmethod
+    def of(cls, sketches: Sketches, clients: Sequence[Notes], peers: Peers) -> "Habits":
+        pull, likeness = np.zeros(len(clients)), np.full(len(clients), np.nan)
+        for row, (notes, direction) in enumerate(zip(clients, sketches.directions, strict=True)):
+            if (last := notes.recall("direction", WIDTH)).any():
+                move = _float32(sketches.model) - notes.recall("model", WIDTH)
+                pull[row] = unit(last - _float32(direction)) @ unit(move)
+                likeness[row] = last @ direction
+            notes.keep("direction", direction)
+            notes.keep("model", sketches.model)
+        # Where the loss curves downwards, as on leaving a plateau, it does so for everyone.
+        pull -= min(0, peers.typical("pull", pull).now) * (pull != 0)
+        sums = np.array(
+            [
+                notes.accumulate("pull", np.array([one, one**2 + 1 / WIDTH]), [FADING, FADING**2])
+                for notes, one in zip(clients, pull, strict=True)
+            ]
+        )
+        return cls(pull, sums[:, 0] / np.sqrt(sums[:, 1]), likeness)
+
+
+def backwards(habits: Habits, on_trial: Array) -> Suspicions:
+    """Gradient descent pulls back when the model moves, on any data. Ascent pushes on."""
+    score = habits.pull_score
+    for row in np.flatnonzero(np.where(on_trial, score < -1, (score < -2) & (habits.pull < 0))):
+        message = (
+            "Its updates push the model further wherever it moves, where training pulls it back "
+            f"({-score[row]:.1f} standard errors over its recent rounds)."
+        )
+        yield int(row), Reason("backwards", message)
+
+
+def lopsided(sketches: Sketches, peers: Peers) -> Suspicions:
+    """Training has no preferred sign. A vector built from a spread, such as μ − γσ, has."""
+    typical = peers.typical("lean", np.abs(sketches.lean))
+    limit = max(0.55, 3 * typical.low)
+    for row in np.flatnonzero(np.abs(sketches.lean) > limit):
+        lean = sketches.lean[row]
+        message = (
+            f"{(1 + abs(lean)) / 2:.0%} of its change {'raises' if lean > 0 else 'lowers'} "
+            f"weights, where a typical update has {(1 + typical.low) / 2:.0%} on one side."
+        )
+        yield int(row), Reason("lopsided", message)
+
+
+def copies(cosines: Array, peers: Peers) -> Array:
+    """n x n: whether two updates are far more alike than this federation's clients ever are."""
+    gaps = 1 - cosines
+    voters = gaps[:, peers.votes > 0] if peers.votes.any() else gaps
+    spread = peers.typical("spread", np.median(voters, axis=1)).high
+    return np.asarray((gaps < min(0.01, spread / 16)) | np.eye(len(gaps), dtype=bool))
+
+
+def copied(alike: Array, habits: Habits) -> Suspicions:
+    """Of several copies, the original is the one that resembles its sender's last update."""
+    best = np.where(alike, np.nan_to_num(habits.likeness), 0).max(axis=1)
+    for row in np.flatnonzero((best > 0.5) & (habits.likeness < best / 2)):
+        message = (
+            f"It is a copy of another client's update: its cosine with that client's last one "
+            f"is {best[row]:.2f}, and with its own sender's {habits.likeness[row]:.2f}."
+        )
+        yield int(row), Reason("copied", message)
+
+
+def outsized(bounds: Bounds) -> Suspicions:
+    """Without a clean set: far longer than more data would explain."""
+    for row in np.flatnonzero(bounds.excess > 4):
+        message = f"It is {bounds.sizes[row]:.3g} times as long as a typical update."
+        yield int(row), Reason("outsized", message)
+
+
+def opposed(cosines: Array, habits: Habits, peers: Peers) -> Suspicions:
+    """Without a clean set: against nearly everyone, with no record of training to excuse it."""
+    against = ratio((cosines < -0.2) @ peers.votes, peers.votes.sum() - peers.votes)
+    for row in np.flatnonzero((against > 0.6) & (habits.pull_score < 0.5)):
+        message = (
+            f"It points against {against[row]:.0%} of the other updates, and its sender's "
+            "earlier rounds do not show that it trains."
+        )
+        yield int(row), Reason("opposed", message)
+
+
+def _float32(values: Array) -> Array:
+    """As stored, so that what did not change differs by exactly zero."""
+    return values.astype(np.float32).astype(float)
