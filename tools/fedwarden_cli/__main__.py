@@ -20,10 +20,18 @@ class Command(NamedTuple):
 
 COMMANDS = {
     "demo": Command("demo", "all", "Run a poisoned federation, with the defence and without."),
+    "init": Command("init", "cli", "Write a small project: settings, a model and the next steps."),
+    "split": Command("split", "cli", "Split a data set into a clean set and shards for a trial."),
+    "check": Command("check", "cli", "Load all that the settings name, and report every problem."),
     "serve": Command("serve", "serving", "Run the aggregator, detector or reputation service."),
     "worker": Command("worker", "worker", "Train as one client of a federation."),
     "waffle": Command("waffle", "waffle", "Train a screen for clients' data, or embed images."),
     "certs": Command("certs", "serving", "Make a certificate authority and issue certificates."),
+    "status": Command("status", "cli", "Show how far a federation has come."),
+    "clients": Command("clients", "cli", "List the clients, with their standing and reputation."),
+    "explain": Command("explain", "cli", "Tell a client's history, with the evidence."),
+    "report": Command("report", "dashboard", "Write a federation's history as one HTML file."),
+    "dashboard": Command("dashboard", "dashboard", "Serve that report live and read-only."),
     "ban": Command("ban", "cli", "Keep a client out until it is pardoned."),
     "pardon": Command("pardon", "cli", "Lift a client's ban or exclusion."),
     "reputation": Command("reputation", "cli", "Export or import a federation's reputations."),

@@ -2,8 +2,18 @@
 
 import typer
 
-from fedwarden_cli.operating import Client, Federation, Target, Why, connect, login_name
+from fedwarden_cli.operating import (
+    Client,
+    Federation,
+    StoreFile,
+    Target,
+    Why,
+    act,
+    client_json,
+    connect,
+)
 from fedwarden_cli.options import Config
+from fedwarden_cli.terminal import AsJson, print_json
 
 app = typer.Typer()
 
@@ -12,14 +22,21 @@ app = typer.Typer()
 def ban(
     client: Client,
     reason: Why,
+    as_json: AsJson = False,
     config: Config = None,
     address: Target = None,
     federation: Federation = None,
+    file: StoreFile = None,
 ) -> None:
     """Keep a client out, from now until it is pardoned."""
-    with connect(config, address, federation) as (store, name):
-        known = store.read(name, [client])
-        store.ban(name, client, operator=login_name(), reason=reason)
+    with connect(config, address, federation, file) as (store, name):
+        before = store.read(name, [client])
+        act("ban", store, name, client, reason)
+        after = store.read(name, [client])
+    known = bool(before.clients or before.screenings)
+    if as_json:
+        print_json({"federation": name, **client_json(after, client), "known": known})
+        return
     print(f"Banned {client!r} from federation {name!r}.")
-    if not known.clients and not known.screenings:
+    if not known:
         print("No client of that id had been seen there: check its spelling.")

@@ -1,23 +1,35 @@
 """What the operator's commands share: their settings, their options and their connection."""
 
 import getpass
+import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from pydantic import Field
 
+from fedwarden import admin
+from fedwarden.errors import InputError, UnavailableError
+from fedwarden.records import Snapshot
 from fedwarden.settings import Address, Section, TLSSettings, load_settings, tls_of
+from fedwarden.stores import SqliteStore, Store
 from fedwarden.stores.remote import RemoteStore
+
+NEEDS_ATTENTION = 3
+"""The exit code of a command that got its answer, where that answer is bad news."""
 
 Client = Annotated[str, typer.Argument(help="The client's id.")]
 Why = Annotated[str, typer.Option("--reason", help="Why. It is kept in the history.")]
-Federation = Annotated[str | None, typer.Option(help="The federation's name.")]
+Federation = Annotated[str | None, typer.Option(metavar="NAME", help="The federation's name.")]
 Target = Annotated[
     str | None,
     typer.Option("--address", metavar="HOST:PORT", help="A detector or a reputation service."),
+]
+StoreFile = Annotated[
+    Path | None, typer.Option("--store", help="Use this SQLite file instead of a service.")
 ]
 
 
@@ -26,28 +38,77 @@ class OperatorSettings(Section):
 
     address: Address = "127.0.0.1:50051"
     """A detector or a reputation service."""
+    aggregator: Address | None = None
+    """The aggregator, for progress and accuracy. Leave it out if another stack runs the rounds."""
     federation: str = "default"
     """The federation to act on."""
+    classes: tuple[str, ...] | None = None
+    """The class names in the order of the model's outputs, to label per-class evidence."""
     tls: TLSSettings | None = None
     """A certificate with the role `admin`."""
-    timeout_seconds: float = Field(default=15.0, gt=0)
+    timeout_seconds: float = Field(default=10.0, gt=0)
     """How long one call may take, retries included."""
+
+
+def operator_settings(config: Path | None, **flags: Any) -> OperatorSettings:
+    return load_settings(OperatorSettings, "operator", config, **flags)
 
 
 @contextmanager
 def connect(
-    config: Path | None, address: str | None, federation: str | None
-) -> Iterator[tuple[RemoteStore, str]]:
+    config: Path | None, address: str | None, federation: str | None, file: Path | None = None
+) -> Iterator[tuple[Store, str]]:
     """The store, and the name of the federation."""
-    settings = load_settings(
-        OperatorSettings, "operator", config, address=address, federation=federation
-    )
+    if address and file:
+        raise InputError("Give --address or --store, not both.")
+    settings = operator_settings(config, address=address, federation=federation)
+    if file is not None:
+        if not file.is_file():
+            raise InputError(
+                f"There is no file {file}: --store takes a SQLite file of reputations."
+            )
+        with closing(SqliteStore(file, retention=2**62)) as local:  # Pruning is its owner's job.
+            yield local, settings.federation
+        return
+    # The library warns while it retries, and the error that follows says the same.
+    logging.getLogger("fedwarden").addHandler(logging.NullHandler())
     tls, timeout = tls_of(settings.tls), settings.timeout_seconds
-    with closing(RemoteStore(settings.address, tls=tls, timeout=timeout)) as store:
-        yield store, settings.federation
+    with closing(RemoteStore(settings.address, tls=tls, timeout=timeout)) as remote:
+        try:
+            yield remote, settings.federation
+        except UnavailableError as error:
+            raise UnavailableError(
+                f"{str(error).rstrip('.')}. Check that the detector runs there, "
+                "or name another with --address."
+            ) from error
 
 
-def login_name() -> str:
+def act(kind: str, store: Store, federation: str, client: str, reason: str) -> None:
+    """Ban or pardon. A service does it itself, so that it can record who the caller is."""
+    if not reason.strip():
+        raise InputError("--reason is empty: say why, for the history.")
+    why = {"operator": _login_name(), "reason": reason}
+    if isinstance(store, RemoteStore):
+        (store.ban if kind == "ban" else store.pardon)(federation, client, **why)
+    else:
+        (admin.ban if kind == "ban" else admin.pardon)(store, federation, client, **why)
+
+
+def client_json(snapshot: Snapshot, client: str) -> dict[str, Any]:
+    """A client, as every command's --json gives it."""
+    record, screening = snapshot.client(client), snapshot.screenings.get(client)
+    return {
+        "client_id": client,
+        "standing": snapshot.standing(client),
+        "reputation": record.counters.reputation,
+        "reviews": record.reviews,
+        "excluded_from": record.excluded_from,
+        "probation_from": record.probation_from,
+        "screening": screening and {k: v for k, v in asdict(screening).items() if k != "embedding"},
+    }
+
+
+def _login_name() -> str:
     """Who acts, where no certificate says so."""
     try:
         return getpass.getuser()

@@ -2,8 +2,19 @@
 
 import typer
 
-from fedwarden_cli.operating import Client, Federation, Target, Why, connect, login_name
+from fedwarden_cli.operating import (
+    NEEDS_ATTENTION,
+    Client,
+    Federation,
+    StoreFile,
+    Target,
+    Why,
+    act,
+    client_json,
+    connect,
+)
 from fedwarden_cli.options import Config
+from fedwarden_cli.terminal import AsJson, print_json
 
 app = typer.Typer()
 
@@ -12,14 +23,21 @@ app = typer.Typer()
 def pardon(
     client: Client,
     reason: Why,
+    as_json: AsJson = False,
     config: Config = None,
     address: Target = None,
     federation: Federation = None,
+    file: StoreFile = None,
 ) -> None:
     """Lift a client's ban or exclusion. It starts again with a newcomer's reputation."""
-    with connect(config, address, federation) as (store, name):
-        store.pardon(name, client, operator=login_name(), reason=reason)
-        screening = store.read(name, [client]).screenings.get(client)
-    print(f"Pardoned {client!r} in federation {name!r}.")
-    if screening and not screening.accepted:
-        print("The screen refused its data, so it stays out until it passes the screen.")
+    with connect(config, address, federation, file) as (store, name):
+        act("pardon", store, name, client, reason)
+        after = store.read(name, [client])
+    if as_json:
+        print_json({"federation": name, **client_json(after, client)})
+    else:
+        print(f"Pardoned {client!r} in federation {name!r}.")
+    if not after.standing(client).eligible:
+        if not as_json:
+            print("The screen refused its data, so it stays out until it passes the screen.")
+        raise typer.Exit(NEEDS_ATTENTION)

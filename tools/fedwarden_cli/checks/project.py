@@ -1,0 +1,106 @@
+"""The sections of the settings, each by itself and against the others."""
+
+import os
+import pkgutil
+from collections.abc import Sequence
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from fedwarden.errors import needs_extra
+from fedwarden.settings import Section, load_settings, tls_of
+from fedwarden.settings import _read_file as read_tables
+from fedwarden.wire.channel import read_tls, split_address
+from fedwarden_cli.checks.findings import Findings
+from fedwarden_cli.checks.loading import Loaded, check_federation, check_start, check_worker
+
+_SERVERS = ("aggregator", "detector", "reputation")
+_SECTIONS = {
+    "aggregator": ("fedwarden_aggregator.settings:AggregatorSettings", "aggregator"),
+    "detector": ("fedwarden_detector.settings:DetectorSettings", "detector"),
+    "reputation": ("fedwarden_reputation.settings:ReputationSettings", "reputation"),
+    "worker": ("fedwarden_worker.settings:WorkerSettings", "worker"),
+    "operator": ("fedwarden_cli.operating:OperatorSettings", "cli"),
+    "log": ("fedwarden_cli.logs:LogSettings", "cli"),
+}
+
+
+def inspect_project(config: Path, sites: Sequence[Path]) -> Findings:
+    findings, tables = Findings(), read_tables(config)
+    sections: dict[str, Any] = {}
+    for name in _SECTIONS:
+        prefix = f"FEDWARDEN_{name.upper()}"
+        if name in tables or any(each.upper().startswith(prefix) for each in os.environ):
+            flags = {"data": sites[0]} if sites and name == "worker" else {}
+            if (section := _read(name, config, tables.get(name, {}), flags, findings)) is not None:
+                sections[name] = section
+    if not findings:
+        listed = ", ".join(f"[{name}]" for name in sections) or "no section"
+        findings.add("ok" if sections else "warning", "settings", f"{config}: {listed}")
+    _check_connections(sections, findings)
+
+    federations = sections["detector"].federations if "detector" in sections else {}
+    loaded = {
+        name: check_federation(name, each, f"{name}: " * (len(federations) > 1), findings)
+        for name, each in federations.items()
+    }
+    for name in ("aggregator", "operator"):
+        if loaded and name in sections and sections[name].federation not in loaded:
+            message = (
+                f"Its federation {sections[name].federation!r} is not among the detector's: "
+                f"set {name}.federation to one of {list(loaded)}."
+            )
+            findings.add("problem", name, message)
+    aggregator = sections.get("aggregator")
+    trained = loaded.get(aggregator.federation if aggregator else "default", Loaded())
+    if aggregator:
+        check_start(aggregator, trained, findings)
+    if "worker" in sections:
+        check_worker(sections["worker"], sites or [sections["worker"].data], trained, findings)
+    elif sites:
+        findings.add("problem", "worker", "Checking a site's data needs a valid [worker] section.")
+    return findings
+
+
+def _read(
+    name: str, config: Path, table: dict[str, Any], flags: dict[str, Any], findings: Findings
+) -> Section | None:
+    reference, extra = _SECTIONS[name]
+    model = None
+    with findings.trying("settings"):
+        with needs_extra(extra):
+            model = pkgutil.resolve_name(reference)
+        section: Section = load_settings(model, name, config, **flags)
+        return section
+    return model and _without_mistakes(model, table | flags, config.parent)
+
+
+def _without_mistakes(model: type[Section], table: dict[str, Any], folder: Path) -> Section | None:
+    """The section less its faulty keys, so that what the others name is still checked."""
+    while True:
+        try:
+            return model.model_validate(table, context=folder)
+        except ValidationError as error:
+            *parents, key = error.errors()[0]["loc"] or ("",)
+        try:
+            del reduce(lambda inner, step: inner[str(step)], parents, table)[str(key)]
+        except (KeyError, TypeError):
+            return None
+
+
+def _check_connections(sections: dict[str, Any], findings: Findings) -> None:
+    listeners: dict[str, str] = {}
+    for name, section in sections.items():
+        with findings.trying(name):
+            if tls := tls_of(getattr(section, "tls", None)):
+                read_tls(tls)
+            if name in _SERVERS:
+                from fedwarden_serving import Server
+
+                Server(name, section, [])  # It refuses an unsafe address, and does not listen yet.
+                other = listeners.setdefault(section.listen, name)
+                if other != name and split_address(section.listen)[1]:
+                    message = f"The {other} listens on {section.listen} too: they need two hosts."
+                    findings.add("warning", name, message)

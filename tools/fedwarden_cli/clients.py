@@ -1,0 +1,112 @@
+"""`fedwarden clients`."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from typing import Annotated
+
+import typer
+
+from fedwarden.records import Entry, Snapshot
+from fedwarden.verdicts import Reason, Ruling, Standing
+from fedwarden_cli.operating import (
+    NEEDS_ATTENTION,
+    Federation,
+    StoreFile,
+    Target,
+    client_json,
+    connect,
+)
+from fedwarden_cli.options import Config
+from fedwarden_cli.terminal import AsJson, print_json, print_table, say
+from fedwarden_lab.dashboard.overview import Overview, history
+
+app = typer.Typer()
+
+_HEADER = ("Client", "Standing", "Reputation", "Accepted", "Rejected", "Screen", "Last rejection")
+
+
+@dataclass
+class Tally:
+    """A client's verdicts in the retained history."""
+
+    accepted: int = 0
+    rejected: int = 0
+    last_rejected_round: int | None = None
+    last_rejected_for: tuple[Reason, ...] = ()
+
+
+@app.command()
+def clients(
+    standing: Annotated[
+        list[Standing] | None, typer.Option(help="List only clients of this standing. Repeatable.")
+    ] = None,
+    exit_code: Annotated[
+        bool,
+        typer.Option("--exit-code", help="Exit with 3 if a listed client is excluded or banned."),
+    ] = False,
+    as_json: AsJson = False,
+    config: Config = None,
+    address: Target = None,
+    federation: Federation = None,
+    file: StoreFile = None,
+) -> None:
+    """List a federation's clients, the least trusted first."""
+    with connect(config, address, federation, file) as (store, name):
+        overview = Overview.read(store, name, rounds=1)
+        snapshot = overview.snapshot
+        tallies = _tallies(history(store, name, 0, snapshot.federation.revision))
+    everyone = {*overview.client_ids, *tallies}
+    listed = sorted(
+        (each for each in everyone if snapshot.standing(each) in (standing or list(Standing))),
+        key=lambda each: (
+            snapshot.standing(each).eligible,
+            round(snapshot.client(each).counters.reputation, 2),
+            each,
+        ),
+    )
+    if as_json:
+        rows = [client_json(snapshot, each) | asdict(tallies[each]) for each in listed]
+        print_json({"federation": name, "enforced": not overview.observe_only, "clients": rows})
+    elif listed:
+        print_table(
+            (_row(snapshot, each, tallies[each]) for each in listed), _HEADER, right=(2, 3, 4)
+        )
+        if overview.observe_only:
+            say("The federation only observes: of these standings, only a ban is enforced.")
+    else:
+        say(f"Federation {name!r} has no {'such ' * bool(everyone)}clients.")
+    if exit_code and not all(snapshot.standing(each).eligible for each in listed):
+        raise typer.Exit(NEEDS_ATTENTION)
+
+
+def _tallies(entries: Iterable[Entry]) -> defaultdict[str, Tally]:
+    tallies: defaultdict[str, Tally] = defaultdict(Tally)
+    for ruling in (entry.event for entry in entries if isinstance(entry.event, Ruling)):
+        for name, verdict in ruling.verdicts.items():
+            tally = tallies[name]
+            if verdict.accepted:
+                tally.accepted += 1
+            else:
+                tally.rejected += 1
+                tally.last_rejected_round, tally.last_rejected_for = ruling.round, verdict.reasons
+    return tallies
+
+
+def _row(snapshot: Snapshot, client: str, tally: Tally) -> list[str]:
+    record, screening = snapshot.client(client), snapshot.screenings.get(client)
+    screen = "-" if screening is None else _codes(screening.reasons) or "passed"
+    last = f"round {tally.last_rejected_round}: {_codes(tally.last_rejected_for)}"
+    return [
+        client,
+        snapshot.standing(client),
+        f"{record.counters.reputation:.2f}" if record.reviews else "-",
+        str(tally.accepted),
+        str(tally.rejected),
+        screen,
+        last if tally.rejected else "-",
+    ]
+
+
+def _codes(reasons: Iterable[Reason]) -> str:
+    return ", ".join(reason.code for reason in reasons)

@@ -1,0 +1,122 @@
+"""`fedwarden split`: one data set as the files of a trial federation."""
+
+import math
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+from typer import Argument, Option
+
+from fedwarden.data import Dataset, as_model_input, load_dataset
+from fedwarden.errors import InputError
+from fedwarden.waffle.recipe import Recipe
+from fedwarden_cli.terminal import print_table
+from fedwarden_lab import splits
+from fedwarden_lab.splits import Indices
+
+app = typer.Typer()
+
+SITES = 6
+Size = Annotated[
+    tuple[int, int] | None, Option(metavar="HEIGHT WIDTH", help="Resize a folder's images.")
+]
+_SAMPLE = Path(str(files("fedwarden_lab") / "demo/data/train.npz"))
+_CLEAN_SAMPLES = 300
+_FEWEST_CLEAN = 2
+"""What `fedwarden.cleanset` demands of each class. Importing it would load torch."""
+
+
+@app.command()
+def split(
+    data: Annotated[
+        Path | None,
+        Argument(help="An .npz file, a folder with a subfolder for each class, or IDX files."),
+    ] = None,
+    sample: Annotated[
+        bool, Option("--sample", help="Instead of DATA, use the demo's Fashion-MNIST images.")
+    ] = False,
+    out: Annotated[Path, Option(help="The folder to write.")] = Path("data"),
+    sites: Annotated[int, Option(min=1, help="How many shards to make.")] = SITES,
+    clean_per_class: Annotated[
+        int | None,
+        Option(
+            min=_FEWEST_CLEAN,
+            help="Samples of each class in the clean set.",
+            show_default=f"{_CLEAN_SAMPLES} in all, as far as the rarest class allows",
+        ),
+    ] = None,
+    test_share: Annotated[
+        float,
+        Option(min=0, max=0.9, help="The share of each class to test on. 0 makes no test set."),
+    ] = 0.15,
+    alpha: Annotated[
+        float, Option(help="Dirichlet's parameter: the lower, the more the sites' classes differ.")
+    ] = 1.0,
+    seed: Annotated[int, Option(min=0, help="The same seed and data give the same files.")] = 0,
+    size: Size = None,
+    force: Annotated[
+        bool, Option("--force", help="Replace the files of an earlier split.")
+    ] = False,
+) -> None:
+    """Split a data set into a clean set, a test set and a shard for each site of a trial."""
+    if (data is None) != sample:
+        raise InputError("Give the data set to split, or --sample to try the demo's images.")
+    if not 0 < alpha < math.inf or math.isnan(test_share):
+        raise InputError("--alpha must be a number above 0, and --test-share one from 0 to 0.9.")
+    source = (data or _SAMPLE).expanduser()
+    earlier = [
+        path for name in ("clean", "test", "site-[0-9]*") for path in out.glob(f"{name}.npz")
+    ]
+    if any(path.resolve() == source.resolve() for path in earlier):
+        raise InputError(f"Writing to {out} would replace {source} itself: choose another --out.")
+    if earlier and not force:
+        raise InputError(f"{earlier[0]} exists: choose another --out, or pass --force.")
+    dataset = load_dataset(source, size=size)
+    as_model_input(dataset.x[:1])  # An ambiguous layout is refused now, not at every site.
+    parts = _deal(dataset, sites, clean_per_class, test_share, alpha, np.random.default_rng(seed))
+    out.mkdir(parents=True, exist_ok=True)
+    for path in earlier:
+        path.unlink()
+    table = []
+    for name, rows in parts.items():
+        path, labels = out / f"{name}.npz", dataset.y[rows]
+        np.savez_compressed(path, x=dataset.x[rows], y=labels, classes=dataset.classes)
+        counts = np.bincount(labels)
+        commonest = f"{dataset.classes[counts.argmax()]} ({counts.max() / len(rows):.0%})"
+        table.append((str(path), str(len(rows)), str(np.count_nonzero(counts)), commonest))
+    print_table(table, ("File", "Samples", "Classes", "Commonest class"), right=(1, 2))
+
+
+def _deal(
+    dataset: Dataset,
+    sites: int,
+    per_class: int | None,
+    test_share: float,
+    alpha: float,
+    rng: np.random.Generator,
+) -> dict[str, Indices]:
+    counts = np.bincount(dataset.y, minlength=len(dataset.classes))
+    if per_class is None:
+        wanted = max(10, math.ceil(_CLEAN_SAMPLES / len(counts)))
+        per_class = max(_FEWEST_CLEAN, min(wanted, int(counts.min()) // 4))
+    if counts.min() <= per_class:
+        raise InputError(
+            f"The class {dataset.classes[counts.argmin()]!r} has too few samples ({counts.min()}): "
+            f"the clean set takes {per_class} of each class, and the sites need more."
+        )
+    clean, rest = splits.hold_out(dataset.y, per_class, rng)
+    # Taking evenly spaced rows of a shuffle that is sorted by class keeps each class's share.
+    order = rest[np.lexsort((rng.random(len(rest)), dataset.y[rest]))]
+    tested = np.diff(np.floor(np.arange(len(order) + 1) * test_share)) > 0
+    pool = np.sort(order[~tested])
+    if len(pool) < sites * Recipe.min_images:
+        raise InputError(
+            f"{len(pool)} samples are left for {sites} sites, which need {Recipe.min_images} "
+            "each: lower --sites, or add data."
+        )
+    shards = splits.dirichlet(dataset.y[pool], sites, alpha, rng, min_size=Recipe.min_images)
+    parts = {"clean": clean, "test": np.sort(order[tested])}
+    parts |= {f"site-{n:0{len(str(sites))}}": pool[shard] for n, shard in enumerate(shards, 1)}
+    return {name: rows for name, rows in parts.items() if len(rows)}

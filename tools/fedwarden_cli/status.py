@@ -1,0 +1,84 @@
+"""`fedwarden status`."""
+
+from dataclasses import asdict
+from typing import Any
+
+import typer
+
+from fedwarden.errors import UnavailableError
+from fedwarden.records import FederationRecord, Snapshot
+from fedwarden_cli.operating import NEEDS_ATTENTION, Federation, StoreFile, Target
+from fedwarden_cli.options import Config
+from fedwarden_cli.terminal import AsJson, print_json, print_table
+from fedwarden_cli.watching import Aggregator, Watch, watch
+from fedwarden_lab.dashboard import Overview
+from fedwarden_lab.dashboard.summary import standings, summary, warnings
+
+app = typer.Typer()
+
+
+@app.command()
+def status(
+    as_json: AsJson = False,
+    config: Config = None,
+    address: Target = None,
+    aggregator: Aggregator = None,
+    federation: Federation = None,
+    file: StoreFile = None,
+) -> None:
+    """Show how far a federation has come. Exits with 3 if something holds it up."""
+    with watch(config, address, federation, file, aggregator) as watched:
+        overview = _read(watched)
+    if as_json:
+        print_json(_json(overview))
+    else:
+        rows = [("Federation", overview.federation), *summary(overview).items()]
+        if overview.latest is None and not overview.problems:
+            rows.append(("Last review", "None yet under this federation's name"))
+        rows += [("Warning", text) for text in warnings(overview)]
+        print_table(rows + [("Problem", text) for text in overview.problems])
+    if overview.problems or _stalled(overview):
+        raise typer.Exit(NEEDS_ATTENTION)
+
+
+def _read(watched: Watch) -> Overview:
+    """While the detector is down, the aggregator can still say where it waits."""
+    try:
+        return watched.read(rounds=1)
+    except UnavailableError as error:
+        progress, _ = watched.progress()
+        if progress is None:
+            raise
+        problems = filter(None, (progress.problem, f"The reputations cannot be read: {error}"))
+        return Overview(
+            watched.federation, Snapshot(FederationRecord()), (), progress, (*problems,)
+        )
+
+
+def _stalled(overview: Overview) -> bool:
+    if overview.latest is None or overview.observe_only:
+        return False
+    return not any(verdict.accepted for verdict in overview.latest[1].verdicts.values())
+
+
+def _json(overview: Overview) -> dict[str, Any]:
+    review = None
+    if overview.latest:
+        time, ruling = overview.latest
+        review = {
+            "round": ruling.round,
+            "time": time,
+            "policy": ruling.policy,
+            "mode": ruling.mode,
+            "enforced": ruling.enforced,
+            "updates": len(ruling.verdicts),
+            "accepted": sum(verdict.accepted for verdict in ruling.verdicts.values()),
+            "warnings": [asdict(reason) for reason in ruling.warnings],
+        }
+    return {
+        "federation": overview.federation,
+        "clients": standings(overview),
+        "last_review": review,
+        "aggregator": overview.progress and asdict(overview.progress),
+        "problems": overview.problems,
+    }

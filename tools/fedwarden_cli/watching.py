@@ -1,0 +1,82 @@
+"""Reading a federation from its store and, if it has one, its aggregator."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedwarden.errors import FedwardenError, InputError
+from fedwarden.settings import tls_of
+from fedwarden.stores import Store
+from fedwarden_aggregator.status import Status, StatusClient
+from fedwarden_cli.operating import connect, operator_settings
+from fedwarden_lab.dashboard import Overview
+
+Aggregator = Annotated[
+    str | None,
+    typer.Option(metavar="HOST:PORT", help="The aggregator, for progress and accuracy."),
+]
+Rounds = Annotated[
+    int, typer.Option("--rounds", min=1, metavar="N", help="How many of the latest rounds to show.")
+]
+
+
+@dataclass(frozen=True)
+class Watch:
+    store: Store
+    federation: str
+    aggregator: StatusClient | None
+    classes: tuple[str, ...] | None
+
+    def progress(self) -> tuple[Status | None, tuple[str, ...]]:
+        """The aggregator's status, or why it cannot be had."""
+        if self.aggregator is None:
+            return None, ()
+        try:
+            status = self.aggregator.read()
+        except FedwardenError as error:
+            return None, (f"The aggregator cannot be read: {error}",)
+        if status.federation != self.federation:
+            runs = f"The aggregator runs the federation {status.federation!r}"
+            return None, (f"{runs}, not {self.federation!r}.",)
+        return status, ()
+
+    def read(self, rounds: int, after: int = 0) -> Overview:
+        """Reputations are still shown while the aggregator is down."""
+        progress, problems = self.progress()
+        overview = Overview.read(
+            self.store, self.federation, progress=progress, rounds=rounds, after=after
+        )
+        return replace(overview, problems=(*problems, *overview.problems))
+
+
+@contextmanager
+def watch(
+    config: Path | None,
+    address: str | None,
+    federation: str | None,
+    file: Path | None,
+    aggregator: str | None = None,
+) -> Iterator[Watch]:
+    configured = operator_settings(config)
+    # The file's aggregator and classes belong to the file's federation.
+    same = federation in (None, configured.federation)
+    if aggregator is None and same and file is None:
+        aggregator = configured.aggregator
+    with ExitStack() as stack:
+        store, name = stack.enter_context(connect(config, address, federation, file))
+        client = None
+        if aggregator:
+            client = StatusClient(aggregator, tls_of(configured.tls), configured.timeout_seconds)
+            stack.enter_context(closing(client))
+        yield Watch(store, name, client, configured.classes if same else None)
+
+
+def nothing_recorded(federation: str) -> InputError:
+    return InputError(
+        f"Nothing is recorded for a federation {federation!r}: wait for its first round, "
+        "or name another with --federation."
+    )

@@ -1,0 +1,92 @@
+"use strict";
+// What the page knows, and what the reader has chosen. Ids are keys of Maps, never of objects.
+
+const given = JSON.parse(document.getElementById("data").textContent);
+const notes = new Map(given.notes);
+const known = { rounds: [], actions: [] };
+const chosen = { client: null, round: null, figure: "reputation", order: "reputation" };
+
+// The colours differ in lightness too, so that they hold for colour-blind readers.
+const OUTCOMES = {
+  absent: { label: "No update", colour: "#f1f3f6" },
+  accepted: { label: "Accepted", colour: "#9cc9ea" },
+  clipped: { label: "Accepted, clipped", colour: "#4f97cf" },
+  trial: { label: "On probation", colour: "#f3c444" },
+  rejected: { label: "Rejected", colour: "#c9401a" },
+  out: { label: "Kept out", colour: "#5d6470" },
+};
+const byId = new Intl.Collator("en", { numeric: true }).compare;
+
+/** Take in a view from view.py, whose history follows the one that is known. */
+function absorb(view) {
+  const rounds = view.rounds.map((round) => ({
+    ...round,
+    verdicts: new Map(round.verdicts.map((fields) => [fields[0], verdictOf(fields)])),
+  }));
+  Object.assign(known, view, {
+    rounds: [...known.rounds, ...rounds].slice(-given.liveRounds),
+    actions: [...known.actions, ...view.actions],
+    clients: new Map([...(known.clients ?? []), ...view.clients.map((each) => [each.id, each])]),
+    training: new Map(view.training.map(([id, round, accuracy]) => [id, { round, accuracy }])),
+  });
+}
+
+function verdictOf([, accepted, standing, reputation, weight, scale, reasons, evidence]) {
+  return { accepted, standing, reputation, weight, scale, reasons, evidence };
+}
+
+function isKeptOut(standing) {
+  return standing === "excluded" || standing === "banned";
+}
+
+function outcomeOf(verdict) {
+  if (verdict.accepted) return verdict.scale < 1 ? "clipped" : "accepted";
+  const codes = verdict.reasons.map(([code]) => code);
+  if (["banned", "excluded", "screened_out"].some((code) => codes.includes(code))) return "out";
+  return codes.includes("probation") ? "trial" : "rejected";
+}
+
+/** A client's outcome in each round. A gap counts as "out" if it was last known to be kept out. */
+function outcomesOf(client) {
+  const silent = known.rounds.every((round) => !round.verdicts.has(client.id));
+  let out = silent && isKeptOut(client.standing);
+  return known.rounds.map((round) => {
+    const verdict = round.verdicts.get(client.id);
+    if (!verdict) return out && round.enforced ? "out" : "absent";
+    out = isKeptOut(verdict.standing);
+    return outcomeOf(verdict);
+  });
+}
+
+function clientsInOrder(order) {
+  const trust = (client) => client.reputation - isKeptOut(client.standing);
+  const first = order === "id" ? () => 0 : (a, b) => trust(a) - trust(b);
+  return [...known.clients.values()].sort((a, b) => first(a, b) || byId(a.id, b.id));
+}
+
+/** The figures that are one number a verdict, and so can be followed from round to round. */
+function scalarFigures() {
+  const names = new Set(["reputation", "weight", "scale"]);
+  for (const round of known.rounds) {
+    for (const { evidence } of round.verdicts.values()) {
+      for (const name in evidence) if (evidence[name].length === 1) names.add(name);
+    }
+  }
+  return [...names];
+}
+
+function figureOf(verdict, name) {
+  return (["reputation", "weight", "scale"].includes(name) ? verdict[name] : verdict.evidence[name]?.[0]) ?? null;
+}
+
+function nameOf(id) {
+  return notes.has(id) ? `${id} (${notes.get(id)})` : id;
+}
+
+function titleOf(name) {
+  return name.charAt(0).toUpperCase() + name.slice(1).replaceAll("_", " ");
+}
+
+function numberText(value) {
+  return value === null ? "not finite" : String(Number(value.toPrecision(3)));
+}
