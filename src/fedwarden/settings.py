@@ -40,7 +40,10 @@ def _anchor_reference(value: Any, info: ValidationInfo) -> Any:
 
 
 def _check_address(address: str) -> str:
-    split_address(address)
+    try:
+        split_address(address)
+    except InputError:
+        raise ValueError("an address must look like 'host:port', with no scheme") from None
     return address
 
 
@@ -88,7 +91,7 @@ def load_settings(
     model: type[AnySection], section: str, file: Path | None = None, /, **flags: Any
 ) -> AnySection:
     """Read one section. Flags that are None were not given; a dict sets keys of a table."""
-    in_file = _read_file(file).get(section, {}) if file else {}
+    in_file = read_tables(file).get(section, {}) if file else {}
     in_variables = _read_variables(model, section)
     in_flags = _verbatim(flags)
     try:
@@ -110,7 +113,8 @@ def load_settings(
         raise InputError(" ".join(problems)) from None
 
 
-def _read_file(file: Path) -> dict[str, Any]:
+def read_tables(file: Path) -> dict[str, Any]:
+    """The file's sections, unchecked but for their names."""
     try:
         tables = tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except OSError as error:
