@@ -7,8 +7,8 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from fedwarden.settings import Address, Location, Reference, Section, TLSSettings
 
 
-class WorkerSettings(Section):
-    """One site, with the built-in trainer."""
+class ConnectionSettings(Section):
+    """How a site reaches its aggregator, whatever trains for it."""
 
     aggregator: Address = "127.0.0.1:50050"
     """The aggregator's address."""
@@ -18,6 +18,11 @@ class WorkerSettings(Section):
     """Mutual TLS, with a worker's certificate."""
     timeout_seconds: PositiveFloat | None = None
     """How long to wait for an unavailable aggregator. By default, for ever."""
+
+
+class WorkerSettings(ConnectionSettings):
+    """One site, with the built-in trainer."""
+
     model: Reference
     """A function that returns the torch model: `file.py:name` or `package.module:name`."""
     base_weights: Location | None = None

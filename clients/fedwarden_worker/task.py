@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
-from fedwarden.tensors import Array, Weights
+from fedwarden.tensors import Array, Weights, as_torch
+
+if TYPE_CHECKING:
+    import torch
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +20,10 @@ class Task:
     """The global model, as NumPy arrays that are the function's own to change."""
     seed: int
     """32 bits, the same whenever this worker trains for this round."""
+
+    def state_dict(self) -> "dict[str, torch.Tensor]":
+        """The global model as torch tensors, for `load_state_dict`."""
+        return {name: as_torch(array) for name, array in self.weights.items()}
 
 
 Train: TypeAlias = Callable[[Task], tuple[Weights, int]]

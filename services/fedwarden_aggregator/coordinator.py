@@ -23,6 +23,7 @@ from fedwarden.wire.records import encode_verdict
 from fedwarden_aggregator.checkpoints import Model, load_model, save_model
 from fedwarden_aggregator.defence import Defence
 from fedwarden_aggregator.journal import Summary
+from fedwarden_aggregator.metrics import RoundMetrics
 from fedwarden_aggregator.recovery import resume_round
 from fedwarden_aggregator.rounds import Roster, Round
 from fedwarden_aggregator.settings import AggregatorSettings
@@ -45,6 +46,7 @@ class Coordinator:
         self._settings, self._state, self._defence, self._disk = settings, state, defence, disk
         self._rule = settings.merge_rule()
         self.schedule = settings.schedule()
+        self.metrics = RoundMetrics(settings.federation, settings.deadline_seconds)
         self.spool = Spool(state.updates)
         self.model = state.current_model(settings.initial_model)
         progress = state.journal.progress()
@@ -75,6 +77,12 @@ class Coordinator:
                 pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
             else:
                 self._problem, pause = "", _TICK_SECONDS / 4
+
+    async def keep_metrics_current(self) -> None:
+        while True:
+            with suppress(FedwardenError):  # The rounds report a journal that cannot be read.
+                self.metrics.show(await self.status(self.finished_rounds - 1))
+            await asyncio.sleep(_TICK_SECONDS)
 
     async def look_up(self, client_ids: Iterable[str]) -> Mapping[str, Standing]:
         """Current standings, which the open round learns of too."""
@@ -169,6 +177,7 @@ class Coordinator:
         summary = Summary(current.number, current.request_id, len(updates), accepted, evaluation)
         await self._disk.run(self._record, summary, ruling)
         self.model, self.finished_rounds, self.round = model, current.number, None
+        self.metrics.round_finished(time.monotonic() - current.opened)
         for warning in ruling.warnings:
             _log.warning("review_warning", round=current.number, warning=str(warning))
         _log.info(

@@ -64,7 +64,7 @@ class Round:
     def __init__(
         self, schedule: Schedule, number: int, request_id: str, selected: Iterable[str], now: float
     ) -> None:
-        self.number = number
+        self.number, self.opened = number, now
         self.request_id = request_id
         """Names this attempt at the round, to workers and to the detector."""
         self.received: set[str] = set()

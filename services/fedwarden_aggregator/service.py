@@ -55,4 +55,5 @@ async def serve(settings: AggregatorSettings) -> AsyncIterator[Server]:
         stack.callback(servicer.release_waiting_workers)
         tasks = await stack.enter_async_context(asyncio.TaskGroup())
         stack.callback(tasks.create_task(coordinator.run()).cancel)
+        stack.callback(tasks.create_task(coordinator.keep_metrics_current()).cancel)
         yield server

@@ -121,6 +121,8 @@ class AggregatorServicer:
             raise InputError("An upload must begin with its header.")
         client_id = self._identify(caller, first.header.client_id)
         stored = await self._uploads.take(client_id, first.header, _chunks(requests))
+        if not stored:
+            self._coordinator.metrics.late_updates.inc()
         return pb.SubmitUpdateResponse(receipt=pb.RECEIPT_STORED if stored else pb.RECEIPT_LATE)
 
     @allow(Role.WORKER)

@@ -24,7 +24,7 @@ class AggregatorSettings(ServerSettings):
     state_dir: Location = Path("fedwarden-state/aggregator")
     """The folder for checkpoints, the open round's updates and the journal."""
     initial_model: Location | None = None
-    """The safetensors file from which a new `state_dir` starts. `fedwarden export` writes one."""
+    """The file from which a new `state_dir` starts. `fedwarden export --initial` writes one."""
     rounds: PositiveInt = 20
     """How many rounds to run. Raise it and restart to train on."""
     clients_per_round: PositiveInt | None = None

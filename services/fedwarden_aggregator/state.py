@@ -27,6 +27,20 @@ def checkpoint_path(folder: Path, number: int) -> Path:
     return folder / "checkpoints" / f"{number:06}.safetensors"
 
 
+def checkpoint_rounds(folder: Path) -> list[int]:
+    """The rounds that have a checkpoint, in rising order."""
+    stems = (path.stem for path in checkpoint_path(folder, 0).parent.glob("*.safetensors"))
+    return sorted(int(stem) for stem in stems if stem.isdecimal())
+
+
+def require_checkpoint(folder: Path, number: int, kept: list[int]) -> None:
+    if number not in kept:
+        raise InputError(
+            f"{folder} has no checkpoint of round {number}. "
+            f"It has these rounds: {', '.join(map(str, kept)) or 'none'}."
+        )
+
+
 class State:
     """Sole use of a state folder, until it is closed or the process dies."""
 
@@ -64,9 +78,7 @@ class State:
         return checkpoint_path(self.folder, number)
 
     def checkpoints(self) -> list[int]:
-        """The rounds that have a checkpoint, in rising order."""
-        stems = (path.stem for path in self._checkpoints.glob("*.safetensors"))
-        return sorted(int(stem) for stem in stems if stem.isdecimal())
+        return checkpoint_rounds(self.folder)
 
     def current_model(self, initial_model: Path | None) -> Model:
         """The model after the last finished round. A new folder starts from `initial_model`."""
@@ -74,8 +86,8 @@ class State:
         if not finished and not self.checkpoint(0).exists():
             if initial_model is None:
                 raise InputError(
-                    "The aggregator has no model to start from: write one with `fedwarden export` "
-                    "and name it as aggregator.initial_model."
+                    "The aggregator has no model to start from: write one with "
+                    "`fedwarden export --initial` and name it as aggregator.initial_model."
                 )
             model = load_model(initial_model)
             if not model.arrays:
@@ -102,11 +114,7 @@ class State:
         """Make the model after round `number` current again, and return the round that was."""
         finished = self.journal.progress().finished
         kept = [found for found in self.checkpoints() if found <= finished]
-        if number not in kept:
-            raise InputError(
-                f"{self.folder} has no checkpoint of round {number}. "
-                f"It has these rounds: {', '.join(map(str, kept)) or 'none'}."
-            )
+        require_checkpoint(self.folder, number, kept)
         load_model(self.checkpoint(number))
         self.journal.roll_back(number)
         undone = [self.checkpoint(found) for found in self.checkpoints() if found > number]

@@ -1,4 +1,4 @@
-"""`fedwarden export`: the user's model as the file from which an aggregator starts."""
+"""`fedwarden export`: the trained model as safetensors, or the one from which training starts."""
 
 import subprocess
 import sys
@@ -11,9 +11,9 @@ from fedwarden.errors import InputError
 from fedwarden.factories import build_model
 from fedwarden.settings import load_settings
 from fedwarden.tensors import as_arrays
-from fedwarden_aggregator.checkpoints import Model, save_model
+from fedwarden_aggregator.checkpoints import Model, load_model, save_model
 from fedwarden_aggregator.settings import AggregatorSettings
-from fedwarden_aggregator.state import checkpoint_path
+from fedwarden_aggregator.state import checkpoint_path, checkpoint_rounds, require_checkpoint
 from fedwarden_cli.options import Config
 from fedwarden_detector.settings import DetectorSettings, FederationSettings
 
@@ -24,6 +24,14 @@ app = typer.Typer()
 def export(
     out: Annotated[Path, typer.Argument(help="The safetensors file to write.")],
     config: Config = None,
+    number: Annotated[
+        int | None,
+        typer.Option("--round", min=0, help="The model after this round. By default, the latest."),
+    ] = None,
+    state_dir: Annotated[Path | None, typer.Option(help="The aggregator's state folder.")] = None,
+    initial: Annotated[
+        bool, typer.Option("--initial", help="Write the untrained model, for initial_model.")
+    ] = False,
     model: Annotated[
         str | None,
         typer.Option(
@@ -33,25 +41,56 @@ def export(
     ] = None,
     base_weights: Annotated[
         Path | None,
-        typer.Option(help="Load these first, and leave the frozen parameters out of the file."),
+        typer.Option(help="The model's frozen base. A trained model includes it; --initial not."),
     ] = None,
 ) -> None:
-    """Write the initial model, for the aggregator's initial_model."""
+    """Write the federation's model as `load_state_dict` accepts it. Training may go on."""
+    settings = load_settings(AggregatorSettings, "aggregator", config, state_dir=state_dir)
     if model is None:
-        federation = load_settings(AggregatorSettings, "aggregator", config).federation
-        configured = _configured(federation, config)
+        configured = _configured(settings.federation, config)
         model, base_weights = configured.model, base_weights or configured.base_weights
-    if model is None:
-        raise InputError("Name the model with --model, or under [detector.federations.NAME].")
-    module = build_model(model, base_weights, extra="worker")
+    if initial:
+        if number is not None:
+            raise InputError("Give --initial or --round, not both.")
+        what, exported = "the initial model", _initial(_named(model), base_weights)
+    else:
+        number = _chosen_round(settings.state_dir, number)
+        what = f"the model after round {number}"
+        exported = load_model(checkpoint_path(settings.state_dir, number))
+        if base_weights:
+            whole = as_arrays(build_model(_named(model), base_weights, extra="worker").state_dict())
+            exported = Model({**whole, **exported.arrays}, exported.buffers)
+    save_model(out, exported)
+    size = sum(array.nbytes for array in exported.arrays.values())
+    print(f"Wrote {what} to {out}: {len(exported.arrays)} tensors, {size / 1e6:.1f} MB.")
+
+
+def _chosen_round(folder: Path, number: int | None) -> int:
+    kept = checkpoint_rounds(folder)
+    if number is not None:
+        require_checkpoint(folder, number, kept)
+        return number
+    if not any(kept):
+        raise InputError(
+            f"No round has finished in {folder}. For the untrained model, give --initial."
+        )
+    return kept[-1]
+
+
+def _initial(factory: str, base_weights: Path | None) -> Model:
+    module = build_model(factory, base_weights, extra="worker")
     parameters = dict(module.named_parameters(remove_duplicate=False))
     frozen = {name for name, each in parameters.items() if base_weights and not each.requires_grad}
     arrays = as_arrays({k: v for k, v in module.state_dict().items() if k not in frozen})
     if not arrays:
-        raise InputError(f"The model of {model} has no tensors to train.")
-    save_model(out, Model(arrays, tuple(name for name in arrays if name not in parameters)))
-    size = sum(array.nbytes for array in arrays.values())
-    print(f"Wrote {len(arrays)} tensors, {size / 1e6:.1f} MB, to {out}.")
+        raise InputError(f"The model of {factory} has no tensors to train.")
+    return Model(arrays, tuple(name for name in arrays if name not in parameters))
+
+
+def _named(factory: str | None) -> str:
+    if factory is None:
+        raise InputError("Name the model with --model, or under [detector.federations.NAME].")
+    return factory
 
 
 def ensure_initial_model(settings: AggregatorSettings, config: Path | None) -> None:
@@ -60,13 +99,14 @@ def ensure_initial_model(settings: AggregatorSettings, config: Path | None) -> N
     A child process runs the factory, so that the aggregator's own never loads torch.
     """
     first = checkpoint_path(settings.state_dir, 0)
-    if settings.initial_model or any(first.parent.glob("*.safetensors")):
+    if settings.initial_model or checkpoint_rounds(settings.state_dir):
         return
     configured = _configured(settings.federation, config)
     if configured.model is None:
         return
     first.parent.mkdir(parents=True, exist_ok=True)
-    command = [sys.executable, "-m", "fedwarden_cli", "export", f"--model={configured.model}"]
+    command = [sys.executable, "-m", "fedwarden_cli", "export", "--initial"]
+    command.append(f"--model={configured.model}")
     if configured.base_weights:
         command.append(f"--base-weights={configured.base_weights}")
     child = subprocess.run(

@@ -1,0 +1,61 @@
+"""The rounds, as Prometheus metrics."""
+
+from prometheus_client import Counter, Gauge, Histogram
+
+from fedwarden_aggregator.status import Phase, Status
+
+
+def _gauge(name: str, description: str, *labels: str) -> Gauge:
+    return Gauge(f"fedwarden_{name}", description, ["federation", *labels])
+
+
+_FINISHED = _gauge("rounds_finished", "Rounds that have finished.")
+_PLANNED = _gauge("rounds_planned", "Rounds that are to run.")
+_PROGRESS = _gauge(
+    "round_progress_timestamp_seconds", "When a round last finished, or the aggregator started."
+)
+_DEADLINE = _gauge("round_deadline_seconds", "The setting deadline_seconds.")
+_PHASE = _gauge("round_phase", "1 for the current phase.", "phase")
+_HELD_UP = _gauge("round_held_up", "1 while a failure, such as a full disk, holds the rounds up.")
+_UPDATES = _gauge("last_round_updates", "The updates of the last finished round.", "outcome")
+_WORKERS = _gauge("workers", "Workers, by how far they have come in the open round.", "state")
+_ACCURACY = _gauge("model_accuracy", "The model's accuracy on the test set, from 0 to 1.")
+_DURATION = Histogram(
+    "fedwarden_round_duration_seconds",
+    "From a round's opening, or its resumption, to its checkpoint.",
+    ["federation"],
+    buckets=(0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000, 3000, 10_000),
+)
+_LATE = Counter("fedwarden_late_updates", "Updates that missed their round.", ["federation"])
+
+
+class RoundMetrics:
+    """One federation's series."""
+
+    def __init__(self, federation: str, deadline_seconds: float) -> None:
+        self._name = federation
+        self.late_updates = _LATE.labels(federation)
+        _DEADLINE.labels(federation).set(deadline_seconds)
+        _PROGRESS.labels(federation).set_to_current_time()
+
+    def round_finished(self, seconds: float) -> None:
+        _DURATION.labels(self._name).observe(seconds)
+        _PROGRESS.labels(self._name).set_to_current_time()
+
+    def show(self, status: Status) -> None:
+        """These come from the journal, so a restart does not reset them."""
+        name = self._name
+        _FINISHED.labels(name).set(status.finished_rounds)
+        _PLANNED.labels(name).set(status.total_rounds)
+        _HELD_UP.labels(name).set(bool(status.problem))
+        for phase in Phase:
+            _PHASE.labels(name, phase).set(phase is status.phase)
+        _WORKERS.labels(name, "joined").set(status.members)
+        _WORKERS.labels(name, "connected").set(status.connected)
+        _WORKERS.labels(name, "selected").set(status.selected)
+        _WORKERS.labels(name, "received").set(status.received)
+        for last in status.history[-1:]:
+            _UPDATES.labels(name, "accepted").set(last.accepted)
+            _UPDATES.labels(name, "rejected").set(last.updates - last.accepted)
+            if last.evaluation:
+                _ACCURACY.labels(name).set(last.evaluation.accuracy)

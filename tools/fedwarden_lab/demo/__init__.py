@@ -1,0 +1,1 @@
+"""`fedwarden demo`: one poisoned federation, run over gRPC with the defence and without."""
