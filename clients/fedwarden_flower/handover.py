@@ -1,0 +1,89 @@
+"""Handing a reviewed round to the inner strategy, and taking its model back.
+
+Flower's strategies know nothing of clipping or of a tensor's role. They would turn an integer
+counter into a float, which the next review would score, and an infinite mask into NaN.
+"""
+
+import io
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fedwarden import InputError, Reason, Update, aggregate
+from fedwarden.deltas import working_dtype
+from fedwarden.gate import Decision
+from fedwarden.layout import Layout
+from fedwarden.tensors import Array, Arrays, as_array, as_arrays
+from fedwarden.updates import first_of_each, shape_fault
+
+
+def read_arrays(blobs: Iterable[tuple[str, bytes]]) -> dict[str, Array]:
+    """Decode named tensors from the `.npy` bytes in which both of Flower's APIs carry them."""
+    arrays = {}
+    for name, blob in blobs:
+        try:
+            arrays[name] = as_array(np.lib.format.read_array(io.BytesIO(blob), allow_pickle=False))
+        except Exception as error:  # A damaged header can raise nearly anything.
+            raise InputError(f"Tensor {name!r:.200} cannot be read: {error!r:.200}.") from error
+    return arrays
+
+
+def read_update(client_id: str, blobs: Iterable[tuple[str, bytes]], count: int) -> Update:
+    """A client's update, or its fault."""
+    try:
+        return Update(client_id, read_arrays(blobs), count)
+    except InputError as error:
+        return Update(client_id, {}, fault=Reason("unreadable", str(error)))
+
+
+class Handover:
+    """One round in which at least one update is to be merged."""
+
+    def __init__(self, base: Arrays, updates: Sequence[Update], decision: Decision) -> None:
+        assert decision.ruling is not None
+        self._base, self._verdicts = base, decision.merged
+        self._layout = Layout.of(base, decision.ruling.buffers)
+        sent = first_of_each(updates)
+        self._sent = {name: sent[name] for name in self._verdicts}
+        # The weights stand in for counts, so they get the counts' size. No one client can lift it.
+        counts = sorted(update.num_examples for update in self._sent.values())
+        self._total = len(counts) * counts[(len(counts) - 1) // 2]
+        floats = set(self._layout.floats)
+        self._settled = {name: array for name, array in base.items() if name not in floats}
+        self._settled |= aggregate(
+            self._discrete(base),
+            [replace(one, weights=self._discrete(one.weights)) for one in self._sent.values()],
+            decision.ruling,
+        )
+
+    def weight(self, client_id: str) -> float:
+        """What the inner strategy takes for the client's number of examples."""
+        return float(self._verdicts[client_id].weight * self._total)
+
+    def clipped(self, client_id: str) -> dict[str, Array]:
+        """w + scale · (wᵢ − w) in the global model's order, in at least float32."""
+        verdict, weights = self._verdicts[client_id], self._sent[client_id].weights
+        arrays = dict(self._settled)
+        for names, scale in (
+            (self._layout.parameters, verdict.scale),
+            (self._layout.buffers, verdict.buffer_scale),
+        ):
+            for name in names:
+                origin = self._base[name]
+                values = weights[name].astype(working_dtype(origin), copy=False)
+                arrays[name] = values if scale == 1 else origin + scale * (values - origin)
+        return {name: np.asarray(arrays[name]) for name in self._base}
+
+    def finish(self, merged: Arrays) -> dict[str, Array]:
+        """The inner strategy's model, with the global model's dtypes and no negative variance."""
+        merged = as_arrays(merged)
+        if fault := shape_fault({name: one.shape for name, one in merged.items()}, self._base):
+            raise InputError(f"The inner strategy returned another model. {fault.message}")
+        for name in self._layout.variances:
+            merged[name] = np.asarray(np.maximum(merged[name], 0))
+        merged |= self._settled
+        return {name: merged[name].astype(array.dtype) for name, array in self._base.items()}
+
+    def _discrete(self, weights: Arrays) -> Arrays:
+        return {name: weights[name] for name in self._layout.discrete}

@@ -1,0 +1,89 @@
+"""Reading replies of the Message API. Flower ends the run on one that differs from the others."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
+
+from fedwarden import Reason, Update
+from fedwarden.tensors import Arrays
+from fedwarden_flower.handover import read_update
+
+
+def blobs(record: ArrayRecord) -> list[tuple[str, bytes]]:
+    return [(name, array.data) for name, array in record.items()]
+
+
+def as_record(arrays: Arrays) -> ArrayRecord:
+    return ArrayRecord({name: Array(array) for name, array in arrays.items()})
+
+
+class ReplyFormat:
+    """Where a reply keeps its model and its number of examples."""
+
+    def __init__(self, arrayrecord_key: str, weighted_by_key: str) -> None:
+        self._arrays, self._count = arrayrecord_key, weighted_by_key
+
+    def updates(self, client_ids: Sequence[str], replies: Sequence[Message]) -> list[Update]:
+        """One update for each reply, with a fault where the reply is of no use."""
+        contents = [reply.content for reply in replies]
+        faults = [self._fault(content) for content in contents]
+        usual = _usual_form([c for c, fault in zip(contents, faults, strict=True) if not fault])
+        updates = []
+        for client_id, content, fault in zip(client_ids, contents, faults, strict=True):
+            if not fault and (form := _form(content)) != usual:
+                fault = f"Its records are {form!r:.300}, and most replies' are {usual!r:.300}."
+            if fault:
+                updates.append(Update(client_id, {}, fault=Reason("bad_reply", fault)))
+            else:
+                record = content.array_records[self._model_key(content)]
+                updates.append(read_update(client_id, blobs(record), self._examples(content)))
+        return updates
+
+    def evaluations(self, replies: Sequence[Message]) -> list[Message]:
+        """The replies whose metrics Flower can average."""
+        counted = [
+            reply
+            for reply in replies
+            if isinstance(count := self._examples(reply.content), int | float) and count > 0
+        ]
+        usual = _usual_form([reply.content for reply in counted])
+        return [reply for reply in counted if _form(reply.content) == usual]
+
+    def rewritten(self, reply: Message, arrays: Arrays, weight: float) -> Message:
+        """A copy of the reply with these tensors and this weight."""
+        content = RecordDict(dict(reply.content))
+        content[self._model_key(content)] = as_record(arrays)
+        for key, metrics in reply.content.metric_records.items():
+            if self._count in metrics:
+                content[key] = MetricRecord({**metrics, self._count: weight})
+        return Message(content=content, metadata=reply.metadata)  # type: ignore[call-overload,no-any-return]
+
+    def _fault(self, content: RecordDict) -> str | None:
+        if self._model_key(content) not in content.array_records:
+            return f"It has no ArrayRecord {self._arrays!r}."
+        if self._examples(content) is None:
+            return f"It has no MetricRecord with {self._count!r}."
+        return None
+
+    def _model_key(self, content: RecordDict) -> str:
+        keys = list(content.array_records)
+        return keys[0] if len(keys) == 1 else self._arrays
+
+    def _examples(self, content: RecordDict) -> Any:
+        records = content.metric_records.values()
+        return next((record[self._count] for record in records if self._count in record), None)
+
+
+def _form(content: RecordDict) -> Hashable:
+    """The names of the array and metric records, and of the metrics, with the lengths of lists."""
+    metrics = (
+        (key, *sorted(f"{k}[{len(v)}]" if isinstance(v, list) else k for k, v in record.items()))
+        for key, record in content.metric_records.items()
+    )
+    return (*sorted(content.array_records), *sorted(metrics))
+
+
+def _usual_form(contents: Sequence[RecordDict]) -> Hashable:
+    return Counter(map(_form, contents)).most_common(1)[0][0] if contents else None

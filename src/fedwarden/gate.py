@@ -1,0 +1,126 @@
+"""A guard as an adapter uses it: it logs each ruling, and outlasts an unreachable detector."""
+
+import logging
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from fedwarden.errors import InputError, UnavailableError
+from fedwarden.guards.base import Guard
+from fedwarden.guards.local import LocalGuard
+from fedwarden.tensors import Weights
+from fedwarden.updates import Update
+from fedwarden.verdicts import Reason, Ruling, Standing, Verdict
+
+_KEPT_OUT = Reason("excluded", "It was not active when the detector last answered.")
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What to do with one round."""
+
+    ruling: Ruling | None
+    """None if the detector was unreachable and the previous model must stay."""
+    reviewed: bool
+
+    @property
+    def merged(self) -> dict[str, Verdict]:
+        """The verdicts of the updates to merge, with the weights and scales to apply."""
+        if self.ruling is None:
+            return {}
+        verdicts: Iterable[Verdict] = self.ruling.verdicts.values()
+        if not self.ruling.enforced:
+            verdicts = (
+                replace(v, weight=v.plain_weight, scale=1, buffer_scale=1) for v in verdicts
+            )
+        return {verdict.client_id: verdict for verdict in verdicts if verdict.weight > 0}
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The round in figures, under the names that every adapter reports as metrics."""
+        verdicts = list(self.ruling.verdicts.values()) if self.ruling and self.reviewed else []
+        accepted = [verdict for verdict in verdicts if verdict.accepted]
+        return {
+            "fedwarden-reviewed": int(self.reviewed),
+            "fedwarden-accepted": len(accepted),
+            "fedwarden-rejected": len(verdicts) - len(accepted),
+            "fedwarden-clipped": sum(min(v.scale, v.buffer_scale) < 1 for v in accepted),
+            "fedwarden-merged": len(self.merged),
+        }
+
+
+class Gate:
+    """A `RemoteGuard` has retried for its whole timeout before anything here falls back."""
+
+    def __init__(
+        self,
+        guard: Guard,
+        log: logging.Logger,
+        *,
+        buffers: Collection[str] = (),
+        average_unreviewed: bool = False,
+    ) -> None:
+        if not isinstance(guard, Guard):
+            raise InputError(f"The guard must be a LocalGuard or a RemoteGuard; got {guard!r}.")
+        self.guard, self.log = guard, log
+        self._buffers, self._average_unreviewed = buffers, average_unreviewed
+        self._standings: dict[str, Standing] = {}
+
+    def refresh(self, client_ids: Iterable[str]) -> None:
+        """Ask for these clients' standings. Without an answer, the last known ones hold."""
+        try:
+            self._standings |= self.guard.standings(client_ids)
+        except UnavailableError as error:
+            self.log.warning("fedwarden: choosing clients by their last known standing. %s", error)
+
+    def standing(self, client_id: str) -> Standing:
+        """The last known standing."""
+        return self._standings.get(client_id, Standing.ACTIVE)
+
+    def decide(self, global_weights: Weights, updates: Sequence[Update]) -> Decision:
+        """Have one round judged and recorded."""
+        try:
+            ruling = self.guard.judge(global_weights, updates, buffers=self._buffers)
+        except UnavailableError as error:
+            if not self._average_unreviewed:
+                self.log.error("fedwarden: no review, so the previous model is kept. %s", error)
+                return Decision(None, reviewed=False)
+            self.log.error("fedwarden: no review, so updates are averaged UNREVIEWED. %s", error)
+            return Decision(self._well_formed(global_weights, updates), reviewed=False)
+        if ruling.enforced:
+            self._standings |= {name: one.standing for name, one in ruling.verdicts.items()}
+        self._report(ruling)
+        return Decision(ruling, reviewed=True)
+
+    def _well_formed(self, global_weights: Weights, updates: Sequence[Update]) -> Ruling:
+        updates = [
+            update
+            if self.standing(update.client_id) is Standing.ACTIVE
+            else replace(update, fault=_KEPT_OUT)
+            for update in updates
+        ]
+        with LocalGuard(policy="none", enforce=False) as validator:
+            return validator.judge(global_weights, updates, buffers=self._buffers)
+
+    def _report(self, ruling: Ruling) -> None:
+        self.log.info(
+            "fedwarden: review %d accepted %d of %d updates (%s, %s%s).",
+            ruling.round,
+            sum(verdict.accepted for verdict in ruling.verdicts.values()),
+            len(ruling.verdicts),
+            ruling.policy,
+            ruling.mode,
+            "" if ruling.enforced else ", observing only",
+        )
+        for name, verdict in ruling.verdicts.items():
+            if verdict.reasons:
+                self.log.log(
+                    logging.INFO if verdict.accepted else logging.WARNING,
+                    "fedwarden: %s %r (%s, reputation %.2f). %s",
+                    "accepted" if verdict.accepted else "rejected",
+                    name,
+                    verdict.standing,
+                    verdict.reputation,
+                    " ".join(map(str, verdict.reasons)),
+                )
+        for warning in ruling.warnings:
+            self.log.warning("fedwarden: %s", warning)
