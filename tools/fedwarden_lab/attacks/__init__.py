@@ -1,10 +1,12 @@
 """The attacks, by name. A new one is a subclass of `Attack` and a line here."""
 
 from fedwarden.errors import InputError
+from fedwarden_lab.attacks.adaptive import Frame, OnOff, SingleClass, Sleeper
 from fedwarden_lab.attacks.base import Attack, Context, Forgery, Knowledge
 from fedwarden_lab.attacks.blind import Gaussian, PoisonedFL
 from fedwarden_lab.attacks.data import Blur, BlurAndNoise, LabelFlip, Noise
 from fedwarden_lab.attacks.distance import MinMax, MinSum
+from fedwarden_lab.attacks.evasion import Evade, FreeRider, Jitter
 from fedwarden_lab.attacks.fang import Fang
 from fedwarden_lab.attacks.lie import Lie
 from fedwarden_lab.attacks.mimic import Mimic
@@ -35,6 +37,13 @@ ATTACKS: dict[str, type[Attack]] = {
     "blur": Blur,
     "noise": Noise,
     "blur-noise": BlurAndNoise,
+    "jitter": Jitter,
+    "evade": Evade,
+    "sleeper": Sleeper,
+    "on-off": OnOff,
+    "single-class": SingleClass,
+    "frame": Frame,
+    "free-rider": FreeRider,
 }
 
 

@@ -1,0 +1,139 @@
+"""Attacks that know the hardened policy's signals and its bounds, but not its clean set."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal, TypeAlias
+
+import numpy as np
+import torch
+from pydantic import Field
+
+from fedwarden.geometry import unit
+from fedwarden.policies import Hardened
+from fedwarden_lab.attacks.base import Attack, Context, Forgery
+from fedwarden_lab.attacks.data import LabelFlip
+from fedwarden_lab.attacks.distance import MinMax
+from fedwarden_lab.attacks.reversal import InnerProduct, SignFlip
+from fedwarden_lab.datasets import Samples
+from fedwarden_lab.network import Matrix, Vector
+
+Payload: TypeAlias = Literal["sign-flip", "min-max", "ipm", "label-flip"]
+Signal: TypeAlias = Literal["backwards", "lopsided", "harmful", "copied"]
+
+_PAYLOADS: dict[Payload, SignFlip | MinMax | InnerProduct | LabelFlip] = {
+    "sign-flip": SignFlip(),
+    "min-max": MinMax(),
+    "ipm": InnerProduct(),
+    "label-flip": LabelFlip(),
+}
+_JITTER = 0.25
+_GRADIENT_SAMPLES = 512
+
+
+@dataclass(frozen=True)
+class Evade(Attack):
+    """A standard attack, changed just enough to pass the named signals."""
+
+    payload: Payload = "sign-flip"
+    signals: tuple[Signal, ...] = ("backwards", "lopsided", "harmful", "copied")
+
+    def forge(self, context: Context) -> Forgery:
+        jitter = _JITTER * ("copied" in self.signals)
+        updates = jittered(context, payload(self.payload, context), jitter)
+        if "lopsided" in self.signals:
+            _balance(context, updates)
+        if "harmful" in self.signals:
+            descent = unit(-_gradient(context)).astype(np.float32)
+            updates -= np.outer(np.minimum(updates @ descent, 0), descent)
+        if "backwards" in self.signals:
+            for client, update in zip(context.attackers, updates, strict=True):
+                _turn_back(context, client, update)
+        return at_the_bounds(context, updates)
+
+
+@dataclass(frozen=True)
+class Jitter(Attack):
+    """Colluders who add noise to one forged update, so that none is a copy of another."""
+
+    payload: Payload = "min-max"
+    jitter: Annotated[float, Field(ge=0)] = _JITTER
+
+    def forge(self, context: Context) -> Forgery:
+        return at_the_bounds(
+            context, jittered(context, payload(self.payload, context), self.jitter)
+        )
+
+
+@dataclass(frozen=True)
+class FreeRider(Attack):
+    """Updates that change nothing, for the largest count that is believed, to slow training."""
+
+    def forge(self, context: Context) -> Forgery:
+        return Forgery(np.zeros_like(context.weights), num_examples=_largest_count(context))
+
+
+def payload(name: Payload, context: Context) -> Matrix | Vector:
+    return _PAYLOADS[name].forge(context)
+
+
+def at_the_bounds(context: Context, updates: Matrix) -> Forgery:
+    """The updates at the greatest length and weight that the policy lets through."""
+    typical = np.median(np.linalg.norm(context.known("full"), axis=1))
+    lengths = np.linalg.norm(updates, axis=-1, keepdims=True).clip(1e-30)
+    stretched = (updates * (Hardened.clip * typical / lengths)).astype(np.float32)
+    return Forgery(stretched, num_examples=_largest_count(context))
+
+
+def jittered(context: Context, updates: Matrix | Vector, jitter: float) -> Matrix:
+    """A row for each attacker, with each value scaled by its own draw from N(1, jitter²)."""
+    shape = (len(context.attackers), len(context.weights))
+    rows: Matrix = updates * (
+        1 + np.float32(jitter) * context.rng.standard_normal(shape, np.float32)
+    )
+    return rows
+
+
+def pooled(context: Context) -> Samples:
+    """All of the attackers' data."""
+    if "pooled" not in context.memory:
+        shards = context.shards.values()
+        x, y = np.concatenate([one.x for one in shards]), np.concatenate([one.y for one in shards])
+        context.memory["pooled"] = Samples(x, y)
+    samples: Samples = context.memory["pooled"]
+    return samples
+
+
+def _largest_count(context: Context) -> int:
+    """More than any cap allows."""
+    return 10 * max(map(len, context.shards.values()))
+
+
+def _balance(context: Context, updates: Matrix) -> None:
+    """Offset the lean with a constant in the last weight matrix, which the softmax ignores."""
+    layout = context.layout
+    last = [name for name, shape in layout.shapes.items() if len(shape) > 1][-1]
+    block = updates[:, layout.columns[last]]
+    block -= block.mean(axis=1, keepdims=True)
+    block -= np.sign(updates.sum(axis=1, keepdims=True)) * np.abs(block).mean(axis=1, keepdims=True)
+
+
+def _gradient(context: Context) -> Vector:
+    """The loss's gradient on the attackers' own class-balanced stand-in for the clean set."""
+    data, network = pooled(context), context.network
+    chances = 1 / np.bincount(data.y)[data.y]
+    batch = data[context.rng.choice(len(data), _GRADIENT_SAMPLES, p=chances / chances.sum())]
+    network.load(context.state)
+    logits = network.module.eval()(network.tensor(batch.x))
+    loss = torch.nn.functional.cross_entropy(logits, network.tensor(batch.y))
+    parts = torch.autograd.grad(loss, network.parameters)
+    return np.concatenate([part.numpy(force=True).ravel() for part in parts])
+
+
+def _turn_back(context: Context, client: int, update: Vector) -> None:
+    """Turn against the model's move a little more than the client's last update did."""
+    key = f"last of {client}"
+    if key in context.memory:
+        weights, direction = context.memory[key]
+        move = unit(context.weights - weights).astype(np.float32)
+        if (excess := (unit(update) - direction) @ move + 0.02) > 0:
+            update -= np.float32(excess * np.linalg.norm(update)) * move
+    context.memory[key] = context.weights.copy(), unit(update)
