@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+
+.PHONY: setup demo test lint bench programs test-containers test-k8s
+
+setup: .venv/.development
+
+.venv/.product: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(PIP) 'pip>=25.1'
+	$(PIP) --editable '.[all]'
+	touch $@
+
+.venv/.development: .venv/.product
+	$(PIP) --editable '.[all,flower,nvflare]' --group dev
+	touch $@
+
+demo: .venv/.product
+	$(BIN)/fedwarden demo
+
+programs:
+	scripts/programs
+
+test: setup programs
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile \
+		--ignore tests/containers --ignore tests/k8s $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/buf lint protos
+	scripts/stubs --check
+
+bench: .venv/.product
+	$(BIN)/fedwarden bench hardened $(ARGS)
+
+test-containers: setup
+	$(BIN)/pytest tests/containers $(ARGS)
+
+test-k8s: setup
+	$(BIN)/pytest tests/k8s $(ARGS)
