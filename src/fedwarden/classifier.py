@@ -70,14 +70,16 @@ class Classifier:
             self._model = copy.deepcopy(model).to(device).eval().requires_grad_(False)
         except (RuntimeError, AssertionError) as error:
             raise InputError(f"The model cannot be copied to device {device!r}: {error}") from error
-        if any(p.dtype in (torch.float16, torch.bfloat16) for p in self._model.parameters()):
-            self._model.float()  # Half precision would round a short step along an update away.
+        # Half precision would round a short step along an update away.
+        tensors = [*self._model.parameters(), *self._model.buffers()]
+        self._widened = [(t, t.dtype) for t in tensors if t.is_floating_point() and t.itemsize < 4]
+        for tensor, _ in self._widened:
+            tensor.data = tensor.data.float()
         self._device = device
         self._lock = threading.Lock()  # functional_call swaps the module's tensors while it runs.
         self._state = self._model.state_dict(keep_vars=True)
         self.buffers = frozenset(name for name, _ in model.named_buffers(remove_duplicate=False))
-        floats = (p.dtype for p in self._model.parameters() if p.is_floating_point())
-        self._input_dtype = next(floats, torch.float32)
+        self._first_float = next((t for t in tensors if t.is_floating_point()), torch.empty(0))
 
     def check(self, weights: Arrays) -> None:
         """Refuse weights of another architecture."""
@@ -113,6 +115,11 @@ class Classifier:
             with torch.no_grad():
                 classes = int(self._forward({}, samples, slice(0, 2)).shape[1])
         except Exception as error:
+            if self._widened:  # A model that casts its own activations runs only as it was built.
+                for tensor, dtype in self._widened:
+                    tensor.data = tensor.data.to(dtype)
+                self._widened = []
+                return self.count_classes(samples, what)
             raise InputError(f"The model cannot classify the {what}: {error}") from error
         if samples.labels.max() >= classes:
             raise InputError(
@@ -133,7 +140,7 @@ class Classifier:
     ) -> "torch.Tensor":
         def load(column: Array) -> "torch.Tensor":
             tensor = as_torch(column[batch]).to(self._device, copy=True)
-            return tensor.to(self._input_dtype) if tensor.is_floating_point() else tensor
+            return tensor.to(self._first_float.dtype) if tensor.is_floating_point() else tensor
 
         inputs = samples.inputs
         args = () if isinstance(inputs, dict) else (load(inputs),)
