@@ -17,6 +17,10 @@ from fedwarden_aggregator.disk import replace_durably
 FORMAT_VERSION = 1
 
 
+class DamagedModelError(FormatError):
+    """A file is not the model that was written."""
+
+
 @dataclass(frozen=True)
 class Model:
     """A model's tensors, and the names of those that are statistics rather than parameters."""
@@ -48,9 +52,11 @@ def load_model(path: Path) -> Model:
     except OSError as error:
         raise InputError(f"Cannot read the model {path}: {error}.") from error
     except (SafetensorError, TypeError, ValueError) as error:
-        raise FormatError(f"The model {path} is damaged or not safetensors: {error}.") from error
+        raise DamagedModelError(
+            f"The model {path} is damaged or not safetensors: {error}."
+        ) from error
     if version and metadata.get("fedwarden.checksum") != _checksum(model):
-        raise FormatError(f"The model {path} is damaged: its checksum does not match.")
+        raise DamagedModelError(f"The model {path} is damaged: its checksum does not match.")
     return model
 
 

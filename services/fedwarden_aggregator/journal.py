@@ -12,6 +12,7 @@ from fedwarden.stores.base import check_format
 from fedwarden.verdicts import Evaluation
 
 FORMAT_VERSION = 1
+REMEDY = "Restore it, or give the newest checkpoint as the initial_model of a new state_dir."
 
 _SCHEMA = f"""
 BEGIN;
@@ -165,7 +166,7 @@ class Journal:
         except sqlite3.OperationalError as error:
             raise UnavailableError(f"Cannot use the journal {self._path}: {error}.") from error
         except sqlite3.DatabaseError as error:
-            raise FormatError(f"The journal {self._path} is damaged: {error}.") from error
+            raise FormatError(f"The journal {self._path} is damaged: {error}. {REMEDY}") from error
 
 
 def _move_to(db: sqlite3.Connection, finished: int) -> None:

@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Self
 
 from fedwarden.errors import ConflictError, FormatError, InputError
-from fedwarden_aggregator.checkpoints import Model, load_model, save_model
+from fedwarden_aggregator.checkpoints import DamagedModelError, Model, load_model, save_model
 from fedwarden_aggregator.disk import PARTIAL, sync, writing
-from fedwarden_aggregator.journal import Journal
+from fedwarden_aggregator.journal import REMEDY, Journal
 
 TRAINED_MODEL = "model.safetensors"
 _JOURNAL = "journal.sqlite"
@@ -62,10 +62,7 @@ class State:
                     f"An aggregator is already running on {folder}: stop it first."
                 ) from None
             if any(self.checkpoints()) and not (folder / _JOURNAL).exists():
-                raise FormatError(
-                    f"{folder} has checkpoints but no {_JOURNAL}. Restore it, or give the newest "
-                    "checkpoint as the initial_model of a new state_dir."
-                )
+                raise FormatError(f"{folder} has checkpoints but no {_JOURNAL}. {REMEDY}")
             self.journal = Journal(folder / _JOURNAL, federation)
             stack.callback(self.journal.close)
             for partial in folder.rglob(f"*{PARTIAL}"):
@@ -95,7 +92,7 @@ class State:
             save_model(self.checkpoint(0), model)
         try:
             return load_model(self.checkpoint(finished))
-        except (FormatError, InputError) as error:
+        except (DamagedModelError, InputError) as error:
             earlier = [number for number in self.checkpoints() if number < finished]
             if not earlier:
                 raise

@@ -116,6 +116,12 @@ class Site:
         call.add_done_callback(lambda _: ended.set())
         return call
 
+    def download_slowly(self):
+        """Read the model's manifest, and none of its chunks."""
+        request = pb.GetModelRequest(client_id=self.name, task_id=self.await_order().task_id)
+        next(call := self.link.stub().GetModel(request))
+        return call
+
     def close(self):
         self.session.stop()
         self.link.close()

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -45,18 +46,19 @@ def export(
     ] = None,
 ) -> None:
     """Write the federation's model as `load_state_dict` accepts it. Training may go on."""
-    settings = load_settings(AggregatorSettings, "aggregator", config, state_dir=state_dir)
+    settings = partial(load_settings, AggregatorSettings, "aggregator", config, state_dir=state_dir)
     if model is None:
-        configured = _configured(settings.federation, config)
+        configured = _configured(settings().federation, config)
         model, base_weights = configured.model, base_weights or configured.base_weights
     if initial:
         if number is not None:
             raise InputError("Give --initial or --round, not both.")
         what, exported = "the initial model", _initial(_named(model), base_weights)
     else:
-        number = _chosen_round(settings.state_dir, number)
+        folder = settings().state_dir
+        number = _chosen_round(folder, number)
         what = f"the model after round {number}"
-        exported = load_model(checkpoint_path(settings.state_dir, number))
+        exported = load_model(checkpoint_path(folder, number))
         if base_weights:
             whole = as_arrays(build_model(_named(model), base_weights, extra="worker").state_dict())
             exported = Model({**whole, **exported.arrays}, exported.buffers)
