@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from fedwarden.data import Dataset, as_model_input, load_dataset
 from fedwarden.errors import FedwardenError, InputError, needs_extra
 from fedwarden.guards.local import LocalGuard
 from fedwarden.plugins import load_object
@@ -84,8 +87,6 @@ def load_model(factory: str, base_weights: Path | None) -> "torch.nn.Module":
 
 def _samples(settings: FederationSettings) -> list[_Pair | None]:
     """The clean set and the test set, with their labels in one order."""
-    from fedwarden.data import as_model_input, load_dataset
-
     classes = settings.classes
     pairs: list[_Pair | None] = []
     for path, factory, split in (
@@ -95,12 +96,27 @@ def _samples(settings: FederationSettings) -> list[_Pair | None]:
         if path:
             data = load_dataset(path, split=split, classes=classes, size=settings.image_size)
             classes = data.classes
+            if split == "train":
+                _require_every_class(path, data)
             pairs.append((as_model_input(data.x), data.y))
         elif factory:
             pairs.append(_call(factory))
         else:
             pairs.append(None)
     return pairs
+
+
+def _require_every_class(path: Path, data: Dataset) -> None:
+    """The guard checks this too, but knows the classes only by number."""
+    from fedwarden.cleanset import MIN_PER_CLASS
+
+    sizes = np.bincount(data.y, minlength=len(data.classes))
+    if scarce := np.flatnonzero(sizes < MIN_PER_CLASS).tolist():
+        listed = ", ".join(f"{sizes[c]} of class {data.classes[c]!r}" for c in scarce[:10])
+        raise InputError(
+            f"The clean set {path} needs at least {MIN_PER_CLASS} samples of each class, "
+            f"and has {listed}{', ...' * (len(scarce) > 10)}."
+        )
 
 
 def _call(factory: str) -> Any:

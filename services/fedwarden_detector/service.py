@@ -8,6 +8,7 @@ from fedwarden.stores import Store
 from fedwarden.v1 import detector_pb2
 from fedwarden_detector.federations import Federations
 from fedwarden_detector.intake import open_spool
+from fedwarden_detector.metrics import Census, CountingStore
 from fedwarden_detector.servicer import DetectorServicer
 from fedwarden_detector.settings import DetectorSettings
 from fedwarden_serving import Service
@@ -18,12 +19,15 @@ def detector_service(
     settings: DetectorSettings, store: Store, check: Callable[[], object] | None = None
 ) -> Iterator[Service]:
     """Load every federation, or raise. `check` says whether the store can be reached."""
-    federations = Federations(settings.federations, store)
+    census = Census(store, settings.federations)
+    federations = Federations(settings.federations, CountingStore(store, census))
     if settings.spool_dir:
         settings.spool_dir.mkdir(parents=True, exist_ok=True)
     with open_spool(settings.spool_dir):
         pass  # A folder that cannot be written is better found now than in the first round.
     arithmetic = ThreadPoolExecutor(settings.concurrent_reviews, "review")
+    if settings.metrics_listen:
+        census.start()
     try:
         yield Service(
             detector_pb2.DESCRIPTOR.services_by_name["DetectorService"],
@@ -31,4 +35,5 @@ def detector_service(
             check,
         )
     finally:
+        census.close()
         arithmetic.shutdown(wait=False, cancel_futures=True)

@@ -5,7 +5,8 @@ from typing import Any, Self
 from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_validator
 
 from fedwarden.policies import DEFAULT_POLICY, Policy
-from fedwarden.settings import Address, Location, Reference, Section
+from fedwarden.settings import Address, Location, Options, Reference, Section
+from fedwarden.updates import check_id
 from fedwarden_serving.settings import ServerSettings
 
 
@@ -32,7 +33,7 @@ class FederationSettings(Section):
     """A screen from `fedwarden waffle train`. Without one, data is not screened."""
     policy: str = DEFAULT_POLICY
     """The policy that judges updates."""
-    policy_options: dict[str, Any] = Field(default_factory=dict)
+    policy_options: Options = Field(default_factory=dict)
     """That policy's options, as a table."""
     observe_only: bool = False
     """Record the verdicts, and enforce nothing but bans."""
@@ -74,11 +75,20 @@ class DetectorSettings(ServerSettings):
 
     listen: Address = "127.0.0.1:50051"
     """Where to listen. Port 0 picks a free one."""
+    connection_seconds: float = Field(default=60.0, ge=1, le=86_400)
+    """How often callers reconnect, and so find new replicas. Calls under way are not cut."""
     reputation: Address | None = None
-    """The reputation service. Without one, the detector opens the store of `[reputation]` itself."""
+    """The reputation service. Without one, the detector opens `[reputation]`'s store itself."""
     spool_dir: Location | None = None
     """Where a round's updates lie during its review. By default, the system's temporary folder."""
     concurrent_reviews: PositiveInt = 4
     """How many reviews and evaluations are computed at once. Others wait on disk."""
     federations: dict[str, FederationSettings] = Field(default_factory=dict)
     """The federations served, by name. With none, any name is served, without a model."""
+
+    @field_validator("federations")
+    @classmethod
+    def _valid_names(cls, federations: dict[str, Any]) -> dict[str, Any]:
+        for name in federations:
+            check_id(name, "federation name")
+        return federations

@@ -18,9 +18,10 @@ from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
 
 from fedwarden.errors import FedwardenError, InputError, UnavailableError
-from fedwarden.wire.status import status_of
+from fedwarden.wire.status import ANSWERED, status_of
 from fedwarden_serving.admission import Admission
 from fedwarden_serving.identity import Caller, Role, identify
+from fedwarden_serving.metrics import CallMetrics
 from fedwarden_serving.settings import ServerSettings
 
 Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
@@ -54,6 +55,7 @@ class Endpoint:
         self._method = getattr(servicer, descriptor.name)
         self._roles = self._method.roles
         self._request_type = GetMessageClass(descriptor.input_type)
+        self._metrics = CallMetrics(f"{descriptor.containing_service.name}/{descriptor.name}")
 
     def handler(self) -> "grpc.RpcMethodHandler[Any, Any]":
         # On the wire a single request is a stream of one. Declaring every call as a stream
@@ -65,6 +67,7 @@ class Endpoint:
     async def _handle(self, _requests: object, context: Context) -> bytes | None:
         started, caller = time.monotonic(), Caller()
         code, details = grpc.StatusCode.CANCELLED, ""
+        self._metrics.begin()
         try:
             if self._settings.tls:
                 (certificate,) = context.auth_context()["x509_pem_cert"]
@@ -80,15 +83,17 @@ class Endpoint:
             _log.exception("call_crashed", call=self._descriptor.full_name)
             code, details = grpc.StatusCode.INTERNAL, "The server failed; its log has the cause."
         finally:
+            seconds = time.monotonic() - started
+            self._metrics.end(code.name, seconds)
             (_log.warning if details else _log.debug)(
                 "call",
                 call=self._descriptor.full_name,
                 caller=caller.name,
                 code=code.name,
                 details=details,
-                seconds=round(time.monotonic() - started, 4),
+                seconds=round(seconds, 4),
             )
-        return await context.abort(code, details)
+        return await context.abort(code, details, (ANSWERED,))
 
     async def _answer(self, context: Context, caller: Caller) -> bytes | None:
         request: Message | AsyncIterator[Message] | None
@@ -98,11 +103,16 @@ class Endpoint:
             raise InputError("The call ended without a request.")
         if not self._descriptor.server_streaming:
             response: Message = await self._method(request, caller)
-            return response.SerializeToString()
+            return self._encode(response)
         async with aclosing(self._method(request, caller)) as responses:
             async for response in responses:
-                await self._promptly(context.write(response.SerializeToString()))
+                await self._promptly(context.write(self._encode(response)))
         return None
+
+    def _encode(self, response: Message) -> bytes:
+        data = response.SerializeToString()
+        self._metrics.sent.inc(len(data))
+        return data
 
     async def _read_all(self, context: Context) -> AsyncIterator[Message]:
         while (request := await self._read(context)) is not None:
@@ -112,6 +122,7 @@ class Endpoint:
         data = await self._promptly(context.read())
         if not isinstance(data, bytes):
             return None
+        self._metrics.received.inc(len(data))
         try:
             return self._request_type.FromString(data)
         except DecodeError as error:

@@ -1,12 +1,11 @@
-"""A gRPC server with health, reflection, renewable TLS and a graceful stop."""
+"""A gRPC server with health, metrics, reflection, renewable TLS and a graceful stop."""
 
 import asyncio
 import resource
 import signal
-from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Self
 
 import grpc
@@ -17,10 +16,11 @@ from grpc_reflection.v1alpha import reflection
 
 from fedwarden.errors import FedwardenError, InputError
 from fedwarden.settings import tls_of
-from fedwarden.wire.channel import TLS, is_loopback, read_tls, split_address
+from fedwarden.wire.channel import TLS, is_loopback, split_address
 from fedwarden_serving.admission import Admission
 from fedwarden_serving.calls import Endpoint
-from fedwarden_serving.identity import identify
+from fedwarden_serving.credentials import renewing_credentials
+from fedwarden_serving.metrics import READY, serve_metrics
 from fedwarden_serving.settings import ServerSettings
 
 LIVENESS = "liveness"
@@ -34,8 +34,6 @@ _OPTIONS = {
     "grpc.keepalive_permit_without_calls": 1,
     "grpc.http2.min_ping_interval_without_data_ms": 5000,
     "grpc.http2.max_pings_without_data": 0,
-    # Callers then look for new replicas and show their certificates again. Calls are not cut.
-    "grpc.max_connection_age_ms": 600_000,
     # No compression: weights do not shrink, and a small message could inflate to a huge one.
     "grpc.compression_enabled_algorithms_bitset": 1,
     # gRPC's own queue of new calls drops some past 1,000, and a round wakes more workers at once.
@@ -69,6 +67,7 @@ class Server:
         self.address = ""
         """The bound `host:port`."""
         self.health_address: str | None = None
+        self.metrics_address: str | None = None
         self.stop_requested = asyncio.Event()
         """Set it to make `run` return."""
         self._settings, self._services = settings, services
@@ -84,10 +83,14 @@ class Server:
                 probes = grpc.aio.server(options=list(_OPTIONS.items()))
                 self.health_address = await self._start(probes, settings.health_listen, None)
                 stack.push_async_callback(probes.stop, None)
+            if address := settings.metrics_listen:
+                with self._binding(address):
+                    self.metrics_address = stack.enter_context(serve_metrics(address))
             server = self._build()
             self.address = await self._start(server, settings.listen, tls_of(settings.tls))
             stack.push_async_callback(server.stop, settings.stop_seconds)
             stack.push_async_callback(self._health.enter_graceful_shutdown)
+            stack.callback(READY.labels(self.name).set, 0)
             stack.callback(asyncio.create_task(self._watch_dependencies()).cancel)
             if file := settings.address_file:
                 draft = file.with_name(f"{file.name}.new")
@@ -95,7 +98,14 @@ class Server:
                 draft.replace(file)
                 stack.callback(file.unlink, missing_ok=True)
             self._stack = stack.pop_all()
-        _log.info("listening", service=self.name, address=self.address, tls=bool(settings.tls))
+        _log.info(
+            "listening",
+            service=self.name,
+            address=self.address,
+            tls=bool(settings.tls),
+            health=self.health_address,
+            metrics=self.metrics_address,
+        )
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -103,7 +113,8 @@ class Server:
         _log.info("stopped", service=self.name)
 
     def _build(self) -> grpc.aio.Server:
-        server = grpc.aio.server(options=list(_OPTIONS.items()))
+        age = int(1000 * self._settings.connection_seconds)
+        server = grpc.aio.server(options=[*_OPTIONS.items(), ("grpc.max_connection_age_ms", age)])
         admission = Admission(self._settings.limits)
         for service in self._services:
             handlers = {
@@ -120,18 +131,23 @@ class Server:
 
     async def _start(self, server: grpc.aio.Server, address: str, tls: TLS | None) -> str:
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
-        try:
+        with self._binding(address):
             if tls is None:
                 port = server.add_insecure_port(address)
             else:
-                port = server.add_secure_port(address, _renewing_credentials(tls))
-        except RuntimeError as error:
+                port = server.add_secure_port(address, renewing_credentials(self.name, tls))
+        await server.start()
+        return f"{split_address(address)[0]}:{port}"
+
+    @contextmanager
+    def _binding(self, address: str) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, RuntimeError) as error:
             raise InputError(
                 f"The {self.name} cannot listen on {address}: the port is taken, "
                 "or the host is not this machine."
             ) from error
-        await server.start()
-        return f"{split_address(address)[0]}:{port}"
 
     async def _watch_dependencies(self) -> None:
         checks = [service.check for service in self._services if service.check]
@@ -154,31 +170,10 @@ class Server:
             await asyncio.sleep(2 if ready else 0.25)
 
     async def _publish(self, ready: bool) -> None:
+        READY.labels(self.name).set(ready)
         statuses = health_pb2.HealthCheckResponse
         for name in ("", *self._names):
             await self._health.set(name, statuses.SERVING if ready else statuses.NOT_SERVING)
-
-
-def _renewing_credentials(tls: TLS) -> grpc.ServerCredentials:
-    """Credentials that look at the files again before each handshake."""
-    pem = read_tls(tls)
-    try:
-        identify(pem.cert, datetime.now(UTC))
-    except FedwardenError as error:
-        raise InputError(f"{tls.cert}: {error}") from error
-
-    def configuration() -> grpc.ServerCertificateConfiguration:
-        return grpc.ssl_server_certificate_configuration([(pem.key, pem.cert)], pem.ca)
-
-    def renew() -> grpc.ServerCertificateConfiguration | None:
-        nonlocal pem
-        previous, pem = pem, read_tls(tls, pem)
-        if pem == previous:
-            return None
-        _log.info("certificate_renewed", cert=str(tls.cert))
-        return configuration()
-
-    return grpc.dynamic_ssl_server_credentials(configuration(), renew, True)
 
 
 def run(serving: AbstractAsyncContextManager[Server]) -> None:

@@ -17,7 +17,7 @@ class Limits(Section):
     """The tensors of one model or update."""
     max_updates: PositiveInt = 10_000
     """The updates of one round."""
-    max_id_bytes: int = Field(MAX_ID_BYTES, ge=64, le=MAX_ID_BYTES)
+    max_id_bytes: int = Field(default=MAX_ID_BYTES, ge=64, le=MAX_ID_BYTES)
     """The UTF-8 length of a client id, a request id or a federation's name."""
     max_commit_bytes: PositiveInt = 2**30
     """One write to the reputation store: a round's verdicts, or an import."""
@@ -51,6 +51,8 @@ class ServerSettings(Section):
     """Where to listen. Port 0 picks a free one."""
     health_listen: Address | None = None
     """A second address that serves only health checks, without TLS, for probes."""
+    metrics_listen: Address | None = None
+    """An address that serves Prometheus metrics at `/metrics`, over plain HTTP."""
     address_file: Location | None = None
     """A file that holds the bound address for as long as the server listens."""
     tls: TLSSettings | None = None
@@ -59,5 +61,7 @@ class ServerSettings(Section):
     """Allow listening beyond loopback without TLS. Anyone who connects can then do anything."""
     stop_seconds: NonNegativeFloat = 20.0
     """How long calls under way may go on after SIGTERM."""
+    connection_seconds: float = Field(default=600.0, ge=1, le=86_400)
+    """How often callers reconnect, and so find new replicas. Calls under way are not cut."""
     limits: Limits = Field(default_factory=Limits)
     """What the server accepts."""

@@ -4,9 +4,11 @@ Each process reads only its own sections, so it needs no other's packages.
 """
 
 import difflib
+import json
 import os
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -47,12 +49,21 @@ def _check_address(address: str) -> str:
     return address
 
 
+def _as_json(value: Any) -> Any:
+    if isinstance(value, _Verbatim):
+        with suppress(ValueError):
+            return json.loads(value)
+    return value
+
+
 Location = Annotated[Path, BeforeValidator(_anchor)]
 """A path. In the file, and as a default, it starts from the file's folder."""
 Reference = Annotated[str, BeforeValidator(_anchor_reference)]
 """`package.module:name` or `file.py:name`, whose file is found like a `Location`."""
 Address = Annotated[str, AfterValidator(_check_address)]
 """`host:port`."""
+Options = dict[str, Annotated[Any, BeforeValidator(_as_json)]]
+"""A table whose keys another part checks. A variable's text is read as JSON where it is that."""
 
 
 class Section(pydantic.BaseModel):

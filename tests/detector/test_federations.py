@@ -51,7 +51,9 @@ def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("files")
     (folder / "code.py").write_text(CODE)
     np.savez(folder / "clean.npz", x=SAMPLES, y=LABELS)
-    np.savez(folder / "scarce.npz", x=SAMPLES[:7], y=LABELS[:7])
+    np.savez(
+        folder / "scarce.npz", x=SAMPLES[:7], y=np.array(["bag", "coat", "hat", "shoe"])[LABELS[:7]]
+    )
     code = runpy.run_path(str(folder / "code.py"))
     torch.manual_seed(5)
     net, text = code["net"](), code["Text"]()
@@ -194,7 +196,7 @@ def test_a_federation_that_is_not_configured_is_refused(address):
     ("key", "value", "named"),
     [
         ("clean_set", "gone.npz", "gone.npz"),
-        ("clean_set", "scarce.npz", "1 of class 3"),
+        ("clean_set", "scarce.npz", "1 of class 'shoe'"),
         ("test_set", "gone.npz", "gone.npz"),
         ("screen", "gone", "gone"),
         ("base_weights", "gone.safetensors", "gone.safetensors"),

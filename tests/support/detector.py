@@ -4,6 +4,7 @@ from contextlib import contextmanager
 
 import grpc
 import numpy as np
+from google.protobuf.message_factory import GetMessageClass
 
 from fedwarden import Update
 from fedwarden.v1 import detector_pb2 as pb
@@ -70,3 +71,14 @@ def outcome(call, *arguments):
     except grpc.RpcError as failure:
         return failure.code().name, failure.details()
     return "OK", ""
+
+
+def request_for(rpc, federation="default"):
+    """The bytes of an RPC's first message, with nothing but the federation's name."""
+    request = GetMessageClass(rpc.input_type)()
+    part = request
+    if "header" in rpc.input_type.fields_by_name:
+        (part := request.header).SetInParent()
+    if "federation" in part.DESCRIPTOR.fields_by_name:
+        part.federation = federation
+    return request.SerializeToString()

@@ -5,6 +5,11 @@ import functools
 import threading
 from contextlib import contextmanager
 
+import structlog
+
+# Into pytest's captured log, and not into the output of a command under test.
+structlog.configure(logger_factory=structlog.stdlib.LoggerFactory())
+
 
 @functools.cache
 def _loop():

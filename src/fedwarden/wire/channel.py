@@ -1,9 +1,11 @@
 """Connections to a service: TLS files, balancing, keepalive and retries."""
 
+import codecs
 import ipaddress
 import logging
 import os
 import random
+import re
 import ssl
 import threading
 import time
@@ -15,7 +17,7 @@ from typing import Generic, NamedTuple, TypeVar
 import grpc
 
 from fedwarden.errors import InputError, UnavailableError
-from fedwarden.wire.status import error_of
+from fedwarden.wire.status import error_of, is_unreached
 
 Stub = TypeVar("Stub")
 Result = TypeVar("Result")
@@ -39,6 +41,8 @@ _OPTIONS = {
     # `Link.call` repeats calls, so gRPC need not keep a copy of what was sent.
     "grpc.enable_retries": 0,
 }
+_RESOLVER = "dns:///"
+_REOPEN_SECONDS = 5.0
 _log = logging.getLogger("fedwarden")
 
 
@@ -68,7 +72,8 @@ class Pem(NamedTuple):
 def read_tls(tls: TLS, known: Pem | None = None) -> Pem:
     """Read and check the files. While a renewal is half written, `known` stays in use."""
     try:
-        pem = Pem(*(Path(path).read_bytes() for path in (tls.ca, tls.cert, tls.key)))
+        files = (Path(path).read_bytes() for path in (tls.ca, tls.cert, tls.key))
+        pem = Pem(*(data.removeprefix(codecs.BOM_UTF8) for data in files))
         if pem != known:
             ssl.create_default_context(cafile=tls.ca).load_cert_chain(tls.cert, tls.key, "")
     except OSError as error:
@@ -84,7 +89,7 @@ def read_tls(tls: TLS, known: Pem | None = None) -> Pem:
 def split_address(address: str) -> tuple[str, int]:
     """The host and port of `host:port`. An IPv6 host keeps its brackets."""
     host, _, port = address.rpartition(":")
-    if not host or "/" in host or not port.isdecimal() or int(port) > 65535:
+    if not re.fullmatch(r"[^\s/@]+:[0-9]{1,5}", address) or int(port) > 65535:
         raise InputError(f"An address must look like 'host:port'; got {address!r}.")
     return host, int(port)
 
@@ -101,9 +106,9 @@ def open_channel(address: str, pem: Pem | None = None) -> grpc.Channel:
     host, _ = split_address(address)
     options = [*_OPTIONS.items(), ("grpc.enable_http_proxy", int(not is_loopback(host)))]
     if pem is None:
-        return grpc.insecure_channel(f"dns:///{address}", options)
+        return grpc.insecure_channel(_RESOLVER + address, options)
     credentials = grpc.ssl_channel_credentials(pem.ca, pem.key, pem.cert)
-    return grpc.secure_channel(f"dns:///{address}", credentials, options)
+    return grpc.secure_channel(_RESOLVER + address, credentials, options)
 
 
 class Link(Generic[Stub]):
@@ -122,6 +127,10 @@ class Link(Generic[Stub]):
         self._stub: Stub | None = None
         self._channels: list[grpc.Channel] = []
         self._closing = threading.Event()
+        self._attempts = 0
+        """How many are under way."""
+        self._worked = 0.0
+        """When the channel was opened, or last gave an answer."""
 
     def stub(self) -> Stub:
         """The stub for the next call, on a new channel if the TLS files have been renewed."""
@@ -133,6 +142,7 @@ class Link(Generic[Stub]):
                     self._channels.pop(0).close()
                 self._channels.append(open_channel(self.address, pem))
                 self._pem, self._stub = pem, self._make_stub(self._channels[-1])
+                self._worked = time.monotonic()
             return self._stub
 
     def call(
@@ -147,11 +157,15 @@ class Link(Generic[Stub]):
         closing, pause, warned = self._closing, 0.05, False
         while True:
             try:
-                return attempt(self.stub(), deadline - time.monotonic())
+                return self._attempt(attempt, deadline)
             except grpc.RpcError as failure:
                 error = error_of(failure, self.address)
             except UnavailableError as failure:
                 error = failure
+            except ValueError as failure:
+                if not closing.is_set():
+                    raise
+                error = UnavailableError(str(failure))  # gRPC's error for a closed channel.
             if not isinstance(error, UnavailableError):
                 raise error
             if deadline - time.monotonic() < 2 * pause:
@@ -167,6 +181,29 @@ class Link(Generic[Stub]):
         """End the calls under way. A later call connects again."""
         with self._lock:
             self._closing.set()
-            self._closing, self._stub = threading.Event(), None
-            while self._channels:
-                self._channels.pop().close()
+            self._closing = threading.Event()
+            self._disconnect()
+
+    def _attempt(self, attempt: Callable[[Stub, float], Result], deadline: float) -> Result:
+        with self._lock:
+            self._attempts += 1
+        try:
+            result = attempt(self.stub(), deadline - time.monotonic())
+            self._worked = time.monotonic()
+            return result
+        except grpc.RpcError as failure:
+            # While a name has no address, as a headless Service with no ready pod, gRPC waits
+            # ever longer to ask again, up to two minutes. A new channel asks at once.
+            with self._lock:
+                stale = time.monotonic() - self._worked > _REOPEN_SECONDS
+                if stale and self._attempts == 1 and is_unreached(failure):
+                    self._disconnect()
+            raise
+        finally:
+            with self._lock:
+                self._attempts -= 1
+
+    def _disconnect(self) -> None:
+        self._stub = None
+        while self._channels:
+            self._channels.pop().close()

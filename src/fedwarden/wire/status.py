@@ -1,5 +1,8 @@
 """The one mapping between fedwarden's errors and gRPC status codes."""
 
+from collections.abc import Iterable
+from typing import cast
+
 from grpc import RpcError, StatusCode
 
 from fedwarden import errors
@@ -19,6 +22,8 @@ _ERRORS = {code: kind for kind, code in _CODES.items()} | {
     StatusCode.CANCELLED: errors.UnavailableError,
     StatusCode.UNAUTHENTICATED: errors.DeniedError,
 }
+ANSWERED = ("fedwarden-answered", "1")
+"""The trailer that tells a server's own refusal from a failure to reach it."""
 # A status message travels percent-encoded, in metadata that clients cap at 8 KiB.
 _MAX_DETAIL_BYTES = 2000
 
@@ -28,6 +33,12 @@ def status_of(error: errors.FedwardenError) -> tuple[StatusCode, str]:
     code = next(_CODES[kind] for kind in type(error).__mro__ if kind in _CODES)
     details = str(error).encode(errors="backslashreplace")[:_MAX_DETAIL_BYTES]
     return code, details.decode(errors="ignore")
+
+
+def is_unreached(failure: RpcError) -> bool:
+    """Whether the call failed for want of a connection."""
+    trailers = dict(cast(Iterable[tuple[str, str]], failure.trailing_metadata() or ()))
+    return failure.code() == StatusCode.UNAVAILABLE and ANSWERED[0] not in trailers
 
 
 def error_of(failure: RpcError, address: str) -> Exception:

@@ -1,0 +1,145 @@
+"""The detector's metrics. They count what its store records, so a retry counts nothing."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import prometheus_client as prometheus
+import structlog
+
+from fedwarden.errors import FedwardenError
+from fedwarden.records import Change, Entry, Snapshot
+from fedwarden.stores import Store
+from fedwarden.verdicts import Ruling, Screening, Standing
+from fedwarden_serving.metrics import LabelValues
+
+_REVIEWS = prometheus.Counter("fedwarden_reviews", "Rounds that were judged.", ["federation"])
+_VERDICTS = prometheus.Counter(
+    "fedwarden_verdicts",
+    "Updates that were judged, by their first reason.",
+    ["federation", "outcome", "reason"],
+)
+_SCREENINGS = prometheus.Counter(
+    "fedwarden_screenings", "Embeddings that were judged.", ["federation", "outcome"]
+)
+_LAST_TIME = prometheus.Gauge(
+    "fedwarden_last_review_timestamp_seconds", "When this replica last judged.", ["federation"]
+)
+_LAST_REJECTED = prometheus.Gauge(
+    "fedwarden_last_review_rejected_ratio",
+    "The share of updates that this replica's last review rejected.",
+    ["federation"],
+)
+_CLIENTS = prometheus.Gauge(
+    "fedwarden_clients", "Known clients, by their standing.", ["federation", "standing"]
+)
+_federation_label, _reason_label = LabelValues(1000), LabelValues(100)
+_log = structlog.get_logger()
+
+
+class Census:
+    """Counts each federation's clients by standing, in a thread, from the store."""
+
+    _PERIOD_SECONDS = 30
+    _REST_FACTOR = 50
+    """It rests this many times as long as it computed, however many clients there are."""
+
+    def __init__(self, store: Store, federations: Iterable[str]) -> None:
+        self._store = store
+        self._federations: set[str] = set()
+        self._changed, self._closed = threading.Event(), threading.Event()
+        for name in federations:
+            self.notice(name)
+
+    def notice(self, federation: str) -> None:
+        """Count this federation soon, and from now on."""
+        if _federation_label(federation) == federation:
+            self._federations.add(federation)
+        self._changed.set()
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name="census", daemon=True).start()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._changed.set()
+
+    def _run(self) -> None:
+        while not self._closed.is_set():
+            self._changed.clear()
+            started = time.thread_time()
+            for name in list(self._federations):
+                try:
+                    self._count(name)
+                except FedwardenError as error:
+                    _log.debug("census_failed", federation=name, cause=str(error))
+            self._closed.wait(max(1, self._REST_FACTOR * (time.thread_time() - started)))
+            self._changed.wait(self._PERIOD_SECONDS)
+
+    def _count(self, federation: str) -> None:
+        counts: Counter[Standing] = Counter()
+        page = [""]
+        while not self._closed.is_set():
+            if not (page := self._store.client_ids(federation, page[-1])):
+                for standing in Standing:
+                    _CLIENTS.labels(federation, standing).set(counts[standing])
+                return
+            counts.update(map(self._store.read(federation, page).standing, page))
+
+
+class CountingStore:
+    """A `Store` that counts the rulings and screenings written through it."""
+
+    def __init__(self, store: Store, census: Census) -> None:
+        self._store, self._census = store, census
+
+    def read(
+        self,
+        federation: str,
+        client_ids: Sequence[str],
+        request_id: str = "",
+        *,
+        brief: bool = False,
+    ) -> Snapshot:
+        return self._store.read(
+            federation, client_ids, request_id, **({"brief": True} if brief else {})
+        )
+
+    def commit(self, federation: str, change: Change) -> None:
+        self._store.commit(federation, change)
+        self._census.notice(federation)
+        for entry in change.entries:
+            if isinstance(entry.event, Ruling):
+                _count_ruling(_federation_label(federation), entry.event, entry.time)
+
+    def record_screening(self, federation: str, client_id: str, screening: Screening) -> None:
+        self._store.record_screening(federation, client_id, screening)
+        self._census.notice(federation)
+        _SCREENINGS.labels(_federation_label(federation), _outcome(screening.accepted)).inc()
+
+    def client_ids(self, federation: str, after: str = "", limit: int = 1000) -> list[str]:
+        return self._store.client_ids(federation, after, limit)
+
+    def history(self, federation: str, after: int = 0, limit: int = 100) -> list[Entry]:
+        return self._store.history(federation, after, limit)
+
+    def close(self) -> None:
+        self._store.close()
+
+
+def _count_ruling(federation: str, ruling: Ruling, when: float) -> None:
+    kinds = Counter(
+        (verdict.accepted, verdict.reasons[0].code if verdict.reasons else "none")
+        for verdict in ruling.verdicts.values()
+    )
+    for (accepted, code), count in kinds.items():
+        _VERDICTS.labels(federation, _outcome(accepted), _reason_label(code)).inc(count)
+    rejected = sum(count for (accepted, _), count in kinds.items() if not accepted)
+    _REVIEWS.labels(federation).inc()
+    _LAST_REJECTED.labels(federation).set(rejected / max(1, kinds.total()))
+    _LAST_TIME.labels(federation).set(when)
+
+
+def _outcome(accepted: bool) -> str:
+    return "accepted" if accepted else "rejected"

@@ -1,0 +1,110 @@
+"""Probes, reflection, listening and stopping."""
+
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+from grpc_health.v1.health_pb2_grpc import HealthStub
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
+    ProtoReflectionDescriptorDatabase,
+)
+
+from fedwarden import InputError
+from fedwarden.v1.detector_pb2 import EligibleRequest
+from fedwarden.wire.channel import open_channel
+from fedwarden_serving import Server, ServerSettings
+from support.certs import Certs, tls_table
+from support.detector import (
+    detector,
+    detector_stub,
+    opening,
+    outcome,
+    reputation,
+    small_round,
+    update,
+)
+from support.metrics import scrape
+from support.redis_server import RedisServer
+from support.waiting import wait_until
+
+PORTS = {"health_listen": "127.0.0.1:0", "metrics_listen": "127.0.0.1:0"}
+
+
+def passes(server, service=""):
+    """What the kubelet asks, without TLS."""
+    with open_channel(server.health_address) as channel:
+        response = HealthStub(channel).Check(HealthCheckRequest(service=service), timeout=120)
+    return response.status == HealthCheckResponse.SERVING
+
+
+def test_under_tls_readiness_follows_redis_through_both_services_and_liveness_does_not(tmp_path):
+    tls = tls_table(Certs(tmp_path / "ca").issue("service", "service"))
+    with (
+        RedisServer(tmp_path / "redis") as redis,
+        reputation(redis_url=redis.url, tls=tls, **PORTS) as store,
+        detector(reputation=store.address, tls=tls, **PORTS) as server,
+    ):
+        wait_until(lambda: passes(store) and passes(server))
+        assert scrape(server.metrics_address)("fedwarden_ready", server="detector") == 1
+        redis.stop()
+        wait_until(lambda: not passes(store) and not passes(server))
+        assert passes(store, "liveness")
+        assert passes(server, "liveness")
+        assert scrape(server.metrics_address)("fedwarden_ready", server="detector") == 0
+        redis.start()
+        wait_until(lambda: passes(store) and passes(server))
+        with detector_stub(server.health_address) as stub:
+            assert (
+                outcome(stub.Eligible, EligibleRequest(federation="default"))[0] == "UNIMPLEMENTED"
+            )
+
+
+def test_reflection_describes_the_services():
+    with detector() as server, open_channel(server.address) as channel:
+        database = ProtoReflectionDescriptorDatabase(channel)
+        assert "fedwarden.v1.ReputationService" in database.get_services()
+        file = database.FindFileContainingSymbol("fedwarden.v1.DetectorService")
+    assert "Review" in [rpc.name for rpc in file.service[0].method]
+
+
+def test_a_stop_turns_probes_away_and_lets_a_review_finish():
+    base, _ = small_round()
+    resume = threading.Event()
+
+    def messages():
+        yield from opening(base, 1)
+        resume.wait()
+        yield from update("a", base)
+
+    with ExitStack() as stack, ThreadPoolExecutor() as pool:
+        stack.callback(resume.set)
+        server = (running := stack.enter_context(ExitStack())).enter_context(
+            detector(stop_seconds=120, **PORTS)
+        )
+        call = stack.enter_context(detector_stub(server.address)).Review.future(messages())
+        review = {"name": "fedwarden_rpc_open_calls", "rpc": "DetectorService/Review"}
+        wait_until(lambda: passes(server) and scrape(server.metrics_address)(**review))
+        stopped = pool.submit(running.close)
+        wait_until(lambda: not passes(server))
+        resume.set()
+        assert call.result().ruling.round == 1
+        stopped.result()
+
+
+@pytest.mark.parametrize("listen", ["0.0.0.0:0", "[::]:0", "detector:50051"])
+def test_beyond_loopback_a_server_needs_tls_or_to_be_told(listen):
+    with pytest.raises(InputError, match=r"without TLS.*--insecure"):
+        Server("detector", ServerSettings(listen=listen), [])
+    assert Server("detector", ServerSettings(listen=listen, insecure=True), []).name == "detector"
+
+
+@pytest.mark.parametrize("setting", ["listen", "health_listen", "metrics_listen"])
+def test_a_port_that_is_taken_is_named(setting):
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        address = f"127.0.0.1:{holder.getsockname()[1]}"
+        expected = pytest.raises(InputError, match=f"cannot listen on {address}")
+        with expected, detector(**{setting: address}):
+            pass
