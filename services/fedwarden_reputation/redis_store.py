@@ -1,15 +1,17 @@
 """Reputations in Redis. Each federation has the same five keys, whatever its size:
 
     fedwarden:{NAME}:state        hash: revision, record
-    fedwarden:{NAME}:clients      hash: record:ID and screening:ID
+    fedwarden:{NAME}:clients      hash: record:ID, memory:ID, screening:ID, embedding:ID
     fedwarden:{NAME}:ids          sorted set of the ids, for paging
     fedwarden:{NAME}:history      hash: review:REQUEST_ID or action:REVISION
     fedwarden:{NAME}:revisions    sorted set of the history's fields, by revision
 
 NAME is percent-encoded, the values are the messages of `record.proto`, and `fedwarden:format`
-holds the version of this layout.
+holds the version of this layout. A record's memory and a screening's embedding lie apart from
+the rest, so that looking up standings moves a few bytes a client.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -31,7 +33,8 @@ with needs_extra("reputation"):
     from redis.retry import Retry
 
 _FORMAT_KEY = "fedwarden:format"
-_IDS_PER_COMMAND = 500
+_IDS_PER_COMMAND = 250
+_KINDS = ("record", "screening", "memory", "embedding")
 
 # Returns nil, or the stored revision if it is not the expected one. A lowered retention is
 # reached over several commits, so that none of them holds Redis for long.
@@ -42,9 +45,9 @@ local stored = redis.call('HGET', state, 'revision') or '0'
 if stored ~= expected then return stored end
 redis.call('HSET', state, 'revision', revision, 'record', record)
 redis.call('SETNX', format, version)
-local entries = 7 + 2 * count
-for i = 7, entries - 1, 2 do
-  redis.call('HSET', clients, 'record:' .. ARGV[i], ARGV[i + 1])
+local entries = 7 + 3 * count
+for i = 7, entries - 1, 3 do
+  redis.call('HSET', clients, 'record:' .. ARGV[i], ARGV[i + 1], 'memory:' .. ARGV[i], ARGV[i + 2])
   redis.call('ZADD', ids, 0, ARGV[i])
 end
 for i = entries, #ARGV, 3 do
@@ -110,30 +113,38 @@ class RedisStore:
         self.name = f"Redis at {parts.netloc.rpartition('@')[2] or parts.path}"
         self._commit = self._redis.register_script(_COMMIT)
 
-    def read(self, federation: str, client_ids: Sequence[str], request_id: str = "") -> Snapshot:
-        keys = _Keys.of(federation)
+    def read(
+        self,
+        federation: str,
+        client_ids: Sequence[str],
+        request_id: str = "",
+        *,
+        brief: bool = False,
+    ) -> Snapshot:
+        keys, kinds = _Keys.of(federation), _KINDS[:2] if brief else _KINDS
+        clients, screenings = {}, {}
         with self._errors():
             # Not a transaction: between the batches, Redis serves other callers.
             pipeline = self._pipeline().hget(keys.state, "record")
             pipeline.hget(keys.history, f"review:{request_id}")
             for start in range(0, len(client_ids), _IDS_PER_COMMAND):
                 batch = client_ids[start : start + _IDS_PER_COMMAND]
-                fields = [f"{kind}:{name}" for name in batch for kind in ("record", "screening")]
-                pipeline.hmget(keys.clients, fields)
+                pipeline.hmget(keys.clients, [f"{kind}:{name}" for name in batch for kind in kinds])
             state, recorded, *batches = self._results(pipeline)
-            values = [value for batch in batches for value in batch]
+            values = itertools.chain.from_iterable(batches)
+            for name in client_ids:
+                record, screening, *bulk = itertools.islice(values, len(kinds))
+                memory, embedding = bulk or (None, None)
+                if record is not None:
+                    client = record_pb2.ClientRecord.FromString(record + (memory or b""))
+                    clients[name] = wire.decode_client(client)
+                if screening is not None:
+                    judged = verdict_pb2.Screening.FromString(screening + (embedding or b""))
+                    screenings[name] = wire.decode_screening(judged)
             return Snapshot(
                 wire.decode_federation(record_pb2.FederationRecord.FromString(state or b"")),
-                {
-                    name: wire.decode_client(record_pb2.ClientRecord.FromString(data))
-                    for name, data in zip(client_ids, values[::2], strict=True)
-                    if data is not None
-                },
-                {
-                    name: wire.decode_screening(verdict_pb2.Screening.FromString(data))
-                    for name, data in zip(client_ids, values[1::2], strict=True)
-                    if data is not None
-                },
+                clients,
+                screenings,
                 _entry(recorded) if request_id and recorded else None,
             )
 
@@ -147,7 +158,7 @@ class RedisStore:
             len(change.clients),
         ]
         for name, record in change.clients.items():
-            arguments += [name, wire.encode_client(record).SerializeToString()]
+            arguments += [name, *_apart(wire.encode_client(record), "memory")]
         for entry in change.entries[-self._retention :]:
             field = f"action:{entry.revision}"
             if isinstance(entry.event, Ruling):
@@ -163,11 +174,13 @@ class RedisStore:
             )
 
     def record_screening(self, federation: str, client_id: str, screening: Screening) -> None:
-        keys, data = _Keys.of(federation), wire.encode_screening(screening).SerializeToString()
+        keys = _Keys.of(federation)
+        data, embedding = _apart(wire.encode_screening(screening), "embedding")
         with self._errors():
             self._results(self._pipeline())
             transaction = self._redis.pipeline().setnx(_FORMAT_KEY, FORMAT_VERSION)
             transaction.hset(keys.clients, f"screening:{client_id}", data)
+            transaction.hset(keys.clients, f"embedding:{client_id}", embedding)
             transaction.zadd(keys.ids, {client_id: 0}).execute()
 
     def client_ids(self, federation: str, after: str = "", limit: int = 1000) -> list[str]:
@@ -211,3 +224,10 @@ class RedisStore:
 
 def _entry(data: bytes) -> Entry:
     return wire.decode_entry(record_pb2.Entry.FromString(data))
+
+
+def _apart(message: Any, field: str) -> tuple[bytes, bytes]:
+    """The message without a field, and that field alone. Joined, they parse as the whole."""
+    alone = type(message)(**{field: getattr(message, field)}).SerializeToString()
+    message.ClearField(field)
+    return message.SerializeToString(), alone

@@ -14,11 +14,14 @@ from fedwarden.stores.remote import MAX_CLIENTS_PAGE, MAX_HISTORY_PAGE
 from fedwarden.v1 import record_pb2
 from fedwarden.v1 import reputation_pb2 as pb
 from fedwarden.wire import records
+from fedwarden.wire.channel import IDS_PER_CALL
+from fedwarden.wire.pieces import entry_pieces, snapshot_pieces
 from fedwarden.wire.tensors import check_limit
 from fedwarden_serving import Caller, Limits, Role, allow
 
 _MAX_REVISION = 2**53  # Redis orders the history by floating-point scores.
 _MAX_REASON = 10_000
+_ENTRIES_AT_ONCE = 10
 _log = structlog.get_logger()
 
 
@@ -29,14 +32,24 @@ class ReputationServicer:
         self._store, self._limits = store, limits
 
     @allow(Role.SERVICE, Role.ADMIN)
-    async def Read(self, request: pb.ReadRequest, caller: Caller) -> pb.ReadResponse:
+    async def Read(self, request: pb.ReadRequest, caller: Caller) -> AsyncIterator[pb.ReadResponse]:
         federation = self._federation(request.federation, caller)
 
-        def read() -> pb.ReadResponse:
-            snapshot = self._store.read(federation, list(request.client_ids), request.request_id)
-            return pb.ReadResponse(snapshot=records.encode_snapshot(snapshot))
+        def read(start: int) -> list[record_pb2.Snapshot]:
+            names = request.client_ids[start : start + IDS_PER_CALL]
+            request_id = "" if start else request.request_id
+            snapshot = self._store.read(
+                federation, names, request_id, **({"brief": True} if request.brief else {})
+            )
+            message = records.encode_snapshot(snapshot)
+            if start:
+                message.ClearField("federation")
+            return list(snapshot_pieces(message))
 
-        return await asyncio.to_thread(read)
+        # A batch at a time, so that memory does not grow with the request.
+        for start in range(0, max(1, len(request.client_ids)), IDS_PER_CALL):
+            for piece in await asyncio.to_thread(read, start):
+                yield pb.ReadResponse(snapshot=piece)
 
     @allow(Role.SERVICE, Role.ADMIN)
     async def Commit(
@@ -83,8 +96,18 @@ class ReputationServicer:
         federation = self._federation(request.federation, caller)
         size = min(request.page_size or MAX_HISTORY_PAGE, MAX_HISTORY_PAGE)
         after = min(request.after, _MAX_REVISION)
-        for entry in await asyncio.to_thread(self._store.history, federation, after, size):
-            yield pb.ListHistoryResponse(entry=records.encode_entry(entry))
+
+        def read(after: int, count: int) -> list[record_pb2.Entry]:
+            return list(map(records.encode_entry, self._store.history(federation, after, count)))
+
+        # One ruling can take megabytes, so a few are read at a time.
+        while size and (
+            entries := await asyncio.to_thread(read, after, min(size, _ENTRIES_AT_ONCE))
+        ):
+            after, size = entries[-1].revision, size - len(entries)
+            for entry in entries:
+                for piece in entry_pieces(entry):
+                    yield pb.ListHistoryResponse(entry=piece)
 
     @allow(Role.ADMIN)
     async def Ban(self, request: pb.BanRequest, caller: Caller) -> pb.BanResponse:

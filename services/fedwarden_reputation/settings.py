@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pydantic import PositiveInt, SecretStr
+from pydantic import Field, PositiveInt, SecretStr
 
 from fedwarden.settings import Address, Location
 from fedwarden.stores.base import DEFAULT_RETENTION
@@ -14,7 +14,9 @@ class ReputationSettings(ServerSettings):
 
     listen: Address = "127.0.0.1:50052"
     """Where to listen. Port 0 picks a free one."""
-    sqlite_path: Location = Path("fedwarden-state/reputation.sqlite")
+    connection_seconds: float = Field(default=60.0, ge=1, le=86_400)
+    """How often callers reconnect, and so find new replicas. Calls under way are not cut."""
+    sqlite_path: Location = Path("state/reputation.sqlite")
     """The store, unless `redis_url` is set."""
     redis_url: SecretStr | None = None
     """`redis://host:port/db`, or `rediss://` for TLS. It may hold a user and a password."""

@@ -4,11 +4,13 @@ from collections.abc import Iterator, Sequence
 
 from fedwarden.errors import ConflictError
 from fedwarden.records import Change, Entry, Snapshot
+from fedwarden.v1 import record_pb2
 from fedwarden.v1 import reputation_pb2 as pb
 from fedwarden.v1.reputation_pb2_grpc import ReputationServiceStub
 from fedwarden.verdicts import Screening
 from fedwarden.wire import records
 from fedwarden.wire.channel import IDS_PER_CALL, TLS, Link
+from fedwarden.wire.pieces import join_entries
 from fedwarden.wire.tensors import CHUNK_BYTES
 
 MAX_CLIENTS_PAGE = 1000
@@ -21,11 +23,18 @@ class RemoteStore:
     def __init__(self, address: str, *, tls: TLS | None = None, timeout: float = 30.0) -> None:
         self._link = Link(ReputationServiceStub, address, tls, timeout)
 
-    def read(self, federation: str, client_ids: Sequence[str], request_id: str = "") -> Snapshot:
-        first = self._read(federation, client_ids[:IDS_PER_CALL], request_id)
+    def read(
+        self,
+        federation: str,
+        client_ids: Sequence[str],
+        request_id: str = "",
+        *,
+        brief: bool = False,
+    ) -> Snapshot:
+        first = self._read(federation, client_ids[:IDS_PER_CALL], request_id, brief)
         clients, screenings = dict(first.clients), dict(first.screenings)
         for start in range(IDS_PER_CALL, len(client_ids), IDS_PER_CALL):
-            more = self._read(federation, client_ids[start : start + IDS_PER_CALL], "")
+            more = self._read(federation, client_ids[start : start + IDS_PER_CALL], "", brief)
             clients.update(more.clients)
             screenings.update(more.screenings)
         return Snapshot(first.federation, clients, screenings, first.recorded)
@@ -68,10 +77,12 @@ class RemoteStore:
     def history(self, federation: str, after: int = 0, limit: int = 100) -> list[Entry]:
         size = min(limit, MAX_HISTORY_PAGE)
         request = pb.ListHistoryRequest(federation=federation, after=after, page_size=size)
-        responses = self._link.call(
-            lambda stub, left: list(stub.ListHistory(request, timeout=left))
+        entries = self._link.call(
+            lambda stub, left: join_entries(
+                r.entry for r in stub.ListHistory(request, timeout=left)
+            )
         )
-        page = [records.decode_entry(response.entry) for response in responses[:limit]]
+        page = [records.decode_entry(entry) for entry in entries[:limit]]
         if len(page) == size < limit:
             page += self.history(federation, page[-1].revision, limit - size)
         return page
@@ -93,12 +104,20 @@ class RemoteStore:
     def close(self) -> None:
         self._link.close()
 
-    def _read(self, federation: str, client_ids: Sequence[str], request_id: str) -> Snapshot:
+    def _read(
+        self, federation: str, client_ids: Sequence[str], request_id: str, brief: bool
+    ) -> Snapshot:
         request = pb.ReadRequest(
-            federation=federation, client_ids=client_ids, request_id=request_id
+            federation=federation, client_ids=client_ids, request_id=request_id, brief=brief
         )
-        response = self._link.call(lambda stub, left: stub.Read(request, timeout=left))
-        return records.decode_snapshot(response.snapshot)
+
+        def attempt(stub: ReputationServiceStub, left: float) -> record_pb2.Snapshot:
+            whole = record_pb2.Snapshot()
+            for response in stub.Read(request, timeout=left):
+                whole.MergeFrom(response.snapshot)
+            return whole
+
+        return records.decode_snapshot(self._link.call(attempt))
 
     def _holds(self, federation: str, change: Change) -> bool:
         if not change.entries:

@@ -26,7 +26,7 @@ from fedwarden.v1 import record_pb2 as fedwarden_dot_v1_dot_record__pb2
 from fedwarden.v1 import verdict_pb2 as fedwarden_dot_v1_dot_verdict__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x66\x65\x64warden/v1/reputation.proto\x12\x0c\x66\x65\x64warden.v1\x1a\x19\x66\x65\x64warden/v1/record.proto\x1a\x1a\x66\x65\x64warden/v1/verdict.proto\"I\n\x0bReadRequest\x12\x12\n\nfederation\x18\x01 \x01(\t\x12\x12\n\nclient_ids\x18\x02 \x03(\t\x12\x12\n\nrequest_id\x18\x03 \x01(\t\"8\n\x0cReadResponse\x12(\n\x08snapshot\x18\x01 \x01(\x0b\x32\x16.fedwarden.v1.Snapshot\"?\n\rCommitRequest\x12\x12\n\nfederation\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"\x10\n\x0e\x43ommitResponse\"k\n\x16RecordScreeningRequest\x12\x12\n\nfederation\x18\x01 \x01(\t\x12\x11\n\tclient_id\x18\x02 \x01(\t\x12*\n\tscreening\x18\x03 \x01(\x0b\x32\x17.fedwarden.v1.Screening\"\x19\n\x17RecordScreeningResponse\"J\n\x12ListClientsRequest\x12\x12\n\nfederation\x18\x01 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\r\")\n\x13ListClientsResponse\x12\x12\n\nclient_ids\x18\x01 \x03(\t\"J\n\x12ListHistoryRequest\x12\x12\n\nfederation\x18\x01 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\x04\x12\x11\n\tpage_size\x18\x03 \x01(\r\"9\n\x13ListHistoryResponse\x12\"\n\x05\x65ntry\x18\x01 \x01(\x0b\x32\x13.fedwarden.v1.Entry\"U\n\nBanRequest\x12\x12\n\nfederation\x18\x01 \x01(\t\x12\x11\n\tclient_id\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x10\n\x08operator\x18\x04 \x01(\t\"\r\n\x0b\x42\x61nResponse\"X\n\rPardonRequest\x12\x12\n\nfederation\x18\x01 \x01(\t\x12\x11\n\tclient_id\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x10\n\x08operator\x18\x04 \x01(\t\"\x10\n\x0ePardonResponse2\xa4\x04\n\x11ReputationService\x12=\n\x04Read\x12\x19.fedwarden.v1.ReadRequest\x1a\x1a.fedwarden.v1.ReadResponse\x12\x45\n\x06\x43ommit\x12\x1b.fedwarden.v1.CommitRequest\x1a\x1c.fedwarden.v1.CommitResponse(\x01\x12^\n\x0fRecordScreening\x12$.fedwarden.v1.RecordScreeningRequest\x1a%.fedwarden.v1.RecordScreeningResponse\x12R\n\x0bListClients\x12 .fedwarden.v1.ListClientsRequest\x1a!.fedwarden.v1.ListClientsResponse\x12T\n\x0bListHistory\x12 .fedwarden.v1.ListHistoryRequest\x1a!.fedwarden.v1.ListHistoryResponse0\x01\x12:\n\x03\x42\x61n\x12\x18.fedwarden.v1.BanRequest\x1a\x19.fedwarden.v1.BanResponse\x12\x43\n\x06Pardon\x12\x1b.fedwarden.v1.PardonRequest\x1a\x1c.fedwarden.v1.PardonResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x66\x65\x64warden/v1/reputation.proto\x12\x0c\x66\x65\x64warden.v1\x1a\x19\x66\x65\x64warden/v1/record.proto\x1a\x1a\x66\x65\x64warden/v1/verdict.proto\"X\n\x0bReadRequest\x12\x12\n\nfederation\x18\x01 \x01(\t\x12\x12\n\nclient_ids\x18\x02 \x03(\t\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\r\n\x05\x62rief\x18\x04 \x01(\x08\"8\n\x0cReadResponse\x12(\n\x08snapshot\x18\x01 \x01(\x0b\x32\x16.fedwarden.v1.Snapshot\"?\n\rCommitRequest\x12\x12\n\nfederation\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"\x10\n\x0e\x43ommitResponse\"k\n\x16RecordScreeningRequest\x12\x12\n\nfederation\x18\x01 \x01(\t\x12\x11\n\tclient_id\x18\x02 \x01(\t\x12*\n\tscreening\x18\x03 \x01(\x0b\x32\x17.fedwarden.v1.Screening\"\x19\n\x17RecordScreeningResponse\"J\n\x12ListClientsRequest\x12\x12\n\nfederation\x18\x01 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\r\")\n\x13ListClientsResponse\x12\x12\n\nclient_ids\x18\x01 \x03(\t\"J\n\x12ListHistoryRequest\x12\x12\n\nfederation\x18\x01 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\x04\x12\x11\n\tpage_size\x18\x03 \x01(\r\"9\n\x13ListHistoryResponse\x12\"\n\x05\x65ntry\x18\x01 \x01(\x0b\x32\x13.fedwarden.v1.Entry\"U\n\nBanRequest\x12\x12\n\nfederation\x18\x01 \x01(\t\x12\x11\n\tclient_id\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x10\n\x08operator\x18\x04 \x01(\t\"\r\n\x0b\x42\x61nResponse\"X\n\rPardonRequest\x12\x12\n\nfederation\x18\x01 \x01(\t\x12\x11\n\tclient_id\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x10\n\x08operator\x18\x04 \x01(\t\"\x10\n\x0ePardonResponse2\xa6\x04\n\x11ReputationService\x12?\n\x04Read\x12\x19.fedwarden.v1.ReadRequest\x1a\x1a.fedwarden.v1.ReadResponse0\x01\x12\x45\n\x06\x43ommit\x12\x1b.fedwarden.v1.CommitRequest\x1a\x1c.fedwarden.v1.CommitResponse(\x01\x12^\n\x0fRecordScreening\x12$.fedwarden.v1.RecordScreeningRequest\x1a%.fedwarden.v1.RecordScreeningResponse\x12R\n\x0bListClients\x12 .fedwarden.v1.ListClientsRequest\x1a!.fedwarden.v1.ListClientsResponse\x12T\n\x0bListHistory\x12 .fedwarden.v1.ListHistoryRequest\x1a!.fedwarden.v1.ListHistoryResponse0\x01\x12:\n\x03\x42\x61n\x12\x18.fedwarden.v1.BanRequest\x1a\x19.fedwarden.v1.BanResponse\x12\x43\n\x06Pardon\x12\x1b.fedwarden.v1.PardonRequest\x1a\x1c.fedwarden.v1.PardonResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,33 +34,33 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'fedwarden.v1.reputation_pb2
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_READREQUEST']._serialized_start=102
-  _globals['_READREQUEST']._serialized_end=175
-  _globals['_READRESPONSE']._serialized_start=177
-  _globals['_READRESPONSE']._serialized_end=233
-  _globals['_COMMITREQUEST']._serialized_start=235
-  _globals['_COMMITREQUEST']._serialized_end=298
-  _globals['_COMMITRESPONSE']._serialized_start=300
-  _globals['_COMMITRESPONSE']._serialized_end=316
-  _globals['_RECORDSCREENINGREQUEST']._serialized_start=318
-  _globals['_RECORDSCREENINGREQUEST']._serialized_end=425
-  _globals['_RECORDSCREENINGRESPONSE']._serialized_start=427
-  _globals['_RECORDSCREENINGRESPONSE']._serialized_end=452
-  _globals['_LISTCLIENTSREQUEST']._serialized_start=454
-  _globals['_LISTCLIENTSREQUEST']._serialized_end=528
-  _globals['_LISTCLIENTSRESPONSE']._serialized_start=530
-  _globals['_LISTCLIENTSRESPONSE']._serialized_end=571
-  _globals['_LISTHISTORYREQUEST']._serialized_start=573
-  _globals['_LISTHISTORYREQUEST']._serialized_end=647
-  _globals['_LISTHISTORYRESPONSE']._serialized_start=649
-  _globals['_LISTHISTORYRESPONSE']._serialized_end=706
-  _globals['_BANREQUEST']._serialized_start=708
-  _globals['_BANREQUEST']._serialized_end=793
-  _globals['_BANRESPONSE']._serialized_start=795
-  _globals['_BANRESPONSE']._serialized_end=808
-  _globals['_PARDONREQUEST']._serialized_start=810
-  _globals['_PARDONREQUEST']._serialized_end=898
-  _globals['_PARDONRESPONSE']._serialized_start=900
-  _globals['_PARDONRESPONSE']._serialized_end=916
-  _globals['_REPUTATIONSERVICE']._serialized_start=919
-  _globals['_REPUTATIONSERVICE']._serialized_end=1467
+  _globals['_READREQUEST']._serialized_end=190
+  _globals['_READRESPONSE']._serialized_start=192
+  _globals['_READRESPONSE']._serialized_end=248
+  _globals['_COMMITREQUEST']._serialized_start=250
+  _globals['_COMMITREQUEST']._serialized_end=313
+  _globals['_COMMITRESPONSE']._serialized_start=315
+  _globals['_COMMITRESPONSE']._serialized_end=331
+  _globals['_RECORDSCREENINGREQUEST']._serialized_start=333
+  _globals['_RECORDSCREENINGREQUEST']._serialized_end=440
+  _globals['_RECORDSCREENINGRESPONSE']._serialized_start=442
+  _globals['_RECORDSCREENINGRESPONSE']._serialized_end=467
+  _globals['_LISTCLIENTSREQUEST']._serialized_start=469
+  _globals['_LISTCLIENTSREQUEST']._serialized_end=543
+  _globals['_LISTCLIENTSRESPONSE']._serialized_start=545
+  _globals['_LISTCLIENTSRESPONSE']._serialized_end=586
+  _globals['_LISTHISTORYREQUEST']._serialized_start=588
+  _globals['_LISTHISTORYREQUEST']._serialized_end=662
+  _globals['_LISTHISTORYRESPONSE']._serialized_start=664
+  _globals['_LISTHISTORYRESPONSE']._serialized_end=721
+  _globals['_BANREQUEST']._serialized_start=723
+  _globals['_BANREQUEST']._serialized_end=808
+  _globals['_BANRESPONSE']._serialized_start=810
+  _globals['_BANRESPONSE']._serialized_end=823
+  _globals['_PARDONREQUEST']._serialized_start=825
+  _globals['_PARDONREQUEST']._serialized_end=913
+  _globals['_PARDONRESPONSE']._serialized_start=915
+  _globals['_PARDONRESPONSE']._serialized_end=931
+  _globals['_REPUTATIONSERVICE']._serialized_start=934
+  _globals['_REPUTATIONSERVICE']._serialized_end=1484
 # @@protoc_insertion_point(module_scope)

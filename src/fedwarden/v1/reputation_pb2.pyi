@@ -23,10 +23,13 @@ class ReadRequest(google.protobuf.message.Message):
     FEDERATION_FIELD_NUMBER: builtins.int
     CLIENT_IDS_FIELD_NUMBER: builtins.int
     REQUEST_ID_FIELD_NUMBER: builtins.int
+    BRIEF_FIELD_NUMBER: builtins.int
     federation: builtins.str
     """The federation's name."""
     request_id: builtins.str
     """A review to look up, if not empty."""
+    brief: builtins.bool
+    """Leave out the clients' memory and embeddings, which their standing does not depend on."""
     @property
     def client_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The clients."""
@@ -37,21 +40,22 @@ class ReadRequest(google.protobuf.message.Message):
         federation: builtins.str = ...,
         client_ids: collections.abc.Iterable[builtins.str] | None = ...,
         request_id: builtins.str = ...,
+        brief: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["client_ids", b"client_ids", "federation", b"federation", "request_id", b"request_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["brief", b"brief", "client_ids", b"client_ids", "federation", b"federation", "request_id", b"request_id"]) -> None: ...
 
 global___ReadRequest = ReadRequest
 
 @typing.final
 class ReadResponse(google.protobuf.message.Message):
-    """What was read."""
+    """A piece of what was read. Protobuf's merge of the pieces, in order, gives the whole."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     SNAPSHOT_FIELD_NUMBER: builtins.int
     @property
     def snapshot(self) -> fedwarden.v1.record_pb2.Snapshot:
-        """The federation's record is read no later than the rest."""
+        """The first piece has the federation's record, which is read no later than the rest."""
 
     def __init__(
         self,
@@ -223,7 +227,7 @@ class ListHistoryResponse(google.protobuf.message.Message):
     ENTRY_FIELD_NUMBER: builtins.int
     @property
     def entry(self) -> fedwarden.v1.record_pb2.Entry:
-        """The entry."""
+        """The entry. A large ruling comes in several pieces with one revision, to be merged in order."""
 
     def __init__(
         self,

@@ -36,7 +36,7 @@ class ReputationServiceStub(object):
         Args:
             channel: A grpc.Channel.
         """
-        self.Read = channel.unary_unary(
+        self.Read = channel.unary_stream(
                 '/fedwarden.v1.ReputationService/Read',
                 request_serializer=fedwarden_dot_v1_dot_reputation__pb2.ReadRequest.SerializeToString,
                 response_deserializer=fedwarden_dot_v1_dot_reputation__pb2.ReadResponse.FromString,
@@ -79,7 +79,7 @@ class ReputationServiceServicer(object):
     """
 
     def Read(self, request, context):
-        """Reads a federation's state and some of its clients.
+        """Reads a federation's state and some of its clients, in pieces.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -130,7 +130,7 @@ class ReputationServiceServicer(object):
 
 def add_ReputationServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
-            'Read': grpc.unary_unary_rpc_method_handler(
+            'Read': grpc.unary_stream_rpc_method_handler(
                     servicer.Read,
                     request_deserializer=fedwarden_dot_v1_dot_reputation__pb2.ReadRequest.FromString,
                     response_serializer=fedwarden_dot_v1_dot_reputation__pb2.ReadResponse.SerializeToString,
@@ -189,7 +189,7 @@ class ReputationService(object):
             wait_for_ready=None,
             timeout=None,
             metadata=None):
-        return grpc.experimental.unary_unary(
+        return grpc.experimental.unary_stream(
             request,
             target,
             '/fedwarden.v1.ReputationService/Read',

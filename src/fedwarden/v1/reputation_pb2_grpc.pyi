@@ -23,11 +23,11 @@ class ReputationServiceStub:
     """
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
-    Read: grpc.UnaryUnaryMultiCallable[
+    Read: grpc.UnaryStreamMultiCallable[
         fedwarden.v1.reputation_pb2.ReadRequest,
         fedwarden.v1.reputation_pb2.ReadResponse,
     ]
-    """Reads a federation's state and some of its clients."""
+    """Reads a federation's state and some of its clients, in pieces."""
 
     Commit: grpc.StreamUnaryMultiCallable[
         fedwarden.v1.reputation_pb2.CommitRequest,
@@ -70,11 +70,11 @@ class ReputationServiceAsyncStub:
     one address.
     """
 
-    Read: grpc.aio.UnaryUnaryMultiCallable[
+    Read: grpc.aio.UnaryStreamMultiCallable[
         fedwarden.v1.reputation_pb2.ReadRequest,
         fedwarden.v1.reputation_pb2.ReadResponse,
     ]
-    """Reads a federation's state and some of its clients."""
+    """Reads a federation's state and some of its clients, in pieces."""
 
     Commit: grpc.aio.StreamUnaryMultiCallable[
         fedwarden.v1.reputation_pb2.CommitRequest,
@@ -122,8 +122,8 @@ class ReputationServiceServicer(metaclass=abc.ABCMeta):
         self,
         request: fedwarden.v1.reputation_pb2.ReadRequest,
         context: _ServicerContext,
-    ) -> typing.Union[fedwarden.v1.reputation_pb2.ReadResponse, collections.abc.Awaitable[fedwarden.v1.reputation_pb2.ReadResponse]]:
-        """Reads a federation's state and some of its clients."""
+    ) -> typing.Union[collections.abc.Iterator[fedwarden.v1.reputation_pb2.ReadResponse], collections.abc.AsyncIterator[fedwarden.v1.reputation_pb2.ReadResponse]]:
+        """Reads a federation's state and some of its clients, in pieces."""
 
     @abc.abstractmethod
     def Commit(
