@@ -15,7 +15,7 @@ class RedisServer:
         self.port = int(free_address().rpartition(":")[2])
         self.url = f"{'rediss' if tls else 'redis'}://127.0.0.1:{self.port}/0"
         ports = ["--port", 0, "--tls-port", self.port] if tls else ["--port", self.port]
-        self._command = [
+        self.command = [
             *("redis-server", "--bind", "127.0.0.1", *ports, "--dir", folder, "--save", ""),
             *("--appendonly", "yes", "--appendfsync", "always", *options),
         ]
@@ -25,7 +25,7 @@ class RedisServer:
         self.folder.mkdir(parents=True, exist_ok=True)
         log = self.folder / "redis.log"
         with log.open("w") as output:
-            self.process = subprocess.Popen(list(map(str, self._command)), stdout=output)
+            self.process = subprocess.Popen(list(map(str, self.command)), stdout=output)
 
         def accepts():
             assert self.process.poll() is None, log.read_text()
