@@ -32,7 +32,6 @@ def dashboard(
     file: StoreFile = None,
 ) -> None:
     """Serve the report live and read-only, until Ctrl-C."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (
         watch(config, address, federation, file, aggregator) as watched,
         Dashboard(
@@ -41,5 +40,6 @@ def dashboard(
         suppress(KeyboardInterrupt),
     ):
         watched.store.read(watched.federation, [])  # A wrong address fails here, not in a browser.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         print(f"The dashboard is at {server.url}", flush=True)
         server.serve_forever()

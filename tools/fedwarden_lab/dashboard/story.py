@@ -121,7 +121,9 @@ def passages(events: Iterable[Judged | Acted]) -> Iterator[Passage]:
 def run_text(run: Sequence[Judged]) -> str:
     first, last = run[0], run[-1]
     outcome = "accepted" if last.verdict.accepted else "rejected"
-    if not last.enforced and not last.verdict.accepted and last.verdict.plain_weight:
+    if any(reason.code == "probation" for reason in last.verdict.reasons):
+        outcome = "judged on probation" if last.enforced else "would have been on probation"
+    elif not last.enforced and not last.verdict.accepted and last.verdict.plain_weight:
         outcome = "would have been rejected"
     if len(run) == 1:
         text = f"Round {last.round}: {outcome}"

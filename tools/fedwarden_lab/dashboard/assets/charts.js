@@ -43,8 +43,10 @@ function draw(node, traces, layout, { tip, pick } = {}) {
   node.style.height = `${layout.height ?? frame.height}px`;
   node.actions = { tip, pick };
   const quiet = traces.map((trace) => ({ hoverinfo: "none", ...trace }));
-  Plotly.react(node, quiet, { ...frame, ...layout }, { displayModeBar: false, responsive: true, showTips: false });
+  Plotly.react(node, quiet, { ...frame, ...layout }, { displayModeBar: false, showTips: false });
   if (!fresh) return;
+  // A chart also changes width when its neighbour appears.
+  new ResizeObserver(() => node.offsetWidth && node.data && Plotly.Plots.resize(node)).observe(node);
   node.on("plotly_hover", ({ points, event }) => showTip(node.actions.tip(points[0]), event));
   node.on("plotly_unhover", () => ($("tip").hidden = true));
   node.on("plotly_click", ({ points }) => node.actions.pick?.(points[0]));
@@ -66,7 +68,8 @@ function heading(id, rest = "") {
 function drawMap() {
   const clients = clientsInOrder(chosen.order), kinds = Object.keys(OUTCOMES);
   const cells = clients.map(outcomesOf), rows = clients.map((_, row) => row);
-  const rowHeight = Math.max(3, Math.min(22, 620 / clients.length));
+  const fitted = Math.min(22, 620 / clients.length), rowHeight = Math.max(fitted, $("tall").checked ? 14 : 0);
+  $("tall").parentNode.hidden = fitted >= 11;
   const labelled = rowHeight >= 11, wide = known.rounds.length <= 80;
   const row = clients.findIndex((client) => client.id === chosen.client);
   const ticks = labelled ? rows : [row];
@@ -82,14 +85,14 @@ function drawMap() {
   };
   const outline = { type: "rect", xref: "paper", x0: 0, x1: 1, y0: row - 0.5, y1: row + 0.5 };
   draw($("map"), [trace], {
-    height: Math.min(rowHeight * clients.length, 1000) + 56,
+    height: Math.round(rowHeight * clients.length) + 56,
     margin: { l: labelled ? 10 : 130, r: 10, t: 8, b: 48 },
     xaxis: roundAxis(),
     yaxis: axis("", {
-      range: [clients.length - 0.5, -0.5], showgrid: false, ticks: "outside", tickcolor: "white",
+      range: [clients.length - 0.5, -0.5], showgrid: false, ticks: "outside", tickcolor: labelled ? "white" : INK,
       tickvals: ticks, ticktext: ticks.map((each) => plain(nameOf(clients[each].id), labelled ? 28 : 16)),
     }),
-    shapes: [{ ...outline, line: { color: INK, width: labelled ? 1.5 : 1 } }],
+    shapes: labelled ? [{ ...outline, line: { color: INK, width: 1.5 } }] : [],
   }, {
     tip(point) {
       const [client, round] = at(point), verdict = round.verdicts.get(client.id);
@@ -115,10 +118,8 @@ function swatch(kind) {
 
 function drawAccuracy() {
   const scored = known.rounds.filter((round) => known.training.get(round.request)?.accuracy != null);
-  $("accuracy").hidden = !scored.length;
-  $("accuracy-note").textContent = scored.length
-    ? ""
-    : "None is recorded. It needs fedwarden's aggregator, and a test set at the detector.";
+  $("accuracy").parentNode.hidden = !scored.length;
+  $("no-accuracy").hidden = scored.length > 0;
   if (!scored.length) return;
   const mode = scored.length > 40 ? "lines" : "lines+markers";
   const traces = [{
@@ -137,7 +138,7 @@ function drawAccuracy() {
 
 function drawCurves() {
   // One trace for each group of clients, since hundreds of traces are slow to draw.
-  const faint = Math.max(0.12, Math.min(0.7, 10 / known.clients.size));
+  const faint = Math.max(0.3, Math.min(0.7, 20 / known.clients.size));
   const groups = [
     { name: "Active", opacity: faint, line: { color: BLUE, width: 1 } },
     { name: "Not active", opacity: Math.min(1, 2 * faint), line: { color: RED, width: 1 } },
@@ -187,10 +188,12 @@ function drawScreen() {
   }, actions);
   const thresholds = [...new Set(screened.map((client) => client.screening.threshold))];
   const rank = (client) => [screened.indexOf(client) + 1, Math.max(client.screening.score, 1e-3)];
+  const heights = [...thresholds, ...[screened[0], screened.at(-1)].map((each) => rank(each)[1])].map(Math.log10);
+  const [low, high] = [Math.min(...heights), Math.max(...heights)];
   draw($("scores"), groups(screened, rank), {
     showlegend: true,
     xaxis: axis("Sites, from the lowest score", { showgrid: false, showticklabels: false }),
-    yaxis: axis("Score", { type: "log", minorloglabels: "complete", autorangeoptions: { include: thresholds } }),
+    yaxis: axis("Score", { type: "log", range: [low - 0.15, high + 0.15], dtick: high - low < 2.5 ? "D2" : 1, minorloglabels: "complete" }),
     shapes: thresholds.map((y) => (
       { type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, line: { color: GREY, dash: "dash", width: 1.5 } }
     )),

@@ -1,6 +1,6 @@
 // The panel of the chosen client: where it stands, one of its verdicts, and the evidence.
 
-const SERIES = [RED, GREY, BLUE, "#b07aa1", "#3a9d7c"];
+const SERIES = [BLUE, "#b4bcc7", "#e08a1e", "#b07aa1", "#3a9d7c"];
 
 function fill(select, options, value) {
   // Replacing the options would close a list that the reader has open.
@@ -71,7 +71,7 @@ function drawEvidence(figures) {
     const traces = series.map(([key, y], i) => ({
       name: plain(titleOf(key)), x: index, y, meta: titleOf(key),
       ...(length <= 40 ? { type: "bar" } : { mode: "markers" }),
-      marker: { color: series.length > 1 ? SERIES[i % SERIES.length] : BLUE },
+      marker: { color: SERIES[i % SERIES.length] },
     }));
     draw(chart, traces, {
       height: 220, showlegend: series.length > 1, xaxis: axis("", ticks), yaxis: axis("", { zeroline: true }),

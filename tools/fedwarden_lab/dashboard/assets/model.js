@@ -59,7 +59,7 @@ function outcomesOf(client) {
 }
 
 function clientsInOrder(order) {
-  const trust = (client) => client.reputation - isKeptOut(client.standing);
+  const trust = (client) => client.reputation - isKeptOut(client.standing) - (client.standing !== "active");
   const first = order === "id" ? () => 0 : (a, b) => trust(a) - trust(b);
   return [...known.clients.values()].sort((a, b) => first(a, b) || byId(a.id, b.id));
 }

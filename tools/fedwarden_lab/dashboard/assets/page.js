@@ -17,7 +17,7 @@ function drawPage() {
   const card = ([label, text]) => element("div", element("dt", label), element("dd", text));
   $("summary").replaceChildren(...known.summary.map(card));
   const reviewed = known.rounds.length > 0 && known.clients.size > 0;
-  for (const node of [$("map"), $("order").parentNode, $("curves").closest(".pair")]) node.hidden = !reviewed;
+  for (const node of [$("map"), $("order").closest(".controls"), $("curves").closest(".pair")]) node.hidden = !reviewed;
   document.querySelector("aside").hidden = $("screen").hidden = !known.clients.size;
   $("map-note").textContent = "No update has been reviewed yet.";
   if (!known.clients.size) return;
@@ -61,6 +61,7 @@ async function poll(previous) {
 
 $("client").onchange = ({ target }) => choose(target.value);
 $("round").onchange = ({ target }) => choose(chosen.client, Number(target.value));
+$("tall").onchange = drawPage;
 for (const key of ["figure", "order"]) {
   $(key).onchange = ({ target }) => {
     chosen[key] = target.value;
