@@ -120,7 +120,7 @@ class LocalGuard(Guard):
             self._own_store.close()
 
     def _standings(self, client_ids: Sequence[str]) -> dict[str, Standing]:
-        snapshot = self._store.read(self._federation, client_ids)
+        snapshot = self._store.read(self._federation, client_ids, brief=True)
         standings = {name: snapshot.standing(name) for name in client_ids}
         if self._reviewer.enforce:
             return standings

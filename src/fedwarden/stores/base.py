@@ -21,11 +21,19 @@ class Store(Protocol):
     A store that cannot be reached or written raises `UnavailableError`.
     """
 
-    def read(self, federation: str, client_ids: Sequence[str], request_id: str = "") -> Snapshot:
+    def read(
+        self,
+        federation: str,
+        client_ids: Sequence[str],
+        request_id: str = "",
+        *,
+        brief: bool = False,
+    ) -> Snapshot:
         """The federation, the given clients and the review recorded under `request_id`.
 
         The federation's record is read no later than the rest, so a commit that builds on
-        the snapshot conflicts if any part of it was out of date.
+        the snapshot conflicts if any part of it was out of date. A `brief` one is enough for
+        standings: its clients' records have no memory, and its screenings no embedding.
         """
 
     def commit(self, federation: str, change: Change) -> None:

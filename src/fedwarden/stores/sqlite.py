@@ -53,16 +53,24 @@ class SqliteStore:
             self._db.close()
             raise
 
-    def read(self, federation: str, client_ids: Sequence[str], request_id: str = "") -> Snapshot:
+    def read(
+        self,
+        federation: str,
+        client_ids: Sequence[str],
+        request_id: str = "",
+        *,
+        brief: bool = False,
+    ) -> Snapshot:
         clients, screenings = {}, {}
         with self._transaction():
             state = self._federation(federation)
             for name, record, screening in self._rows(federation, client_ids):
                 if record is not None:
-                    clients[name] = wire.decode_client(record_pb2.ClientRecord.FromString(record))
+                    client = record_pb2.ClientRecord.FromString(record)
+                    clients[name] = wire.decode_client(client, brief)
                 if screening is not None:
                     message = verdict_pb2.Screening.FromString(screening)
-                    screenings[name] = wire.decode_screening(message)
+                    screenings[name] = wire.decode_screening(message, brief)
             recorded = self._entries("request_id = ?", federation, request_id or None)
         return Snapshot(state, clients, screenings, recorded[0] if recorded else None)
 
