@@ -1,12 +1,12 @@
 """The `[aggregator]` section."""
 
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from fedwarden.rules import Rule
-from fedwarden.settings import Address, Location
+from fedwarden.settings import Address, Location, Options
 from fedwarden.updates import check_id
 from fedwarden_aggregator.rounds import Schedule
 from fedwarden_serving.settings import ServerSettings
@@ -43,7 +43,7 @@ class AggregatorSettings(ServerSettings):
     """Seeds the selection, and the seeds that workers are given for training."""
     rule: str = "fedavg"
     """How the accepted updates are merged: a name from `fedwarden.rules.RULES`."""
-    rule_options: dict[str, Any] = Field(default_factory=dict)
+    rule_options: Options = Field(default_factory=dict)
     """That rule's options."""
     keep_checkpoints: int = Field(10, ge=2)
     """How many of the latest checkpoints to keep, beside the initial model."""

@@ -5,7 +5,7 @@ import pytest
 
 from fedwarden import LocalGuard, Update
 from fedwarden.errors import ConflictError
-from fedwarden.rules import Rule
+from fedwarden.rules import RULES, Rule
 from fedwarden.tensors import BFLOAT16
 from fedwarden_aggregator.checkpoints import load_model
 from fedwarden_aggregator.status import Phase
@@ -17,7 +17,7 @@ AWKWARD_IDS = ["Hôpital Nord", "a:b/../c", "<b>x</b>", "=1+1", "184467440737095
 
 @pytest.mark.parametrize(
     ("rule", "options"),
-    [("fedavg", {}), ("multi-krum", {"attackers": 1}), ("centered-clipping", {})],
+    [*((rule, {}) for rule in RULES), ("multi-krum", {"attackers": 1})],
 )
 def test_the_federation_computes_what_the_library_does(tmp_path, rule, options):
     sent = {number: [] for number in (1, 2, 3)}

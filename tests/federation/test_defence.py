@@ -1,0 +1,46 @@
+"""A poisoner in a whole federation: kept out, or only watched."""
+
+import numpy as np
+
+from fedwarden.verdicts import Standing
+from support.deployment import Deployment
+from support.federation import InProcess, backwards, honest
+from support.tensors import assert_same
+
+WORKERS = {**dict.fromkeys("abcde", honest), "poisoner": backwards}
+ROUNDS = {"rounds": 10, "min_clients": len(WORKERS)}
+
+
+def trained(federation, workers=WORKERS):
+    runs = [federation.run_worker(name, train)[1] for name, train in workers.items()]
+    return [run.result() for run in runs][-1]
+
+
+def test_three_processes_and_redis_exclude_the_poisoner_and_nobody_else(tmp_path):
+    with Deployment(tmp_path, {"aggregator": ROUNDS}) as federation:
+        model = trained(federation)
+        snapshot, rulings = federation.store.read("default", list(WORKERS)), federation.rulings()
+    assert [name for name in WORKERS if snapshot.standing(name) != Standing.ACTIVE] == ["poisoner"]
+    assert all(ruling.verdicts[name].accepted for ruling in rulings for name in "abcde")
+
+    honest_only = dict.fromkeys("abcde", honest)
+    with InProcess(tmp_path / "honest", rounds=10, min_clients=5) as federation:
+        reference = trained(federation, honest_only)["weight"]
+    assert np.linalg.norm(model["weight"] - reference) < 0.15 * np.linalg.norm(reference)
+
+
+def test_observe_only_records_the_verdicts_and_trains_as_if_undefended(tmp_path):
+    def blatant(task):
+        return {name: array - 10 for name, array in task.weights.items()}, 50
+
+    workers = WORKERS | {"poisoner": blatant}
+    with InProcess(tmp_path / "undefended", **ROUNDS) as federation:
+        expected = trained(federation, workers)
+    detector = {"observe_only": True}
+    with InProcess(tmp_path, detector=detector, rule="median", **ROUNDS) as federation:
+        assert_same(trained(federation, workers), expected)
+        rulings = federation.rulings()
+
+    assert not any(ruling.enforced for ruling in rulings)
+    assert [len(ruling.verdicts) for ruling in rulings] == [len(WORKERS)] * 10
+    assert Standing.EXCLUDED in {ruling.verdicts["poisoner"].standing for ruling in rulings}

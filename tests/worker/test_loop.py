@@ -1,0 +1,71 @@
+"""What `Worker` does with the user's function, and what it tells the user."""
+
+import pytest
+
+from fedwarden.errors import InputError, UnavailableError
+from fedwarden_serving.processes import free_address
+from fedwarden_worker import Worker
+from support.fashion import fashion, pooled_screen
+from support.federation import InProcess, backwards, honest
+from support.waiting import wait_until
+
+
+def test_a_worker_needs_an_identity():
+    with pytest.raises(InputError, match="needs a client id"):
+        Worker(free_address(), honest)
+
+
+def test_it_gives_up_on_a_missing_aggregator_only_with_a_timeout():
+    with pytest.raises(UnavailableError, match=r"Gave up after 0\.1 s"):
+        Worker(free_address(), honest, client_id="a", timeout=0.1).run()
+
+
+def test_a_faulty_function_ends_the_run_and_a_mended_one_takes_its_place(tmp_path):
+    with InProcess(tmp_path, quorum=1) as federation:
+        for train, error, message in (
+            (lambda task: task.weights, InputError, r"must return \(weights, num_examples\)"),
+            (lambda task: (task.weights, 0.5), InputError, "num_examples is 0.5"),
+            (lambda task: 1 / 0, ZeroDivisionError, "division"),
+        ):
+            with pytest.raises(error, match=message):
+                federation.run_worker("a", train)[1].result()
+        worker, run = federation.run_worker("a")
+        run.result()
+        assert worker.verdict().accepted
+
+
+def test_stop_ends_a_waiting_worker(tmp_path):
+    with InProcess(tmp_path) as federation:
+        worker, run = federation.run_worker("a")
+        federation.wait_for(lambda status: status.members)
+        worker.stop()
+        assert run.result(120) is None
+
+
+def test_a_site_hears_why_it_was_rejected(tmp_path, caplog):
+    with InProcess(tmp_path, detector={"policy": "triguard"}, min_clients=5) as federation:
+        runs = [federation.run_worker(name) for name in "abcd"]
+        poisoner, run = federation.run_worker("poisoner", backwards)
+        for future in (run, *(future for _, future in runs)):
+            future.result()
+        assert "Round 1: rejected" in caplog.text
+        assert poisoner.verdict().reasons[0].message in caplog.text
+
+
+def test_a_screened_out_site_is_told_and_trains_once_its_data_is_mended(tmp_path, caplog):
+    pooled_screen().save(screen := tmp_path / "screen.safetensors")
+    images = fashion("test").x[:300]
+    with InProcess(tmp_path, detector={"screen": screen}, quorum=1) as federation:
+        with pytest.raises(InputError, match="give `images`"):
+            federation.run_worker("a")[1].result()
+
+        blocky = images[:, ::7, ::7].repeat(7, 1).repeat(7, 2)
+        refused, _ = federation.run_worker("a", images=blocky)
+        federation.wait_for(lambda status: "1 excluded" in status.waiting_for)
+        wait_until(lambda: "The screen says" in caplog.text)
+        assert not refused.screening.accepted
+        refused.stop()
+
+        mended, run = federation.run_worker("a", images=images)
+        run.result()
+        assert mended.screening.accepted
