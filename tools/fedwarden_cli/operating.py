@@ -78,7 +78,7 @@ def connect(
             yield remote, settings.federation
         except UnavailableError as error:
             raise UnavailableError(
-                f"{str(error).rstrip('.')}. Check that the detector runs there, "
+                f"{str(error).rstrip('.')}. Check the service there, "
                 "or name another with --address."
             ) from error
 

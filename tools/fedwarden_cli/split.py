@@ -105,6 +105,8 @@ def _deal(
         raise InputError(
             f"The class {dataset.classes[counts.argmin()]!r} has too few samples ({counts.min()}): "
             f"the clean set takes {per_class} of each class, and the sites need more."
+            + " Numbered classes count from 0."
+            * (dataset.classes[0] == "0" and not counts[0])
         )
     clean, rest = splits.hold_out(dataset.y, per_class, rng)
     # Taking evenly spaced rows of a shuffle that is sorted by class keeps each class's share.

@@ -5,12 +5,10 @@ from typing import Any
 
 import typer
 
-from fedwarden.errors import UnavailableError
-from fedwarden.records import FederationRecord, Snapshot
 from fedwarden_cli.operating import NEEDS_ATTENTION, Federation, StoreFile, Target
 from fedwarden_cli.options import Config
 from fedwarden_cli.terminal import AsJson, print_json, print_table
-from fedwarden_cli.watching import Aggregator, Watch, watch
+from fedwarden_cli.watching import Aggregator, watch
 from fedwarden_lab.dashboard import Overview
 from fedwarden_lab.dashboard.summary import standings, summary, warnings
 
@@ -28,7 +26,7 @@ def status(
 ) -> None:
     """Show how far a federation has come. Exits with 3 if something holds it up."""
     with watch(config, address, federation, file, aggregator) as watched:
-        overview = _read(watched)
+        overview = watched.read(rounds=1, partly=True)
     if as_json:
         print_json(_json(overview))
     else:
@@ -39,20 +37,6 @@ def status(
         print_table(rows + [("Problem", text) for text in overview.problems])
     if overview.problems or _stalled(overview):
         raise typer.Exit(NEEDS_ATTENTION)
-
-
-def _read(watched: Watch) -> Overview:
-    """While the detector is down, the aggregator can still say where it waits."""
-    try:
-        return watched.read(rounds=1)
-    except UnavailableError as error:
-        progress, _ = watched.progress()
-        if progress is None:
-            raise
-        problems = filter(None, (progress.problem, f"The reputations cannot be read: {error}"))
-        return Overview(
-            watched.federation, Snapshot(FederationRecord()), (), progress, (*problems,)
-        )
 
 
 def _stalled(overview: Overview) -> bool:

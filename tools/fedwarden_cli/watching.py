@@ -8,7 +8,8 @@ from typing import Annotated
 
 import typer
 
-from fedwarden.errors import FedwardenError, InputError
+from fedwarden.errors import FedwardenError, InputError, UnavailableError
+from fedwarden.records import FederationRecord, Snapshot
 from fedwarden.settings import tls_of
 from fedwarden.stores import Store
 from fedwarden_aggregator.status import Status, StatusClient
@@ -31,7 +32,7 @@ class Watch:
     aggregator: StatusClient | None
     classes: tuple[str, ...] | None
 
-    def progress(self) -> tuple[Status | None, tuple[str, ...]]:
+    def _progress(self) -> tuple[Status | None, tuple[str, ...]]:
         """The aggregator's status, or why it cannot be had."""
         if self.aggregator is None:
             return None, ()
@@ -44,12 +45,21 @@ class Watch:
             return None, (f"{runs}, not {self.federation!r}.",)
         return status, ()
 
-    def read(self, rounds: int, after: int = 0) -> Overview:
-        """Reputations are still shown while the aggregator is down."""
-        progress, problems = self.progress()
-        overview = Overview.read(
-            self.store, self.federation, progress=progress, rounds=rounds, after=after
-        )
+    def read(self, rounds: int, after: int = 0, *, partly: bool = False) -> Overview:
+        """The aggregator may be down. With `partly`, the store may be instead."""
+        progress, problems = self._progress()
+        try:
+            overview = Overview.read(
+                self.store, self.federation, progress=progress, rounds=rounds, after=after
+            )
+        except UnavailableError as error:
+            if not (partly and progress):
+                raise
+            problems = (
+                *filter(None, [progress.problem]),
+                f"The reputations cannot be read: {error}",
+            )
+            overview = Overview(self.federation, Snapshot(FederationRecord()), (), progress)
         return replace(overview, problems=(*problems, *overview.problems))
 
 
@@ -70,7 +80,10 @@ def watch(
         store, name = stack.enter_context(connect(config, address, federation, file))
         client = None
         if aggregator:
-            client = StatusClient(aggregator, tls_of(configured.tls), configured.timeout_seconds)
+            # Its answer is small, and a wait for it delays all the rest.
+            client = StatusClient(
+                aggregator, tls_of(configured.tls), configured.timeout_seconds / 2
+            )
             stack.enter_context(closing(client))
         yield Watch(store, name, client, configured.classes if same else None)
 

@@ -104,7 +104,11 @@ def check_start(settings: "AggregatorSettings", loaded: Loaded, findings: Findin
                 if loaded.model:
                     loaded.model.check(arrays)
             except InputError as error:
-                remedy = f"remove {settings.state_dir}" if path == first else "export it again"
+                remedy = (
+                    f"remove {settings.state_dir}"
+                    if path == first
+                    else "run `fedwarden export --initial` again"
+                )
                 raise InputError(
                     f"{path} is of another model. {error} Restore that model, or {remedy}."
                 ) from error

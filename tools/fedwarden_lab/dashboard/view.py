@@ -36,7 +36,12 @@ def view(overview: Overview, after: int = 0) -> dict[str, Any]:
         ],
         "rounds": [_round(each, each.event) for each in entries if isinstance(each.event, Ruling)],
         "actions": [
-            [each.event.client_id, story.action_text(story.Acted(each.time, each.event))]
+            {
+                "client": each.event.client_id,
+                "kind": each.event.kind,
+                "revision": each.revision,
+                "text": story.action_text(story.Acted(each.time, each.event)),
+            }
             for each in entries
             if isinstance(each.event, Action)
         ],
@@ -80,6 +85,7 @@ def _screening(screening: Screening | None, point: Sequence[float] | None) -> di
 def _round(entry: Entry, ruling: Ruling) -> dict[str, Any]:
     return {
         "number": ruling.round,
+        "revision": entry.revision,
         "request": ruling.request_id,
         "time": story.moment(entry.time),
         "enforced": ruling.enforced,

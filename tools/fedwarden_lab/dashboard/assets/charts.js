@@ -76,7 +76,7 @@ function drawMap() {
   const at = ({ x, y }) => [clients[y], known.rounds.find((round) => round.number === x)];
   const trace = {
     type: "heatmap",
-    x0: known.rounds[0].number, dx: 1, y0: 0, dy: 1,
+    x: known.rounds.map((round) => round.number), y: rows,
     z: cells.map((outcomes) => outcomes.map((outcome) => kinds.indexOf(outcome))),
     zmin: -0.5, zmax: kinds.length - 0.5,
     colorscale: kinds.flatMap((kind, i) => [i, i + 1].map((edge) => [edge / kinds.length, OUTCOMES[kind].colour])),

@@ -25,7 +25,7 @@ function drawClient() {
   const client = known.clients.get(chosen.client);
   const label = ({ id, standing }) => (standing === "active" ? nameOf(id) : `${nameOf(id)}: ${standing}`);
   fill($("client"), clientsInOrder("id").map((each) => [each.id, label(each)]), client.id);
-  const actions = known.actions.filter(([id]) => id === client.id).map(([, text]) => text);
+  const actions = known.actions.filter((action) => action.client === client.id).map((action) => action.text);
   const lines = [client.text, client.screening?.text, ...actions].filter(Boolean);
   $("standing").replaceChildren(...lines.map((line) => element("p", line)));
 

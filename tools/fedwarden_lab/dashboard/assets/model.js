@@ -48,13 +48,16 @@ function outcomeOf(verdict) {
 
 /** A client's outcome in each round. A gap counts as "out" if it was last known to be kept out. */
 function outcomesOf(client) {
+  const actions = known.actions.filter((action) => action.client === client.id);
   const silent = known.rounds.every((round) => !round.verdicts.has(client.id));
-  let out = silent && isKeptOut(client.standing);
+  let standing = silent && !actions.length ? client.standing : "active";
+  if (silent && client.screening?.accepted === false) standing = "excluded";
   return known.rounds.map((round) => {
+    while (actions[0]?.revision < round.revision) standing = actions.shift().kind === "ban" ? "banned" : "active";
     const verdict = round.verdicts.get(client.id);
-    if (!verdict) return out && round.enforced ? "out" : "absent";
-    out = isKeptOut(verdict.standing);
-    return outcomeOf(verdict);
+    standing = verdict?.standing ?? standing;
+    if (verdict) return outcomeOf(verdict);
+    return standing === "banned" || (standing === "excluded" && round.enforced) ? "out" : "absent";
   });
 }
 

@@ -1,0 +1,92 @@
+"""Write docs/cli.md from the commands' own help. `--check` fails if the page is out of date."""
+
+import importlib
+import inspect
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import typer.main
+
+from fedwarden_cli.__main__ import COMMANDS
+
+PAGE = Path(__file__).resolve().parents[1] / "docs/cli.md"
+INTRODUCTION = """\
+# Command reference
+
+`scripts/make_cli_reference.py` writes this page from the commands' own help.
+
+Settings come from one TOML file, `FEDWARDEN_*` variables and flags, in rising priority.
+
+| Exit code | Meaning |
+|---|---|
+| 0 | Done. |
+| 1 | An expected error, told in one line on standard error; or `check` found a problem. |
+| 2 | Wrong usage, such as an unknown option. |
+| 3 | The command worked, and its answer [needs attention](operating.md#scripts). |
+| 130 | Interrupted. |
+
+| Command | Extra | What it does |
+|---|---|---|
+"""
+
+
+def reference() -> str:
+    rows, sections = [], []
+    for name, entry in COMMANDS.items():
+        rows.append(f"| [`{name}`](#{name}) | `{entry.extra}` | {entry.summary} |\n")
+        app = importlib.import_module(f"fedwarden_cli.{entry.module}").app
+        sections += describe(name, typer.main.get_command(app), "##")
+    return INTRODUCTION + "".join(rows) + "".join(f"\n{block}\n" for block in sections)
+
+
+def describe(name: str, command: Any, heading: str) -> Iterator[str]:
+    yield f"{heading} {name}"
+    yield inspect.cleandoc(command.help or "")
+    if subcommands := getattr(command, "commands", None):
+        for subname, subcommand in subcommands.items():
+            yield from describe(f"{name} {subname}", subcommand, f"{heading}#")
+        return
+    shown = [each for each in command.params if not each.hidden and "_completion" not in each.name]
+    arguments = [form(each) for each in shown if each.param_type_name == "argument"]
+    yield f"```\n{' '.join(['fedwarden', name, '[OPTIONS]', *arguments])}\n```"
+    cells = ([f"`{form(each)}`", meaning(each), default(each)] for each in shown)
+    rows = ["| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in cells]
+    yield "\n".join(["| Argument or option | Meaning | Default |", "|---|---|---|", *rows])
+
+
+def form(parameter: Any) -> str:
+    if parameter.param_type_name == "argument":
+        name = (parameter.metavar or parameter.name.upper()) + "..." * (parameter.nargs < 0)
+        return name if parameter.required else f"[{name}]"
+    names = ", ".join(parameter.opts + parameter.secondary_opts)
+    if parameter.is_flag:
+        return names
+    kind = parameter.type.name.split()[0].upper().replace("FLOAT", "NUMBER")
+    return f"{names} {parameter.metavar or kind}"
+
+
+def meaning(parameter: Any) -> str:
+    text = parameter.help or ""
+    if choices := getattr(parameter.type, "choices", None):
+        text += f" One of {', '.join(f'`{choice}`' for choice in choices)}."
+    if parameter.envvar:
+        text += f" Also `{parameter.envvar}`."
+    return text
+
+
+def default(parameter: Any) -> str:
+    if parameter.required:
+        return "required"
+    if isinstance(parameter.show_default, str):
+        return parameter.show_default
+    unset = parameter.default is None or parameter.default is False or parameter.default == ""
+    return "" if unset else f"`{parameter.default}`"
+
+
+if __name__ == "__main__":
+    if "--check" not in sys.argv:
+        PAGE.write_text(reference(), encoding="utf-8")
+    elif PAGE.read_text(encoding="utf-8") != reference():
+        sys.exit("docs/cli.md is out of date: run `python scripts/make_cli_reference.py`.")

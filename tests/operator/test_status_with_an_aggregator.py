@@ -1,0 +1,50 @@
+import pytest
+
+from support.commands import fedwarden
+from support.federation import InProcess
+
+
+@pytest.fixture
+def federation(tmp_path, monkeypatch):
+    with InProcess(tmp_path, rounds=2) as running:
+        monkeypatch.setenv("FEDWARDEN_OPERATOR__ADDRESS", running.detector_address)
+        monkeypatch.setenv("FEDWARDEN_OPERATOR__AGGREGATOR", running.address)
+        yield running
+
+
+def test_status_follows_the_rounds(federation):
+    waiting = fedwarden("status")
+    assert waiting.code == 0
+    assert "Round 1 of 2: waiting" in waiting.out
+    for name in "abc":
+        federation.run_worker(name)
+    federation.wait_for(lambda status: status.phase == "finished")
+    assert "Finished, after 2 rounds" in fedwarden("status").out
+    result = fedwarden("status --json").json
+    assert (result["aggregator"]["phase"], result["clients"]["active"]) == ("finished", 3)
+    assert [each["accepted"] for each in result["aggregator"]["history"]] == [3, 3]
+
+
+def test_with_the_detector_down_status_shows_where_the_aggregator_waits(federation, monkeypatch):
+    monkeypatch.setenv("FEDWARDEN_OPERATOR__TIMEOUT_SECONDS", "3")
+    federation.stop_detector()
+    result = fedwarden("status")
+    assert result.code == 3
+    assert "Round 1 of 2" in result.out
+    assert "The reputations cannot be read" in result.out
+
+
+def test_with_the_aggregator_down_status_shows_the_reputations(federation, monkeypatch):
+    monkeypatch.setenv("FEDWARDEN_OPERATOR__TIMEOUT_SECONDS", "3")
+    federation.ban("a")
+    federation.stop_aggregator()
+    result = fedwarden("status --json")
+    assert (result.code, result.json["clients"]["banned"]) == (3, 1)
+    assert result.json["problems"][0].startswith("The aggregator cannot be read")
+
+
+def test_another_federations_aggregator_is_never_shown_as_this_ones(federation):
+    assert fedwarden("status --json --federation other").json["aggregator"] is None
+    result = fedwarden("status --federation other --aggregator", federation.address)
+    assert result.code == 3
+    assert "runs the federation 'default', not 'other'" in result.out
