@@ -4,6 +4,7 @@ import copy
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ with needs_extra("detector"):
     import torch
 
 _BATCH_VALUES = 1 << 19
+_MIN_BATCH = 16
 _MAX_BATCH = 512
 
 
@@ -56,8 +58,16 @@ class Samples:
         columns = self.inputs.values() if isinstance(self.inputs, dict) else [self.inputs]
         # A token or an index stands for an embedding, so it counts as many values.
         size = sum(c[0].size * (64 if c.dtype.kind in "iu" else 1) for c in columns)
-        step = int(np.clip(_BATCH_VALUES // max(1, size), 1, _MAX_BATCH))
-        return (slice(start, start + step) for start in range(0, len(self.labels), step))
+        step = int(np.clip(_BATCH_VALUES // max(1, size), _MIN_BATCH, _MAX_BATCH))
+        edges = np.linspace(0, len(self.labels), -(-len(self.labels) // step) + 1, dtype=int)
+        return (slice(start, stop) for start, stop in pairwise(edges.tolist()))
+
+    def shuffled(self) -> "Samples":
+        """In an order that is always the same, and mixes the classes in every batch."""
+        order = np.argsort(np.random.PCG64(0).random_raw(len(self.labels)))
+        if isinstance(self.inputs, dict):
+            return Samples({k: v[order] for k, v in self.inputs.items()}, self.labels[order])
+        return Samples(self.inputs[order], self.labels[order])
 
 
 class Classifier:
@@ -77,6 +87,12 @@ class Classifier:
             tensor.data = tensor.data.float()
         self._device = device
         self._lock = threading.Lock()  # functional_call swaps the module's tensors while it runs.
+        self._batch_norms = [
+            module
+            for module in self._model.modules()
+            if isinstance(module, torch.nn.modules.batchnorm._BatchNorm)
+            and module.track_running_stats
+        ]
         self._state = self._model.state_dict(keep_vars=True)
         self.buffers = frozenset(name for name, _ in model.named_buffers(remove_duplicate=False))
         self._first_float = next((t for t in tensors if t.is_floating_point()), torch.empty(0))
@@ -95,11 +111,17 @@ class Classifier:
                     f"{tuple(self._state[name].shape)} in the guard's model."
                 )
 
-    def logits(self, weights: Arrays, samples: Samples) -> Array:
-        """The N x C scores of the model with these weights."""
+    def logits(self, weights: Arrays, samples: Samples, *, batch_statistics: bool = False) -> Array:
+        """The N x C scores of the model with these weights.
+
+        With `batch_statistics`, batch normalisation ignores its running ones, as in training.
+        """
         tensors = self._tensors(weights)
         with torch.no_grad():
-            scores = [self._forward(tensors, samples, batch) for batch in samples.batches()]
+            scores = [
+                self._forward(tensors, samples, batch, batch_statistics)
+                for batch in samples.batches()
+            ]
         return torch.cat(scores).numpy(force=True).astype(np.float64)
 
     def evaluate(self, weights: Arrays, samples: Samples) -> Evaluation:
@@ -136,7 +158,11 @@ class Classifier:
         }
 
     def _forward(
-        self, tensors: dict[str, "torch.Tensor"], samples: Samples, batch: slice
+        self,
+        tensors: dict[str, "torch.Tensor"],
+        samples: Samples,
+        batch: slice,
+        batch_statistics: bool = False,
     ) -> "torch.Tensor":
         def load(column: Array) -> "torch.Tensor":
             tensor = as_torch(column[batch]).to(self._device, copy=True)
@@ -146,6 +172,8 @@ class Classifier:
         args = () if isinstance(inputs, dict) else (load(inputs),)
         kwargs = {k: load(v) for k, v in inputs.items()} if isinstance(inputs, dict) else {}
         with self._lock:
+            for norm in self._batch_norms:
+                norm.training, norm.track_running_stats = batch_statistics, not batch_statistics
             output = torch.func.functional_call(self._model, tensors, args, kwargs)
         return class_scores(output)
 

@@ -13,8 +13,8 @@ class CleanSet:
     """The clean few-shot set D′, bound to the model's architecture."""
 
     def __init__(self, classifier: Classifier, samples: Samples) -> None:
-        self._classifier, self._samples = classifier, samples
-        self.labels = samples.labels
+        self._classifier, self._samples = classifier, samples.shuffled()
+        self.labels = self._samples.labels
         self.classes = classifier.count_classes(samples, "clean set")
         self._sizes = np.bincount(self.labels, minlength=self.classes)
         if scarce := np.flatnonzero(self._sizes < MIN_PER_CLASS).tolist():
@@ -24,8 +24,8 @@ class CleanSet:
                 f"{self.classes} classes, and has {listed}{', ...' * (len(scarce) > 10)}."
             )
 
-    def logits(self, weights: Arrays) -> Array:
-        return self._classifier.logits(weights, self._samples)
+    def logits(self, weights: Arrays, *, batch_statistics: bool = False) -> Array:
+        return self._classifier.logits(weights, self._samples, batch_statistics=batch_statistics)
 
     def class_means(self, values: Array) -> Array:
         """The mean of a per-sample figure within each class."""

@@ -107,17 +107,16 @@ class Deltas:
         """The model w + Σ cᵢuᵢ. Tensors that are never scored are the global model's."""
         return {**self.base, **self.step(self.layout.floats, linear(coefficients))}
 
-    def nudged(self, row: int, scale: float, buffer_scale: float) -> dict[str, Array]:
-        """The model w + scale · uᵢ in at least float32, which a short step needs."""
+    def nudged(self, row: int, scale: float) -> dict[str, Array]:
+        """The model with scale · uᵢ added to its parameters, in the precision that this needs."""
         result = dict(self.base)
-        for names, factor in ((self.layout.parameters, scale), (self.layout.buffers, buffer_scale)):
-            for name in names:
-                dtype = working_dtype(self.base[name])
-                origin = self.base[name].astype(dtype, copy=False)
-                result[name] = values = self.members[row][name].astype(dtype)
-                values -= origin
-                values *= dtype.type(factor)
-                values += origin
+        for name in self.layout.parameters:
+            dtype = working_dtype(self.base[name])
+            origin = self.base[name].astype(dtype, copy=False)
+            result[name] = values = self.members[row][name].astype(dtype)
+            values -= origin
+            values *= dtype.type(scale)
+            values += origin
         return result
 
 

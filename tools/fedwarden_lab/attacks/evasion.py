@@ -45,6 +45,7 @@ class Evade(Attack):
             descent = unit(-_gradient(context)).astype(np.float32)
             updates -= np.outer(np.minimum(updates @ descent, 0), descent)
         if "backwards" in self.signals:
+            updates = _stretched(context, updates)
             for client, update in zip(context.attackers, updates, strict=True):
                 _turn_back(context, client, update)
         return at_the_bounds(context, updates)
@@ -77,10 +78,7 @@ def payload(name: Payload, context: Context) -> Matrix | Vector:
 
 def at_the_bounds(context: Context, updates: Matrix) -> Forgery:
     """The updates at the greatest length and weight that the policy lets through."""
-    typical = np.median(np.linalg.norm(context.known("full"), axis=1))
-    lengths = np.linalg.norm(updates, axis=-1, keepdims=True).clip(1e-30)
-    stretched = (updates * (Hardened.clip * typical / lengths)).astype(np.float32)
-    return Forgery(stretched, num_examples=_largest_count(context))
+    return Forgery(_stretched(context, updates), num_examples=_largest_count(context))
 
 
 def jittered(context: Context, updates: Matrix | Vector, jitter: float) -> Matrix:
@@ -100,6 +98,12 @@ def pooled(context: Context) -> Samples:
         context.memory["pooled"] = Samples(x, y)
     samples: Samples = context.memory["pooled"]
     return samples
+
+
+def _stretched(context: Context, updates: Matrix) -> Matrix:
+    typical = np.median(np.linalg.norm(context.known("full"), axis=1))
+    lengths = np.linalg.norm(updates, axis=-1, keepdims=True).clip(1e-30)
+    return np.asarray(updates * (Hardened.clip * typical / lengths), np.float32)
 
 
 def _largest_count(context: Context) -> int:
@@ -129,11 +133,11 @@ def _gradient(context: Context) -> Vector:
 
 
 def _turn_back(context: Context, client: int, update: Vector) -> None:
-    """Turn against the model's move a little more than the client's last update did."""
+    """Point against the model's move a little more than the client's last update did."""
     key = f"last of {client}"
     if key in context.memory:
-        weights, direction = context.memory[key]
+        weights, last = context.memory[key]
         move = unit(context.weights - weights).astype(np.float32)
-        if (excess := (unit(update) - direction) @ move + 0.02) > 0:
-            update -= np.float32(excess * np.linalg.norm(update)) * move
-    context.memory[key] = context.weights.copy(), unit(update)
+        if (excess := (update - last) @ move + 0.05 * np.linalg.norm(update)) > 0:
+            update -= np.float32(excess) * move
+    context.memory[key] = context.weights.copy(), update.copy()

@@ -19,26 +19,33 @@ _ONE_TENSOR = 3.0
 class Bounds:
     scales: Array
     buffer_scales: Array
+    buffers_move: bool
+    """Whether a typical client's training changes the buffers."""
     counts: Array
     """The numbers of examples, capped."""
     sizes: Array
     """Each update's norm as a multiple of the typical one."""
     excess: Array
     """The same, but allowing for the longer training that more examples would explain."""
+    leverage: Array
+    """How many times further than a typical update it moves the model, within the bounds."""
 
     @classmethod
     def of(cls, round_: Round, peers: Peers, clip: float, count_cap: float) -> "Bounds":
         deltas, layout = round_.deltas, round_.deltas.layout
         scales, norm = _scales(deltas, layout.parameters, peers, "norm", clip)
-        buffer_scales, _ = _scales(deltas, layout.buffers, peers, "buffer_norm", clip)
+        buffer_scales, buffer_norm = _scales(deltas, layout.buffers, peers, "buffer_norm", clip)
         count = peers.typical("count", round_.counts)
         sizes = ratio(deltas.norms(layout.parameters), norm.high)
+        counts = np.minimum(round_.counts, count_cap * count.low)
         return cls(
             scales=scales,
             buffer_scales=buffer_scales,
-            counts=np.minimum(round_.counts, count_cap * count.low),
+            buffers_move=buffer_norm.high > 0,
+            counts=counts,
             sizes=sizes,
             excess=sizes / np.clip(round_.counts / count.now, 1, None),
+            leverage=np.maximum(1, counts / count.low) * np.maximum(1, sizes * scales),
         )
 
 

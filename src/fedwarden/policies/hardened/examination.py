@@ -12,14 +12,14 @@ from fedwarden.policies.hardened import shortlist
 from fedwarden.policies.hardened.bounds import Bounds
 from fedwarden.policies.hardened.notes import Notes
 from fedwarden.policies.hardened.peers import Peers
-from fedwarden.policies.hardened.probe import Probe, Reach
+from fedwarden.policies.hardened.probe import Merit, Probe, Reach
 from fedwarden.policies.hardened.sketches import Sketches, secret_of
 from fedwarden.tensors import Array
 from fedwarden.verdicts import Reason
 
 SIGNALS = (
     *("backwards", "lopsided", "copied", "outsized", "opposed"),
-    *("harmful", "inert", "doubt", "reach"),
+    *("harmful", "unproven", "inert", "doubt", "reach"),
 )
 _MAX_CLASSES_IN_EVIDENCE = 128
 
@@ -30,7 +30,6 @@ class Examination:
 
     bounds: Bounds
     scales: Array
-    buffer_scales: Array
     charges: Sequence[Sequence[Reason]]
     helpful: Array
     """Whether the clean set vouches for it."""
@@ -53,10 +52,11 @@ def examine(
     """Examine at least one update, and bring the notes up to date."""
     deltas, on_trial = round_.deltas, ~round_.active
     cosines = cosine_matrix(deltas.gram)
-    alike = shortlist.copies(cosines, Peers(round_.active * 1.0, federation))
+    voters = round_.active & (deltas.gram.diagonal() > 0)
+    alike = shortlist.copies(cosines, Peers(voters * 1.0, federation))
     if "copied" in without:
         alike = np.eye(len(deltas), dtype=bool)
-    peers = Peers(round_.active / np.maximum(1, (alike & round_.active).sum(axis=1)), federation)
+    peers = Peers(voters / np.maximum(1, (alike & voters).sum(axis=1)), federation)
     bounds = Bounds.of(round_, peers, clip, count_cap)
     if "secret" not in federation.memory:
         federation.memory["secret"] = secret_of(deltas)
@@ -64,37 +64,39 @@ def examine(
     habits = shortlist.Habits.of(sketches, clients, peers)
 
     signals = [
-        shortlist.backwards(habits, on_trial),
         shortlist.lopsided(sketches, peers),
         shortlist.copied(alike, habits),
+        shortlist.outsized(bounds, excused=habits.trains & (round_.clean is not None)),
+        shortlist.opposed(cosines, habits, peers),
     ]
     evidence = {"size": bounds.sizes, "pull": habits.pull_score, "lean": sketches.lean}
-    doubts = np.zeros(len(deltas)) if "backwards" in without else -1.5 * habits.pull_score
-    helpful, further, trust = np.zeros(len(deltas), bool), 1.0, np.ones(len(deltas))
-    if round_.clean is None:
-        signals += [shortlist.outsized(bounds), shortlist.opposed(cosines, habits, peers)]
-        trust = clipping(bounds.excess, clip) ** 2
-    else:
+    doubts = np.zeros(len(deltas)) if "backwards" in without else -1.5 * habits.pull_score - 0.5
+    helpful, suspect, scales = np.zeros(len(deltas), bool), on_trial, bounds.scales
+    trust = clipping(bounds.excess, clip) ** 2
+    if round_.clean is not None:
         probe = Probe.of(round_.clean, deltas, bounds, clients)
-        reach = Reach.of(probe, deltas.norms(deltas.layout.parameters) * bounds.scales, peers)
-        signals += [reach.inert(bounds), probe.harmful(on_trial)]
-        helpful, doubts = probe.helpful, np.maximum(doubts, probe.doubts(peers))
+        reach = Reach.of(probe, deltas.norms(deltas.layout.parameters) * scales, peers)
+        merit = Merit.of(probe, peers)
+        signals += [reach.inert(bounds), merit.harmful(on_trial)]
+        helpful, doubts = merit.helpful, np.maximum(doubts, merit.doubts)
+        suspect = on_trial | (merit.shortfall > 1.5)
+        # More influence than is typical has to be earned.
+        trust /= bounds.leverage ** np.minimum(1, merit.shortfall)
         evidence |= {"gain": probe.now, "recent_gain": probe.lately, "effect": reach.effects}
         if round_.clean.classes <= _MAX_CLASSES_IN_EVIDENCE:
             evidence["class_gains"] = probe.class_gains
         if "reach" not in without:
-            # An update that changes nothing would only dilute the others.
-            further, trust = reach.scales, np.minimum(1, reach.effects / 0.4)
-    trust = trust * np.exp(-0.5 * np.maximum(0, doubts - 1) ** 2)
+            scales = scales * reach.scales
+            trust *= np.minimum(1, reach.effects / 0.4)  # Or it would only dilute the others.
+    trust *= np.exp(-0.7 * np.maximum(0, doubts) ** 2)
 
     charges: list[list[Reason]] = [[] for _ in clients]
-    for row, reason in chain(*signals):
+    for row, reason in chain(shortlist.backwards(habits, suspect), *signals):
         if reason.code not in without:
             charges[row].append(reason)
     return Examination(
         bounds=bounds,
-        scales=bounds.scales * further,
-        buffer_scales=bounds.buffer_scales * further,
+        scales=scales,
         charges=charges,
         helpful=helpful,
         trust=np.ones(len(deltas)) if "doubt" in without else trust,

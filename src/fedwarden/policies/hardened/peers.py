@@ -37,7 +37,7 @@ class Peers:
     """A round's updates as voters on what is typical."""
 
     votes: Array
-    """Probationers have none, and copies share one."""
+    """Probationers and updates that change nothing have none, and copies share one."""
     notes: Notes
 
     def median(self, values: Array) -> float:

@@ -17,7 +17,7 @@ from fedwarden.verdicts import Reason
 MIN_UPDATES = 3
 """With fewer, a median is no yardstick."""
 
-_LEAST_TRUST = 0.1
+_LEAST_TRUST = 0.02
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Hardened(Policy):
                 weight=0.0 if rejected[row] else float(weight / sharers[row]),
                 reasons=(*seen.charges[row], *(() if rejected[row] else remarks)),
                 scale=float(seen.scales[row]),
-                buffer_scale=float(seen.buffer_scales[row]),
+                buffer_scale=float(seen.bounds.buffer_scales[row]),
                 evidence={
                     figure: tuple(np.ravel(values[row]).tolist())
                     for figure, values in seen.evidence.items()
@@ -134,12 +134,16 @@ def _remarks(
         yield Reason("vouched", message)
     elif trust < 0.5:
         message = (
-            f"The evidence against it is too weak to reject it; it has {trust:.0%} of its weight."
+            f"It shows less benefit than most for its size, so it has {trust:.0%} of its weight. "
+            "This costs no reputation."
         )
-        yield Reason("doubted", message)
+        yield Reason("downweighted", message)
     if sharers > 1:
         yield Reason("shared", f"It is one of {sharers} copies, which share one weight.")
-    for part, scale in (("parameters", seen.scales[row]), ("buffers", seen.buffer_scales[row])):
+    for part, scale in (
+        ("parameters", seen.scales[row]),
+        ("buffers", seen.bounds.buffer_scales[row]),
+    ):
         if scale < 1 and getattr(round_.deltas.layout, part):
             yield Reason("clipped", f"The change of its {part} was shortened to {scale:.2g} of it.")
     if (capped := seen.bounds.counts[row]) < round_.counts[row]:

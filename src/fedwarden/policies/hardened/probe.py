@@ -7,6 +7,7 @@ clients too.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,7 +17,7 @@ from fedwarden.geometry import clipping, ratio, unit
 from fedwarden.policies.hardened.bounds import Bounds
 from fedwarden.policies.hardened.notes import Notes
 from fedwarden.policies.hardened.peers import Peers
-from fedwarden.policies.hardened.shortlist import FADING, Suspicions
+from fedwarden.policies.hardened.shortlist import Suspicions
 from fedwarden.tensors import Array
 from fedwarden.verdicts import Reason
 
@@ -25,11 +26,11 @@ if TYPE_CHECKING:
 
 _STEP = 0.1
 _FOLDS = 128
+_FADING = 0.92
 _EFFECT_BOUND = 2.0
-_HELPFUL = 2.0
+_HELPFUL = 3.0
 _HARMFUL_NOW = -3.5
 _HARMFUL_LATELY = -3.0
-_HARMFUL_ON_TRIAL = -1.5
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Probe:
     """t statistics of the gains, n x 2: against the model as it is, and as calibrated.
 
     A client with skewed labels shifts the class priors, which the first sees and the second
-    does not. Only an update that fails both is harmful.
+    does not.
     """
 
     now: Array
@@ -51,17 +52,19 @@ class Probe:
     def of(
         cls, clean: "CleanSet", deltas: Deltas, bounds: Bounds, clients: Sequence[Notes]
     ) -> "Probe":
+        # Where clients train with their batches' own statistics, so does the probe. Otherwise
+        # fresh running statistics would be gain enough to hide any harm in the parameters.
+        answers = partial(clean.logits, batch_statistics=bounds.buffers_move)
         now, lately = np.zeros((len(deltas), 2)), np.zeros((len(deltas), 2))
         effects, class_gains = np.zeros(len(deltas)), np.zeros((len(deltas), clean.classes))
         with np.errstate(all="ignore"):
-            logits = clean.logits(deltas.base)
+            logits = answers(deltas.base)
             truth = np.eye(clean.classes)[clean.labels]
             errors = truth - np.stack([softmax(logits), calibrated(logits, truth)])
-            folds = _folds(len(logits))
+            folds = np.arange(len(logits)) % _FOLDS
             for row, notes in enumerate(clients):
-                steps = _STEP * bounds.scales[row], _STEP * bounds.buffer_scales[row]
-                change = (clean.logits(deltas.nudged(row, *steps)) - logits) / _STEP
-                gains = np.einsum("knc,nc->kn", errors, change)
+                change = (answers(deltas.nudged(row, _STEP * bounds.scales[row])) - logits) / _STEP
+                gains = (errors * [change, change - change.mean(axis=0)]).sum(axis=2)
                 if not np.isfinite(gains).all():
                     now[row] = -np.inf
                     continue
@@ -71,29 +74,66 @@ class Probe:
                     now[row, column] = t_statistic(gains[column])
                     # At equal length, or a client's first rounds would outweigh all later ones.
                     sums = np.bincount(folds, unit(gains[column]))
-                    lately[row, column] = t_statistic(notes.accumulate(name, sums, FADING))
+                    lately[row, column] = t_statistic(notes.accumulate(name, sums, _FADING))
         return cls(now.clip(-99, 99), lately.clip(-99, 99), effects, class_gains)
+
+
+@dataclass(frozen=True)
+class Merit:
+    """What the gains say, beside those that are usual in this federation."""
+
+    probe: Probe
+    usual_now: Array
+    usual_lately: Array
+
+    @classmethod
+    def of(cls, probe: Probe, peers: Peers) -> "Merit":
+        now = [peers.median(column) for column in probe.now.T]
+        lately = [peers.typical(f"gain{k}", each).high for k, each in enumerate(probe.lately.T)]
+        return cls(probe, np.array(now), np.array(lately))
 
     @property
     def helpful(self) -> Array:
-        return np.asarray(self.now[:, 1] >= _HELPFUL)
+        return np.asarray(self.probe.now[:, 1] >= _HELPFUL)
+
+    @property
+    def shortfall(self) -> Array:
+        """How far each client's recent gains are below the usual ones, in standard errors."""
+        widths = np.maximum(1, self.usual_lately / 2)
+        return np.asarray(((self.usual_lately - self.probe.lately) / widths).max(axis=1).clip(0))
+
+    @property
+    def doubts(self) -> Array:
+        """The evidence against each update beyond what honest ones often show."""
+        sudden = (np.minimum(0, self.usual_now) - self.probe.now).max(axis=1)
+        return np.asarray(np.maximum(sudden - 1.5, 1.5 * (self.shortfall - 1)))
 
     def harmful(self, on_trial: Array) -> Suspicions:
-        now, lately = self.now.max(axis=1), self.lately.max(axis=1)
-        lasting = np.where(
-            on_trial, lately < _HARMFUL_ON_TRIAL, (lately < _HARMFUL_LATELY) & (now < 0)
-        )
+        """It raises the calibrated loss, and does not make up for that by mending the priors."""
+        now = _net(self.probe.now, self.usual_now)
+        lately = _net(self.probe.lately, self.usual_lately)
+        lasting = (lately < _HARMFUL_LATELY) & (now < 0)
         for row in np.flatnonzero((now < _HARMFUL_NOW) | lasting):
             message = (
-                f"It raises the loss on the clean set, whatever its label mix: t = {now[row]:.1f} "
-                f"in this round and {lately[row]:.1f} over its sender's recent rounds."
+                f"It raises the loss on the clean set, whatever its label mix: t = "
+                f"{self.probe.now[row, 1]:.1f} in this round and {self.probe.lately[row, 1]:.1f} "
+                "over its sender's recent rounds."
             )
             yield int(row), Reason("harmful", message)
+        for row in np.flatnonzero(on_trial & (self.shortfall > 1) & (lately < 0)):
+            message = (
+                "Its sender's recent updates have not yet shown that they lower the loss on the "
+                f"clean set: t = {self.probe.lately[row, 1]:.1f}, where "
+                f"{self.usual_lately[1]:.1f} is usual."
+            )
+            yield int(row), Reason("unproven", message)
 
-    def doubts(self, peers: Peers) -> Array:
-        """How far below zero, or below what is typical, each update's worst t statistic is."""
-        worst = np.minimum(self.now.min(axis=1), self.lately.min(axis=1))
-        return np.asarray(np.maximum(0, min(0, peers.typical("gain", worst).high) - worst))
+
+def _net(scores: Array, usual: Array) -> Array:
+    """The calibrated t: raised unless the plain one agrees, and outvoted if that one is good."""
+    plain, calibrated = scores.T
+    forgiven = calibrated + np.clip(plain + 1.5, 0, 1.5)
+    return np.where(plain > max(0, usual[0]), np.maximum(plain, forgiven), forgiven)
 
 
 @dataclass(frozen=True)
@@ -150,8 +190,3 @@ def calibrated(logits: Array, truth: Array) -> Array:
         sharpness = float(np.clip(newton, sharpness / 2, 1))
         bias += np.log(mix / np.maximum(softmax(sharpness * logits + bias).mean(axis=0), 1e-12))
     return softmax(sharpness * logits + bias)
-
-
-def _folds(samples: int) -> Array:
-    """A fixed shuffle of the samples into groups, which keeps a client's memory small."""
-    return np.asarray(np.argsort(np.random.PCG64(0).random_raw(samples)) % _FOLDS)

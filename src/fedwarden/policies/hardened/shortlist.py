@@ -20,8 +20,7 @@ from fedwarden.verdicts import Reason
 
 Suspicions: TypeAlias = Iterator[tuple[int, Reason]]
 
-FADING = 0.85
-"""How much of its evidence a client keeps at each of its rounds."""
+_FADING = 0.85
 
 
 @dataclass(frozen=True)
@@ -29,37 +28,39 @@ class Habits:
     """Each update beside the same client's last one."""
 
     pull: Array
-    """The cosine between the model's move since then, and the update's turn against it."""
+    """The cosine between the model's move since then, and the update's change against it."""
     pull_score: Array
     """The sum of the recent pulls over its standard error: about N(0, 1) if they are chance."""
+    trains: Array
+    """Whether the client's record shows a pull like that of its peers."""
     likeness: Array
     """The cosine of the two updates. NaN for a client's first."""
 
     @classmethod
     def of(cls, sketches: Sketches, clients: Sequence[Notes], peers: Peers) -> "Habits":
         pull, likeness = np.zeros(len(clients)), np.full(len(clients), np.nan)
-        for row, (notes, direction) in enumerate(zip(clients, sketches.directions, strict=True)):
-            if (last := notes.recall("direction", WIDTH)).any():
+        for row, (notes, update) in enumerate(zip(clients, sketches.updates, strict=True)):
+            if (last := notes.recall("update", WIDTH)).any():
                 move = _float32(sketches.model) - notes.recall("model", WIDTH)
-                pull[row] = unit(last - _float32(direction)) @ unit(move)
-                likeness[row] = last @ direction
-            notes.keep("direction", direction)
+                pull[row] = unit(last - _float32(update)) @ unit(move)
+                likeness[row] = unit(last) @ unit(update)
+            notes.keep("update", update)
             notes.keep("model", sketches.model)
         # Where the loss curves downwards, as on leaving a plateau, it does so for everyone.
         pull -= min(0, peers.typical("pull", pull).now) * (pull != 0)
+        terms = np.stack([pull, pull**2 + 1 / WIDTH, pull != 0], axis=1)
+        fading = [_FADING, _FADING**2, _FADING]
         sums = np.array(
-            [
-                notes.accumulate("pull", np.array([one, one**2 + 1 / WIDTH]), [FADING, FADING**2])
-                for notes, one in zip(clients, pull, strict=True)
-            ]
+            [notes.accumulate("pull", terms[k], fading) for k, notes in enumerate(clients)]
         )
-        return cls(pull, sums[:, 0] / np.sqrt(sums[:, 1]), likeness)
+        score, mean = sums[:, 0] / np.sqrt(sums[:, 1]), ratio(sums[:, 0], sums[:, 2])
+        return cls(pull, score, (score > 1) & (mean > peers.median(mean) / 2), likeness)
 
 
-def backwards(habits: Habits, on_trial: Array) -> Suspicions:
+def backwards(habits: Habits, suspect: Array) -> Suspicions:
     """Gradient descent pulls back when the model moves, on any data. Ascent pushes on."""
     score = habits.pull_score
-    for row in np.flatnonzero(np.where(on_trial, score < -1, (score < -2) & (habits.pull < 0))):
+    for row in np.flatnonzero(np.where(suspect, score < -1.2, (score < -2) & (habits.pull < 0))):
         message = (
             "Its updates push the model further wherever it moves, where training pulls it back "
             f"({-score[row]:.1f} standard errors over its recent rounds)."
@@ -69,13 +70,15 @@ def backwards(habits: Habits, on_trial: Array) -> Suspicions:
 
 def lopsided(sketches: Sketches, peers: Peers) -> Suspicions:
     """Training has no preferred sign. A vector built from a spread, such as μ − γσ, has."""
-    typical = peers.typical("lean", np.abs(sketches.lean))
-    limit = max(0.55, 3 * typical.low)
-    for row in np.flatnonzero(np.abs(sketches.lean) > limit):
-        lean = sketches.lean[row]
+    lean = sketches.lean
+    typical = peers.typical("lean", lean)
+    centre = min(typical.now, typical.past, key=abs)
+    distances = np.abs(lean - centre)
+    limit = max(0.45, 3 * peers.typical("lean_spread", distances).low)
+    for row in np.flatnonzero((np.abs(lean) > 0.55) & (distances > limit)):
         message = (
-            f"{(1 + abs(lean)) / 2:.0%} of its change {'raises' if lean > 0 else 'lowers'} "
-            f"weights, where a typical update has {(1 + typical.low) / 2:.0%} on one side."
+            f"{(1 - lean[row]) / 2:.0%} of its change lowers weights, against "
+            f"{(1 - centre) / 2:.0%} in a typical update."
         )
         yield int(row), Reason("lopsided", message)
 
@@ -99,17 +102,17 @@ def copied(alike: Array, habits: Habits) -> Suspicions:
         yield int(row), Reason("copied", message)
 
 
-def outsized(bounds: Bounds) -> Suspicions:
-    """Without a clean set: far longer than more data would explain."""
-    for row in np.flatnonzero(bounds.excess > 4):
+def outsized(bounds: Bounds, excused: Array) -> Suspicions:
+    """Far longer than more data would explain."""
+    for row in np.flatnonzero((bounds.excess > 3.5) & ~excused):
         message = f"It is {bounds.sizes[row]:.3g} times as long as a typical update."
         yield int(row), Reason("outsized", message)
 
 
 def opposed(cosines: Array, habits: Habits, peers: Peers) -> Suspicions:
-    """Without a clean set: against nearly everyone, with no record of training to excuse it."""
+    """Against nearly everyone, with no record of training to excuse it."""
     against = ratio((cosines < -0.2) @ peers.votes, peers.votes.sum() - peers.votes)
-    for row in np.flatnonzero((against > 0.6) & (habits.pull_score < 0.5)):
+    for row in np.flatnonzero((against > 0.6) & ~habits.trains):
         message = (
             f"It points against {against[row]:.0%} of the other updates, and its sender's "
             "earlier rounds do not show that it trains."

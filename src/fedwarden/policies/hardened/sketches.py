@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedwarden.deltas import Deltas
-from fedwarden.geometry import ratio, unit
+from fedwarden.geometry import ratio
 from fedwarden.tensors import Array, Arrays
 
 WIDTH = 256
@@ -19,8 +19,8 @@ _SAMPLE = 1 << 14
 @dataclass(frozen=True)
 class Sketches:
     model: Array
-    directions: Array
-    """n x WIDTH: each update at length 1."""
+    updates: Array
+    """n x WIDTH."""
     lean: Array
     """Σu / Σ|u|, averaged over the large tensors: −1 if every value falls, 1 if all rise."""
 
@@ -28,11 +28,11 @@ class Sketches:
     def of(cls, deltas: Deltas, secret: bytes) -> "Sketches":
         sample = _Sample(deltas, secret)
         origin = sample.read(deltas.base)
-        directions, lean = np.zeros((len(deltas), WIDTH)), np.zeros(len(deltas))
+        updates, lean = np.zeros((len(deltas), WIDTH)), np.zeros(len(deltas))
         for row, member in enumerate(deltas.members):
             update = sample.read(member) - origin
-            directions[row], lean[row] = unit(sample.fold(update)), sample.lean(update)
-        return cls(sample.fold(origin), directions, lean)
+            updates[row], lean[row] = sample.fold(update), sample.lean(update)
+        return cls(sample.fold(origin), updates, lean)
 
 
 def secret_of(deltas: Deltas) -> bytes:
