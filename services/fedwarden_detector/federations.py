@@ -97,7 +97,7 @@ def _samples(settings: FederationSettings) -> list[_Pair | None]:
             data = load_dataset(path, split=split, classes=classes, size=settings.image_size)
             classes = data.classes
             if split == "train":
-                _require_every_class(path, data)
+                require_every_class(path, data)
             pairs.append((as_model_input(data.x), data.y))
         elif factory:
             pairs.append(_call(factory))
@@ -106,7 +106,7 @@ def _samples(settings: FederationSettings) -> list[_Pair | None]:
     return pairs
 
 
-def _require_every_class(path: Path, data: Dataset) -> None:
+def require_every_class(path: Path, data: Dataset) -> None:
     """The guard checks this too, but knows the classes only by number."""
     from fedwarden.cleanset import MIN_PER_CLASS
 

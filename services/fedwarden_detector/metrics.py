@@ -85,7 +85,7 @@ class Census:
                 for standing in Standing:
                     _CLIENTS.labels(federation, standing).set(counts[standing])
                 return
-            counts.update(map(self._store.read(federation, page).standing, page))
+            counts.update(map(self._store.read(federation, page, brief=True).standing, page))
 
 
 class CountingStore:
@@ -102,9 +102,7 @@ class CountingStore:
         *,
         brief: bool = False,
     ) -> Snapshot:
-        return self._store.read(
-            federation, client_ids, request_id, **({"brief": True} if brief else {})
-        )
+        return self._store.read(federation, client_ids, request_id, brief=brief)
 
     def commit(self, federation: str, change: Change) -> None:
         self._store.commit(federation, change)

@@ -38,9 +38,7 @@ class ReputationServicer:
         def read(start: int) -> list[record_pb2.Snapshot]:
             names = request.client_ids[start : start + IDS_PER_CALL]
             request_id = "" if start else request.request_id
-            snapshot = self._store.read(
-                federation, names, request_id, **({"brief": True} if request.brief else {})
-            )
+            snapshot = self._store.read(federation, names, request_id, brief=request.brief)
             message = records.encode_snapshot(snapshot)
             if start:
                 message.ClearField("federation")

@@ -36,6 +36,9 @@ _OPTIONS = {
     "grpc.http2.max_pings_without_data": 0,
     # No compression: weights do not shrink, and a small message could inflate to a huge one.
     "grpc.compression_enabled_algorithms_bitset": 1,
+    # A window that grew with the link would let an upload that outruns the disk fill the memory.
+    "grpc.http2.bdp_probe": 0,
+    "grpc.http2.max_frame_size": 2**21,
     # gRPC's own queue of new calls drops some past 1,000, and a round wakes more workers at once.
     "grpc.server.max_pending_requests": 100_000,
     "grpc.server.max_pending_requests_hard_limit": 100_000,
@@ -113,8 +116,11 @@ class Server:
         _log.info("stopped", service=self.name)
 
     def _build(self) -> grpc.aio.Server:
-        age = int(1000 * self._settings.connection_seconds)
-        server = grpc.aio.server(options=[*_OPTIONS.items(), ("grpc.max_connection_age_ms", age)])
+        options = _OPTIONS | {
+            "grpc.max_connection_age_ms": int(1000 * self._settings.connection_seconds),
+            "grpc.http2.lookahead_bytes": self._settings.limits.stream_window_bytes,
+        }
+        server = grpc.aio.server(options=list(options.items()))
         admission = Admission(self._settings.limits)
         for service in self._services:
             handlers = {

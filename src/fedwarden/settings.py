@@ -30,6 +30,8 @@ class _Verbatim(str):
 def _anchor(value: Any, info: ValidationInfo) -> Any:
     if not isinstance(value, str | Path):
         return value
+    if value == "":
+        raise ValueError("the path is empty; give one, or leave the key out")
     folder = None if isinstance(value, _Verbatim) else info.context
     return Path(folder or "", Path(value).expanduser())
 

@@ -96,6 +96,7 @@ def test_a_password_is_text_whatever_it_looks_like(monkeypatch, password):
         ("[detector]", "[detecter]", "use [detector]"),
         ("[detector]\n", "", "'listen' is not a section"),
         ('"spool"', "spool", "line 4"),
+        ('"spool"', '""', "spool_dir is not valid: the path is empty"),
         ('"triguard"', '"trigard"', "Hôpital Nord.policy is not valid"),
         ("warmup_rounds", "warmup", "Hôpital Nord.policy_options is not valid"),
         ("model =", "clean_set =", "clean_set needs a model"),
