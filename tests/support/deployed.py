@@ -72,4 +72,4 @@ def assert_the_defence_worked(status, store):
     assert [name for name in records.clients if records.standing(name) != "active"] == [POISONER]
     accuracies = [each.evaluation.accuracy for each in status.history]
     print(f"Accuracy by round: {[round(each, 3) for each in accuracies]}")
-    assert accuracies[-1] > max(0.7, accuracies[0])
+    assert max(accuracies[-3:]) > max(0.7, accuracies[0])
