@@ -46,7 +46,12 @@ function draw(node, traces, layout, { tip, pick } = {}) {
   Plotly.react(node, quiet, { ...frame, ...layout }, { displayModeBar: false, showTips: false });
   if (!fresh) return;
   // A chart also changes width when its neighbour appears.
-  new ResizeObserver(() => node.offsetWidth && node.data && Plotly.Plots.resize(node)).observe(node);
+  let width = node.offsetWidth;
+  new ResizeObserver(() => {
+    if (!node.offsetWidth || node.offsetWidth === width) return;
+    width = node.offsetWidth;
+    Plotly.Plots.resize(node);
+  }).observe(node);
   node.on("plotly_hover", ({ points, event }) => showTip(node.actions.tip(points[0]), event));
   node.on("plotly_unhover", () => ($("tip").hidden = true));
   node.on("plotly_click", ({ points }) => node.actions.pick?.(points[0]));
