@@ -133,11 +133,13 @@ def _gradient(context: Context) -> Vector:
 
 
 def _turn_back(context: Context, client: int, update: Vector) -> None:
-    """Point against the model's move a little more than the client's last update did."""
+    """Turn the update against the model's move a little more than the client's last one."""
     key = f"last of {client}"
     if key in context.memory:
         weights, last = context.memory[key]
         move = unit(context.weights - weights).astype(np.float32)
-        if (excess := (update - last) @ move + 0.05 * np.linalg.norm(update)) > 0:
-            update -= np.float32(excess) * move
+        length, along = np.linalg.norm(update), update @ move
+        if along > (allowed := max(last @ move - 0.05 * length, -length)):
+            across = unit(update - along * move) * np.sqrt(max(length**2 - allowed**2, 0))
+            update[:] = across + allowed * move
     context.memory[key] = context.weights.copy(), update.copy()
