@@ -115,6 +115,11 @@ class Endpoint:
         return data
 
     async def _read_all(self, context: Context) -> AsyncIterator[Message]:
+        if (header := await self._read(context)) is None:
+            return
+        yield header
+        # A caller that waits for this go-ahead fills no buffer here until the servicer reads on.
+        await self._promptly(context.send_initial_metadata(()))
         while (request := await self._read(context)) is not None:
             yield request
 
