@@ -9,7 +9,9 @@ from fedwarden.tensors import Array
 def ratio(numerator: ArrayLike, denominator: ArrayLike, default: float = 0.0) -> Array:
     """A quotient that is `default` wherever the denominator is not positive."""
     top, bottom = np.broadcast_arrays(np.asarray(numerator, float), np.asarray(denominator, float))
-    return np.divide(top, bottom, out=np.full(top.shape, float(default)), where=bottom > 0)
+    result = np.full(top.shape, float(default))
+    np.divide(top, bottom, out=result, where=bottom > 0)
+    return result
 
 
 def shares(weights: ArrayLike) -> Array:

@@ -133,7 +133,7 @@ def _net(scores: Array, usual: Array) -> Array:
     """The calibrated t: raised unless the plain one agrees, and outvoted if that one is good."""
     plain, calibrated = scores.T
     forgiven = calibrated + np.clip(plain + 1.5, 0, 1.5)
-    return np.where(plain > max(0, usual[0]), np.maximum(plain, forgiven), forgiven)
+    return np.asarray(np.where(plain > max(0, usual[0]), np.maximum(plain, forgiven), forgiven))
 
 
 @dataclass(frozen=True)
