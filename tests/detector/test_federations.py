@@ -213,3 +213,13 @@ def test_it_refuses_to_start_without_a_part_that_is_configured(files, key, value
     expected = pytest.raises(InputError, match=f"(?s)Federation 'f'.*{named}")
     with expected, detector(federations={"f": settings}):
         pass
+
+
+@pytest.mark.parametrize("device", ["cuda:99", "gpu"])
+def test_it_refuses_to_start_on_a_device_that_is_not_there(files, device):
+    settings = {"model": f"{files[0]}/code.py:net", "device": device}
+    with (
+        pytest.raises(InputError, match=f"device '{device}'"),
+        detector(federations={"f": settings}),
+    ):
+        pass

@@ -16,7 +16,7 @@ NAME = 'les "cliniques"\n'
 
 @pytest.fixture
 def server():
-    federations = dict.fromkeys([NAME, "counted", "calls"], {"policy": "none"})
+    federations = {name: {"policy": "none"} for name in (NAME, "counted", "calls")}
     with detector(metrics_listen="127.0.0.1:0", federations=federations) as server:
         yield server
 

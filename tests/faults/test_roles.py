@@ -1,8 +1,10 @@
 """Every RPC of the three services, called with every kind of certificate."""
 
+import re
 import signal
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +17,7 @@ from support.detector import outcome, request_for
 from support.federation import INITIAL
 from support.redis_server import RedisServer
 
+DOCS = Path(__file__).parents[2] / "docs"
 ROLES = ("worker", "stack", "service", "admin")
 ALLOWED = {
     "AggregatorService/GetJoinRecipe": {"worker"},
@@ -94,6 +97,18 @@ def call_all(certs, tmp_path_factory):
 
 def test_the_table_has_every_rpc():
     assert set(ALLOWED) == set(RPCS)
+
+
+def test_the_docs_give_the_same_table_and_describe_every_rpc():
+    documented = {}
+    for line in (DOCS / "security.md").read_text("utf-8").splitlines():
+        if re.match(r"\| (Aggregator|Detector|Reputation) \|", line):
+            service, calls, *marks = map(str.strip, line.split("|")[1:-1])
+            roles = {role for role, mark in zip(ROLES, marks, strict=True) if mark}
+            documented |= {f"{service}Service/{call}": roles for call in re.findall(r"\w+", calls)}
+    assert documented == ALLOWED
+    reference = (DOCS / "protocol.md").read_text("utf-8")
+    assert [rpc.name for rpc in RPCS.values() if f"`{rpc.name}`" not in reference] == []
 
 
 @pytest.mark.parametrize("role", ROLES)

@@ -28,3 +28,14 @@ def assert_same(actual, expected):
     for name, array in expected.items():
         assert (actual[name].dtype, actual[name].shape) == (array.dtype, array.shape), name
         assert actual[name].tobytes() == array.tobytes(), name
+
+
+@st.composite
+def disturbed(draw, messages):
+    """The messages, cut short or with one lost, repeated or out of its place."""
+    places = st.integers(0, len(messages) - 1)
+    at, to = draw(places), draw(places)
+    without = messages[:at] + messages[at + 1 :]
+    moved = [*without[:to], messages[at], *without[to:]]
+    repeated = [*messages[:to], messages[at], *messages[to:]]
+    return draw(st.sampled_from([messages[:at], without, repeated, *[moved] * (at != to)]))
