@@ -7,7 +7,7 @@ import typer
 
 from fedwarden import admin
 from fedwarden.errors import FormatError
-from fedwarden_cli.operating import Federation, Target, connect
+from fedwarden_cli.operating import Federation, StoreFile, Target, connect
 from fedwarden_cli.options import Config
 
 app = typer.Typer(help="Back up reputations, or move them between stores.", no_args_is_help=True)
@@ -17,10 +17,14 @@ File = Annotated[Path, typer.Argument(help="The JSON file.")]
 
 @app.command()
 def export(
-    file: File, config: Config = None, address: Target = None, federation: Federation = None
+    file: File,
+    config: Config = None,
+    address: Target = None,
+    federation: Federation = None,
+    store_file: StoreFile = None,
 ) -> None:
     """Write a federation's reputations, screenings and history to a file."""
-    with connect(config, address, federation) as (store, name):
+    with connect(config, address, federation, store_file) as (store, name):
         text = admin.export_federation(store, name)
     # A failure halfway must not cost the previous backup.
     draft = file.with_name(f"{file.name}.new")
