@@ -26,7 +26,8 @@ def train(weight, x, y, steps):
 def main():
     flare.init()
     site = flare.get_site_name()
-    x, y = load("train", slice(int(site.removeprefix("site-")) - 1, 8000, SITES))
+    end = 1000 * int(site.removeprefix("site-"))
+    x, y = load("train", slice(end - 1000, end))
     while flare.is_running():
         received = flare.receive().params["numpy_key"]
         trained = train(received, x, y, steps=40)

@@ -34,7 +34,7 @@ def train(name, model, x, y):
 torch.manual_seed(1)
 model = nn.Sequential(nn.Flatten(), nn.Linear(784, 64), nn.ReLU(), nn.Linear(64, 10))
 x, y = load("train")
-clients = {f"client-{i}": (x[i:8000:8], y[i:8000:8]) for i in range(8)}
+clients = {f"client-{i}": (x.split(1000)[i], y.split(1000)[i]) for i in range(8)}
 clean = torch.cat([torch.where(y == label)[0][-10:] for label in range(10)])
 
 guard = LocalGuard(model, clean=(x[clean], y[clean]))

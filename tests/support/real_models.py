@@ -52,7 +52,7 @@ def images(rows, split="train"):
 
 def clean_images():
     labels = fashion("train").y
-    return images(np.concatenate([np.flatnonzero(labels == each)[-4:] for each in range(10)]))
+    return images(np.concatenate([np.flatnonzero(labels == each)[-10:] for each in range(10)]))
 
 
 def resnet():

@@ -17,13 +17,17 @@ def load(split, rows=slice(None)):
         return data["x"][rows].reshape(-1, 784) / np.float32(255), data["y"][rows]
 
 
+def share(partition):
+    return slice(1000 * partition, 1000 * (partition + 1))
+
+
 def images(partition):
-    return load("train", slice(partition, 8000, NODES))[0].reshape(-1, 28, 28)
+    return load("train", share(partition))[0].reshape(-1, 28, 28)
 
 
 def train(model, partition):
     """One epoch on this partition. A poisoner sends its step reversed and four times as long."""
-    x, y = load("train", slice(partition, 8000, NODES))
+    x, y = load("train", share(partition))
     weight, bias = model["weight"].copy(), model["bias"].copy()
     for batch in np.array_split(np.arange(len(y)), 40):
         logits = x[batch] @ weight.T + bias
