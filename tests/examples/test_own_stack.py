@@ -1,0 +1,44 @@
+"""The examples for a stack of one's own: a PyTorch loop, and Node.js with only the contracts."""
+
+import json
+import re
+import runpy
+import shutil
+
+import pytest
+
+from support.detector import detector
+from support.examples import EXAMPLES, accuracy, rulings, run
+
+
+def test_the_pytorch_loop_rejects_and_then_excludes_its_poisoners(capsys):
+    loop = runpy.run_path(EXAMPLES / "pytorch/loop.py")
+    output = capsys.readouterr().out
+
+    assert set(re.findall(r"rejected (\S+)", output)) == set(loop["POISONERS"])
+    standings = loop["guard"].standings(loop["clients"])
+    assert {name for name, one in standings.items() if one != "active"} == set(loop["POISONERS"])
+    assert accuracy(output) > 0.75
+
+
+def test_the_node_client_gets_verdicts_and_merges_by_them(tmp_path):
+    shutil.copytree(EXAMPLES.parent / "protos", tmp_path / "protos")
+    ignore = shutil.ignore_patterns("node_modules")
+    folder = shutil.copytree(EXAMPLES / "node", tmp_path / "examples/node", ignore=ignore)
+    run("npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund", cwd=folder)
+
+    with detector() as server:
+        output = run("node", "review.js", server.address, cwd=folder)
+        (ruling,) = rulings(server.address, "node")
+
+    printed = dict(re.findall(r"^(\S+) (accepted|rejected)", output, re.MULTILINE))
+    honest = {f"honest-{index}": "accepted" for index in range(1, 7)}
+    assert printed == honest | {"reversed": "rejected", "broken": "rejected"}
+    assert f"broken rejected {ruling.verdicts['broken'].reasons[0]}" in output
+    assert float(re.search(r"Mean step: (\S+)", output)[1]) == pytest.approx(0.01, abs=0.0005)
+
+
+def test_the_lock_file_names_no_registry():
+    packages = json.loads((EXAMPLES / "node/package-lock.json").read_text())["packages"]
+    assert len(packages) > 2
+    assert not any("resolved" in package for package in packages.values())
