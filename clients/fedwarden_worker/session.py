@@ -79,12 +79,21 @@ class Session:
             manifest=manifest_of(arrays),
         )
 
-        def parts() -> Iterator[pb.SubmitUpdateRequest]:
+        def parts(turn: threading.Event) -> Iterator[pb.SubmitUpdateRequest]:
             yield pb.SubmitUpdateRequest(header=header)
+            turn.wait()
             yield from (pb.SubmitUpdateRequest(chunk=chunk) for chunk in chunks_of(arrays))
 
-        response = self._call(lambda stub: stub.SubmitUpdate(parts(), _TRANSFER_SECONDS))
-        return response.receipt == pb.RECEIPT_STORED
+        def upload(stub: Stub) -> pb.SubmitUpdateResponse:
+            turn = threading.Event()
+            try:
+                call = stub.SubmitUpdate.future(parts(turn), _TRANSFER_SECONDS)
+                call.initial_metadata()  # The go-ahead, or the end of the call.
+            finally:
+                turn.set()
+            return call.result()
+
+        return self._call(upload).receipt == pb.RECEIPT_STORED
 
     def hang_up(self) -> None:
         self._link.close()

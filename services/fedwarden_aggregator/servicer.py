@@ -25,6 +25,8 @@ from fedwarden_aggregator.uploads import Uploads
 from fedwarden_serving import Caller, Role, allow
 
 _POLL_SECONDS = 20.0
+# Each download under way holds a few copies of one chunk.
+_DOWNLOAD_CHUNK_BYTES = 2**18
 _log = structlog.get_logger()
 
 
@@ -39,7 +41,7 @@ class AggregatorServicer:
     ) -> None:
         self._settings, self._coordinator = settings, coordinator
         self._journal, self._defence, self._disk = journal, defence, disk
-        self._uploads = Uploads(coordinator, journal, settings.limits, disk)
+        self._uploads = Uploads(coordinator, journal, settings, disk)
         self._poll_seconds = min(_POLL_SECONDS, settings.absent_seconds / 3)
 
     def release_waiting_workers(self) -> None:
@@ -106,7 +108,7 @@ class AggregatorServicer:
         self._require_task(client_id, request.task_id)
         model = self._coordinator.model
         yield pb.GetModelResponse(manifest=manifest_of(model.arrays, model.buffers))
-        for chunk in chunks_of(model.arrays):
+        for chunk in chunks_of(model.arrays, _DOWNLOAD_CHUNK_BYTES):
             # A slow reader must not keep an old round's model in memory.
             self._require_task(client_id, request.task_id)
             yield pb.GetModelResponse(chunk=chunk)

@@ -37,6 +37,8 @@ class AggregatorSettings(ServerSettings):
     """After this long, a round that has its quorum stops waiting for the rest."""
     absent_seconds: PositiveFloat = 60.0
     """A worker that has not called for this long is not selected until it calls again."""
+    concurrent_uploads: PositiveInt = 12
+    """How many uploads are read at once, not counting those under 4 MB/s. Others wait."""
     review_seconds: PositiveFloat = 3600.0
     """How long one attempt at a review or an evaluation may take."""
     seed: int = 0

@@ -12,20 +12,26 @@ from fedwarden.verdicts import Standing
 from fedwarden_aggregator.coordinator import Coordinator
 from fedwarden_aggregator.disk import DiskError
 from fedwarden_aggregator.journal import Journal
+from fedwarden_aggregator.lanes import Lane, Lanes
 from fedwarden_aggregator.rounds import Round
+from fedwarden_aggregator.settings import AggregatorSettings
 from fedwarden_aggregator.spool import Submission
 from fedwarden_aggregator.threads import Threads
-from fedwarden_serving import Limits
 
 
 class Uploads:
     """A worker has one upload at a time, of the global model's shapes, which bounds the disk."""
 
     def __init__(
-        self, coordinator: Coordinator, journal: Journal, limits: Limits, disk: Threads
+        self,
+        coordinator: Coordinator,
+        journal: Journal,
+        settings: AggregatorSettings,
+        disk: Threads,
     ) -> None:
         self._coordinator, self._journal = coordinator, journal
-        self._limits, self._disk = limits, disk
+        self._limits, self._disk = settings.limits, disk
+        self._lanes = Lanes(settings.concurrent_uploads)
         self._under_way: set[tuple[str, str]] = set()
 
     async def take(
@@ -74,16 +80,16 @@ class Uploads:
             raise UnavailableError(f"An earlier upload of {client_id!r} is still under way.")
         self._under_way.add(key)
         try:
-            with self._coordinator.spool.draft(submission) as draft:
-                if submission.fault is None:
-                    async for chunk in chunks:
+            async with self._lanes.enter() as lane:
+                with self._coordinator.spool.draft(submission) as draft:
+                    while not submission.fault and (chunk := await _next(chunks, lane)) is not None:
                         if not current.awaits(client_id):
                             return
                         await self._disk.run(draft.add, chunk)
-                await self._disk.run(draft.finish)
-                if current.awaits(client_id):
-                    draft.publish()
-                    current.receive(client_id)
+                    await self._disk.run(draft.finish)
+                    if current.awaits(client_id):
+                        draft.publish()
+                        current.receive(client_id)
         except DiskError as error:
             self._coordinator.upload_problem = str(error)
             raise
@@ -92,3 +98,8 @@ class Uploads:
         self._coordinator.upload_problem = ""
         self._coordinator.roster.hear(client_id, time.monotonic())
         self._coordinator.attention.set()
+
+
+async def _next(chunks: AsyncIterator[Chunk], lane: Lane) -> Chunk | None:
+    with lane.waiting():
+        return await anext(chunks, None)

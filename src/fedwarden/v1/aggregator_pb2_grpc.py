@@ -107,7 +107,9 @@ class AggregatorServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def SubmitUpdate(self, request_iterator, context):
-        """Takes a header, then the chunks. The answer may come before the last chunk is sent.
+        """Takes a header, then the chunks. The answer may come before the last chunk is sent. Uploads
+        take turns: after the header, wait for the call's initial metadata. Chunks sent earlier
+        are taken too, but lie in the aggregator's memory meanwhile.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

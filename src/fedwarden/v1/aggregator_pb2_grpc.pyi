@@ -60,7 +60,10 @@ class AggregatorServiceStub:
         fedwarden.v1.aggregator_pb2.SubmitUpdateRequest,
         fedwarden.v1.aggregator_pb2.SubmitUpdateResponse,
     ]
-    """Takes a header, then the chunks. The answer may come before the last chunk is sent."""
+    """Takes a header, then the chunks. The answer may come before the last chunk is sent. Uploads
+    take turns: after the header, wait for the call's initial metadata. Chunks sent earlier
+    are taken too, but lie in the aggregator's memory meanwhile.
+    """
 
     GetVerdict: grpc.UnaryUnaryMultiCallable[
         fedwarden.v1.aggregator_pb2.GetVerdictRequest,
@@ -109,7 +112,10 @@ class AggregatorServiceAsyncStub:
         fedwarden.v1.aggregator_pb2.SubmitUpdateRequest,
         fedwarden.v1.aggregator_pb2.SubmitUpdateResponse,
     ]
-    """Takes a header, then the chunks. The answer may come before the last chunk is sent."""
+    """Takes a header, then the chunks. The answer may come before the last chunk is sent. Uploads
+    take turns: after the header, wait for the call's initial metadata. Chunks sent earlier
+    are taken too, but lie in the aggregator's memory meanwhile.
+    """
 
     GetVerdict: grpc.aio.UnaryUnaryMultiCallable[
         fedwarden.v1.aggregator_pb2.GetVerdictRequest,
@@ -168,7 +174,10 @@ class AggregatorServiceServicer(metaclass=abc.ABCMeta):
         request_iterator: _MaybeAsyncIterator[fedwarden.v1.aggregator_pb2.SubmitUpdateRequest],
         context: _ServicerContext,
     ) -> typing.Union[fedwarden.v1.aggregator_pb2.SubmitUpdateResponse, collections.abc.Awaitable[fedwarden.v1.aggregator_pb2.SubmitUpdateResponse]]:
-        """Takes a header, then the chunks. The answer may come before the last chunk is sent."""
+        """Takes a header, then the chunks. The answer may come before the last chunk is sent. Uploads
+        take turns: after the header, wait for the call's initial metadata. Chunks sent earlier
+        are taken too, but lie in the aggregator's memory meanwhile.
+        """
 
     @abc.abstractmethod
     def GetVerdict(

@@ -15,11 +15,12 @@ from fedwarden.errors import InputError
 from fedwarden.tensors import Weights
 from fedwarden.verdicts import Standing
 from fedwarden_lab import federation
-from fedwarden_lab.attacks import Blur, Context, Forgery, Noise, make_attack
+from fedwarden_lab.attacks import Context, Forgery, make_attack
+from fedwarden_lab.attacks.data import Blur, Noise
 from fedwarden_lab.datasets import Data, Samples
 from fedwarden_lab.demo.plan import MODEL, Plan
 from fedwarden_lab.network import Matrix, Vector
-from fedwarden_lab.spec import RunSpec
+from fedwarden_lab.spec import Method, RunSpec
 from fedwarden_lab.training import Job
 from fedwarden_worker import Task, Train
 
@@ -60,7 +61,7 @@ class Cast:
             per_round=plan.sites,
             rounds=plan.rounds,
             attackers=poisoners / plan.sites,
-            attack={"name": plan.attack},
+            attack=Method(name=plan.attack),
             learning_rate=0.08,
             auxiliary_per_class=50,
         )
