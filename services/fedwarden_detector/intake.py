@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 from fedwarden.errors import InputError, UnavailableError
 from fedwarden.tensors import Array, Arrays
@@ -125,7 +125,7 @@ def _content(
         return base
     # Shapes come first, so that a huge tensor is named as the wrong shape that it is.
     shapes = {spec.name: tuple(spec.shape[:64]) for spec in opening.manifest.tensors}
-    if fault := shape_fault(shapes, base.slots):
+    if fault := shape_fault(shapes, cast(Arrays, base.slots)):  # It reads only their shapes.
         return fault
     try:
         return limits.layout(opening.manifest)
