@@ -15,7 +15,8 @@ from fedwarden.layout import Layout
 from fedwarden.tensors import Array, Arrays
 
 _BLOCK_VALUES = 1 << 18  # 1 MiB of float32, which stays in a core's cache.
-_MIN_COLUMNS = 1024
+_MIN_COLUMNS = 4096  # On shorter rows, calling NumPy costs more than the arithmetic.
+_CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
@@ -85,11 +86,11 @@ class Deltas:
             base = self.base[name].reshape(-1)
             dtype = working_dtype(base)
             rows = [member[name].reshape(-1) for member in self.members]
-            space = np.empty(len(rows) * min(width, base.size), dtype)
+            space = _scratch(len(rows), min(width, base.size), dtype)
             for start in range(0, base.size, width):
                 columns = slice(start, min(start + width, base.size))
                 origin = base[columns].astype(dtype, copy=False)
-                block = space[: len(rows) * origin.size].reshape(len(rows), origin.size)
+                block = space[:, : origin.size]
                 for row, out in zip(rows, block, strict=True):
                     np.subtract(row[columns], origin, out=out, dtype=dtype, casting="unsafe")
                 yield name, columns, block
@@ -128,3 +129,14 @@ def linear(coefficients: Array) -> Callable[[Array], Array]:
 def working_dtype(array: Array) -> np.dtype[np.floating]:
     """Arithmetic is float32, or float64 for float64 tensors."""
     return np.dtype(np.float64 if array.dtype == np.float64 else np.float32)
+
+
+def _scratch(rows: int, columns: int, dtype: np.dtype[np.floating]) -> Array:
+    """A matrix whose rows begin on cache lines, which wide stores would otherwise straddle.
+
+    Rows lie an odd number of lines apart, so that a column's values do not compete for one set.
+    """
+    stride = (-(-columns * dtype.itemsize // _CACHE_LINE) | 1) * _CACHE_LINE
+    memory = np.empty(rows * stride + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    return np.ndarray((rows, columns), dtype, memory.data, start, (stride, dtype.itemsize))

@@ -2,17 +2,15 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from fedwarden.options import check_range
 from fedwarden.rules.base import Cohort, Reducer, Rule
+from fedwarden.rules.selection import middle_sum
 from fedwarden.tensors import Array
 
 
 def trimmed_mean(block: Array, cut: int) -> Array:
-    """Each column's mean without its `cut` lowest and `cut` highest values. Sorts in place."""
-    block.sort(axis=0)
-    return np.asarray(block[cut : len(block) - cut].mean(axis=0))
+    """Each column's mean without its `cut` lowest and `cut` highest values. Overwrites `block`."""
+    return middle_sum(block, cut) / (len(block) - 2 * cut)
 
 
 @dataclass(frozen=True)
