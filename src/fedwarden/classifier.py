@@ -85,6 +85,10 @@ class Classifier:
         self._widened = [(t, t.dtype) for t in tensors if t.is_floating_point() and t.itemsize < 4]
         for tensor, _ in self._widened:
             tensor.data = tensor.data.float()
+        # On a processor, convolutions run faster with the channels innermost.
+        self._kernels = [t for t in tensors if t.ndim == 4 and t.device.type == "cpu"]
+        for tensor in self._kernels:
+            tensor.data = tensor.data.to(memory_format=torch.channels_last)
         self._device = device
         self._lock = threading.Lock()  # functional_call swaps the module's tensors while it runs.
         self._batch_norms = [
@@ -137,6 +141,11 @@ class Classifier:
             with torch.no_grad():
                 classes = int(self._forward({}, samples, slice(0, 2)).shape[1])
         except Exception as error:
+            if self._kernels:  # A model that calls `view` on its activations needs the usual order.
+                for tensor in self._kernels:
+                    tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
+                self._kernels = []
+                return self.count_classes(samples, what)
             if self._widened:  # A model that casts its own activations runs only as it was built.
                 for tensor, dtype in self._widened:
                     tensor.data = tensor.data.to(dtype)
@@ -152,9 +161,14 @@ class Classifier:
     def _tensors(self, weights: Arrays) -> dict[str, "torch.Tensor"]:
         # Of tied tensors the last name wins, as in load_state_dict: we judge what would be run.
         names = {id(tensor): name for name, tensor in self._state.items() if name in weights}
+        kernels = set(map(id, self._kernels))
         return {
-            name: as_torch(weights[name]).to(self._device, self._state[name].dtype)
-            for name in names.values()
+            name: as_torch(weights[name]).to(
+                self._device,
+                self._state[name].dtype,
+                memory_format=torch.channels_last if key in kernels else torch.preserve_format,
+            )
+            for key, name in names.items()
         }
 
     def _forward(
