@@ -16,7 +16,7 @@ from fedwarden.verdicts import Evaluation
 with needs_extra("detector"):
     import torch
 
-_BATCH_VALUES = 1 << 19
+_BATCH_VALUES = 1 << 18  # With more, malloc maps fresh pages for each layer of a ResNet.
 _MIN_BATCH = 16
 _MAX_BATCH = 512
 
