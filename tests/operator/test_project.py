@@ -177,7 +177,7 @@ def test_a_class_that_the_clean_set_lacks_is_named(project, left):
     rows = np.delete(np.arange(len(clean)), np.flatnonzero(clean.y == 3)[left:])
     np.savez("data/clean.npz", x=clean.x[rows], y=NAMES[clean.y[rows]])
     (problem,) = problems()
-    assert f"{left} of 'd'" in problem
+    assert f"{left} of class 'd'" in problem
 
 
 def test_sites_are_checked_against_the_federation(project):

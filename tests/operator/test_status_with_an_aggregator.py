@@ -26,7 +26,7 @@ def test_status_follows_the_rounds(federation):
 
 
 def test_with_the_detector_down_status_shows_where_the_aggregator_waits(federation, monkeypatch):
-    monkeypatch.setenv("FEDWARDEN_OPERATOR__TIMEOUT_SECONDS", "3")
+    monkeypatch.setenv("FEDWARDEN_OPERATOR__TIMEOUT_SECONDS", "6")
     federation.stop_detector()
     result = fedwarden("status")
     assert result.code == 3
@@ -35,7 +35,7 @@ def test_with_the_detector_down_status_shows_where_the_aggregator_waits(federati
 
 
 def test_with_the_aggregator_down_status_shows_the_reputations(federation, monkeypatch):
-    monkeypatch.setenv("FEDWARDEN_OPERATOR__TIMEOUT_SECONDS", "3")
+    monkeypatch.setenv("FEDWARDEN_OPERATOR__TIMEOUT_SECONDS", "6")
     federation.ban("a")
     federation.stop_aggregator()
     result = fedwarden("status --json")

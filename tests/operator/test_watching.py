@@ -14,6 +14,7 @@ from fedwarden import admin
 from fedwarden.stores import SqliteStore
 from fedwarden.stores.remote import RemoteStore
 from fedwarden_lab.dashboard import Overview
+from fedwarden_lab.dashboard.story import split_evidence
 from fedwarden_serving.processes import free_address
 from support.certs import Certs, tls_table, tls_variables
 from support.commands import fedwarden
@@ -144,6 +145,14 @@ def test_a_round_that_accepts_nobody_needs_attention_and_its_infinities_are_null
     assert result["history"][0]["evidence"] == {"losses": [1, None]}
     assert "no longer in the store's history" in fedwarden("explain a --store s.sqlite").out
     assert fedwarden("report --store s.sqlite").code == 0
+
+
+def test_only_figures_that_are_named_for_classes_are_shown_by_class():
+    by_class = {"class_gains": (1.0, 2.0), "reference_gains": (3.0, 4.0)}
+    assert split_evidence(by_class | {"gain": (5.0, 6.0), "size": (7.0,)}) == (
+        {"gain #1": 5, "gain #2": 6, "size": 7},
+        by_class,
+    )
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ def clients(
 ) -> None:
     """List a federation's clients, the least trusted first."""
     with connect(config, address, federation, file) as (store, name):
-        overview = Overview.read(store, name, rounds=1)
+        overview = Overview.read(store, name, rounds=1, brief=True)
         snapshot = overview.snapshot
         tallies = _tallies(history(store, name, 0, snapshot.federation.revision))
     everyone = {*overview.client_ids, *tallies}

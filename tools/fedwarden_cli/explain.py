@@ -47,7 +47,7 @@ def explain(
     """Tell a client's history in plain sentences, with the evidence. It names no other client."""
     with watch(config, address, federation, file) as watched:
         store, name = watched.store, watched.federation
-        overview = Overview.read(store, name, rounds=1)
+        overview = Overview.read(store, name, rounds=1, brief=True)
         snapshot = overview.snapshot
         events = list(
             story.events_of(client, history(store, name, 0, snapshot.federation.revision))
@@ -94,7 +94,7 @@ def _print_history(events: Sequence[Judged | Acted], classes: Sequence[str], in_
     passages = list(story.passages(events))
     examples = [passage.example for passage in passages if passage.example]
     # One table of classes is enough: that of the last rejection which has any.
-    tabled = next((each for each in reversed(examples) if _lists(each.verdict.evidence)), None)
+    tabled = next((each for each in reversed(examples) if _by_class(each.verdict.evidence)), None)
     for passage in passages:
         say()
         say(passage.text)
@@ -107,18 +107,17 @@ def _print_history(events: Sequence[Judged | Acted], classes: Sequence[str], in_
             say(f"- {reason.message} [{reason.code}]", 2)
         for reason in judged.warnings:
             say(f"- Of the whole round: {reason.message} [{reason.code}]", 2)
-        figures = sorted(verdict.evidence.items())
+        figures, _ = story.split_evidence(verdict.evidence)
         if in_full:
-            figures += [("weight", (verdict.weight,)), ("scale", (verdict.scale,))]
-        singles = [f"{_words(name)} {each[0]:.3g}" for name, each in figures if len(each) == 1]
-        if singles:
+            figures |= {"weight": verdict.weight, "scale": verdict.scale}
+        if singles := [f"{_words(name)} {value:.3g}" for name, value in figures.items()]:
             say(f"Evidence: {', '.join(singles)}.", 2)
         if in_full or judged is tabled:
             _print_classes(judged, classes, None if in_full else _MOST_CLASSES)
 
 
 def _print_classes(judged: Judged, classes: Sequence[str], most: int | None) -> None:
-    lists = _lists(judged.verdict.evidence)
+    lists = _by_class(judged.verdict.evidence)
     for length in sorted({len(values) for values in lists.values()}):
         columns = {name: values for name, values in lists.items() if len(values) == length}
         labels = [f"{i} {name}" if name != str(i) else name for i, name in enumerate(classes)]
@@ -132,8 +131,8 @@ def _print_classes(judged: Judged, classes: Sequence[str], most: int | None) -> 
             say(f"--round {judged.round} shows all {length} classes.", 4)
 
 
-def _lists(evidence: Figures) -> Figures:
-    return {name: values for name, values in sorted(evidence.items()) if len(values) > 1}
+def _by_class(evidence: Figures) -> Figures:
+    return story.split_evidence(evidence)[1]
 
 
 def _words(name: str) -> str:

@@ -36,7 +36,7 @@ class Loaded:
 def check_federation(
     name: str, settings: "FederationSettings", prefix: str, findings: Findings
 ) -> Loaded:
-    from fedwarden_detector.federations import build_guard
+    from fedwarden_detector.federations import build_guard, require_every_class
 
     before, loaded = findings.problems, Loaded(settings, classes=settings.classes)
     if settings.model:
@@ -54,7 +54,7 @@ def check_federation(
                 loaded.classes = data.classes
                 if split == "train":
                     clean = data
-                    _require_each_class(data, path)
+                    require_every_class(path, data)
                 findings.add("ok", part, _classify(loaded.model, data, what, path))
             elif factory:
                 call_factory(factory)
@@ -150,13 +150,6 @@ def _model(settings: Any, extra: str, part: str, findings: Findings) -> "Classif
         findings.add("ok", part, f"{settings.model}: {size:,} parameters")
         return classifier
     return None
-
-
-def _require_each_class(data: Dataset, path: Path) -> None:
-    counts = np.bincount(data.y, minlength=len(data.classes))
-    if scarce := [f"{counts[i]} of {data.classes[i]!r}" for i in np.flatnonzero(counts < 2)]:
-        listed = ", ".join(scarce[:10]) + ", ..." * (len(scarce) > 10)
-        raise InputError(f"{path} needs at least 2 samples of each class, and has {listed}.")
 
 
 def _classify(model: "Classifier | None", data: Dataset, what: str, path: Path) -> str:

@@ -37,12 +37,16 @@ class Overview:
         progress: Status | None = None,
         rounds: int = DEFAULT_ROUNDS,
         after: int = 0,
+        brief: bool = False,
     ) -> Self:
-        """Read the latest `rounds` reviews above the revision `after`, and at least the last."""
+        """Read the latest `rounds` reviews above the revision `after`, and at least the last.
+
+        `brief` leaves out the embeddings, which only the page needs.
+        """
         names: list[str] = []
         while page := store.client_ids(federation, names[-1] if names else ""):
             names += page
-        snapshot = store.read(federation, names)
+        snapshot = store.read(federation, names, brief=brief)
         entries: list[Entry] = []
         end, found = snapshot.federation.revision, 0
         while found < rounds and end > (after if found else 0):

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from itertools import groupby
 
 from fedwarden.records import Action, Entry, Snapshot
-from fedwarden.verdicts import Reason, Screening, Standing, Verdict
+from fedwarden.verdicts import Figures, Reason, Screening, Standing, Verdict
 
 _BECAME = {
     Standing.ACTIVE: "active again",
@@ -142,6 +142,23 @@ def _kind(event: Judged | Acted) -> object:
     verdict = event.verdict
     codes = () if verdict.accepted else tuple(reason.code for reason in verdict.reasons)
     return verdict.accepted, event.enforced, codes
+
+
+def split_evidence(evidence: Figures) -> tuple[dict[str, float], Figures]:
+    """The single figures, and those with a value for each class.
+
+    The latter are named `class_*`, or end as such a one does, like `reference_losses`.
+    """
+    endings = {name.rpartition("_")[2] for name in evidence if name.startswith("class_")}
+    singles, by_class = {}, {}
+    for name, values in sorted(evidence.items()):
+        if name.rpartition("_")[2] in endings:
+            by_class[name] = values
+        elif len(values) == 1:
+            singles[name] = values[0]
+        else:
+            singles |= {f"{name} #{place}": value for place, value in enumerate(values, 1)}
+    return singles, by_class
 
 
 def moment(seconds: float) -> str:

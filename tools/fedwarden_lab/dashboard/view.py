@@ -96,6 +96,7 @@ def _round(entry: Entry, ruling: Ruling) -> dict[str, Any]:
 
 def _verdict(verdict: Verdict) -> list[Any]:
     """A list, not an object, since there is one for each cell of the map."""
+    singles, by_class = story.split_evidence(verdict.evidence)
     return [
         verdict.client_id,
         verdict.accepted,
@@ -104,7 +105,8 @@ def _verdict(verdict: Verdict) -> list[Any]:
         _number(verdict.weight),
         _number(verdict.scale),
         [[reason.code, reason.message] for reason in verdict.reasons],
-        {name: list(map(_number, values)) for name, values in verdict.evidence.items()},
+        {name: _number(value) for name, value in singles.items()},
+        {name: list(map(_number, values)) for name, values in by_class.items()},
     ]
 
 

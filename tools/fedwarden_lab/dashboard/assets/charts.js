@@ -153,7 +153,7 @@ function drawCurves() {
     const group = groups[id === chosen.client ? 2 : Number(standing !== "active")];
     const add = (x, y) => (group.x.push(x), group.y.push(y), group.customdata.push(id));
     for (const round of known.rounds) {
-      const verdict = round.verdicts.get(id), value = verdict ? figureOf(verdict, chosen.figure) : null;
+      const value = round.verdicts.get(id)?.figures[chosen.figure] ?? null;
       if (value !== null) add(round.number, value);
     }
     add(null, null);

@@ -39,16 +39,17 @@ function drawClient() {
   const name = (each) => `Round ${each.number}: ${OUTCOMES[outcome(each)].label.toLowerCase()}`;
   fill($("round"), rounds.map((each) => [each.number, name(each)]), round.number);
 
-  const verdict = round.verdicts.get(client.id), figures = Object.entries(verdict.evidence).sort();
+  const verdict = round.verdicts.get(client.id);
   const training = known.training.get(round.request)?.round ?? round.number;
   const when = element("p", round.time, training === round.number ? "" : `, the aggregator's round ${training}`);
   when.className = "note";
-  const scalars = [["weight", [verdict.weight]], ["scale", [verdict.scale]], ...figures]
-    .filter(([, values]) => values.length === 1)
-    .map(([key, [value]]) => element("tr", element("td", titleOf(key)), element("td", numberText(value))));
+  const scalars = Object.entries(verdict.figures)
+    .filter(([key]) => key !== "reputation")
+    .map(([key, value]) => element("tr", element("td", titleOf(key)), element("td", numberText(value))));
   const warnings = round.warnings.map((text) => element("p", `Of the whole round: ${text}`));
-  $("verdict").replaceChildren(when, ...verdictLines(round, verdict), ...warnings, element("table", ...scalars));
-  drawEvidence(figures.filter(([, values]) => values.length > 1));
+  $("verdict").replaceChildren(when, ...verdictLines(round, verdict), ...warnings);
+  $("figures").replaceChildren(...scalars);
+  drawEvidence(Object.entries(verdict.byClass));
 }
 
 /** A chart for each kind of per-class figure. Names that end in the same word are one kind. */
@@ -64,8 +65,8 @@ function drawEvidence(figures) {
     const [name, { length }] = series[0], chart = element("div");
     const named = given.classes.length === length;
     const label = (i) => (named && given.classes[i] !== String(i) ? `${i} ${given.classes[i]}` : String(i));
-    const title = titleOf(series.length > 1 ? name.split("_").at(-1) : name);
-    $("evidence").append(element("h3", /class/i.test(title) ? title : `${title} by class`), chart);
+    const title = titleOf(series.length > 1 ? name.split("_").at(-1) : name.replace(/^class_/, ""));
+    $("evidence").append(element("h3", `${title} by class`), chart);
     const index = Array.from({ length }, (_, i) => i);
     const ticks = length <= 20 ? { tickvals: index, ticktext: index.map((i) => plain(label(i), 16)) } : {};
     const traces = series.map(([key, y], i) => ({

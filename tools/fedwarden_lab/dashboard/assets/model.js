@@ -31,8 +31,8 @@ function absorb(view) {
   });
 }
 
-function verdictOf([, accepted, standing, reputation, weight, scale, reasons, evidence]) {
-  return { accepted, standing, reputation, weight, scale, reasons, evidence };
+function verdictOf([, accepted, standing, reputation, weight, scale, reasons, singles, byClass]) {
+  return { accepted, standing, reputation, scale, reasons, byClass, figures: { reputation, weight, scale, ...singles } };
 }
 
 function isKeptOut(standing) {
@@ -67,19 +67,12 @@ function clientsInOrder(order) {
   return [...known.clients.values()].sort((a, b) => first(a, b) || byId(a.id, b.id));
 }
 
-/** The figures that are one number a verdict, and so can be followed from round to round. */
-function scalarFigures() {
-  const names = new Set(["reputation", "weight", "scale"]);
+function figureNames() {
+  const names = new Set();
   for (const round of known.rounds) {
-    for (const { evidence } of round.verdicts.values()) {
-      for (const name in evidence) if (evidence[name].length === 1) names.add(name);
-    }
+    for (const { figures } of round.verdicts.values()) for (const name in figures) names.add(name);
   }
   return [...names];
-}
-
-function figureOf(verdict, name) {
-  return (["reputation", "weight", "scale"].includes(name) ? verdict[name] : verdict.evidence[name]?.[0]) ?? null;
 }
 
 function nameOf(id) {

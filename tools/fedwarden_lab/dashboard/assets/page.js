@@ -27,7 +27,7 @@ function drawPage() {
     chosen.client = (clients.find((each) => outcomesOf(each).includes("rejected")) ?? clients[0]).id;
   }
   if (reviewed) {
-    fill($("figure"), scalarFigures().map((name) => [name, titleOf(name)]), chosen.figure);
+    fill($("figure"), figureNames().map((name) => [name, titleOf(name)]), chosen.figure);
     drawMap();
     drawAccuracy();
     drawCurves();
