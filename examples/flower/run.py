@@ -65,6 +65,9 @@ def listening(port):
 
 
 def stop(process):
+    process.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(10)
     with suppress(ProcessLookupError):
         os.killpg(process.pid, signal.SIGKILL)
     process.wait()
