@@ -68,14 +68,15 @@ function drawEvidence(figures) {
     const title = titleOf(series.length > 1 ? name.split("_").at(-1) : name.replace(/^class_/, ""));
     $("evidence").append(element("h3", `${title} by class`), chart);
     const index = Array.from({ length }, (_, i) => i);
-    const ticks = length <= 20 ? { tickvals: index, ticktext: index.map((i) => plain(label(i), 16)) } : {};
+    const labels = { tickvals: index, ticktext: index.map((i) => plain(label(i), 16)) };
+    const ticks = length <= 20 ? { ...labels, tickangle: named ? -50 : 0, ticklabeloverflow: "allow" } : {};
     const traces = series.map(([key, y], i) => ({
       name: plain(titleOf(key)), x: index, y, meta: titleOf(key),
       ...(length <= 40 ? { type: "bar" } : { mode: "markers" }),
       marker: { color: SERIES[i % SERIES.length] },
     }));
     draw(chart, traces, {
-      height: 220, showlegend: series.length > 1, xaxis: axis("", ticks), yaxis: axis("", { zeroline: true }),
+      height: named ? 240 : 200, showlegend: series.length > 1, xaxis: axis("", ticks), yaxis: axis("", { zeroline: true }),
     }, { tip: ({ x, y, data }) => [element("p", `${data.meta}, class ${label(x)}: ${numberText(y)}`)] });
     if (series.some(([, values]) => values.includes(null))) {
       $("evidence").append(element("p", "Values that are not finite are left out."));

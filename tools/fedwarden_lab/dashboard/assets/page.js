@@ -14,7 +14,9 @@ function drawAlerts(texts) {
 
 function drawPage() {
   drawAlerts(known.alerts);
-  const card = ([label, text]) => element("div", element("dt", label), element("dd", text));
+  const card = ([label, text]) => Object.assign(
+    element("div", element("dt", label), element("dd", text)), { className: text.length > 48 ? "wide" : "" },
+  );
   $("summary").replaceChildren(...known.summary.map(card));
   const reviewed = known.rounds.length > 0 && known.clients.size > 0;
   for (const node of [$("map"), $("order").closest(".controls"), $("curves").closest(".pair")]) node.hidden = !reviewed;
