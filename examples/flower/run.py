@@ -30,6 +30,8 @@ def federation(folder):
         "PYTHONUNBUFFERED": "1",
     }
     with ExitStack() as stack:
+        processes = []
+        stack.callback(stop, processes)
 
         def start(name, program, port, *arguments):
             command = [program, "--insecure", "--host=127.0.0.1", f"--port={port}", *arguments]
@@ -37,7 +39,7 @@ def federation(folder):
                 process = subprocess.Popen(
                     command, env=env, stdout=log, stderr=log, start_new_session=True
                 )
-            stack.callback(stop, process)
+            processes.append(process)
             return process
 
         superlink = start("superlink", "flower-superlink", link)
@@ -64,13 +66,16 @@ def listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def stop(process):
-    process.terminate()
-    with suppress(subprocess.TimeoutExpired):
-        process.wait(10)
-    with suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
+def stop(processes):
+    for process in processes:
+        process.terminate()
+    deadline = time.monotonic() + 10
+    for process in processes:
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(deadline - time.monotonic())
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
 
 
 if __name__ == "__main__":
