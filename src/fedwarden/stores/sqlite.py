@@ -125,6 +125,9 @@ class SqliteStore:
             self._db.close()
 
     def _prepare(self) -> None:
+        with self._errors():
+            # A commit ends by deleting the journal, which only this level syncs too.
+            self._db.execute("PRAGMA synchronous = EXTRA")
         with self._transaction("IMMEDIATE"):
             if self._db.execute("SELECT 1 FROM sqlite_master").fetchone() is None:
                 for statement in _SCHEMA:
