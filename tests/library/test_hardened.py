@@ -127,6 +127,20 @@ def test_a_sign_flip_of_ordinary_length_is_excluded():
     assert (last.standing, codes(last)[0]) == (Standing.EXCLUDED, "backwards")
 
 
+@pytest.mark.parametrize("fill", [-1e9, np.finfo(np.float32).min])
+def test_a_mask_of_huge_constants_neither_stops_the_rounds_nor_hides_a_sign_flip(fill):
+    mask = {"mask": np.triu(np.full((64, 64), fill, np.float32), 1)}
+
+    class Masked(LocalGuard):
+        def review(self, weights, updates):
+            updates = [replace(one, weights=one.weights | mask) for one in updates]
+            return super().review(weights | mask, updates)
+
+    reviews = Regression(Masked()).play(6, a=flipped("a"))
+    assert rejected(reviews) == {"a"}
+    assert min(reviews[-1].verdicts[name].evidence["pull"][0] for name in "bcd") > 2
+
+
 def test_an_update_built_from_the_spread_is_lopsided():
     def little_is_enough(steps):
         return np.mean([*steps.values()], 0) - 1.5 * np.std([*steps.values()], 0)

@@ -14,6 +14,8 @@ from fedwarden.tensors import Array, Arrays
 
 WIDTH = 256
 _SAMPLE = 1 << 14
+_LARGEST_WEIGHT = 1 << 13
+"""Beyond it lie constants, such as a mask's −10⁹, beside which float32 loses the model's move."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Sketches:
         for row, member in enumerate(deltas.members):
             update = sample.read(member) - origin
             updates[row], lean[row] = sample.fold(update), sample.lean(update)
-        return cls(sample.fold(origin), updates, lean)
+        return cls(sample.fold(origin * (np.abs(origin) < _LARGEST_WEIGHT)), updates, lean)
 
 
 def secret_of(deltas: Deltas) -> bytes:
