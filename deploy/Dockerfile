@@ -25,11 +25,14 @@ RUN --mount=source=deploy/wheels,target=/wheels \
     && grep -v '^torch' /source/constraints.txt > /dist/constraints.txt
 
 # A stage of its own, so that a change to fedwarden reuses the largest layer.
+# Torch's C++ headers and test programs are 190 MB that nothing here can use.
 FROM python AS torch
 ARG PIP_NO_INDEX=0
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 RUN --mount=source=deploy/wheels,target=/wheels \
-    pip install --no-cache-dir --find-links /wheels --index-url "$TORCH_INDEX" torch torchvision
+    pip install --no-cache-dir --find-links /wheels --index-url "$TORCH_INDEX" torch torchvision \
+    && cd /opt/fedwarden/lib/python3*/site-packages/torch \
+    && rm -rf include test bin/test_* bin/*Test
 
 FROM python AS slim
 ARG PIP_NO_INDEX=0
