@@ -197,6 +197,19 @@ def test_too_few_updates_are_a_warning_and_cost_no_reputation():
     assert (review.verdicts["c1"].accepted, review.verdicts["c1"].reputation) == (False, 0.5)
 
 
+@pytest.mark.parametrize(
+    ("faulty", "warned", "left"),
+    [(7, True, 7), (4, True, 7), (3, False, 4)],
+)
+def test_a_fault_that_most_clients_share_is_a_warning_and_excludes_nobody(faulty, warned, left):
+    guard = LocalGuard()
+    base, updates = axes(*[np.nan] * faulty, *[1] * (7 - faulty))
+    reviews = [guard.review(base, updates) for _ in range(3)]
+    assert len(rejected(reviews)) == faulty
+    assert ("most_malformed" in [warning.code for warning in reviews[-1].warnings]) == warned
+    assert len(guard.eligible(update.client_id for update in updates)) == left
+
+
 def test_a_signal_can_be_switched_off():
     review = LocalGuard(policy=Hardened(without=["outsized"])).review(*axes(1, 1, 1, 100))
     assert review.verdicts["c3"].accepted

@@ -12,7 +12,7 @@ from fedwarden.policies.base import Finding, Outcome, Policy, Round, State
 from fedwarden.policies.hardened.examination import SIGNALS, Examination, examine
 from fedwarden.policies.hardened.notes import Notes
 from fedwarden.policies.hardened.standing import Ladder
-from fedwarden.verdicts import Reason
+from fedwarden.verdicts import Reason, Standing
 
 MIN_UPDATES = 3
 """With fewer, a median is no yardstick."""
@@ -59,12 +59,14 @@ class Hardened(Policy):
 
     def __call__(self, round_: Round, state: State) -> Outcome:
         ladder = Ladder(self.discount, self.strikes, self.first_wait, self.longest_wait)
+        spared, warnings = _common_fault(round_, state)
         records = {
             name: ladder.step(state.clients[name], False, round_.number)
             for name in round_.malformed
+            if name not in spared
         }
         if not round_.client_ids:
-            return Outcome({}, State(state.memory, records))
+            return Outcome({}, State(state.memory, records), warnings)
         federation = Notes(state.memory)
         notes = [Notes(state.clients[name].memory) for name in round_.client_ids]
         seen = examine(
@@ -77,7 +79,7 @@ class Hardened(Policy):
         )
         charged = np.array([bool(charges) for charges in seen.charges])
         rejected = charged & ~seen.helpful
-        warnings = tuple(_warnings(int(round_.active.sum()), int(rejected[round_.active].sum())))
+        warnings += tuple(_warnings(int(round_.active.sum()), int(rejected[round_.active].sum())))
         sharers = np.maximum(1, (seen.alike & round_.active & ~rejected).sum(axis=1))
         trust = np.where(charged, _LEAST_TRUST, np.maximum(seen.trust, _LEAST_TRUST))
         # An update in question earns nothing either way, and nor does a trial passed with a copy.
@@ -105,20 +107,38 @@ class Hardened(Policy):
         return Outcome(findings, State(federation.memory, records), warnings)
 
 
+def _common_fault(round_: Round, state: State) -> tuple[set[str], tuple[Reason, ...]]:
+    """The active senders of malformed updates, and a warning, if they are most of the round."""
+    senders = {
+        name
+        for name in round_.malformed
+        if state.clients[name].standing(round_.number) is Standing.ACTIVE
+    }
+    others = int(round_.active.sum())
+    if len(senders) <= max(1, others):
+        return set(), ()
+    message = (
+        f"{len(senders)} of {len(senders) + others} updates are malformed, so the cause is "
+        "probably shared: check the global model and the training settings. They are left out, "
+        "but the round lowers no active client's reputation."
+    )
+    return senders, (Reason("most_malformed", message),)
+
+
 def _warnings(updates: int, rejected: int) -> Iterator[Reason]:
-    """A round with any of these lowers the reputation of no active client."""
+    """In a round with any of these, no well-formed update lowers an active client's reputation."""
     if updates < MIN_UPDATES:
         yield Reason(
             "few_updates",
             f"Judging needs at least {MIN_UPDATES} updates from active clients, and this round "
-            f"has {updates}. It lowers no active client's reputation.",
+            f"has {updates}. They lower no active client's reputation.",
         )
     elif 2 * rejected > updates:
         yield Reason(
             "most_rejected",
             f"{rejected} of {updates} updates look bad: either attackers are the majority of this "
-            "round, or the clean set does not fit the clients' data. They are left out, but the "
-            "round lowers no active client's reputation.",
+            "round, or the clean set does not fit the clients' data. They are left out, but "
+            "lower no active client's reputation.",
         )
 
 
