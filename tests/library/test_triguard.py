@@ -109,6 +109,18 @@ def test_with_everyone_shortlisted_the_reference_is_the_global_model():
     assert review.verdicts["a"].evidence["reference_losses"] == pytest.approx([math.log(4)] * 4)
 
 
+def test_a_clients_integer_tensors_never_reach_the_model():
+    model = torch.nn.Linear(1, 4)
+    model.register_buffer("order", torch.arange(4))
+    model.register_forward_hook(lambda module, _, scores: scores[:, module.order])
+    guard = LocalGuard(model, (np.zeros((8, 1)), np.arange(8) % 4), policy="triguard")
+    sent = biases(a=(0, 4, 4, 4), b=(0, 4, 4, 4), c=(0, -1, -2, -3))
+    for update, order in zip(sent, ([0, 1, 2, 3], [0, 1, 2, 3], [99] * 4), strict=True):
+        update.weights["order"] = np.array(order)
+    review = guard.review({"bias": np.zeros(4, np.float32), "order": np.arange(4)}, sent)
+    assert codes(review.verdicts["c"]) == ["low_cosine", "not_significant"]
+
+
 def test_two_classes_are_warned_of_at_start_up():
     with pytest.warns(UserWarning, match="can never acquit"):
         bias_guard(classes=2)

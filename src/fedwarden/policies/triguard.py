@@ -119,7 +119,9 @@ class TriGuard(Policy):
                 )
                 reasons.append(Reason("low_cosine", message))
             if shortlisted[row] and clean is not None:
-                losses = clean.class_losses(deltas.members[row])
+                # An integer tensor may be an index, with which a client could crash the model.
+                trained = {name: deltas.members[row][name] for name in deltas.layout.floats}
+                losses = clean.class_losses({**deltas.base, **trained})
                 benign, reason = class_test(losses, reference, self.significance)
                 reasons.append(reason)
                 evidence["class_losses"] = tuple(losses.tolist())
