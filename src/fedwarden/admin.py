@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from google.protobuf import json_format
 
-from fedwarden.errors import FormatError, InputError
+from fedwarden.errors import ConflictError, FormatError, InputError
 from fedwarden.records import Action, Change, ClientRecord, Entry, Snapshot
 from fedwarden.stores.base import Store, check_format, retry_conflicts
 from fedwarden.updates import check_id
@@ -37,18 +37,16 @@ def pardon(store: Store, federation: str, client_id: str, *, operator: str, reas
 
 def export_federation(store: Store, federation: str) -> str:
     """Everything that the store holds on a federation, at one revision, as versioned JSON."""
-    while True:
-        revision = store.read(federation, []).federation.revision
-        names: list[str] = []
-        while page := store.client_ids(federation, names[-1] if names else ""):
-            names += page
-        entries: list[Entry] = []
-        while events := store.history(federation, entries[-1].revision if entries else 0):
-            entries += events
-        snapshot = store.read(federation, names)
-        if store.read(federation, []).federation.revision == revision:
+    snapshot = retry_conflicts(lambda: _whole_snapshot(store, federation))
+    revision = snapshot.federation.revision
+    # History only grows, so rounds that finish while it is read need not restart the export.
+    entries: list[Entry] = []
+    while (after := entries[-1].revision if entries else 0) < revision:
+        page = [entry for entry in store.history(federation, after) if entry.revision <= revision]
+        if not page:
             break
-    if not revision and not names:
+        entries += page
+    if not revision and not snapshot.screenings:
         raise InputError(f"The store holds nothing on a federation {federation!r}.")
     archive = record_pb2.Archive(
         format_version=ARCHIVE_VERSION,
@@ -75,6 +73,17 @@ def import_federation(store: Store, federation: str, text: str) -> None:
         store.record_screening(federation, name, screening)
     if snapshot.federation.revision:
         store.commit(federation, Change(0, snapshot.federation, snapshot.clients, entries))
+
+
+def _whole_snapshot(store: Store, federation: str) -> Snapshot:
+    revision = store.read(federation, []).federation.revision
+    names: list[str] = []
+    while page := store.client_ids(federation, names[-1] if names else ""):
+        names += page
+    snapshot = store.read(federation, names)
+    if store.read(federation, []).federation.revision != revision:
+        raise ConflictError(f"Federation {federation!r} changed while it was read.")
+    return snapshot
 
 
 def _parse_archive(text: str) -> tuple[Snapshot, tuple[Entry, ...]]:

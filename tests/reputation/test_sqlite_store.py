@@ -26,6 +26,20 @@ def test_a_file_of_format_1_is_read_and_written_on(file):
         store.commit("les cliniques", review_change(3))
 
 
+def test_an_export_ends_at_one_revision_while_rounds_go_on():
+    class Busy(SqliteStore):
+        def history(self, federation, *page):
+            revision = self.read(federation, []).federation.revision
+            assert revision < 20, "The export keeps starting again."
+            self.commit(federation, review_change(revision + 1))
+            return super().history(federation, *page)
+
+    with closing(Busy()) as busy, closing(SqliteStore()) as quiet:
+        for store in (busy, quiet):
+            store.commit("f", review_change(1))
+        assert admin.export_federation(busy, "f") == admin.export_federation(quiet, "f")
+
+
 @pytest.mark.parametrize(
     ("pragma", "named"),
     [("user_version = 2", "format version 2"), ("application_id = 7", "another program's")],
