@@ -29,7 +29,10 @@ class ConflictError(FedwardenError):
 
 
 class UnavailableError(FedwardenError):
-    """A service or a store cannot be reached or written now. Trying again is safe."""
+    """A service or a store cannot be reached or written now.
+
+    The call may have taken effect, so a review is safe to repeat only under its request id.
+    """
 
 
 class DeniedError(FedwardenError):
