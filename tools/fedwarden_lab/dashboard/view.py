@@ -59,7 +59,7 @@ def project(screenings: Mapping[str, Screening]) -> dict[str, tuple[float, float
     names = [name for name, each in screenings.items() if len(each.embedding) == size]
     if not names:
         return {}
-    values = np.nan_to_num(np.array([screenings[name].embedding for name in names]))
+    values = np.nan_to_num(np.array([screenings[name].embedding for name in names], float))
     # A column of whole numbers counts images, and says nothing of how they look.
     values = values[:, (values != np.rint(values)).any(axis=0)]
     values -= values.mean(axis=0)
