@@ -1,7 +1,6 @@
 """From a ruling to the next global model."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -34,7 +33,7 @@ def aggregate(
     rule = Rule.of(rule) if ruling.enforced else FedAvg()
     base = as_arrays(global_weights)
     sent = first_of_each(updates)
-    verdicts = _counted(ruling)
+    verdicts = list(ruling.merged.values())
     merged: dict[str, Array] = {}
     if verdicts:
         members = [_tensors(sent.get(one.client_id), one.client_id, base) for one in verdicts]
@@ -44,13 +43,6 @@ def aggregate(
         name: like(merged[name] if name in merged else array.copy(), global_weights[name])
         for name, array in base.items()
     }
-
-
-def _counted(ruling: Ruling) -> list[Verdict]:
-    verdicts: Iterable[Verdict] = ruling.verdicts.values()
-    if not ruling.enforced:
-        verdicts = (replace(v, weight=v.plain_weight, scale=1, buffer_scale=1) for v in verdicts)
-    return [verdict for verdict in verdicts if verdict.weight > 0]
 
 
 def _tensors(update: Update | None, client_id: str, base: Arrays) -> Arrays:

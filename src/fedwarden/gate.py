@@ -24,15 +24,8 @@ class Decision:
 
     @property
     def merged(self) -> dict[str, Verdict]:
-        """The verdicts of the updates to merge, with the weights and scales to apply."""
-        if self.ruling is None:
-            return {}
-        verdicts: Iterable[Verdict] = self.ruling.verdicts.values()
-        if not self.ruling.enforced:
-            verdicts = (
-                replace(v, weight=v.plain_weight, scale=1, buffer_scale=1) for v in verdicts
-            )
-        return {verdict.client_id: verdict for verdict in verdicts if verdict.weight > 0}
+        """As `Ruling.merged`."""
+        return {} if self.ruling is None else self.ruling.merged
 
     @property
     def counts(self) -> dict[str, int]:

@@ -50,6 +50,6 @@ def _fits(values: Array, dtype: np.dtype[np.generic]) -> bool:
         return True
     if dtype in FLOAT_DTYPES:
         largest = float(np.abs(values[np.isfinite(values)]).max(initial=0))
-        return largest <= float(ml_dtypes.finfo(dtype).max)
+        return largest <= float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
     with np.errstate(invalid="ignore"):
         return bool(np.array_equal(values.astype(dtype), values))

@@ -1,7 +1,7 @@
 """What the defence answers: verdicts on updates and on data, with their reasons."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, TypeAlias
 
@@ -81,6 +81,16 @@ class Ruling:
     """What an operator should know about the round as a whole."""
     buffers: tuple[str, ...]
     """The tensors to which `buffer_scale` applies."""
+
+    @property
+    def merged(self) -> dict[str, Verdict]:
+        """The verdicts of the updates to merge, with the weights and scales to apply."""
+        verdicts: Iterable[Verdict] = self.verdicts.values()
+        if not self.enforced:
+            verdicts = (
+                replace(v, weight=v.plain_weight, scale=1, buffer_scale=1) for v in verdicts
+            )
+        return {verdict.client_id: verdict for verdict in verdicts if verdict.weight > 0}
 
 
 @dataclass(frozen=True)
