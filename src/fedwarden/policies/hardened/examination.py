@@ -82,7 +82,9 @@ def examine(
         suspect = on_trial | (merit.shortfall > 1.5)
         # More influence than is typical has to be earned.
         trust /= bounds.leverage ** np.minimum(1, merit.shortfall)
-        evidence |= {"gain": probe.now, "recent_gain": probe.lately, "effect": reach.effects}
+        evidence["gain"], evidence["calibrated_gain"] = probe.now.T
+        evidence["recent_gain"], evidence["recent_calibrated_gain"] = probe.lately.T
+        evidence["effect"] = reach.effects
         if round_.clean.classes <= _MAX_CLASSES_IN_EVIDENCE:
             evidence["class_gains"] = probe.class_gains
         if "reach" not in without:

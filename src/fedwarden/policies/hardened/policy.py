@@ -147,8 +147,9 @@ def _remarks(
 ) -> Iterator[Reason]:
     """What was done to an update that is not rejected."""
     if seen.charges[row]:
+        gain = seen.evidence["calibrated_gain"][row]
         message = (
-            f"It lowers the loss on the clean set (t = {seen.evidence['gain'][row, 1]:.1f}), so "
+            f"It lowers the loss on the clean set (t = {gain:.1f}), so "
             f"it counts, at {trust:.0%} of its weight."
         )
         yield Reason("vouched", message)
