@@ -2,21 +2,18 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fedwarden.data import Dataset, as_model_input, load_dataset
-from fedwarden.errors import FedwardenError, InputError, needs_extra
+from fedwarden.errors import FedwardenError, InputError
+from fedwarden.factories import build_model, call_factory
 from fedwarden.guards.local import LocalGuard
-from fedwarden.plugins import load_object
 from fedwarden.policies import Policy
 from fedwarden.stores import Store
 from fedwarden.waffle import Screen
 from fedwarden_detector.settings import FederationSettings
-
-if TYPE_CHECKING:
-    import torch
 
 _Pair = tuple[Any, Any]
 
@@ -49,7 +46,9 @@ class Federations:
 
 
 def build_guard(name: str, settings: FederationSettings, store: Store) -> LocalGuard:
-    model = load_model(settings.model, settings.base_weights) if settings.model else None
+    model = None
+    if settings.model:
+        model = build_model(settings.model, settings.base_weights, extra="detector")
     clean, test = _samples(settings)
     return LocalGuard(
         model,
@@ -62,27 +61,6 @@ def build_guard(name: str, settings: FederationSettings, store: Store) -> LocalG
         test=test,
         device=settings.device,
     )
-
-
-def load_model(factory: str, base_weights: Path | None) -> "torch.nn.Module":
-    with needs_extra("detector"):
-        import torch
-        from safetensors import SafetensorError
-        from safetensors.torch import load_file
-
-    # Replicas must agree on any tensor that neither the rounds nor the base weights supply.
-    torch.manual_seed(0)
-    model = _call(factory)
-    if not isinstance(model, torch.nn.Module):
-        raise InputError(f"{factory} must return a torch.nn.Module; got {type(model).__name__}.")
-    if base_weights:
-        try:
-            unknown = model.load_state_dict(load_file(base_weights), strict=False).unexpected_keys
-        except (OSError, RuntimeError, SafetensorError) as error:
-            raise InputError(f"Cannot load the base weights {base_weights}: {error}") from error
-        if unknown:
-            raise InputError(f"{base_weights} has a tensor {unknown[0]!r} that the model lacks.")
-    return model
 
 
 def _samples(settings: FederationSettings) -> list[_Pair | None]:
@@ -100,7 +78,7 @@ def _samples(settings: FederationSettings) -> list[_Pair | None]:
                 require_every_class(path, data)
             pairs.append((as_model_input(data.x), data.y))
         elif factory:
-            pairs.append(_call(factory))
+            pairs.append(call_factory(factory))
         else:
             pairs.append(None)
     return pairs
@@ -117,14 +95,3 @@ def require_every_class(path: Path, data: Dataset) -> None:
             f"The clean set {path} needs at least {MIN_PER_CLASS} samples of each class, "
             f"and has {listed}{', ...' * (len(scarce) > 10)}."
         )
-
-
-def _call(factory: str) -> Any:
-    function = load_object(factory)
-    try:
-        result = function()
-    except Exception as error:
-        raise InputError(f"{factory} failed: {type(error).__name__}: {error}") from error
-    if result is None:
-        raise InputError(f"{factory} returned nothing.")
-    return result
