@@ -12,6 +12,7 @@ import time
 import uuid
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 import structlog
 
@@ -209,8 +210,9 @@ class Coordinator:
         return model
 
     def _record(self, summary: Summary, ruling: Ruling) -> None:
+        # These are for the workers, who could map the clean set with the evidence's exact figures.
         verdicts = {
-            name: encode_verdict(verdict).SerializeToString()
+            name: encode_verdict(replace(verdict, evidence={})).SerializeToString()
             for name, verdict in ruling.verdicts.items()
         }
         self._state.journal.finish_round(summary, verdicts, self._settings.keep_rounds)

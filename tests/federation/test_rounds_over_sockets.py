@@ -1,5 +1,7 @@
 """The aggregator and its workers in fair weather."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -47,7 +49,8 @@ def test_the_federation_computes_what_the_library_does(tmp_path, rule, options):
         previous, expected = expected, review.weights
     for model in [*models, load_model(tmp_path / "state/model.safetensors").arrays]:
         assert_same(model, expected)
-    assert verdicts == [review.verdicts[name] for name in AWKWARD_IDS]
+    assert all(verdict.evidence for verdict in review.verdicts.values())
+    assert verdicts == [replace(review.verdicts[name], evidence={}) for name in AWKWARD_IDS]
     assert status.phase is Phase.FINISHED
     assert [(each.round, each.updates, each.accepted) for each in status.history] == [
         (number, 5, 4) for number in (1, 2, 3)
