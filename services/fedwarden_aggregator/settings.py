@@ -21,7 +21,7 @@ class AggregatorSettings(ServerSettings):
     """The detector's address."""
     federation: str = "default"
     """The federation's name."""
-    state_dir: Location = Path("fedwarden-state/aggregator")
+    state_dir: Location = Path("state/aggregator")
     """The folder for checkpoints, the open round's updates and the journal."""
     initial_model: Location | None = None
     """The file from which a new `state_dir` starts. `fedwarden export --initial` writes one."""
