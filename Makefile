@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: setup demo test lint bench programs test-containers test-k8s
+.PHONY: setup demo test lint bench speed programs test-containers test-k8s
 
 setup: .venv/.development
 
@@ -36,6 +36,9 @@ lint: setup
 
 bench: .venv/.product
 	$(BIN)/fedwarden bench hardened $(ARGS)
+
+speed: setup programs
+	$(BIN)/python -m benchmarks $(ARGS)
 
 test-containers: setup
 	$(BIN)/pytest tests/containers $(ARGS)

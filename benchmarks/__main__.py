@@ -1,0 +1,49 @@
+"""Measure what the defence costs, beside Flower, ByzFL and raw grpcio in the same run.
+
+Prints a Markdown table, and exits with 1 if a figure misses its target.
+"""
+
+import argparse
+import importlib
+import os
+import sys
+
+ROWS = {
+    "review": "arithmetic:review",
+    "multi-krum": "arithmetic:multi_krum",
+    "median": "arithmetic:median",
+    "trimmed-mean": "arithmetic:trimmed_mean",
+    "clean-set": "clean_set:clean_set",
+    "upload": "upload:upload",
+    "memory": "crowds:memory",
+    "workers": "crowds:workers",
+    "redis": "store:store",
+    "waffle": "clients:waffle",
+    "imports": "clients:imports",
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(ROWS)}; default all")
+    parser.add_argument("--tiny", action="store_true", help="only check that the rows run")
+    options = parser.parse_args()
+    if unknown := [row for row in options.rows if row not in ROWS]:
+        parser.error(f"unknown row {unknown[0]!r}: choose from {', '.join(ROWS)}")
+    # NumPy and torch read these when they load, here and in the services.
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+    from benchmarks.measuring import FULL, TINY
+
+    missed = False
+    print("| Row | Work | Ours | Beside | Figure | Target | Met |\n|---|---|---|---|--:|--:|---|")
+    for row in options.rows or ROWS:
+        module, _, name = ROWS[row].partition(":")
+        measure = getattr(importlib.import_module(f"benchmarks.{module}"), name)
+        for line in measure(TINY if options.tiny else FULL):
+            print(f"| {row} | {' | '.join(line.cells())} |", flush=True)
+            missed |= not line.met
+    sys.exit(missed and not options.tiny)
+
+
+if __name__ == "__main__":
+    main()

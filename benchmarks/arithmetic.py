@@ -1,0 +1,137 @@
+"""A review and the robust rules on 16 updates, beside Flower and ByzFL."""
+
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property, lru_cache, partial
+from typing import Any
+
+import numpy as np
+import torch
+from flwr.app import Array as FlowerArray
+from flwr.app import ArrayRecord, MetricRecord, RecordDict
+from flwr.server.strategy.aggregate import aggregate_median, aggregate_trimmed_avg
+from flwr.serverapp.strategy.multikrum import select_multikrum
+from flwr.serverapp.strategy.strategy_utils import aggregate_arrayrecords
+
+from benchmarks import models
+from benchmarks.measuring import Line, Scale, cpu_seconds, require
+from fedwarden import LocalGuard, Update
+from fedwarden.aggregation import aggregate
+from fedwarden.rules import Median, MultiKrum, Rule, TrimmedMean
+from fedwarden.tensors import Array
+
+UPDATES, ATTACKERS, CUT, EXAMPLES = 16, 4, 3, 1500
+_SPREAD = 0.01
+_TOLERANCE = 1e-6
+_COUNT = "num-examples"
+
+
+class Round:
+    """The same updates in each library's own form. Converting them is never timed.
+
+    Every fourth is longer: enough for Multi-Krum to drop it, too little for a review to clip it.
+    """
+
+    def __init__(self, model: str) -> None:
+        self.base = models.weights(model)
+        spreads = [_SPREAD * (1.0 if k % 4 else 1.3) for k in range(UPDATES)]
+        self.updates = [
+            Update(f"{k:02}", models.nearby(self.base, spread, k), EXAMPLES)
+            for k, spread in enumerate(spreads)
+        ]
+
+    def records(self) -> list[RecordDict]:
+        def record(update: Update) -> RecordDict:
+            arrays = ArrayRecord({name: FlowerArray(x) for name, x in update.weights.items()})
+            return RecordDict({"arrays": arrays, "metrics": MetricRecord({_COUNT: EXAMPLES})})
+
+        return [record(update) for update in self.updates]
+
+    def lists(self) -> list[tuple[list[Array], int]]:
+        return [(list(update.weights.values()), EXAMPLES) for update in self.updates]
+
+    @cached_property
+    def matrix(self) -> Array:
+        return np.stack([_flat(update.weights.values()) for update in self.updates])
+
+
+_round = lru_cache(1)(Round)
+
+
+def review(scale: Scale) -> Iterator[Line]:
+    round_ = _round(scale.model)
+
+    def ours(guard: LocalGuard, named: bool) -> Any:
+        request_id = uuid.uuid4().hex if named else None
+        return guard.review(round_.base, round_.updates, request_id=request_id).weights
+
+    flower = partial(aggregate_arrayrecords, round_.records(), _COUNT)
+    theirs, average = cpu_seconds(flower, scale.repeats)
+    for work, named in (("Review and merge", False), ("The same with a request id", True)):
+        with LocalGuard(policy="hardened") as guard:
+            seconds, weights = cpu_seconds(partial(ours, guard, named), scale.repeats)
+        _require_same(weights, average.to_numpy_ndarrays(), "Flower's FedAvg")
+        beside = f"Flower's FedAvg, {theirs:.3g} s"
+        target = {} if named else {"at_least": 1}
+        yield Line(work, f"{seconds:.3g} s", beside, theirs / seconds, "× as fast", **target)
+
+
+def multi_krum(scale: Scale) -> Iterator[Line]:
+    import byzfl
+
+    round_ = _round(scale.model)
+    records, matrix, rule = round_.records(), round_.matrix, byzfl.MultiKrum(ATTACKERS)
+
+    def flower() -> Any:
+        chosen = select_multikrum(records, ATTACKERS, UPDATES - ATTACKERS)
+        return aggregate_arrayrecords(chosen, _COUNT)
+
+    peers = {
+        "Flower": flower,
+        "ByzFL on NumPy": lambda: [rule(matrix)],
+        "ByzFL on torch": lambda: [rule(torch.from_numpy(matrix))],
+    }
+    return _compare("Multi-Krum", MultiKrum(ATTACKERS), peers, scale)
+
+
+def median(scale: Scale) -> Iterator[Line]:
+    import byzfl
+
+    lists, matrix = _round(scale.model).lists(), _round(scale.model).matrix
+    peers = {"Flower": lambda: aggregate_median(lists), "ByzFL": lambda: [byzfl.Median()(matrix)]}
+    return _compare("Median", Median(), peers, scale)
+
+
+def trimmed_mean(scale: Scale) -> Iterator[Line]:
+    import byzfl
+
+    lists, matrix = _round(scale.model).lists(), _round(scale.model).matrix
+    peers = {
+        "Flower": lambda: aggregate_trimmed_avg(lists, CUT / UPDATES),
+        "ByzFL": lambda: [byzfl.TrMean(CUT)(matrix)],
+    }
+    return _compare("Trimmed mean", TrimmedMean(CUT / UPDATES), peers, scale)
+
+
+def _compare(
+    work: str, rule: Rule, peers: dict[str, Callable[[], Any]], scale: Scale
+) -> Iterator[Line]:
+    base, updates = _round(scale.model).base, _round(scale.model).updates
+    with LocalGuard(policy="none") as guard:
+        ruling = guard.judge(base, updates)
+    ours, weights = cpu_seconds(partial(aggregate, base, updates, ruling, rule=rule), scale.repeats)
+    for name, peer in peers.items():
+        theirs, result = cpu_seconds(peer)
+        arrays = result.to_numpy_ndarrays() if isinstance(result, ArrayRecord) else result
+        _require_same(weights, arrays, name)
+        beside, target = f"{name}, {theirs:.3g} s", 8 if name == "Flower" else 1
+        yield Line(work, f"{ours:.3g} s", beside, theirs / ours, "× as fast", at_least=target)
+
+
+def _require_same(ours: dict[str, Array], theirs: Iterable[Array], peer: str) -> None:
+    gap = np.abs(_flat(ours.values()) - _flat(theirs)).max()
+    require(gap <= _TOLERANCE, f"Our result differs from that of {peer} by {gap:.3g}.")
+
+
+def _flat(arrays: Iterable[Array]) -> Array:
+    return np.concatenate([np.asarray(array).reshape(-1) for array in arrays])
