@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import redis
@@ -38,21 +39,25 @@ def store(scale: Scale) -> Iterator[Line]:
 def _demands(
     work: str, clients: int, run: Callable[[], object], raw: redis.Redis, scale: Scale
 ) -> Iterator[Line]:
-    """Redis cannot count round trips, but each ends with at least one write of replies."""
-    writes, longest, busy = [], [], []
+    trips, seconds, connection = 0, {}, redis.connection.AbstractConnection
+    send = connection.send_packed_command
     for _ in range(scale.repeats):
         raw.slowlog_reset()
         before = raw.info()
-        run()
-        after = raw.info()
-        writes.append(after["total_writes_processed"] - before["total_writes_processed"] - 1)
-        busy.append(sum(after[key] - before[key] for key in ("used_cpu_sys", "used_cpu_user")))
-        longest.append(max((each["duration"] for each in raw.slowlog_get(-1)), default=0) / 1000)
-    cells = f"At most {max(writes)} round trips", ""
-    yield Line(work, *cells, max(writes) / clients, "a client", at_most=0.01)
-    # Redis times a command by the wall clock, so the least of the runs is the least disturbed.
-    cells = "The longest command", f"All of them, {1000 * np.median(busy):.0f} ms of CPU"
-    yield Line(work, *cells, min(longest), "ms", at_most=_LONGEST_MILLISECONDS)
+        with patch.object(connection, "send_packed_command", autospec=True) as sends:
+            sends.side_effect = send
+            run()
+        after, trips = raw.info(), max(trips, sends.call_count)
+        cpu = sum(after[key] - before[key] for key in ("used_cpu_sys", "used_cpu_user"))
+        # Redis times a command by the wall clock, which other processes stretch. So each counts
+        # at its fastest, and for no more than the CPU time of all of them together.
+        for entry in raw.slowlog_get(-1):
+            command = entry["command"]
+            seconds[command] = min(entry["duration"] / 1e6, cpu, seconds.get(command, cpu))
+    require(trips, "No round trip was seen.")
+    yield Line(work, f"Round trips: {trips}", "", trips / clients, "a client", at_most=0.01)
+    figure = 1000 * max(seconds.values(), default=0)
+    yield Line(work, "Its longest command", "", figure, "ms or less", at_most=_LONGEST_MILLISECONDS)
 
 
 @contextmanager

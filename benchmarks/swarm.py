@@ -23,6 +23,8 @@ _OPTIONS = [
     ("grpc.enable_retries", 0),
 ]
 _ATTEMPTS = 20
+_REPEATED = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+"""What a real worker repeats a call for."""
 
 
 class _Worker:
@@ -78,7 +80,7 @@ async def _patiently(call: Callable[[], Awaitable[_T]]) -> _T:
         try:
             return await call()
         except grpc.aio.AioRpcError as error:
-            if error.code() is not grpc.StatusCode.UNAVAILABLE:
+            if error.code() not in _REPEATED:
                 raise
         await asyncio.sleep(0.5)
     return await call()
