@@ -13,7 +13,7 @@ from fedwarden.v1.aggregator_pb2_grpc import AggregatorServiceStub as Stub
 from fedwarden.waffle.recipe import Recipe
 from fedwarden.wire.channel import TLS, Link
 from fedwarden.wire.recipe import decode_recipe, encode_recipe
-from fedwarden.wire.tensors import Layout, assemble, chunks_of, manifest_of
+from fedwarden.wire.tensors import Layout, assemble, chunk_messages, manifest_of
 
 Result = TypeVar("Result")
 
@@ -82,7 +82,7 @@ class Session:
         def parts(turn: threading.Event) -> Iterator[pb.SubmitUpdateRequest]:
             yield pb.SubmitUpdateRequest(header=header)
             turn.wait()
-            yield from (pb.SubmitUpdateRequest(chunk=chunk) for chunk in chunks_of(arrays))
+            yield from chunk_messages(pb.SubmitUpdateRequest, arrays)
 
         def upload(stub: Stub) -> pb.SubmitUpdateResponse:
             turn = threading.Event()

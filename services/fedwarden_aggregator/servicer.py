@@ -14,7 +14,7 @@ from fedwarden.v1.verdict_pb2 import Verdict
 from fedwarden.verdicts import Standing
 from fedwarden.wire.recipe import decode_recipe, encode_recipe
 from fedwarden.wire.records import encode_screening, encode_standing
-from fedwarden.wire.tensors import chunks_of, manifest_of
+from fedwarden.wire.tensors import chunk_messages, manifest_of
 from fedwarden_aggregator.coordinator import Coordinator
 from fedwarden_aggregator.defence import Defence
 from fedwarden_aggregator.journal import Journal
@@ -108,10 +108,10 @@ class AggregatorServicer:
         self._require_task(client_id, request.task_id)
         model = self._coordinator.model
         yield pb.GetModelResponse(manifest=manifest_of(model.arrays, model.buffers))
-        for chunk in chunks_of(model.arrays, _DOWNLOAD_CHUNK_BYTES):
+        for response in chunk_messages(pb.GetModelResponse, model.arrays, _DOWNLOAD_CHUNK_BYTES):
             # A slow reader must not keep an old round's model in memory.
             self._require_task(client_id, request.task_id)
-            yield pb.GetModelResponse(chunk=chunk)
+            yield response
 
     @allow(Role.WORKER)
     async def SubmitUpdate(

@@ -18,7 +18,7 @@ from fedwarden.wire import records
 from fedwarden.wire.channel import IDS_PER_CALL, TLS, Link
 from fedwarden.wire.evaluation import decode_evaluation
 from fedwarden.wire.recipe import decode_recipe, encode_recipe
-from fedwarden.wire.tensors import chunks_of, manifest_of
+from fedwarden.wire.tensors import chunk_messages, manifest_of
 
 _MAX_EMBEDDING = 2**18
 
@@ -71,7 +71,7 @@ class RemoteGuard(Guard):
 
         def messages() -> Iterator[pb.EvaluateRequest]:
             yield pb.EvaluateRequest(header=header)
-            yield from (pb.EvaluateRequest(chunk=chunk) for chunk in chunks_of(arrays))
+            yield from chunk_messages(pb.EvaluateRequest, arrays)
 
         response = self._link.call(lambda stub, left: stub.Evaluate(messages(), timeout=left))
         return decode_evaluation(response.evaluation) if response.HasField("evaluation") else None
@@ -107,10 +107,10 @@ class RemoteGuard(Guard):
 
         def messages() -> Iterator[pb.ReviewRequest]:
             yield pb.ReviewRequest(header=header)
-            yield from (pb.ReviewRequest(chunk=chunk) for chunk in chunks_of(base))
+            yield from chunk_messages(pb.ReviewRequest, base)
             for opening, update in zip(openings, updates, strict=True):
                 yield pb.ReviewRequest(update=opening)
-                yield from (pb.ReviewRequest(chunk=chunk) for chunk in chunks_of(update.weights))
+                yield from chunk_messages(pb.ReviewRequest, update.weights)
 
         response = self._link.call(lambda stub, left: stub.Review(messages(), timeout=left))
         return records.decode_ruling(response.ruling)

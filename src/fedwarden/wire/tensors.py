@@ -3,9 +3,9 @@
 import io
 import math
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
-from typing import IO, Any, Self
+from typing import IO, Any, Self, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,7 @@ MAX_TENSORS = 20_000
 MAX_DIMENSIONS = 32
 _BLOCK_ALIGNMENT = 64
 
+_Message = TypeVar("_Message")
 _CODES = {dtype: Dtype.Value(f"DTYPE_{dtype.name.upper()}") for dtype in DTYPES}
 _DTYPES = {code: dtype for dtype, code in _CODES.items()}
 
@@ -35,18 +36,30 @@ def manifest_of(arrays: Arrays, buffers: Collection[str] = ()) -> Manifest:
 
 def chunks_of(arrays: Arrays, chunk_bytes: int = CHUNK_BYTES) -> Iterator[Chunk]:
     """Cut the arrays' payload into full chunks, so that small tensors share a message."""
+    return (Chunk(offset=offset, data=data) for offset, data in _cut(arrays, chunk_bytes))
+
+
+def chunk_messages(
+    kind: Callable[..., _Message], arrays: Arrays, chunk_bytes: int = CHUNK_BYTES
+) -> Iterator[_Message]:
+    """The same chunks, each in the field `chunk` of a message of that kind."""
+    # Given a `Chunk` instead of its fields, protobuf would serialize it and parse it again.
+    return (kind(chunk={"offset": at, "data": data}) for at, data in _cut(arrays, chunk_bytes))
+
+
+def _cut(arrays: Arrays, chunk_bytes: int) -> Iterator[tuple[int, bytes]]:
     pieces: list[memoryview] = []
     offset, room = 0, chunk_bytes
     for array in arrays.values():
         rest = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
         while len(rest) >= room:
-            yield Chunk(offset=offset, data=b"".join([*pieces, rest[:room]]))
+            yield offset, b"".join([*pieces, rest[:room]])
             rest = rest[room:]
             pieces, offset, room = [], offset + chunk_bytes, chunk_bytes
         pieces.append(rest)
         room -= len(rest)
     if room < chunk_bytes:
-        yield Chunk(offset=offset, data=b"".join(pieces))
+        yield offset, b"".join(pieces)
 
 
 @dataclass(frozen=True, slots=True)
