@@ -86,13 +86,15 @@ class Deltas:
             base = self.base[name].reshape(-1)
             dtype = working_dtype(base)
             rows = [member[name].reshape(-1) for member in self.members]
-            space = _scratch(len(rows), min(width, base.size), dtype)
+            block = _scratch(len(rows), min(width, base.size), dtype)
+            outs = list(block)
             for start in range(0, base.size, width):
                 columns = slice(start, min(start + width, base.size))
                 origin = base[columns].astype(dtype, copy=False)
-                block = space[:, : origin.size]
-                for row, out in zip(rows, block, strict=True):
-                    np.subtract(row[columns], origin, out=out, dtype=dtype, casting="unsafe")
+                if origin.size < block.shape[1]:
+                    outs = list(block := block[:, : origin.size])
+                for row, out in zip(rows, outs, strict=True):
+                    np.subtract(row[columns], origin, out, dtype=dtype, casting="unsafe")
                 yield name, columns, block
 
     def step(self, names: Iterable[str], reduce: Callable[[Array], Array]) -> dict[str, Array]:
@@ -101,7 +103,8 @@ class Deltas:
         for name, values in result.items():
             base, flat = self.base[name].reshape(-1), values.reshape(-1)
             for _, columns, block in self.blocks([name]):
-                flat[columns] = reduce(block) + base[columns].astype(block.dtype, copy=False)
+                origin = base[columns].astype(block.dtype, copy=False)
+                np.add(reduce(block), origin, out=flat[columns], casting="unsafe")
         return result
 
     def mix(self, coefficients: Array) -> dict[str, Array]:
