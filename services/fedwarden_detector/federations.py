@@ -57,7 +57,7 @@ def build_guard(name: str, settings: FederationSettings, store: Store) -> LocalG
         store=store,
         screen=Screen.load(settings.screen) if settings.screen else None,
         federation=name,
-        enforce=not settings.observe_only,
+        observe_only=settings.observe_only,
         test=test,
         device=settings.device,
     )

@@ -15,7 +15,7 @@ class Limits(Section):
     """The size of one model or update."""
     max_tensors: PositiveInt = MAX_TENSORS
     """The tensors of one model or update."""
-    max_updates: PositiveInt = 10_000
+    max_updates: PositiveInt = 4000
     """The updates of one round."""
     max_id_bytes: int = Field(default=MAX_ID_BYTES, ge=64, le=MAX_ID_BYTES)
     """The UTF-8 length of a client id, a request id or a federation's name."""

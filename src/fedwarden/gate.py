@@ -91,7 +91,7 @@ class Gate:
             else replace(update, fault=_KEPT_OUT)
             for update in updates
         ]
-        with LocalGuard(policy="none", enforce=False) as validator:
+        with LocalGuard(policy="none", observe_only=True) as validator:
             return validator.judge(global_weights, updates, buffers=self._buffers)
 
     def _report(self, ruling: Ruling) -> None:

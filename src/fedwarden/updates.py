@@ -69,8 +69,10 @@ def count_fault(count: object) -> Reason | None:
     )
     if whole and 0 <= int(count) <= MAX_EXAMPLES:  # type: ignore[call-overload]
         return None
+    # Python refuses to write out an integer of thousands of digits.
+    shown = "vast" if isinstance(count, int) and abs(count) > 10**30 else f"{count!r:.40}"
     return Reason(
-        "bad_count", f"num_examples is {count!r:.40}; it must be a whole number from 0 to 2^63 - 1."
+        "bad_count", f"num_examples is {shown}; it must be a whole number from 0 to 2^63 - 1."
     )
 
 

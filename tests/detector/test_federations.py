@@ -114,7 +114,7 @@ def test_ten_interleaved_rounds_of_four_federations_equal_four_local_guards(addr
         "clinics": [LocalGuard(net, clean), net, clean, "a", whole],
         "strict": [strict, net, clean, "b", whole],
         "text": [LocalGuard(text, sentences), text, sentences, "c", head],
-        "watched": [LocalGuard(enforce=False), net, clean, "d", whole],
+        "watched": [LocalGuard(observe_only=True), net, clean, "d", whole],
     }
     last = {}
     for number in range(10):

@@ -198,7 +198,7 @@ def test_rounds_are_counted_while_everyone_is_kept_out(api):
 
 def test_observing_gives_the_plain_average_and_still_reports(api):
     model, nodes = small_model(), honest("abcd")
-    result, (metrics,) = federate(api, LocalGuard(policy=Scripted(), enforce=False), nodes)
+    result, (metrics,) = federate(api, LocalGuard(policy=Scripted(), observe_only=True), nodes)
     assert_close(result, api.run(api.inner("FedAvg", model), nodes, model)[0])
     assert (metrics["fedwarden-rejected"], metrics["fedwarden-merged"]) == (1, 4)
 

@@ -126,7 +126,7 @@ def test_a_file_gives_the_same_answers_as_a_service(served, store_file):
 
 def test_observe_only_says_what_would_have_happened():
     with closing(SqliteStore("observed.sqlite")) as store:
-        play(store, enforce=False)
+        play(store, observe_only=True)
     text = fedwarden("explain --store observed.sqlite", POISONER).out
     assert "would have been rejected" in text
     assert "It would be excluded" in text

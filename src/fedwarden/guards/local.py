@@ -42,7 +42,7 @@ class LocalGuard(Guard):
         store: Where reputations live: a SQLite file's path, or a `Store`. By default, memory.
         screen: A fitted Waffle screen.
         federation: The name under which the store keeps this federation.
-        enforce: False records the verdicts but averages every well-formed update. Only an
+        observe_only: Record the verdicts but average every well-formed update. Only an
             operator's ban still holds.
         test: `(inputs, labels)` for `evaluate`.
         device: Where the model runs, such as "cuda".
@@ -58,7 +58,7 @@ class LocalGuard(Guard):
         store: Store | str | os.PathLike[str] | None = None,
         screen: "Screen | None" = None,
         federation: str = "default",
-        enforce: bool = True,
+        observe_only: bool = False,
         test: tuple[Any, Any] | None = None,
         device: str = "cpu",
         clock: Callable[[], float] = time.time,
@@ -80,7 +80,7 @@ class LocalGuard(Guard):
                 self._classifier.count_classes(self._test, "test set")
         elif clean is not None or test is not None:
             raise InputError("A clean set or a test set needs the model that classifies it.")
-        self._reviewer = Reviewer(Policy.of(policy), clean_set, enforce)
+        self._reviewer = Reviewer(Policy.of(policy), clean_set, enforce=not observe_only)
         if caution := self._reviewer.policy.caution(clean_set):
             warnings.warn(caution, stacklevel=2)
         self._own_store: Store | None = None
