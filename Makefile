@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest \
+	--ignore tests/containers --ignore tests/k8s
 
 .PHONY: setup demo test lint bench speed programs test-containers test-k8s
 
@@ -22,9 +24,10 @@ demo: .venv/.product
 programs:
 	scripts/programs
 
+# The slow tests start many processes, so they run one at a time.
 test: setup programs
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile \
-		--ignore tests/containers --ignore tests/k8s $(ARGS)
+	$(PYTEST) -m 'not slow' --numprocesses 2 --dist loadfile
+	$(PYTEST) -m slow --durations 10
 
 lint: setup
 	$(BIN)/ruff check

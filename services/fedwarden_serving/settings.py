@@ -16,7 +16,7 @@ class Limits(Section):
     max_tensors: PositiveInt = MAX_TENSORS
     """The tensors of one model or update."""
     max_updates: PositiveInt = 4000
-    """The updates of one round."""
+    """The updates of one round. A review's memory grows with their square."""
     max_id_bytes: int = Field(default=MAX_ID_BYTES, ge=64, le=MAX_ID_BYTES)
     """The UTF-8 length of a client id, a request id or a federation's name."""
     max_commit_bytes: PositiveInt = 2**30
