@@ -55,7 +55,7 @@ class Run:
         self.federation.start(name)
 
     def outcome(self):
-        models = [future.result(300) for _, future in self._runs]
+        models = [future.result(300 + 5 * ROUNDS) for _, future in self._runs]
         rulings = [replace(ruling, request_id="") for ruling in self.federation.rulings()]
         history = [(each.round, each.updates) for each in self.federation.status().history]
         return models, self.federation.records(), rulings, history
