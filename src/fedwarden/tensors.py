@@ -75,7 +75,5 @@ def _from_torch(tensor: "torch.Tensor") -> Array:
     import torch
 
     if tensor.dtype == torch.bfloat16:
-        return np.asarray(
-            np.asarray(tensor.detach().view(torch.int16).numpy(force=True)).view(BFLOAT16)
-        )
+        return np.asarray(tensor.detach().view(torch.int16).numpy(force=True).view(BFLOAT16))
     return np.asarray(tensor.numpy(force=True))
