@@ -103,7 +103,9 @@ def handshake_failure(address, tls):
     def cause():
         with pytest.raises(UnavailableError) as failure:
             ask(address, tls, timeout=0.3)
-        return "Deadline" not in str(failure.value) and str(failure.value)
+        # gRPC reports only its last error, which may be that nothing listens on ::1.
+        message = str(failure.value)
+        return "Deadline" not in message and "ipv6" not in message and message
 
     return wait_until(cause)
 

@@ -1,6 +1,7 @@
 """The `fedwarden` command. It loads only the module of the command that is asked for."""
 
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -46,6 +47,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     # gRPC's own log repeats what our errors say. It reads this when it is first imported.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     if name in ("--help", "-h"):
         print(_help())
     elif name == "--version":
