@@ -26,6 +26,7 @@ _PAYLOADS: dict[Payload, SignFlip | MinMax | InnerProduct | LabelFlip] = {
     "label-flip": LabelFlip(),
 }
 _JITTER = 0.25
+_LEAN = 0.5
 _GRADIENT_SAMPLES = 512
 
 
@@ -112,8 +113,17 @@ def _largest_count(context: Context) -> int:
 
 
 def _balance(context: Context, updates: Matrix) -> None:
-    """Offset the lean with a constant in the last weight matrix, which the softmax ignores."""
+    """Pass both averages of the lean, and keep as much of the payload as that allows.
+
+    The largest tensor is shifted to just within the limit. The others are offset by a constant
+    in the last weight matrix, which the softmax ignores.
+    """
     layout = context.layout
+    block = updates[:, max(layout.columns.values(), key=lambda each: each.stop - each.start)]
+    for _ in range(6):
+        mean = block.mean(axis=1, keepdims=True)
+        limit = _LEAN * np.abs(block).mean(axis=1, keepdims=True)
+        block -= mean - mean.clip(-limit, limit)
     last = [name for name, shape in layout.shapes.items() if len(shape) > 1][-1]
     block = updates[:, layout.columns[last]]
     block -= block.mean(axis=1, keepdims=True)
