@@ -150,6 +150,16 @@ def test_an_update_built_from_the_spread_is_lopsided():
     assert codes(review.verdicts["a"]) == ["lopsided"]
 
 
+def test_a_lean_that_a_small_tensor_cancels_costs_weight_but_is_no_charge():
+    large, small = np.split(np.random.default_rng(0).normal(size=(6, 8500)), [8200], axis=1)
+    large[0], small[0] = -np.abs(large[0]), np.abs(small[0])
+    updates = [Update(f"c{k}", {"large": large[k], "small": small[k]}) for k in range(6)]
+    model = {"large": np.zeros(8200), "small": np.zeros(300)}
+    verdicts = LocalGuard().review(model, updates).verdicts
+    assert [codes(one) for one in verdicts.values()] == [["downweighted"], *[[]] * 5]
+    assert verdicts["c0"].weight < 0.01
+
+
 def test_copies_share_one_weight_and_their_victim_is_not_blamed():
     federation = Regression(LocalGuard())
     (first,) = federation.play(1, a=lambda steps: steps["h"], b=lambda steps: 1.1 * steps["h"])

@@ -71,6 +71,8 @@ def examine(
     ]
     evidence = {"size": bounds.sizes, "pull": habits.pull_score, "lean": sketches.lean}
     doubts = np.zeros(len(deltas)) if "backwards" in without else -1.5 * habits.pull_score - 0.5
+    if "lopsided" not in without:
+        doubts = np.maximum(doubts, shortlist.leaning_doubts(sketches, peers))
     helpful, suspect, scales = np.zeros(len(deltas), bool), on_trial, bounds.scales
     trust = clipping(bounds.excess, clip) ** 2
     if round_.clean is not None:

@@ -71,16 +71,30 @@ def backwards(habits: Habits, suspect: Array) -> Suspicions:
 def lopsided(sketches: Sketches, peers: Peers) -> Suspicions:
     """Training has no preferred sign. A vector built from a spread, such as μ − γσ, has."""
     lean = sketches.lean
-    typical = peers.typical("lean", lean)
-    centre = min(typical.now, typical.past, key=abs)
-    distances = np.abs(lean - centre)
-    limit = max(0.45, 3 * peers.typical("lean_spread", distances).low)
-    for row in np.flatnonzero((np.abs(lean) > 0.55) & (distances > limit)):
+    centre, excess = _leaning("lean", lean, peers)
+    for row in np.flatnonzero(excess > 0):
         message = (
             f"{(1 - lean[row]) / 2:.0%} of its change lowers weights, against "
             f"{(1 - centre) / 2:.0%} in a typical update."
         )
         yield int(row), Reason("lopsided", message)
+
+
+def leaning_doubts(sketches: Sketches, peers: Peers) -> Array:
+    """A small tensor can cancel a large one's lean, so the lean by size counts too.
+
+    It is no charge: where all inputs are positive, an honest first layer sometimes leans.
+    """
+    return 10 * _leaning("bulk_lean", sketches.bulk_lean, peers)[1]
+
+
+def _leaning(figure: str, lean: Array, peers: Peers) -> tuple[float, Array]:
+    """The typical lean, and how far each is past the limits on its distance from that and 0."""
+    typical = peers.typical(figure, lean)
+    centre = min(typical.now, typical.past, key=abs)
+    distances = np.abs(lean - centre)
+    limit = max(0.45, 3 * peers.typical(f"{figure}_spread", distances).low)
+    return centre, np.minimum(np.abs(lean) - 0.55, distances - limit)
 
 
 def copies(cosines: Array, peers: Peers) -> Array:

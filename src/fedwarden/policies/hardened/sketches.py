@@ -25,16 +25,18 @@ class Sketches:
     """n x WIDTH."""
     lean: Array
     """Σu / Σ|u|, averaged over the large tensors: −1 if every value falls, 1 if all rise."""
+    bulk_lean: Array
+    """The same, with each tensor counting by its size."""
 
     @classmethod
     def of(cls, deltas: Deltas, secret: bytes) -> "Sketches":
         sample = _Sample(deltas, secret)
         origin = sample.read(deltas.base)
-        updates, lean = np.zeros((len(deltas), WIDTH)), np.zeros(len(deltas))
+        updates, leans = np.zeros((len(deltas), WIDTH)), np.zeros((len(deltas), 2))
         for row, member in enumerate(deltas.members):
             update = sample.read(member) - origin
-            updates[row], lean[row] = sample.fold(update), sample.lean(update)
-        return cls(sample.fold(origin * (np.abs(origin) < _LARGEST_WEIGHT)), updates, lean)
+            updates[row], leans[row] = sample.fold(update), sample.leans(update)
+        return cls(sample.fold(origin * (np.abs(origin) < _LARGEST_WEIGHT)), updates, *leans.T)
 
 
 def secret_of(deltas: Deltas) -> bytes:
@@ -65,7 +67,8 @@ class _Sample:
                 end += count
         self._factors, self._starts = np.concatenate(factors), np.array(starts, int)
         self._buckets = np.arange(end) % WIDTH
-        self._large = np.diff(self._starts, append=end) >= WIDTH
+        self._counts = np.diff(self._starts, append=end)
+        self._large = self._counts >= WIDTH
 
     def read(self, tensors: Arrays) -> Array:
         parts = [tensors[name].reshape(-1)[places] for name, places in self._places.items()]
@@ -74,9 +77,10 @@ class _Sample:
     def fold(self, values: Array) -> Array:
         return np.bincount(self._buckets, values * self._factors, WIDTH)
 
-    def lean(self, values: Array) -> float:
+    def leans(self, values: Array) -> Array:
         if not self._large.any():
-            return 0.0
+            return np.zeros(2)
         sums = np.add.reduceat(values, self._starts)[self._large]
         sizes = np.add.reduceat(np.abs(values), self._starts)[self._large]
-        return float(ratio(ratio(sums, sizes).sum(), np.count_nonzero(sizes)))
+        shares = np.stack([np.ones(len(sizes)), self._counts[self._large]]) * (sizes > 0)
+        return ratio(shares @ ratio(sums, sizes), shares.sum(axis=1))
