@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from google.protobuf import json_format
 
+from fedwarden.beta import Beta
 from fedwarden.errors import ConflictError, FormatError, InputError
 from fedwarden.records import Action, Change, ClientRecord, Entry, Snapshot
 from fedwarden.stores.base import Store, check_format, retry_conflicts
@@ -23,16 +24,32 @@ def ban(store: Store, federation: str, client_id: str, *, operator: str, reason:
 
 
 def pardon(store: Store, federation: str, client_id: str, *, operator: str, reason: str) -> None:
-    """Lift a ban or the policy's exclusion: the client starts again with a newcomer's reputation.
+    """Lift a ban or the policy's exclusion, and forgive bad rounds. Good ones still count.
 
-    A refusal by the screen stands until the client passes it.
+    A refusal by the screen stands until the client passes it. With nothing to pardon, as when
+    the call is repeated, nothing is written.
     """
     check_id(client_id)
     snapshot = store.read(federation, [client_id])
     if not snapshot.clients and not snapshot.screenings:
         raise InputError(f"Federation {federation!r} knows no client {client_id!r}.")
-    action = Action("pardon", client_id, operator, reason)
-    _act(store, federation, action, lambda record: ClientRecord(reviews=record.reviews))
+    if pardonable(snapshot, client_id):
+        _act(store, federation, Action("pardon", client_id, operator, reason), _pardoned)
+
+
+def pardonable(snapshot: Snapshot, client_id: str) -> bool:
+    """Whether anything is held against the client."""
+    record = snapshot.client(client_id)
+    return _pardoned(record) != record or not snapshot.standing(client_id).eligible
+
+
+def _pardoned(record: ClientRecord) -> ClientRecord:
+    old, newcomer = record.counters, Beta()
+    if record.excluded_from is None and old.beta <= min(old.alpha, newcomer.beta):
+        return replace(record, banned=False)
+    # The policy's notes go too, or the same evidence would convict the client again.
+    counters = Beta(max(old.alpha, newcomer.alpha), min(old.beta, newcomer.beta))
+    return ClientRecord(counters, record.reviews)
 
 
 def export_federation(store: Store, federation: str) -> str:

@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 
 from fedwarden import admin
+from fedwarden.beta import Beta
+from fedwarden.records import ClientRecord
 from fedwarden.stores import SqliteStore
 from fedwarden.stores.remote import RemoteStore
 from fedwarden_lab.dashboard import Overview
@@ -99,6 +101,33 @@ def test_a_ban_and_a_pardon_are_recorded_with_who_and_why(served, name):
     ]
     assert f"banned by {getpass.getuser()}. Reason: left\\x1b[2J" in fedwarden("explain", name).out
     assert fedwarden("status --json").json["last_review"]["round"] == ROUNDS
+
+
+def test_a_pardon_never_leaves_a_client_worse_off(served):
+    name = HONEST[0]
+    before = served.read("default", [name])
+    assert "Nothing to pardon" in fedwarden("pardon --reason slip", name).out
+    assert served.read("default", [name]) == before
+    fedwarden("ban --reason left", name)
+    assert fedwarden("pardon --json --reason back", name).json["pardoned"]
+    assert served.read("default", [name]).clients == before.clients
+
+
+@pytest.mark.parametrize(
+    ("record", "counters"),
+    [
+        (ClientRecord(Beta(0.8, 2.7), 2, memory={"gain": b"low"}), Beta(1, 1)),
+        (ClientRecord(Beta(6, 3.4), 2, 1, 5, memory={"gain": b"low"}), Beta(6, 1)),
+    ],
+    ids=["damaged", "excluded after a good record"],
+)
+def test_a_pardon_forgives_bad_rounds_and_is_safe_to_repeat(record, counters):
+    with closing(SqliteStore()) as store:
+        store.commit("default", replace(review_change(1), clients={"a": record}))
+        for _ in range(2):
+            admin.pardon(store, "default", "a", operator="me", reason="mended")
+        after = store.read("default", ["a"])
+    assert (after.client("a"), after.federation.revision) == (ClientRecord(counters, 2), 2)
 
 
 def test_a_pardon_says_when_the_screen_still_refuses(served):

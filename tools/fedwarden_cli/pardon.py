@@ -2,6 +2,7 @@
 
 import typer
 
+from fedwarden.admin import pardonable
 from fedwarden_cli.operating import (
     NEEDS_ATTENTION,
     Client,
@@ -29,14 +30,17 @@ def pardon(
     federation: Federation = None,
     file: StoreFile = None,
 ) -> None:
-    """Lift a client's ban or exclusion. It starts again with a newcomer's reputation."""
+    """Lift a client's ban or exclusion, and forgive its bad rounds."""
     with connect(config, address, federation, file) as (store, name):
+        needed = pardonable(store.read(name, [client]), client)
         act("pardon", store, name, client, reason)
         after = store.read(name, [client])
     if as_json:
-        print_json({"federation": name, **client_json(after, client)})
-    else:
+        print_json({"federation": name, **client_json(after, client), "pardoned": needed})
+    elif needed:
         print(f"Pardoned {client!r} in federation {name!r}.")
+    else:
+        print(f"Nothing to pardon: {client!r} is in good standing in federation {name!r}.")
     if not after.standing(client).eligible:
         if not as_json:
             print("The screen refused its data, so it stays out until it passes the screen.")

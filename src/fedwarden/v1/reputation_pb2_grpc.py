@@ -121,7 +121,8 @@ class ReputationServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Pardon(self, request, context):
-        """Lifts a ban or the policy's exclusion. The client starts again as a newcomer.
+        """Lifts a ban or the policy's exclusion, and forgives bad rounds. It never lowers a reputation,
+        and records nothing for a client in good standing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -63,7 +63,9 @@ class ReputationServiceStub:
         fedwarden.v1.reputation_pb2.PardonRequest,
         fedwarden.v1.reputation_pb2.PardonResponse,
     ]
-    """Lifts a ban or the policy's exclusion. The client starts again as a newcomer."""
+    """Lifts a ban or the policy's exclusion, and forgives bad rounds. It never lowers a reputation,
+    and records nothing for a client in good standing.
+    """
 
 class ReputationServiceAsyncStub:
     """A store of reputations. A detector serves it too, over its own store, so that an operator needs
@@ -110,7 +112,9 @@ class ReputationServiceAsyncStub:
         fedwarden.v1.reputation_pb2.PardonRequest,
         fedwarden.v1.reputation_pb2.PardonResponse,
     ]
-    """Lifts a ban or the policy's exclusion. The client starts again as a newcomer."""
+    """Lifts a ban or the policy's exclusion, and forgives bad rounds. It never lowers a reputation,
+    and records nothing for a client in good standing.
+    """
 
 class ReputationServiceServicer(metaclass=abc.ABCMeta):
     """A store of reputations. A detector serves it too, over its own store, so that an operator needs
@@ -171,6 +175,8 @@ class ReputationServiceServicer(metaclass=abc.ABCMeta):
         request: fedwarden.v1.reputation_pb2.PardonRequest,
         context: _ServicerContext,
     ) -> typing.Union[fedwarden.v1.reputation_pb2.PardonResponse, collections.abc.Awaitable[fedwarden.v1.reputation_pb2.PardonResponse]]:
-        """Lifts a ban or the policy's exclusion. The client starts again as a newcomer."""
+        """Lifts a ban or the policy's exclusion, and forgives bad rounds. It never lowers a reputation,
+        and records nothing for a client in good standing.
+        """
 
 def add_ReputationServiceServicer_to_server(servicer: ReputationServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...
