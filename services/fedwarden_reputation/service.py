@@ -1,6 +1,6 @@
 """Starting the reputation service."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager, closing
 
 import structlog
@@ -33,11 +33,16 @@ def open_store(settings: ReputationSettings) -> Store:
     return store
 
 
-def reputation_service(store: Store, limits: Limits, *, local: bool = True) -> Service:
-    """The RPCs over a store. With a `local` one, the server is ready only while it can be read."""
+def reputation_service(
+    store: Store, limits: Limits, *, local: bool = True, served: Collection[str] = ()
+) -> Service:
+    """The RPCs over a store. With a `local` one, the server is ready only while it can be read.
+
+    `served` names the only federations to answer for, where a detector knows them.
+    """
     return Service(
         reputation_pb2.DESCRIPTOR.services_by_name["ReputationService"],
-        ReputationServicer(store, limits),
+        ReputationServicer(store, limits, served),
         check=(lambda: store.read("", [])) if local else None,
     )
 

@@ -1,7 +1,7 @@
 """`ReputationService` over any store."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection
 
 import structlog
 from google.protobuf.message import DecodeError
@@ -28,8 +28,8 @@ _log = structlog.get_logger()
 class ReputationServicer:
     """Another stack has no role here: it reaches reputations only through reviews."""
 
-    def __init__(self, store: Store, limits: Limits) -> None:
-        self._store, self._limits = store, limits
+    def __init__(self, store: Store, limits: Limits, served: Collection[str] = ()) -> None:
+        self._store, self._limits, self._served = store, limits, served
 
     @allow(Role.SERVICE, Role.ADMIN)
     async def Read(self, request: pb.ReadRequest, caller: Caller) -> AsyncIterator[pb.ReadResponse]:
@@ -131,6 +131,11 @@ class ReputationServicer:
 
     def _federation(self, name: str, caller: Caller) -> str:
         caller.require_federation(self._limits.checked_id(name, "federation name"))
+        if self._served and name not in self._served:
+            raise InputError(
+                f"This detector serves no federation {name!r}: check the name, "
+                "or add it under [detector.federations]."
+            )
         return name
 
     def _change(self, data: bytes) -> Change:

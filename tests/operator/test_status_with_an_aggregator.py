@@ -1,6 +1,7 @@
 import pytest
 
 from support.commands import fedwarden
+from support.detector import detector
 from support.federation import InProcess
 
 
@@ -43,8 +44,16 @@ def test_with_the_aggregator_down_status_shows_the_reputations(federation, monke
     assert result.json["problems"][0].startswith("The aggregator cannot be read")
 
 
-def test_another_federations_aggregator_is_never_shown_as_this_ones(federation):
-    assert fedwarden("status --json --federation other").json["aggregator"] is None
-    result = fedwarden("status --federation other --aggregator", federation.address)
+@pytest.mark.parametrize("command", ["status", "clients", "ban a --reason why"])
+def test_a_federation_that_the_detector_does_not_serve_is_refused(federation, command):
+    assert "serves no federation 'typo'" in fedwarden(f"{command} --federation typo").refusal
+
+
+def test_another_federations_aggregator_is_never_shown_as_this_ones(federation, monkeypatch):
+    with detector() as any_name:
+        monkeypatch.setenv("FEDWARDEN_OPERATOR__ADDRESS", any_name.address)
+        fedwarden("ban a --reason why --federation other")
+        assert fedwarden("status --json --federation other").json["aggregator"] is None
+        result = fedwarden("status --federation other --aggregator", federation.address)
     assert result.code == 3
     assert "runs the federation 'default', not 'other'" in result.out

@@ -146,6 +146,10 @@ def test_under_tls_the_certificate_says_who_acted(tmp_path, monkeypatch):
         assert "banned by on-call" in fedwarden("explain newcomer").out
 
 
+def test_a_ban_in_a_federation_without_rounds_comes_with_a_warning(served):
+    assert "No round is recorded" in fedwarden("ban a --reason why --federation typo").out
+
+
 def test_a_file_gives_the_same_answers_as_a_service(served, store_file):
     for command in ("status", "clients --json", f"explain '{POISONER}'"):
         assert fedwarden(command, "--store", store_file) == fedwarden(command)
@@ -211,6 +215,8 @@ def test_the_latest_rounds_are_found_behind_actions_in_a_pruned_history(rounds, 
         ("explain 'Hopital Nord'", "Did you mean 'Hôpital Nord'?"),
         ("explain =1+1 --round 99", f"The nearest is in round {ROUNDS}."),
         ("explain a --federation other", "name another with --federation"),
+        ("status --federation other", "Nothing is recorded for a federation 'other'"),
+        ("clients --federation other", "Nothing is recorded for a federation 'other'"),
         ("report --federation other", "name another with --federation"),
         ("report --out .", "Cannot write the report"),
         ("report --store reputation.sqlite --out reputation.sqlite", "names the store itself"),

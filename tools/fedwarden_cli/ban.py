@@ -38,5 +38,7 @@ def ban(
         print_json({"federation": name, **client_json(after, client), "known": known})
         return
     print(f"Banned {client!r} from federation {name!r}.")
-    if not known:
+    if not known and not before.federation.rounds:
+        print("No round is recorded for that federation: check its spelling, and the client's.")
+    elif not known:
         print("No client of that id had been seen there: check its spelling.")

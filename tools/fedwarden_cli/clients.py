@@ -19,6 +19,7 @@ from fedwarden_cli.operating import (
 )
 from fedwarden_cli.options import Config
 from fedwarden_cli.terminal import AsJson, print_json, print_table, say
+from fedwarden_cli.watching import nothing_recorded
 from fedwarden_lab.dashboard.overview import Overview, history
 
 app = typer.Typer()
@@ -57,6 +58,8 @@ def clients(
         snapshot = overview.snapshot
         tallies = _tallies(history(store, name, 0, snapshot.federation.revision))
     everyone = {*overview.client_ids, *tallies}
+    if federation and not everyone:
+        raise nothing_recorded(federation)
     listed = sorted(
         (each for each in everyone if snapshot.standing(each) in (standing or list(Standing))),
         key=lambda each: (

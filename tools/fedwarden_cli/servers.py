@@ -42,7 +42,9 @@ async def serve_detector(
         stack.callback(store.close)
         services = [
             stack.enter_context(detector_service(settings, store, probe)),
-            reputation_server.reputation_service(store, settings.limits, local=probe is None),
+            reputation_server.reputation_service(
+                store, settings.limits, local=probe is None, served=settings.federations
+            ),
         ]
         async with Server("detector", settings, services) as server:
             yield server

@@ -8,7 +8,7 @@ import typer
 from fedwarden_cli.operating import NEEDS_ATTENTION, Federation, StoreFile, Target
 from fedwarden_cli.options import Config
 from fedwarden_cli.terminal import AsJson, print_json, print_table
-from fedwarden_cli.watching import Aggregator, watch
+from fedwarden_cli.watching import Aggregator, nothing_recorded, watch
 from fedwarden_lab.dashboard import Overview
 from fedwarden_lab.dashboard.summary import standings, summary, warnings
 
@@ -27,6 +27,8 @@ def status(
     """Show how far a federation has come. Exits with 3 if something holds it up."""
     with watch(config, address, federation, file, aggregator) as watched:
         overview = watched.read(rounds=1, partly=True)
+    if federation and not (overview.client_ids or overview.progress or overview.problems):
+        raise nothing_recorded(federation)
     if as_json:
         print_json(_json(overview))
     else:
