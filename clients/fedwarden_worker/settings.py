@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
 from fedwarden.settings import Address, Location, Reference, Section, TLSSettings
 
@@ -33,6 +33,8 @@ class WorkerSettings(ConnectionSettings):
     """The federation's class names in order. A site that lacks a class needs it."""
     image_size: tuple[PositiveInt, PositiveInt] | None = None
     """The height and width to which the images of a folder are resized."""
+    pixel_range: tuple[float, float] | None = None
+    """The values of black and white, for the screen. By default 0 to 255 for bytes, else 0 to 1."""
     epochs: PositiveInt = 1
     """Passes over the data in each round."""
     batch_size: PositiveInt = 32
@@ -49,3 +51,10 @@ class WorkerSettings(ConnectionSettings):
     """Where to train, such as `cuda`."""
     out: Location | None = None
     """A safetensors file for the trained model."""
+
+    @field_validator("pixel_range")
+    @classmethod
+    def _rising(cls, ends: tuple[float, float] | None) -> tuple[float, float] | None:
+        if ends and ends[0] >= ends[1]:
+            raise ValueError("it must rise from black to white")
+        return ends

@@ -26,6 +26,7 @@ class Worker:
         train: Trains the global model on this site's data. What it raises ends `run`.
         client_id: The worker's id. Under TLS the certificate gives it.
         images: The site's images, if the federation screens its workers' data.
+        pixel_range: Their values of black and white, unless they are bytes or run from 0 to 1.
         tls: The files for mutual TLS.
         timeout: For how many seconds to wait for an unavailable aggregator. By default, for ever.
     """
@@ -37,6 +38,7 @@ class Worker:
         *,
         client_id: str | None = None,
         images: ArrayLike | None = None,
+        pixel_range: tuple[float, float] | None = None,
         tls: TLS | None = None,
         timeout: float | None = None,
     ) -> None:
@@ -47,7 +49,7 @@ class Worker:
         self.screening: Screening | None = None
         """The judgement of its data, once it has joined a federation that screens."""
         self._session = Session(address, client_id or "", tls, timeout)
-        self._train, self._images = train, images
+        self._train, self._images, self._pixel_range = train, images, pixel_range
         self._standing = Standing.ACTIVE
         self._unjudged_round = 0
 
@@ -91,7 +93,7 @@ class Worker:
                 raise InputError("This federation screens its workers' data: give `images`.")
             from fedwarden.waffle import embed
 
-            embedding = embed(recipe, self._images).tolist()
+            embedding = embed(recipe, self._images, pixel_range=self._pixel_range).tolist()
         response = self._session.join(recipe, embedding)
         _log.info("Joined as %r.", response.client_id)
         if response.HasField("screening"):

@@ -191,6 +191,18 @@ def test_sites_are_checked_against_the_federation(project):
     assert "The screen refuses blurred.npz" in fedwarden("check blurred.npz").out
 
 
+def test_standardised_images_pass_once_their_scale_is_set(project):
+    np.savez("all.npz", x=X / 255 * 3.5 - 1, y=NAMES[Y])
+    assert fedwarden("split all.npz --force").code == 0
+    (problem,) = problems()
+    assert "`pixel_range = [-1, 1]` under [worker]" in problem
+    edit("fedwarden.toml", "# pixel_range = [-1, 1]", "pixel_range = [-1, 2.5]")
+    assert problems() == set()
+    assert "not tried" not in fedwarden("check").out
+    edit("fedwarden.toml", "[-1, 2.5]", "[2.5, -1]")
+    assert any("worker.pixel_range is not valid" in problem for problem in problems())
+
+
 def test_a_model_that_changed_since_the_first_round_is_found(project):
     Path("state/aggregator/checkpoints").mkdir(parents=True)
     earlier = Model({"0.weight": np.zeros((2, 2), np.float32)})

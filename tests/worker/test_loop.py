@@ -69,3 +69,12 @@ def test_a_screened_out_site_is_told_and_trains_once_its_data_is_mended(tmp_path
         mended, run = federation.run_worker("a", images=images)
         run.result()
         assert mended.screening.accepted
+
+
+def test_standardised_images_are_screened_on_their_stated_scale(tmp_path):
+    pooled_screen().save(screen := tmp_path / "screen.safetensors")
+    images = fashion("test").x[:300] / 255 * 3.5 - 1
+    with InProcess(tmp_path, detector={"screen": screen}, quorum=1) as federation:
+        worker, run = federation.run_worker("a", images=images, pixel_range=(-1, 2.5))
+        run.result(120)
+        assert worker.screening.accepted

@@ -65,6 +65,7 @@ def worker(
         trainer,
         client_id=settings.client_id,
         images=dataset.x,
+        pixel_range=settings.pixel_range,
         tls=tls_of(settings.tls),
         timeout=settings.timeout_seconds,
     ).run()

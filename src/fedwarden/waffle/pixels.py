@@ -74,6 +74,7 @@ def _check_unit_scale(array: Array, white: float) -> None:
     if outside.mean() > 0.1:
         raise InputError(
             f"The images are not on the scale from 0 to 1: their means run from {means.min():.3g} "
-            f"to {means.max():.3g}. Give the values of black and white as the pixel range, such "
-            "as (-1, 1) or (0, 255)."
+            f"to {means.max():.3g}. Give the values of black and white as the pixel range: "
+            "`pixel_range = [-1, 1]` under [worker], `--pixel-range -1 1` to `fedwarden waffle`, "
+            "or `pixel_range=(-1, 1)` in Python."
         )

@@ -10,10 +10,12 @@ from warnings import catch_warnings
 import numpy as np
 
 from fedwarden.data import Dataset, as_model_input, load_dataset
+from fedwarden.data.images import holds_bytes, looks_like_images
 from fedwarden.errors import InputError
 from fedwarden.factories import build_model, call_factory
 from fedwarden.stores import SqliteStore
 from fedwarden.waffle import Screen
+from fedwarden.waffle.pixels import Images, PixelRange
 from fedwarden_cli.checks.findings import Findings
 
 if TYPE_CHECKING:
@@ -34,8 +36,13 @@ class Loaded:
 
 
 def check_federation(
-    name: str, settings: "FederationSettings", prefix: str, findings: Findings
+    name: str,
+    settings: "FederationSettings",
+    prefix: str,
+    scale: PixelRange | None,
+    findings: Findings,
 ) -> Loaded:
+    """`scale` is the pixel range of the federation's worker, which the clean set shares."""
     from fedwarden_detector.federations import build_guard, require_every_class
 
     before, loaded = findings.problems, Loaded(settings, classes=settings.classes)
@@ -67,7 +74,7 @@ def check_federation(
                 )
             screen = Screen.load(settings.screen)
             if clean is not None and len(clean) >= screen.recipe.min_images:
-                _screen(screen, clean, "the clean set", part, findings)
+                _screen_clean_set(screen, clean, scale, part, findings)
             loaded.screen = screen
             findings.add("ok", part, f"{settings.screen}: {screen.recipe.method}")
     if findings.problems == before:
@@ -133,7 +140,7 @@ def check_worker(
                 )
             findings.add("ok", "site", _classify(model, data, "data", path))
             if loaded.screen:
-                _screen(loaded.screen, data, str(path), "site", findings)
+                _screen(loaded.screen, data, settings.pixel_range, str(path), "site", findings)
 
 
 def _identity(settings: Any) -> tuple[object, ...]:
@@ -166,9 +173,30 @@ def _classify(model: "Classifier | None", data: Dataset, what: str, path: Path) 
     return f"{path}: {len(data)} samples of {shape}, in {len(np.unique(data.y))} classes"
 
 
-def _screen(screen: Screen, data: Dataset, what: str, part: str, findings: Findings) -> None:
+def _screen_clean_set(
+    screen: Screen, clean: Dataset, scale: PixelRange | None, part: str, findings: Findings
+) -> None:
+    scale = None if holds_bytes(clean.x) else scale
+    if scale is None and looks_like_images(clean.x):
+        try:
+            Images.of(clean.x)
+        except InputError as error:
+            # The detector never embeds its clean set, so it starts without knowing the scale.
+            findings.add("warning", part, f"The screen was not tried on the clean set. {error}")
+            return
+    _screen(screen, clean, scale, "the clean set", part, findings)
+
+
+def _screen(
+    screen: Screen,
+    data: Dataset,
+    scale: PixelRange | None,
+    what: str,
+    part: str,
+    findings: Findings,
+) -> None:
     try:
-        screening = screen.judge(screen.embed(data.x))
+        screening = screen.judge(screen.embed(data.x, pixel_range=scale))
     except InputError as error:
         raise InputError(f"The screen cannot judge {what}: {error}") from error
     for reason in screening.reasons:

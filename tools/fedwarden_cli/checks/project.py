@@ -41,10 +41,13 @@ def inspect_project(config: Path, sites: Sequence[Path]) -> Findings:
     _check_connections(sections, findings)
 
     federations = sections["detector"].federations if "detector" in sections else {}
-    loaded = {
-        name: check_federation(name, each, f"{name}: " * (len(federations) > 1), findings)
-        for name, each in federations.items()
-    }
+    aggregator, worker = sections.get("aggregator"), sections.get("worker")
+    joined = aggregator.federation if aggregator else "default"
+    loaded = {}
+    for name, each in federations.items():
+        prefix = f"{name}: " * (len(federations) > 1)
+        scale = worker.pixel_range if worker and name == joined else None
+        loaded[name] = check_federation(name, each, prefix, scale, findings)
     for name in ("aggregator", "operator"):
         if loaded and name in sections and sections[name].federation not in loaded:
             message = (
@@ -52,12 +55,11 @@ def inspect_project(config: Path, sites: Sequence[Path]) -> Findings:
                 f"set {name}.federation to one of {list(loaded)}."
             )
             findings.add("problem", name, message)
-    aggregator = sections.get("aggregator")
-    trained = loaded.get(aggregator.federation if aggregator else "default", Loaded())
+    trained = loaded.get(joined, Loaded())
     if aggregator:
         check_start(aggregator, trained, findings)
-    if "worker" in sections:
-        check_worker(sections["worker"], sites or [sections["worker"].data], trained, findings)
+    if worker:
+        check_worker(worker, sites or [worker.data], trained, findings)
     elif sites:
         findings.add("problem", "worker", "Checking a site's data needs a valid [worker] section.")
     return findings
