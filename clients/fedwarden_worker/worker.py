@@ -9,7 +9,7 @@ from fedwarden.errors import ConflictError, DeniedError, InputError
 from fedwarden.tensors import Array, as_arrays
 from fedwarden.updates import check_id, count_fault
 from fedwarden.v1 import aggregator_pb2 as pb
-from fedwarden.verdicts import Screening, Standing, Verdict
+from fedwarden.verdicts import OBSERVE_ONLY, Screening, Standing, Verdict
 from fedwarden.wire.channel import TLS
 from fedwarden.wire.records import decode_screening, decode_standing, decode_verdict
 from fedwarden_worker.session import Session, StoppedError
@@ -125,11 +125,13 @@ class Worker:
             response = self._session.verdict()
             if response.round == self._unjudged_round:
                 self._unjudged_round, verdict = 0, decode_verdict(response.verdict)
+                observed = any(reason.code == OBSERVE_ONLY.code for reason in verdict.reasons)
+                rejected = "would have been rejected" if observed else "rejected"
                 _log.log(
                     logging.INFO if verdict.accepted else logging.WARNING,
                     "Round %d: %s; reputation %.2f.%s",
                     response.round,
-                    "accepted" if verdict.accepted else "rejected",
+                    "accepted" if verdict.accepted else rejected,
                     verdict.reputation,
                     "".join(f" {reason.message}" for reason in verdict.reasons),
                 )

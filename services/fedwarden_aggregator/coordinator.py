@@ -19,7 +19,7 @@ import structlog
 from fedwarden.aggregation import aggregate
 from fedwarden.errors import FedwardenError
 from fedwarden.updates import Update
-from fedwarden.verdicts import Ruling, Standing
+from fedwarden.verdicts import OBSERVE_ONLY, Ruling, Standing
 from fedwarden.wire.records import encode_verdict
 from fedwarden_aggregator.checkpoints import Model, load_model, save_model
 from fedwarden_aggregator.defence import Defence
@@ -210,11 +210,14 @@ class Coordinator:
         return model
 
     def _record(self, summary: Summary, ruling: Ruling) -> None:
-        # These are for the workers, who could map the clean set with the evidence's exact figures.
-        verdicts = {
-            name: encode_verdict(replace(verdict, evidence={})).SerializeToString()
-            for name, verdict in ruling.verdicts.items()
-        }
+        verdicts = {}
+        for name, verdict in ruling.verdicts.items():
+            reasons = verdict.reasons
+            if reasons and verdict.plain_weight and not ruling.enforced:
+                reasons = (OBSERVE_ONLY, *reasons)
+            # It is for the worker, who could map the clean set with the evidence's exact figures.
+            told = replace(verdict, reasons=reasons, evidence={})
+            verdicts[name] = encode_verdict(told).SerializeToString()
         self._state.journal.finish_round(summary, verdicts, self._settings.keep_rounds)
 
     async def _rest(self, seconds: float) -> None:

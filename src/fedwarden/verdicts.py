@@ -42,6 +42,13 @@ class Reason:
         return f"{self.code}: {self.message}"
 
 
+OBSERVE_ONLY = Reason(
+    "observe_only",
+    "The federation only observes, so the update was used in full. The rest was not enforced:",
+)
+"""The aggregator puts it before the reasons that it gives a worker, who sees no `Ruling`."""
+
+
 @dataclass(frozen=True)
 class Verdict:
     """The judgement of one client's update.

@@ -52,6 +52,17 @@ def test_a_site_hears_why_it_was_rejected(tmp_path, caplog):
         assert poisoner.verdict().reasons[0].message in caplog.text
 
 
+def test_a_site_hears_that_a_rejection_was_only_observed(tmp_path, caplog):
+    detector = {"policy": "triguard", "observe_only": True}
+    with InProcess(tmp_path, detector=detector, min_clients=5) as federation:
+        runs = [federation.run_worker(name) for name in "abcd"]
+        poisoner, run = federation.run_worker("poisoner", backwards)
+        for future in (run, *(future for _, future in runs)):
+            future.result()
+        assert "Round 1: would have been rejected" in caplog.text
+        assert poisoner.verdict().reasons[0].code == "observe_only"
+
+
 def test_a_screened_out_site_is_told_and_trains_once_its_data_is_mended(tmp_path, caplog):
     pooled_screen().save(screen := tmp_path / "screen.safetensors")
     images = fashion("test").x[:300]
