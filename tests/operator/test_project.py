@@ -203,6 +203,12 @@ def test_standardised_images_pass_once_their_scale_is_set(project):
     assert any("worker.pixel_range is not valid" in problem for problem in problems())
 
 
+def test_the_operators_classes_must_be_the_federations(project):
+    edit("fedwarden.toml", "[operator]", f"[operator]\nclasses = {NAMES[::-1].tolist()}")
+    (problem,) = problems()
+    assert "set operator.classes" in problem
+
+
 def test_a_model_that_changed_since_the_first_round_is_found(project):
     Path("state/aggregator/checkpoints").mkdir(parents=True)
     earlier = Model({"0.weight": np.zeros((2, 2), np.float32)})

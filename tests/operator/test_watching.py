@@ -89,6 +89,12 @@ def test_explain_gives_the_recorded_reasons_and_evidence(served, monkeypatch):
     assert "weight 0.143" in fedwarden("explain --round 1", POISONER).out
 
 
+def test_classes_are_named_as_the_detectors_settings_name_them(served):
+    settings = f"[detector.federations.default]\nmodel = 'm.py:f'\nclasses = {list('abcdefghij')}"
+    Path("fedwarden.toml").write_text(settings)
+    assert fedwarden("explain", POISONER).out.splitlines()[-1].split()[:2] == ["9", "j"]
+
+
 @pytest.mark.parametrize("name", HONEST)
 def test_a_ban_and_a_pardon_are_recorded_with_who_and_why(served, name):
     assert fedwarden("ban --json --reason 'left\x1b[2J'", name).json["standing"] == "banned"

@@ -43,7 +43,7 @@ class OperatorSettings(Section):
     federation: str = "default"
     """The federation to act on."""
     classes: tuple[str, ...] | None = None
-    """The class names in the order of the model's outputs, to label per-class evidence."""
+    """Names for per-class evidence, in the model's order. By default, those under `[detector]`."""
     tls: TLSSettings | None = None
     """A certificate with the role `admin`."""
     timeout_seconds: float = Field(default=10.0, gt=0)

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from pydantic import Field
 
 from fedwarden.errors import FedwardenError, InputError, UnavailableError
 from fedwarden.records import FederationRecord, Snapshot
-from fedwarden.settings import tls_of
+from fedwarden.settings import Section, load_settings, tls_of
 from fedwarden.stores import Store
 from fedwarden_aggregator.status import Status, StatusClient
 from fedwarden_cli.operating import connect, operator_settings
@@ -23,6 +24,16 @@ Aggregator = Annotated[
 Rounds = Annotated[
     int, typer.Option("--rounds", min=1, metavar="N", help="How many of the latest rounds to show.")
 ]
+
+
+class _Federation(Section, extra="ignore"):
+    classes: tuple[str, ...] | None = None
+
+
+class _Detector(Section, extra="ignore"):
+    """The class names in `[detector]`, whose own settings need packages that an operator lacks."""
+
+    federations: dict[str, _Federation] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -85,7 +96,8 @@ def watch(
                 aggregator, tls_of(configured.tls), configured.timeout_seconds / 2
             )
             stack.enter_context(closing(client))
-        yield Watch(store, name, client, configured.classes if same else None)
+        served = load_settings(_Detector, "detector", config).federations.get(name, _Federation())
+        yield Watch(store, name, client, (configured.classes if same else None) or served.classes)
 
 
 def nothing_recorded(federation: str) -> InputError:

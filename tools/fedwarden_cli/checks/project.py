@@ -55,6 +55,16 @@ def inspect_project(config: Path, sites: Sequence[Path]) -> Findings:
                 f"set {name}.federation to one of {list(loaded)}."
             )
             findings.add("problem", name, message)
+    if (operator := sections.get("operator")) and operator.classes:
+        classes = loaded.get(operator.federation, Loaded()).classes
+        if classes and operator.classes != classes:
+            message = (
+                f"It names the classes {list(operator.classes[:10])}, and the federation "
+                f"{list(classes[:10])}: set operator.classes to that list, or leave it out."
+            )
+            # A federation that only numbers its classes leaves their names to the operator.
+            if len(classes) != len(operator.classes) or not all(map(str.isdecimal, classes)):
+                findings.add("problem", "operator", message)
     trained = loaded.get(joined, Loaded())
     if aggregator:
         check_start(aggregator, trained, findings)
