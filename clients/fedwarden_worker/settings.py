@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
-from fedwarden.settings import Address, Location, Reference, Section, TLSSettings
+from fedwarden.settings import Address, Channels, Location, Reference, Section, TLSSettings
 
 
 class ConnectionSettings(Section):
@@ -33,6 +33,8 @@ class WorkerSettings(ConnectionSettings):
     """The federation's class names in order. A site that lacks a class needs it."""
     image_size: tuple[PositiveInt, PositiveInt] | None = None
     """The height and width to which the images of a folder are resized."""
+    channels: Channels | None = None
+    """1 reads the images of a folder as grey, and 3 as colour. By default, grey if all are."""
     pixel_range: tuple[float, float] | None = None
     """The values of black and white, for the screen. By default 0 to 255 for bytes, else 0 to 1."""
     epochs: PositiveInt = 1

@@ -72,7 +72,13 @@ def _samples(settings: FederationSettings) -> list[_Pair | None]:
         (settings.test_set, settings.test_set_factory, "test"),
     ):
         if path:
-            data = load_dataset(path, split=split, classes=classes, size=settings.image_size)
+            data = load_dataset(
+                path,
+                split=split,
+                classes=classes,
+                size=settings.image_size,
+                channels=settings.channels,
+            )
             classes = data.classes
             if split == "train":
                 require_every_class(path, data)

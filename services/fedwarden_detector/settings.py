@@ -5,7 +5,7 @@ from typing import Any, Self
 from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_validator
 
 from fedwarden.policies import DEFAULT_POLICY, Policy
-from fedwarden.settings import Address, Location, Options, Reference, Section
+from fedwarden.settings import Address, Channels, Location, Options, Reference, Section
 from fedwarden.updates import check_id
 from fedwarden_serving.settings import ServerSettings
 
@@ -29,6 +29,8 @@ class FederationSettings(Section):
     """The class names in the order of the model's outputs. By default, the clean set's."""
     image_size: tuple[PositiveInt, PositiveInt] | None = None
     """The height and width to which the images of a folder are resized."""
+    channels: Channels | None = None
+    """1 reads the images of a folder as grey, and 3 as colour. By default, grey if all are."""
     screen: Location | None = None
     """A screen from `fedwarden waffle train`. Without one, data is not screened."""
     policy: str = DEFAULT_POLICY

@@ -10,7 +10,7 @@ import tomllib
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from fedwarden.errors import InputError, needs_extra
 from fedwarden.wire.channel import TLS, split_address
@@ -64,6 +64,8 @@ Reference = Annotated[str, BeforeValidator(_anchor_reference)]
 """`package.module:name` or `file.py:name`, whose file is found like a `Location`."""
 Address = Annotated[str, AfterValidator(_check_address)]
 """`host:port`."""
+Channels = Annotated[Literal[1, 3], BeforeValidator(_as_json)]
+"""Grey or colour."""
 Options = dict[str, Annotated[Any, BeforeValidator(_as_json)]]
 """A table whose keys another part checks. A variable's text is read as JSON where it is that."""
 

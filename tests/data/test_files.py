@@ -86,6 +86,16 @@ def test_a_folder_is_read_and_its_clutter_ignored(tmp_path):
     np.testing.assert_allclose(data.x[2], 200, atol=1)
 
 
+def test_a_folder_takes_the_channels_that_are_asked_for(tmp_path):
+    picture(tmp_path / "grey/a/1.png", X[0])
+    picture(tmp_path / "colour/a/1.png", np.dstack([X[0]] * 3))
+    grey, colour = (load_dataset(tmp_path / name).x for name in ("grey", "colour"))
+    np.testing.assert_array_equal(load_dataset(tmp_path / "grey", channels=3).x, colour)
+    np.testing.assert_array_equal(load_dataset(tmp_path / "colour", channels=1).x, grey)
+    with pytest.raises(InputError, match="1 for grey or 3 for colour; got 2"):
+        load_dataset(tmp_path / "grey", channels=2)
+
+
 def test_a_site_that_lacks_classes_keeps_the_federations_numbers(tmp_path):
     picture(tmp_path / "named/dog/a.png", X[0])
     picture(tmp_path / "numbered/10/a.png", X[0])
@@ -112,7 +122,7 @@ def test_deep_and_turned_pictures_read_as_they_are_shown(tmp_path):
 def test_pictures_of_different_sizes_are_named_or_resized(tmp_path):
     picture(tmp_path / "a/1.png", X[0])
     picture(tmp_path / "a/2.png", X[0].T)
-    with pytest.raises(InputError, match=r"1\.png is 9 x 12.*2\.png is 12 x 9"):
+    with pytest.raises(InputError, match=r"1\.png is 9 x 12.*2\.png is 12 x 9.*--size.*image_size"):
         load_dataset(tmp_path)
     assert load_dataset(tmp_path, size=(8, 10)).x.shape == (2, 8, 10)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from fedwarden.data import as_model_input, load_dataset
 from fedwarden.waffle.corruptions import blur
@@ -207,6 +208,20 @@ def test_the_operators_classes_must_be_the_federations(project):
     edit("fedwarden.toml", "[operator]", f"[operator]\nclasses = {NAMES[::-1].tolist()}")
     (problem,) = problems()
     assert "set operator.classes" in problem
+
+
+def test_a_site_with_only_grey_images_fits_a_federation_in_colour(monkeypatch):
+    np.savez("all.npz", x=np.stack([X] * 3, axis=-1), y=NAMES[Y])
+    assert fedwarden("init . --data all.npz").code == fedwarden("split all.npz").code == 0
+    edit("fedwarden.toml", "\nscreen =", "\n# screen =")
+    Path("grey/a").mkdir(parents=True)
+    Image.fromarray(X[0]).save("grey/a/1.png")
+    assert problems("grey") == set()
+    edit("fedwarden.toml", "\nchannels =", "\n# channels =")
+    (problem,) = problems("grey")
+    assert "set worker.channels = 3" in problem
+    monkeypatch.setenv("FEDWARDEN_WORKER__CHANNELS", "3")
+    assert problems("grey") == set()
 
 
 def test_a_model_that_changed_since_the_first_round_is_found(project):

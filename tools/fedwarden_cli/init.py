@@ -48,6 +48,7 @@ def init(
         inputs, classes = len(sample) if images else sample.size, dataset.classes
         outputs = len(classes)
     commands = _commands(data, size, images)
+    channels = inputs if data and images and inputs in (1, 3) else None
     values = {
         "inputs": inputs,
         "outputs": outputs,
@@ -55,9 +56,11 @@ def init(
         "sites": SITES,
         "classes": _toml(classes or ("cat", "dog")),
         "size": _toml(size or (64, 64)),
+        "channels": channels or 3,
         "if_images": "# " * (not images),
         "if_classes": "# " * (not classes),
         "if_size": "# " * (not size),
+        "if_channels": "# " * (not channels),
         "commands": "\n".join(commands),
     }
     sources = ("fedwarden.toml", "images.py" if images else "features.py", "README.md")

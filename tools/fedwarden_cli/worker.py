@@ -47,7 +47,12 @@ def worker(
     settings = load_settings(WorkerSettings, "worker", config, out=out, **flags)
     if settings.out and not settings.out.parent.is_dir():
         raise InputError(f"The folder of {settings.out} does not exist.")
-    dataset = load_dataset(settings.data, classes=settings.classes, size=settings.image_size)
+    dataset = load_dataset(
+        settings.data,
+        classes=settings.classes,
+        size=settings.image_size,
+        channels=settings.channels,
+    )
     module = build_model(settings.model, settings.base_weights, extra="worker")
     from fedwarden_worker.trainer import TorchTrainer
 

@@ -32,16 +32,18 @@ def load_dataset(
     split: str | None = None,
     classes: Sequence[str] | None = None,
     size: tuple[int, int] | None = None,
+    channels: int | None = None,
 ) -> Dataset:
     """Read an `.npz` file, a folder with a subfolder of images for each class, or IDX files.
 
     `split` picks "train" or "test" where the path holds both; a path with a single set ignores
     it. `classes` fixes the order of the labels, which matters at a site that lacks some classes.
-    `size` is the height and width to which the images of a folder are resized.
+    `size` is the height and width to which the images of a folder are resized, and `channels`
+    makes them all grey (1) or colour (3).
     """
     source = Path(path).expanduser()
     try:
-        x, y, stored = _read(source, split, size)
+        x, y, stored = _read(source, split, size, channels)
         return _checked(x, y, stored, classes)
     except InputError as error:
         raise type(error)(f"{source}: {error}") from error
@@ -49,12 +51,14 @@ def load_dataset(
         raise InputError(f"{source} cannot be read: {error.strerror or error}.") from error
 
 
-def _read(source: Path, split: str | None, size: tuple[int, int] | None) -> arrays.Stored:
+def _read(
+    source: Path, split: str | None, size: tuple[int, int] | None, channels: int | None
+) -> arrays.Stored:
     if not source.is_dir():
         return arrays.read_npz(source, split or "train")
     if arrays.holds_idx(source):
         return arrays.read_idx(source, split or "train")
-    return folder.read_folder(source, split or "train", size)
+    return folder.read_folder(source, split or "train", size, channels)
 
 
 def _checked(

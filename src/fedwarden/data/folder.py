@@ -14,8 +14,12 @@ _FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 _SPLITS = {"train", "test", "val", "valid", "validation"}
 
 
-def read_folder(root: Path, split: str, size: tuple[int, int] | None) -> Stored:
-    """Read uint8 images: N x H x W if all are grey, and otherwise N x H x W x 3."""
+def read_folder(
+    root: Path, split: str, size: tuple[int, int] | None, channels: int | None
+) -> Stored:
+    """Read uint8 images: N x H x W with one channel or if all are grey, else N x H x W x 3."""
+    if channels not in (None, 1, 3):
+        raise InputError(f"The channels must be 1 for grey or 3 for colour; got {channels!r}.")
     if size is not None and min(size) < 1:
         raise InputError(f"The size must be a positive height and width; got {size}.")
     folders = _subfolders(root)
@@ -29,7 +33,7 @@ def read_folder(root: Path, split: str, size: tuple[int, int] | None) -> Stored:
         raise InputError(
             f"It holds no images in a subfolder for each class (files {', '.join(SUFFIXES)})."
         )
-    images = _stack([path for path, _ in paths], size)
+    images = _stack([path for path, _ in paths], size, channels)
     # Numbered folders are the class numbers themselves. Among named ones, an empty one counts.
     names = sorted(class_names(folder.name for folder in folders))
     numbered = all(name.isdecimal() for name in names)
@@ -54,22 +58,23 @@ def _image_files(folder: Path) -> list[Path]:
     )
 
 
-def _stack(paths: list[Path], size: tuple[int, int] | None) -> Array:
+def _stack(paths: list[Path], size: tuple[int, int] | None, channels: int | None) -> Array:
     images: list[Array] = []
     for path in paths:
-        images.append(_read_image(path, size))
+        images.append(_read_image(path, size, channels))
         first, last = images[0].shape, images[-1].shape
         if first[:2] != last[:2]:
             raise InputError(
                 f"The images differ in size: {paths[0]} is {first[0]} x {first[1]}, and {path} "
-                f"is {last[0]} x {last[1]}. Resize them to one size."
+                f"is {last[0]} x {last[1]}. Give one size with --size HEIGHT WIDTH, or with "
+                "image_size in the settings."
             )
     if any(image.ndim == 3 for image in images):
         images = [image if image.ndim == 3 else np.dstack([image] * 3) for image in images]
     return np.stack(images)
 
 
-def _read_image(path: Path, size: tuple[int, int] | None) -> Array:
+def _read_image(path: Path, size: tuple[int, int] | None, channels: int | None) -> Array:
     with needs_extra("waffle"):
         from PIL import Image, ImageOps
     try:
@@ -81,7 +86,8 @@ def _read_image(path: Path, size: tuple[int, int] | None) -> Array:
                 # Pillow's own conversion clips 16-bit pixels at 255 instead of scaling them.
                 pixels = np.rint(np.asarray(image) / 257).clip(0, 255)
                 image = Image.fromarray(pixels.astype(np.uint8))
-            image = image.convert("L" if image.mode in ("1", "L", "LA") else "RGB")
+            grey = channels == 1 if channels else image.mode in ("1", "L", "LA")
+            image = image.convert("L" if grey else "RGB")
             if size is not None:
                 image = image.resize((size[1], size[0]), Image.Resampling.LANCZOS)
             return np.asarray(image)

@@ -17,6 +17,7 @@ from fedwarden.stores import SqliteStore
 from fedwarden.waffle import Screen
 from fedwarden.waffle.pixels import Images, PixelRange
 from fedwarden_cli.checks.findings import Findings
+from fedwarden_lab.dashboard.story import count
 
 if TYPE_CHECKING:
     from fedwarden.classifier import Classifier
@@ -32,6 +33,7 @@ class Loaded:
     settings: "FederationSettings | None" = None
     model: "Classifier | None" = None
     classes: tuple[str, ...] | None = None
+    channels: int | None = None
     screen: Screen | None = None
 
 
@@ -56,11 +58,15 @@ def check_federation(
         with findings.trying(part := prefix + what):
             if path:
                 data = load_dataset(
-                    path, split=split, classes=loaded.classes, size=settings.image_size
+                    path,
+                    split=split,
+                    classes=loaded.classes,
+                    size=settings.image_size,
+                    channels=settings.channels,
                 )
                 loaded.classes = data.classes
                 if split == "train":
-                    clean = data
+                    clean, loaded.channels = data, _channels(data)
                     require_every_class(path, data)
                 findings.add("ok", part, _classify(loaded.model, data, what, path))
             elif factory:
@@ -132,15 +138,27 @@ def check_worker(
         model = _model(settings, "worker", "worker's model", findings)
     for path in sites:
         with findings.trying("site"):
-            data = load_dataset(path, classes=settings.classes, size=settings.image_size)
+            data = load_dataset(
+                path, classes=settings.classes, size=settings.image_size, channels=settings.channels
+            )
             if loaded.classes and data.classes != loaded.classes[: len(data.classes)]:
                 raise InputError(
                     f"{path} numbers its classes {list(data.classes[:10])}, and the federation "
                     f"{list(loaded.classes[:10])}: set worker.classes to the federation's list."
                 )
+            if loaded.channels and (found := _channels(data)) and found != loaded.channels:
+                raise InputError(
+                    f"The images of {path} have {count(found, 'channel')}, and the federation's "
+                    f"{loaded.channels}: set worker.channels = {loaded.channels} for a folder, "
+                    "or convert a file's images."
+                )
             findings.add("ok", "site", _classify(model, data, "data", path))
             if loaded.screen:
                 _screen(loaded.screen, data, settings.pixel_range, str(path), "site", findings)
+
+
+def _channels(data: Dataset) -> int | None:
+    return as_model_input(data.x[:1], images=True).shape[1] if looks_like_images(data.x) else None
 
 
 def _identity(settings: Any) -> tuple[object, ...]:
