@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fedwarden.data import Dataset, as_model_input, load_dataset
+from fedwarden.data.labels import numbered
 from fedwarden.errors import FedwardenError, InputError
 from fedwarden.factories import build_model, call_factory
 from fedwarden.guards.local import LocalGuard
@@ -97,7 +98,10 @@ def require_every_class(path: Path, data: Dataset) -> None:
     sizes = np.bincount(data.y, minlength=len(data.classes))
     if scarce := np.flatnonzero(sizes < MIN_PER_CLASS).tolist():
         listed = ", ".join(f"{sizes[c]} of class {data.classes[c]!r}" for c in scarce[:10])
+        gaps = numbered(data.classes) and not sizes.all()
         raise InputError(
             f"The clean set {path} needs at least {MIN_PER_CLASS} samples of each class, "
             f"and has {listed}{', ...' * (len(scarce) > 10)}."
+            + " If the classes do not count from 0 without gaps, list them as `classes`."
+            * gaps
         )

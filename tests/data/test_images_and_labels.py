@@ -87,6 +87,15 @@ def test_numbers_written_as_text_keep_their_value():
     assert as_labels(["10", "2", "007"])[0].tolist() == [10, 2, 7]
 
 
+def test_whole_numbers_with_a_point_are_not_sorted_as_names():
+    assert as_labels(["0.0", "4.0", "12.0"])[0].tolist() == [0, 4, 12]
+
+
+@pytest.mark.parametrize("y", [[9, 3, 5], ["9", "3", "5"], ["9.0", "3.0", "5.0"], [3, 0, 1]])
+def test_among_numbered_classes_a_label_is_a_class_or_its_place(y):
+    assert as_labels(y, [3, 5, 7, 9])[0].tolist() == [3, 0, 1]
+
+
 def test_accents_match_however_they_are_stored():
     assert as_labels(["cafe\u0301"], ["tea", "caf\u00e9"])[0].tolist() == [1]
 
@@ -101,6 +110,8 @@ def test_accents_match_however_they_are_stored():
         ([0, 2], ["a", "b"], "label 2 has no class"),
         (["a", "c"], ["a", "b"], "'c' is not one of the 2 classes"),
         (["a"], ["a", "a"], "'a' is listed twice"),
+        ([3, 8], [3, 5], "8 is not one of the 2 classes"),
+        ([1, 2], [1, 2, 3], "save them as text"),
         (["a"], "ab", "single text"),
     ],
 )

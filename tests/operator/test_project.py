@@ -75,6 +75,14 @@ def test_init_fits_the_project_to_data_that_is_not_images(monkeypatch):
     assert "screen" not in printed
 
 
+def test_classes_may_be_numbered_from_1_and_with_gaps(monkeypatch):
+    write_image_folder(Path("images"), 110, dict(zip("1237", CLASSES.values(), strict=True)))
+    assert "in 4 classes" in follow("p", monkeypatch, "--data", "images")
+    assert "CLASSES = 4" in Path("model.py").read_text()
+    assert shards()["clean"].classes == tuple("1237")
+    assert problems("../images") == set()
+
+
 def test_init_and_split_replace_nothing_unasked(project):
     Path("model.py").write_text("mine")
     assert "exists already" in fedwarden("init .").refusal

@@ -43,7 +43,7 @@ def init(
         raise InputError("--size resizes the images of a folder: name one with --data.")
     images, inputs, outputs, classes = True, 1, 10, None
     if data is not None:
-        dataset = load_dataset(data, size=size)
+        dataset = load_dataset(data, size=size).without_gaps()
         images, sample = looks_like_images(dataset.x), as_model_input(dataset.x[:1])[0]
         inputs, classes = len(sample) if images else sample.size, dataset.classes
         outputs = len(classes)

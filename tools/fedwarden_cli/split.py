@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 from fedwarden.data import Dataset, as_model_input, load_dataset
+from fedwarden.data.labels import renumbered
 from fedwarden.errors import InputError
 from fedwarden.waffle.recipe import Recipe
 from fedwarden_cli.terminal import print_table
@@ -73,16 +74,18 @@ def split(
         raise InputError(f"Writing to {out} would replace {source} itself: choose another --out.")
     if earlier and not force:
         raise InputError(f"{earlier[0]} exists: choose another --out, or pass --force.")
-    dataset = load_dataset(source, size=size)
+    dataset = load_dataset(source, size=size).without_gaps()
     as_model_input(dataset.x[:1])  # An ambiguous layout is refused now, not at every site.
     parts = _deal(dataset, sites, clean_per_class, test_share, alpha, np.random.default_rng(seed))
     out.mkdir(parents=True, exist_ok=True)
     for path in earlier:
         path.unlink()
+    # Among the classes 1 to 4, a label 2 could be a name or a place. As text it is a name.
+    y = np.array(dataset.classes)[dataset.y] if renumbered(dataset.classes) else dataset.y
     table = []
     for name, rows in parts.items():
         path, labels = out / f"{name}.npz", dataset.y[rows]
-        np.savez_compressed(path, x=dataset.x[rows], y=labels, classes=dataset.classes)
+        np.savez_compressed(path, x=dataset.x[rows], y=y[rows], classes=dataset.classes)
         counts = np.bincount(labels)
         commonest = f"{dataset.classes[counts.argmax()]} ({counts.max() / len(rows):.0%})"
         table.append((str(path), str(len(rows)), str(np.count_nonzero(counts)), commonest))
@@ -105,8 +108,6 @@ def _deal(
         raise InputError(
             f"The class {dataset.classes[counts.argmin()]!r} has too few samples ({counts.min()}): "
             f"the clean set takes {per_class} of each class, and the sites need more."
-            + " Numbered classes count from 0."
-            * (dataset.classes[0] == "0" and not counts[0])
         )
     clean, rest = splits.hold_out(dataset.y, per_class, rng)
     # Taking evenly spaced rows of a shuffle that is sorted by class keeps each class's share.

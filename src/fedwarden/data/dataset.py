@@ -9,7 +9,7 @@ import numpy as np
 
 from fedwarden.data import arrays, folder
 from fedwarden.data.images import as_samples
-from fedwarden.data.labels import as_labels
+from fedwarden.data.labels import as_labels, numbered
 from fedwarden.errors import InputError
 from fedwarden.tensors import Array
 
@@ -24,6 +24,13 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.y)
+
+    def without_gaps(self) -> "Dataset":
+        """Less the numbered classes that have no samples. Only for a federation's whole data."""
+        if not numbered(self.classes):
+            return self
+        present, y = np.unique(self.y, return_inverse=True)
+        return Dataset(self.x, y.astype(np.int64), tuple(self.classes[each] for each in present))
 
 
 def load_dataset(

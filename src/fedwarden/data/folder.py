@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from fedwarden.data.arrays import Stored
-from fedwarden.data.labels import class_names
+from fedwarden.data.labels import class_names, numbered
 from fedwarden.errors import InputError, needs_extra
 from fedwarden.tensors import Array
 
@@ -36,8 +36,7 @@ def read_folder(
     images = _stack([path for path, _ in paths], size, channels)
     # Numbered folders are the class numbers themselves. Among named ones, an empty one counts.
     names = sorted(class_names(folder.name for folder in folders))
-    numbered = all(name.isdecimal() for name in names)
-    return images, np.array([name for _, name in paths]), None if numbered else names
+    return images, np.array([name for _, name in paths]), None if numbered(names) else names
 
 
 def _hidden(name: str) -> bool:

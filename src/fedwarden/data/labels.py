@@ -1,5 +1,6 @@
 """Labels in any usual form, brought to class numbers."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -18,7 +19,8 @@ def as_labels(y: ArrayLike, classes: Iterable[str] | None = None) -> tuple[Array
 
     Labels are whole numbers of any type, class names or one-hot rows, flat or as a column.
     `classes` fixes the classes and their order. Without it names are sorted, and numbers
-    (also when written as text) name themselves.
+    (also when written as text) name themselves. Where the classes are numbers too, such as
+    3, 5 and 7, a label may be one of those or its place in the list.
     """
     labels = _flat(np.asarray(y))
     names = None if classes is None else class_names(classes)
@@ -35,6 +37,16 @@ def class_names(classes: Iterable[object]) -> tuple[str, ...]:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"The class {repeated[0]!r} is listed twice.")
     return names
+
+
+def numbered(names: Iterable[str]) -> bool:
+    """Whether all are whole numbers, such as "7" or "7.0"."""
+    return all(re.fullmatch(r"\d+(\.0*)?", name) for name in names)
+
+
+def renumbered(names: Sequence[str]) -> bool:
+    """Whether the names are numbers, but not their own places 0, 1, 2 and so on."""
+    return numbered(names) and any(float(name) != place for place, name in enumerate(names))
 
 
 def _text(name: object) -> str:
@@ -57,7 +69,7 @@ def _flat(labels: Array) -> Array:
 def _from_names(labels: Array, names: Sequence[str] | None) -> tuple[Array, tuple[str, ...]]:
     texts = list(map(_text, labels.tolist()))
     found = sorted(set(texts))
-    if not set(found) <= set(names or ()) and all(text.isdecimal() for text in found):
+    if not set(found) <= set(names or ()) and numbered(found):
         return _from_numbers(np.array([float(text) for text in texts]), names)
     names = found if names is None else names
     numbers = {name: number for number, name in enumerate(names)}
@@ -79,6 +91,8 @@ def _from_numbers(labels: Array, names: Sequence[str] | None) -> tuple[Array, tu
         raise InputError(
             f"The label {labels[bad[0]]} of sample {bad[0]} is not a whole number from 0 up."
         )
+    if names and renumbered(names):
+        values = _places(values, names)
     count = int(values.max(initial=-1)) + 1
     if count > MAX_CLASSES:
         raise LimitError(f"The label {count - 1} is past the limit of {MAX_CLASSES} classes.")
@@ -89,3 +103,25 @@ def _from_numbers(labels: Array, names: Sequence[str] | None) -> tuple[Array, tu
             f"The label {count - 1} has no class: {len(names)} classes are named, numbered from 0."
         )
     return values.astype(np.int64), tuple(names)
+
+
+def _places(values: Array, names: Sequence[str]) -> Array:
+    """Labels that are the numbers by which the classes are named, as places in their list."""
+    places = {float(name): place for place, name in enumerate(names)}
+    found, rows = np.unique(values, return_inverse=True)
+    strangers = [value for value in found.tolist() if value not in places]
+    may_be_places = found.max(initial=0) < len(names)
+    if strangers and may_be_places:
+        return values
+    if strangers:
+        raise InputError(
+            f"The label {strangers[0]:.0f} is not one of the {len(names)} classes, "
+            f"which begin {list(names[:10])}."
+        )
+    named = np.array([places[value] for value in found.tolist()])[rows]
+    if may_be_places and not np.array_equal(named, values):
+        raise InputError(
+            f"The labels could be the classes {list(names[:10])} or places in that list: "
+            "save them as text, spelt as the classes are."
+        )
+    return np.asarray(named)

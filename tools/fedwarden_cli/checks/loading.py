@@ -1,7 +1,7 @@
 """Loading the models, data and screens that the settings name, as the services would."""
 
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,7 +10,7 @@ from warnings import catch_warnings
 import numpy as np
 
 from fedwarden.data import Dataset, as_model_input, load_dataset
-from fedwarden.data.images import holds_bytes, looks_like_images
+from fedwarden.data.images import channels_first, holds_bytes, looks_like_images
 from fedwarden.errors import InputError
 from fedwarden.factories import build_model, call_factory
 from fedwarden.stores import SqliteStore
@@ -158,7 +158,9 @@ def check_worker(
 
 
 def _channels(data: Dataset) -> int | None:
-    return as_model_input(data.x[:1], images=True).shape[1] if looks_like_images(data.x) else None
+    with suppress(InputError):  # `_classify` reports an ambiguous layout, with the file's name.
+        return channels_first(data.x).shape[1] if looks_like_images(data.x) else None
+    return None
 
 
 def _identity(settings: Any) -> tuple[object, ...]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from fedwarden.data.labels import numbered
 from fedwarden.errors import needs_extra
 from fedwarden.settings import Section, load_settings, read_tables, tls_of
 from fedwarden.wire.channel import read_tls, split_address
@@ -63,7 +64,7 @@ def inspect_project(config: Path, sites: Sequence[Path]) -> Findings:
                 f"{list(classes[:10])}: set operator.classes to that list, or leave it out."
             )
             # A federation that only numbers its classes leaves their names to the operator.
-            if len(classes) != len(operator.classes) or not all(map(str.isdecimal, classes)):
+            if len(classes) != len(operator.classes) or not numbered(classes):
                 findings.add("problem", "operator", message)
     trained = loaded.get(joined, Loaded())
     if aggregator:
