@@ -32,7 +32,7 @@ class AggregatorSettings(ServerSettings):
     quorum: PositiveInt = 3
     """The fewest updates from active workers with which a round closes."""
     min_clients: PositiveInt | None = None
-    """How many must join before the first round. By default `clients_per_round`, or `quorum`."""
+    """How many must join before round 1. At least `quorum`; by default `clients_per_round`."""
     deadline_seconds: PositiveFloat = 600.0
     """After this long, a round that has its quorum stops waiting for the rest."""
     absent_seconds: PositiveFloat = 60.0
@@ -71,7 +71,7 @@ class AggregatorSettings(ServerSettings):
         return Schedule(
             clients_per_round=self.clients_per_round or self.limits.max_updates,
             quorum=self.quorum,
-            min_clients=self.min_clients or self.clients_per_round or self.quorum,
+            min_clients=max(self.min_clients or self.clients_per_round or 0, self.quorum),
             deadline_seconds=self.deadline_seconds,
             seed=self.seed,
             max_updates=self.limits.max_updates,

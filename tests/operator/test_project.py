@@ -232,6 +232,11 @@ def test_a_site_with_only_grey_images_fits_a_federation_in_colour(monkeypatch):
     assert problems("grey") == set()
 
 
+def test_a_quorum_above_min_clients_is_the_number_that_must_join(project):
+    edit("fedwarden.toml", "quorum = 4", "quorum = 9")
+    assert "once 9 workers join" in fedwarden("check").out
+
+
 def test_a_model_that_changed_since_the_first_round_is_found(project):
     Path("state/aggregator/checkpoints").mkdir(parents=True)
     earlier = Model({"0.weight": np.zeros((2, 2), np.float32)})
