@@ -5,6 +5,7 @@ counter into a float, which the next review would score, and an infinite mask in
 """
 
 import io
+import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -12,10 +13,12 @@ import numpy as np
 
 from fedwarden import InputError, Reason, Update, aggregate
 from fedwarden.deltas import working_dtype
-from fedwarden.gate import Decision
+from fedwarden.gate import Decision, whole_count
 from fedwarden.layout import Layout
 from fedwarden.tensors import Array, Arrays, as_array, as_arrays
 from fedwarden.updates import first_of_each, shape_fault
+
+_log = logging.getLogger("flwr")
 
 
 def read_arrays(blobs: Iterable[tuple[str, bytes]]) -> dict[str, Array]:
@@ -32,7 +35,7 @@ def read_arrays(blobs: Iterable[tuple[str, bytes]]) -> dict[str, Array]:
 def read_update(client_id: str, blobs: Iterable[tuple[str, bytes]], count: int) -> Update:
     """A client's update, or its fault."""
     try:
-        return Update(client_id, read_arrays(blobs), count)
+        return Update(client_id, read_arrays(blobs), whole_count(count))
     except InputError as error:
         return Update(client_id, {}, fault=Reason("unreadable", str(error)))
 
@@ -75,15 +78,25 @@ class Handover:
                 arrays[name] = values if scale == 1 else origin + scale * (values - origin)
         return {name: np.asarray(arrays[name]) for name in self._base}
 
-    def finish(self, merged: Arrays) -> dict[str, Array]:
-        """The inner strategy's model, with the global model's dtypes and no negative variance."""
+    def finish(self, merged: Arrays | None) -> dict[str, Array] | None:
+        """The inner strategy's model, with the global model's dtypes and no negative variance.
+
+        None if the previous model must stay.
+        """
+        if merged is None:
+            _log.warning("fedwarden: the inner strategy made no model of the accepted updates.")
+            return None
         merged = as_arrays(merged)
         if fault := shape_fault({name: one.shape for name, one in merged.items()}, self._base):
             raise InputError(f"The inner strategy returned another model. {fault.message}")
         for name in self._layout.variances:
             merged[name] = np.asarray(np.maximum(merged[name], 0))
         merged |= self._settled
-        return {name: merged[name].astype(array.dtype) for name, array in self._base.items()}
+        model = {name: merged[name].astype(array.dtype) for name, array in self._base.items()}
+        if all(np.isfinite(model[name]).all() for name in self._layout.floats):
+            return model
+        _log.error("fedwarden: the inner strategy's model is not finite, so the last one is kept.")
+        return None
 
     def _discrete(self, weights: Arrays) -> Arrays:
         return {name: weights[name] for name in self._layout.discrete}

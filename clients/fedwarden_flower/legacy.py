@@ -19,7 +19,7 @@ from flwr.common import (
 from flwr.server.client_manager import ClientManager
 from flwr.server.client_proxy import ClientProxy
 from flwr.server.criterion import Criterion
-from flwr.server.strategy import Strategy
+from flwr.server.strategy import FedAvgM, Strategy
 
 from fedwarden import Guard, InputError
 from fedwarden.gate import Gate
@@ -120,11 +120,13 @@ class GuardedLegacyStrategy(Strategy):
             # Flower only multiplies by the count, and rounding would lose the small weights.
             weight = cast(int, handover.weight(name))
             merged.append((client, replace(result, parameters=clipped, num_examples=weight)))
+        if isinstance(self.strategy, FedAvgM) and self.strategy.momentum_vector is None:
+            server_round = 1  # It starts its momentum in no other, and round 1 may have been lost.
         parameters, metrics = self.strategy.aggregate_fit(server_round, merged, failures)
-        if parameters is not None:
-            arrays = handover.finish(read_arrays(self._blobs(parameters)))
-            parameters = ndarrays_to_parameters(list(arrays.values()))
-        return parameters, {**metrics, **counts}
+        model = handover.finish(read_arrays(self._blobs(parameters)) if parameters else None)
+        if model is None:
+            return None, {**metrics, **counts, "fedwarden-merged": 0}
+        return ndarrays_to_parameters(list(model.values())), {**metrics, **counts}
 
     def configure_evaluate(
         self, server_round: int, parameters: Parameters, client_manager: ClientManager

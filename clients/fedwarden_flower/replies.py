@@ -1,9 +1,10 @@
 """Reading replies of the Message API. Flower ends the run on one that differs from the others."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+import numpy as np
 from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
 
 from fedwarden import Reason, Update
@@ -19,6 +20,27 @@ def as_record(arrays: Arrays) -> ArrayRecord:
     return ArrayRecord({name: Array(array) for name, array in arrays.items()})
 
 
+def even_out(replies: Sequence[Message]) -> None:
+    """Give replies with the same records the metrics that most of them have, and no others.
+
+    A value that is missing, of another length or not finite becomes the median of the rest.
+    """
+    for name in list(replies[0].content.metric_records):
+        records = [reply.content.metric_records[name] for reply in replies]
+        sound = [
+            {(key, np.shape(value)): value for key, value in record.items() if _finite(value)}
+            for record in records
+        ]
+        usual = {
+            form: np.median([own[form] for own in sound if form in own], axis=0).tolist()
+            for form, count in Counter(form for own in sound for form in own).items()
+            if count > len(replies) / 2
+        }
+        for reply, own in zip(replies, sound, strict=True):
+            metrics = {form[0]: own.get(form, median) for form, median in usual.items()}
+            reply.content[name] = MetricRecord(metrics)
+
+
 class ReplyFormat:
     """Where a reply keeps its model and its number of examples."""
 
@@ -29,10 +51,11 @@ class ReplyFormat:
         """One update for each reply, with a fault where the reply is of no use."""
         contents = [reply.content for reply in replies]
         faults = [self._fault(content) for content in contents]
-        usual = _usual_form([c for c, fault in zip(contents, faults, strict=True) if not fault])
+        sound = [content for content, fault in zip(contents, faults, strict=True) if not fault]
+        usual = _usual(_records, sound)
         updates = []
         for client_id, content, fault in zip(client_ids, contents, faults, strict=True):
-            if not fault and (form := _form(content)) != usual:
+            if not fault and (form := _records(content)) != usual:
                 fault = f"Its records are {form!r:.300}, and most replies' are {usual!r:.300}."
             if fault:
                 updates.append(Update(client_id, {}, fault=Reason("bad_reply", fault)))
@@ -46,9 +69,10 @@ class ReplyFormat:
         counted = [
             reply
             for reply in replies
-            if isinstance(count := self._examples(reply.content), int | float) and count > 0
+            if isinstance(count := self._examples(reply.content), int | float)
+            and 0 < count < np.inf
         ]
-        usual = _usual_form([reply.content for reply in counted])
+        usual = _usual(_form, [reply.content for reply in counted])
         return [reply for reply in counted if _form(reply.content) == usual]
 
     def rewritten(self, reply: Message, arrays: Arrays, weight: float) -> Message:
@@ -76,14 +100,24 @@ class ReplyFormat:
         return next((record[self._count] for record in records if self._count in record), None)
 
 
+def _finite(value: Any) -> bool:
+    return bool(np.isfinite(np.asarray(value, float)).all())
+
+
+def _records(content: RecordDict) -> Hashable:
+    """The names of the array records and of the metric records."""
+    return tuple(sorted(content.array_records)), tuple(sorted(content.metric_records))
+
+
 def _form(content: RecordDict) -> Hashable:
-    """The names of the array and metric records, and of the metrics, with the lengths of lists."""
-    metrics = (
-        (key, *sorted(f"{k}[{len(v)}]" if isinstance(v, list) else k for k, v in record.items()))
-        for key, record in content.metric_records.items()
+    """The same, with the names of the metrics and the lengths of lists."""
+    metrics = frozenset(
+        (name, key, np.shape(value))
+        for name, record in content.metric_records.items()
+        for key, value in record.items()
     )
-    return (*sorted(content.array_records), *sorted(metrics))
+    return _records(content), metrics
 
 
-def _usual_form(contents: Sequence[RecordDict]) -> Hashable:
-    return Counter(map(_form, contents)).most_common(1)[0][0] if contents else None
+def _usual(form: Callable[[RecordDict], Hashable], contents: Sequence[RecordDict]) -> Hashable:
+    return Counter(map(form, contents)).most_common(1)[0][0] if contents else None

@@ -1,7 +1,9 @@
 """The wrapper for strategies of the Message API, `flwr.serverapp.strategy`."""
 
 import logging
-from collections.abc import Callable, Collection, Iterable
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any, cast
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
@@ -12,7 +14,7 @@ from fedwarden import Guard, InputError
 from fedwarden.gate import Gate
 from fedwarden.tensors import Arrays
 from fedwarden_flower.handover import Handover, read_arrays
-from fedwarden_flower.replies import ReplyFormat, as_record, blobs
+from fedwarden_flower.replies import ReplyFormat, as_record, blobs, even_out
 from fedwarden_flower.roster import Answers, Roster, node_names
 from fedwarden_flower.screening import RECORD, SCREEN_ACTION
 
@@ -70,8 +72,8 @@ class GuardedStrategy(Strategy):
     ) -> Iterable[Message]:
         self._base = read_arrays(blobs(arrays))
         self._roster.begin_round()
-        view = self._view(grid, "min_train_nodes")
-        return self._sendable(self.strategy.configure_train(server_round, arrays, config, view))
+        with self._view(grid, "train") as view:
+            return self._sendable(self.strategy.configure_train(server_round, arrays, config, view))
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
@@ -93,16 +95,19 @@ class GuardedStrategy(Strategy):
             )
             for name in decision.merged
         ]
+        even_out(merged)
         arrays, metrics = self.strategy.aggregate_train(server_round, [*merged, *errors])
-        if arrays is not None:
-            arrays = as_record(handover.finish(read_arrays(blobs(arrays))))
-        return arrays, MetricRecord({**(metrics or {}), **counts})
+        model = handover.finish(None if arrays is None else read_arrays(blobs(arrays)))
+        if model is None:
+            return None, MetricRecord({**(metrics or {}), **counts, "fedwarden-merged": 0})
+        return as_record(model), MetricRecord({**(metrics or {}), **counts})
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        view = self._view(grid, "min_evaluate_nodes")
-        return self._sendable(self.strategy.configure_evaluate(server_round, arrays, config, view))
+        with self._view(grid, "evaluate") as view:
+            messages = self.strategy.configure_evaluate(server_round, arrays, config, view)
+            return self._sendable(messages)
 
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
@@ -113,26 +118,33 @@ class GuardedStrategy(Strategy):
             _log.warning("fedwarden: dropped %d evaluations that cannot be averaged.", dropped)
         return self.strategy.aggregate_evaluate(server_round, [*usable, *errors])
 
-    def _setting(self, name: str, default: Any) -> Any:
-        """An attribute of the inner strategy, or of the one that it wraps in turn."""
+    def _owner(self, name: str) -> Any:
+        """The inner strategy, or the one that it wraps in turn, that has this attribute."""
         inner: Any = self.strategy
         while not hasattr(inner, name) and hasattr(inner, "strategy"):
             inner = inner.strategy
-        return getattr(inner, name, default)
+        return inner
 
-    def _view(self, grid: Grid, minimum: str) -> Grid:
-        needed = max(self._setting("min_available_nodes", 0), self._setting(minimum, 0))
+    def _setting(self, name: str, default: Any) -> Any:
+        return getattr(self._owner(name), name, default)
 
-        def visible() -> list[int]:
-            nodes = self._admit(grid)
-            allowed = [node for node in nodes if self._allows(node)]
-            others = [node for node in nodes if not self._allows(node)]
-            # Flower waits for its minimum for ever, so excluded nodes make it up. `_sendable`
-            # drops their messages.
-            return allowed + others[: max(0, needed - len(allowed))]
-
-        self._admit(grid)
-        return cast(Grid, _View(grid, visible))
+    @contextmanager
+    def _view(self, grid: Grid, phase: str) -> Iterator[Grid]:
+        """The eligible nodes. Flower would wait for ever for minimums that they cannot meet."""
+        names = ("min_available_nodes", f"min_{phase}_nodes")
+        minimums = {name: self._setting(name, 0) for name in names}
+        needed = max(minimums.values()) if self._setting(f"fraction_{phase}", 1) else 0
+        while (connected := len(self._admit(grid))) < needed:
+            _log.info("fedwarden: waiting for nodes: %d of %d are connected.", connected, needed)
+            time.sleep(1)
+        view = _View(grid, lambda: [node for node in self._admit(grid) if self._allows(node)])
+        eligible = len(view.get_node_ids())
+        with ExitStack() as restore:
+            for name, value in minimums.items():
+                if value > eligible:
+                    restore.callback(setattr, self._owner(name), name, value)
+                    setattr(self._owner(name), name, eligible)
+            yield cast(Grid, view)
 
     def _admit(self, grid: Grid) -> list[int]:
         names = node_names(grid)

@@ -1,8 +1,10 @@
 """A guard as an adapter uses it: it logs each ruling, and outlasts an unreachable detector."""
 
 import logging
+import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from fedwarden.errors import InputError, UnavailableError
 from fedwarden.guards.base import Guard
@@ -12,6 +14,11 @@ from fedwarden.updates import Update
 from fedwarden.verdicts import Reason, Ruling, Standing, Verdict
 
 _KEPT_OUT = Reason("excluded", "It was not active when the detector last answered.")
+
+
+def whole_count(count: Any) -> Any:
+    """Frameworks take fractional weights, which round up. The review judges anything else."""
+    return math.ceil(count) if isinstance(count, float) and 0 < count < math.inf else count
 
 
 @dataclass(frozen=True)

@@ -145,15 +145,45 @@ def test_a_malformed_reply_costs_its_sender_alone_and_is_logged(api, node, code,
 
 
 @pytest.mark.parametrize(
-    "odd", [{"count": None}, {"metrics": {"loss": [1.0, 2.0]}}, {"metrics": {}}]
+    ("odd", "rejected"),
+    [
+        ({"count": None}, 1),
+        ({"metrics": {"loss": [1.0, 2.0]}}, 0),
+        ({"metrics": {"loss": np.nan}}, 0),
+        ({"metrics": {"loss": 2.0, "memory": 9}}, 0),
+        ({"metrics": {}}, 0),
+    ],
 )
-def test_a_reply_with_other_metrics_than_the_rest_does_not_end_the_run(odd, caplog):
+def test_odd_metrics_do_not_end_the_run_and_only_a_missing_count_rejects(odd, rejected, caplog):
     nodes = {"z": Node(stepping(1), **{"metrics": {"loss": 9.0}} | odd)} | honest()
     for name in honest():
         nodes[name].metrics = {"loss": 2.0}
     _, (metrics,) = federate(MessageApi(), LocalGuard(), nodes)
-    assert (metrics["loss"], metrics["fedwarden-rejected"]) == (pytest.approx(2), 1)
-    assert "bad_reply" in caplog.text
+    assert (metrics["loss"], metrics["fedwarden-rejected"]) == (pytest.approx(2), rejected)
+    assert ("bad_reply" in caplog.text) == rejected
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_metric_that_spoils_the_inner_strategys_model_leaves_the_previous_one():
+    nodes, inner = honest(), {"client_learning_rate": 0.1}
+    for name, node in nodes.items():
+        node.metrics = {"train_loss": -1.0 if name == "a" else 1.0}
+    result, (metrics,) = federate(MessageApi(), LocalGuard(), nodes, kind="QFedAvg", inner=inner)
+    assert_same(result, small_model())
+    assert metrics["fedwarden-merged"] == 0
+
+
+def test_momentum_starts_in_the_first_round_that_has_an_update(api):
+    scales, options = iter([np.nan, 1]), {"kind": "FedAvgM", "inner": {"server_momentum": 0.9}}
+    nodes = {"a": Node(lambda model: stepping(next(scales))(model))}
+    nodes["b"] = Node(stepping(np.nan))
+    result, _ = federate(api, LocalGuard(policy="none"), nodes, rounds=2, **options)
+    assert_close(result, stepping(1)(small_model()))
+
+
+def test_a_fractional_count_is_a_count(api):
+    _, (metrics,) = federate(api, LocalGuard(), honest() | {"z": Node(stepping(1), count=31.25)})
+    assert metrics["fedwarden-accepted"] == 9
 
 
 def test_a_node_that_fails_is_flowers_business_and_gets_no_verdict(api):
@@ -186,6 +216,23 @@ def test_the_sample_is_drawn_from_the_eligible_nodes_and_keeps_its_size(api):
     _, metrics = federate(api, guard, nodes, rounds=5, inner={"sample": 3, "fraction": 0.1})
     assert [each["fedwarden-merged"] for each in metrics] == [3] * 5
     assert not any(nodes[name].configs or nodes[name].evaluations for name in "abcd")
+
+
+def test_excluded_nodes_make_up_the_minimum_without_taking_places_in_the_sample(api):
+    guard, nodes, model = LocalGuard(policy="none"), honest(), small_model()
+    ban(guard, *"abcd")
+    inner = api.inner("FedAvg", model, sample=3, fraction=0.1)
+    minimum = "min_available_nodes" if isinstance(api, MessageApi) else "min_available_clients"
+    setattr(inner, minimum, 8)
+    _, metrics = api.run(api.wrap(inner, guard, nodes, model), nodes, model, 5)
+    assert [each["fedwarden-merged"] for each in metrics] == [3] * 5
+    assert getattr(inner, minimum) == 8
+
+
+def test_a_phase_that_is_switched_off_waits_for_no_node():
+    inner = {"fraction_evaluate": 0.0, "min_evaluate_nodes": 99}
+    _, (metrics,) = federate(MessageApi(), LocalGuard(), honest(), inner=inner)
+    assert metrics["fedwarden-merged"] == 8
 
 
 def test_rounds_are_counted_while_everyone_is_kept_out(api):

@@ -121,6 +121,8 @@ class LegacyApi:
         for name, node in nodes.items():
             manager.register(_Proxy(name, node, list(model)))
         loop = server.Server(client_manager=manager, strategy=strategy)
+        # Python 3.11.7 now and then fails to parse .npy headers in two threads at once.
+        loop.set_max_workers(1)
         history, _ = loop.fit(rounds, timeout=None)
         metrics = {}
         for key, series in history.metrics_distributed_fit.items():
