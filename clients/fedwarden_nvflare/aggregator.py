@@ -1,8 +1,8 @@
 """The aggregator. Exported jobs name this module, so it never moves."""
 
 import logging
-import math
 import numbers
+import sys
 from collections import Counter
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
@@ -21,13 +21,14 @@ from nvflare.app_common.app_event_type import AppEventType
 from nvflare.app_common.utils.fl_model_utils import FLModelUtils
 
 from fedwarden import TLS, Guard, InputError, RemoteGuard, Update, Verdict, aggregate
-from fedwarden.gate import Gate
+from fedwarden.gate import Gate, whole_count
 from fedwarden.rules import Rule
 from fedwarden.wire.channel import split_address
 from fedwarden_nvflare.differences import added, subtracted
 
 # FLARE's console shows only its own loggers and those under "custom".
 _log = logging.getLogger("custom.fedwarden")
+_LARGEST = sys.float_info.max
 
 
 class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
@@ -53,6 +54,7 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
         self,
         address: str = "127.0.0.1:50051",
         federation: str = "default",
+        *,
         tls_ca: str | None = None,
         tls_cert: str | None = None,
         tls_key: str | None = None,
@@ -83,6 +85,7 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
         self._global: dict[str, Any] | None = None
         self._previous: dict[str, Any] | None = None
         self._results: list[FLModel] = []
+        self._kind: ParamsType | None = None
 
     def make_guard(self) -> Guard:
         """Called once on the server, before the first review."""
@@ -96,7 +99,7 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
         return Gate(
             self.make_guard(),
             _log,
-            buffers=self.buffers or (),
+            buffers=list(self._select(dict.fromkeys(self.buffers or ()))),
             average_unreviewed=self.average_unreviewed,
         )
 
@@ -111,6 +114,9 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
 
     def accept(self, shareable: Shareable, fl_ctx: FLContext) -> bool:
         """ScatterAndGather's way in, which would leave the site to name itself."""
+        sent_in = shareable.get_cookie(AppConstants.CONTRIBUTION_ROUND)
+        if sent_in is not None and sent_in != fl_ctx.get_prop(AppConstants.CURRENT_ROUND):
+            return False  # It is late, and was trained from an earlier model.
         try:
             model = FLModelUtils.from_shareable(shareable, fl_ctx)
         except (ValueError, TypeError):
@@ -134,6 +140,8 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
     def aggregate_model(self) -> FLModel:
         if self._global is None:
             raise InputError("No global model was sent out: use FedAvg or ScatterAndGather.")
+        if not self._global:
+            raise InputError("The global model is empty: give the job an initial model.")
         if not (base := self._select(self._global)):
             raise InputError(f"No tensor of the global model matches trained={self.trained}.")
         updates = [_update(result, base) for result in self._results]
@@ -148,8 +156,7 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
                 previous_weights=self._previous,
             )
         self._previous = base
-        kinds = Counter(result.params_type for result in self._results)
-        kind = ParamsType.DIFF if kinds[ParamsType.DIFF] > kinds.total() / 2 else ParamsType.FULL
+        kind = self._choose_kind(decision.merged)
         return FLModel(
             params_type=kind,
             params=subtracted(weights, self._global) if kind == ParamsType.DIFF else weights,
@@ -158,6 +165,17 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
 
     def reset_stats(self) -> None:
         self._global, self._results = None, []
+
+    def _choose_kind(self, merged: Mapping[str, Verdict]) -> ParamsType:
+        """What most merged sites sent, or else as before: FedOpt ends a job that turns to FULL."""
+        voters = [result for result in self._results if result.meta["client_name"] in merged]
+        if not voters and self._kind is None:
+            voters = [result for result in self._results if result.params]
+        if voters:
+            kinds = Counter(result.params_type for result in voters)
+            mostly_diff = kinds[ParamsType.DIFF] > len(voters) / 2
+            self._kind = ParamsType.DIFF if mostly_diff else ParamsType.FULL
+        return self._kind or ParamsType.FULL
 
     def _select(self, params: Mapping[str, Any]) -> dict[str, Any]:
         return {
@@ -168,7 +186,7 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
 
 
 def _update(result: FLModel, base: dict[str, Any]) -> Update:
-    count = result.meta.get(FLMetaKey.NUM_STEPS_CURRENT_ROUND)
+    count = whole_count(result.meta.get(FLMetaKey.NUM_STEPS_CURRENT_ROUND))
     update = Update(result.meta["client_name"], result.params, 1 if count is None else count)
     return added(update, base) if result.params_type == ParamsType.DIFF else update
 
@@ -181,7 +199,7 @@ def _mean_metrics(results: list[FLModel], merged: Mapping[str, Verdict]) -> dict
     for result in results:
         if verdict := waiting.pop(result.meta["client_name"], None):
             for key, value in (result.metrics or {}).items():
-                if isinstance(value, numbers.Real) and math.isfinite(value):
+                if isinstance(value, numbers.Real) and value < _LARGEST and -value < _LARGEST:
                     sums[key] = sums.get(key, 0) + verdict.weight * float(value)
                     weights[key] = weights.get(key, 0) + verdict.weight
     return {key: total / weights[key] for key, total in sums.items()}

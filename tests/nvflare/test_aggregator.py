@@ -11,6 +11,7 @@ from nvflare.apis.fl_constant import ReservedKey
 from nvflare.apis.fl_context import FLContext
 from nvflare.apis.shareable import Shareable
 from nvflare.app_common.abstract.fl_model import FLModel
+from nvflare.app_common.app_constant import AppConstants
 from nvflare.app_common.utils.fl_model_utils import FLModelUtils
 from nvflare.app_common.workflows.fedavg import FedAvg
 from nvflare.job_config.api import FedJob
@@ -72,6 +73,33 @@ def test_one_site_that_sends_the_other_kind_changes_nothing():
     merged, weights = play(Local(), model, results)
     assert merged.params_type.value == "FULL"
     assert_close(weights, reviewed(model, "bcd"))
+
+
+def test_rejected_sites_and_an_empty_round_do_not_change_the_kind():
+    aggregator, model = Local(), small_model()
+    unreadable = [FLModel(params={}, meta={"client_name": site}) for site in "xy"]
+    for results in ([*unreadable, result("c", model, "DIFF")], unreadable, []):
+        assert play(aggregator, model, results)[0].params_type.value == "DIFF"
+
+
+def test_fractional_steps_and_a_vast_metric_cost_nothing():
+    model = small_model()
+    sent = result("c", model, metrics={"loss": 10**400})
+    sent.meta["NUM_STEPS_CURRENT_ROUND"] = 1000 / 32
+    merged, weights = play(Local(), model, [sent])
+    assert_close(weights, reviewed(model, "c"))
+    assert "loss" not in merged.metrics
+
+
+def test_a_result_of_an_earlier_round_gets_no_verdict():
+    aggregator, model, context = Local(), small_model(), FLContext()
+    send_out(aggregator, model)
+    context.set_prop(AppConstants.CURRENT_ROUND, 1)
+    late = FLModelUtils.to_shareable(result("c", model))
+    late.add_cookie(AppConstants.CONTRIBUTION_ROUND, 0)
+    assert not aggregator.accept(late, context)
+    metrics = aggregator.aggregate_model().metrics
+    assert (metrics["fedwarden-accepted"], metrics["fedwarden-rejected"]) == (0, 0)
 
 
 @KINDS
