@@ -23,6 +23,8 @@ from fedwarden_lab.training import Trainer
 # Screening costs as much as a short run, and a grid repeats it for every defence.
 _refusals: dict[tuple[str, int, str], set[int]] = {}
 
+_TRAINING = {"local_steps", "local_epochs", "batch_size", "optimizer", "learning_rate", "rotation"}
+
 
 @dataclass(frozen=True, eq=False)
 class Federation:
@@ -74,9 +76,11 @@ def make_trainer(spec: RunSpec, federation: Federation, device: str) -> Trainer:
     builder = find(spec.model, MODELS, "model")
     torch.manual_seed(int(spec.rng("model").integers(2**63)))
     network = Network(builder(channels, width, federation.classes), device)
+    # Defences get the trainer, and the seed would tell them who attacks.
+    training = RunSpec(**spec.model_dump(include=_TRAINING))
     if spec.model == "mlp" and spec.optimizer == "sgd":
-        return StackedPerceptron(network, spec)
-    return (StackedTrainer if spec.model in ("mlp", "lenet") else Trainer)(network, spec)
+        return StackedPerceptron(network, training)
+    return (StackedTrainer if spec.model in ("mlp", "lenet") else Trainer)(network, training)
 
 
 def select(spec: RunSpec, round_number: int, standings: Mapping[int, Standing]) -> list[int]:
