@@ -61,10 +61,12 @@ class Server:
 
     def __init__(self, name: str, settings: ServerSettings, services: Sequence[Service]) -> None:
         host, _ = split_address(settings.listen)
+        self._title = "reputation service" if name == "reputation" else name
         if not (settings.tls or settings.insecure or is_loopback(host)):
             raise InputError(
-                f"The {name} will not listen on {settings.listen} without TLS: set [{name}.tls] "
-                "(`fedwarden certs` makes the files), listen on 127.0.0.1, or pass --insecure."
+                f"The {self._title} will not listen on {settings.listen} without TLS: "
+                f"set [{name}.tls] (`fedwarden certs` makes the files), listen on 127.0.0.1, "
+                "or pass --insecure."
             )
         self.name = name
         self.address = ""
@@ -151,7 +153,7 @@ class Server:
             yield
         except (OSError, RuntimeError) as error:
             raise InputError(
-                f"The {self.name} cannot listen on {address}: the port is taken, "
+                f"The {self._title} cannot listen on {address}: the port is taken, "
                 "or the host is not this machine."
             ) from error
 

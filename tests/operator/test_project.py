@@ -2,6 +2,8 @@
 
 import codecs
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -48,9 +50,10 @@ def follow(folder, monkeypatch, *arguments):
     """Run what `init` prints up to `check`, and return the output of that."""
     lines = [line.strip() for line in fedwarden("init", folder, *arguments).out.splitlines()]
     monkeypatch.chdir(folder)
-    for line in lines[3 : lines.index("fedwarden check") + 1]:
+    for line in lines[3 : lines.index("fedwarden check data/site-*.npz") + 1]:
         assert line in Path("README.md").read_text()
-        result = fedwarden(line.removeprefix("fedwarden"))
+        sites = " ".join(map(str, Path().glob("data/site-*.npz")))
+        result = fedwarden(line.removeprefix("fedwarden").replace("data/site-*.npz", sites))
         assert result.code == 0, result
     return result.out
 
@@ -138,6 +141,7 @@ def test_any_layout_and_any_labels_give_the_same_project(project, x, y):
         ("split --sample --alpha nan", "--alpha must be"),
         ("split --sample --out rare.npz", "rare.npz"),
         ("init rare.npz", "is a file"),
+        ("init p --data nope --size 8 8", "nope does not exist"),
         ("check", "fedwarden init"),
     ],
 )
@@ -235,6 +239,15 @@ def test_a_site_with_only_grey_images_fits_a_federation_in_colour(monkeypatch):
 def test_a_quorum_above_min_clients_is_the_number_that_must_join(project):
     edit("fedwarden.toml", "quorum = 4", "quorum = 9")
     assert "once 9 workers join" in fedwarden("check").out
+
+
+def test_a_small_export_is_counted_in_bytes(project):
+    assert fedwarden("export --initial start.safetensors").out.endswith(" bytes.\n")
+
+
+def test_a_worker_without_an_id_is_told_the_flag(project):
+    command = [sys.executable, "-m", "fedwarden_cli", "worker"]
+    assert "give --client-id" in subprocess.run(command, capture_output=True, text=True).stderr
 
 
 def test_a_model_that_changed_since_the_first_round_is_found(project):

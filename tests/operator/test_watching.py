@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from fedwarden import admin
+from fedwarden import LocalGuard, admin
 from fedwarden.beta import Beta
 from fedwarden.records import ClientRecord
 from fedwarden.stores import SqliteStore
@@ -20,7 +20,7 @@ from fedwarden_lab.dashboard.story import split_evidence
 from fedwarden_serving.processes import free_address
 from support.certs import Certs, tls_table, tls_variables
 from support.commands import fedwarden
-from support.detector import detector
+from support.detector import detector, small_round
 from support.histories import BLURRED, HONEST, POISONER, ROUNDS, play
 from support.records import review_change, review_entry
 
@@ -82,6 +82,7 @@ def test_explain_gives_the_recorded_reasons_and_evidence(served, monkeypatch):
     assert all(f"{reason.message} [{reason.code}]" in text for reason in last.reasons)
     losses = (last.evidence[name][9] for name in ("class_losses", "reference_losses"))
     assert ["9", "j", *(f"{loss:.3g}" for loss in losses)] == text.splitlines()[-1].split()
+    assert text.count("The evidence is defined in fedwarden's docs/methods.md.") == 1
     assert not any(other in text for other in HONEST)
     (only,) = fedwarden(f"explain --json --round {number}", POISONER).json["history"]
     assert only["evidence"]["class_losses"] == list(last.evidence["class_losses"])
@@ -171,6 +172,14 @@ def test_observe_only_says_what_would_have_happened():
     assert "It would be excluded" in text
     assert "observe-only" in fedwarden("status --store observed.sqlite").out
     assert "only observes" in fedwarden("clients --store observed.sqlite").out
+
+
+def test_a_site_that_the_screen_refused_is_given_no_reputation(store_file):
+    with closing(SqliteStore(store_file)) as store:
+        LocalGuard(store=store, observe_only=True).review(*small_round(BLURRED))
+    text = fedwarden("explain --store", store_file, BLURRED).out
+    assert "no reputation yet" in text
+    assert "would have been rejected, with no effect on its reputation." in text
 
 
 def test_a_round_that_accepts_nobody_needs_attention_and_its_infinities_are_null():

@@ -98,6 +98,8 @@ def test_a_stop_turns_probes_away_and_lets_a_review_finish():
 def test_beyond_loopback_a_server_needs_tls_or_to_be_told(listen):
     with pytest.raises(InputError, match=r"without TLS.*--insecure"):
         Server("detector", ServerSettings(listen=listen), [])
+    with pytest.raises(InputError, match=r"The reputation service will not.*\[reputation\.tls\]"):
+        Server("reputation", ServerSettings(listen=listen), [])
     assert Server("detector", ServerSettings(listen=listen, insecure=True), []).name == "detector"
 
 

@@ -27,6 +27,7 @@ from fedwarden_lab.dashboard.story import Acted, Judged
 app = typer.Typer()
 
 _MOST_CLASSES = 20
+_PAGES = {"hardened": "docs/hardened.md, under Reasons", "triguard": "docs/methods.md"}
 
 
 @app.command()
@@ -95,6 +96,7 @@ def _print_history(events: Sequence[Judged | Acted], classes: Sequence[str], in_
     examples = [passage.example for passage in passages if passage.example]
     # One table of classes is enough: that of the last rejection which has any.
     tabled = next((each for each in reversed(examples) if _by_class(each.verdict.evidence)), None)
+    pages = dict(_PAGES)
     for passage in passages:
         say()
         say(passage.text)
@@ -112,6 +114,8 @@ def _print_history(events: Sequence[Judged | Acted], classes: Sequence[str], in_
             figures |= {"weight": verdict.weight, "scale": verdict.scale}
         if singles := [f"{_words(name)} {value:.3g}" for name, value in figures.items()]:
             say(f"Evidence: {', '.join(singles)}.", 2)
+        if verdict.evidence and (page := pages.pop(judged.policy, None)):
+            say(f"The evidence is defined in fedwarden's {page}.", 2)
         if in_full or judged is tabled:
             _print_classes(judged, classes, None if in_full else _MOST_CLASSES)
 

@@ -64,7 +64,8 @@ def export(
             exported = Model({**whole, **exported.arrays}, exported.buffers)
     save_model(out, exported)
     size = sum(array.nbytes for array in exported.arrays.values())
-    print(f"Wrote {what} to {out}: {len(exported.arrays)} tensors, {size / 1e6:.1f} MB.")
+    amount = f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{size:,} bytes"
+    print(f"Wrote {what} to {out}: {len(exported.arrays)} tensors, {amount}.")
 
 
 def _chosen_round(folder: Path, number: int | None) -> int:

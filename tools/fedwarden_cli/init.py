@@ -39,6 +39,8 @@ def init(
         raise InputError(f"{folder} is a file: name a folder for the project.")
     if taken := [name for name in _NAMES[:2] if (folder / name).exists()]:
         raise InputError(f"{folder / taken[0]} exists already: choose another folder.")
+    if data and not data.expanduser().exists():
+        raise InputError(f"{data} does not exist: --data takes an .npz file or a folder.")
     if size and not (data and data.expanduser().is_dir()):
         raise InputError("--size resizes the images of a folder: name one with --data.")
     images, inputs, outputs, classes = True, 1, 10, None
@@ -82,7 +84,7 @@ def _commands(data: Path | None, size: tuple[int, int] | None, images: bool) -> 
     return [
         f"fedwarden split {source}" + (f" --size {size[0]} {size[1]}" if size else ""),
         *["fedwarden waffle train data/clean.npz"] * images,
-        "fedwarden check",
+        "fedwarden check data/site-*.npz",
         "fedwarden serve all 2> services.log &",
         f"(for n in {numbers}; do OMP_NUM_THREADS=1 {worker} 2> site-$n.log & done; wait)",
         "fedwarden status",

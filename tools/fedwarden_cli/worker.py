@@ -45,6 +45,8 @@ def worker(
     configure_logging(config)
     flags = {"aggregator": aggregator, "client_id": client_id, "model": model, "data": data}
     settings = load_settings(WorkerSettings, "worker", config, out=out, **flags)
+    if settings.client_id is None and settings.tls is None:
+        raise InputError("A worker needs an id: give --client-id, or a certificate in worker.tls.")
     if settings.out and not settings.out.parent.is_dir():
         raise InputError(f"The folder of {settings.out} does not exist.")
     dataset = load_dataset(

@@ -15,6 +15,8 @@ _BECAME = {
     Standing.EXCLUDED: "excluded",
     Standing.BANNED: "banned",
 }
+_UNREVIEWED = {"banned", "screened_out", "no_examples"}
+"""The reasons of a verdict that the policy had no part in, and that leaves no reputation."""
 
 
 @dataclass(frozen=True)
@@ -133,6 +135,8 @@ def run_text(run: Sequence[Judged]) -> str:
     if last.verdict.accepted and notes:
         listed = (code if len(run) == 1 else f"{code} in {n}" for code, n in notes.items())
         text += f" ({', '.join(listed)})"
+    if not last.verdict.accepted and notes.keys() & _UNREVIEWED:
+        return f"{text}, with no effect on its reputation."
     return f"{text}, leaving a reputation of {last.verdict.reputation:.2f}."
 
 
