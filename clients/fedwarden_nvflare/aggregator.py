@@ -1,10 +1,11 @@
 """The aggregator. Exported jobs name this module, so it never moves."""
 
 import logging
+import math
 import numbers
-import sys
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
@@ -28,7 +29,6 @@ from fedwarden_nvflare.differences import added, subtracted
 
 # FLARE's console shows only its own loggers and those under "custom".
 _log = logging.getLogger("custom.fedwarden")
-_LARGEST = sys.float_info.max
 
 
 class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
@@ -199,7 +199,8 @@ def _mean_metrics(results: list[FLModel], merged: Mapping[str, Verdict]) -> dict
     for result in results:
         if verdict := waiting.pop(result.meta["client_name"], None):
             for key, value in (result.metrics or {}).items():
-                if isinstance(value, numbers.Real) and value < _LARGEST and -value < _LARGEST:
-                    sums[key] = sums.get(key, 0) + verdict.weight * float(value)
-                    weights[key] = weights.get(key, 0) + verdict.weight
+                with suppress(OverflowError):  # An integer past the largest float.
+                    if isinstance(value, numbers.Real) and math.isfinite(value):
+                        sums[key] = sums.get(key, 0) + verdict.weight * float(value)
+                        weights[key] = weights.get(key, 0) + verdict.weight
     return {key: total / weights[key] for key, total in sums.items()}
