@@ -1,5 +1,6 @@
 """Taking a worker's update from its stream to the disk."""
 
+import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -82,10 +83,17 @@ class Uploads:
         try:
             async with self._lanes.enter() as lane:
                 with self._coordinator.spool.draft(submission) as draft:
-                    while not submission.fault and (chunk := await _next(chunks, lane)) is not None:
+                    chunk = None if submission.fault else await _next(chunks, lane)
+                    while chunk is not None:
                         if not current.awaits(client_id):
                             return
-                        await self._disk.run(draft.add, chunk)
+                        # The next chunk arrives while this one is written.
+                        arriving = asyncio.create_task(_next(chunks, lane))
+                        try:
+                            await self._disk.run(draft.add, chunk)
+                            chunk = await arriving
+                        finally:
+                            arriving.cancel()
                     await self._disk.run(draft.finish)
                     if current.awaits(client_id):
                         draft.publish()

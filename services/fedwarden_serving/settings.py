@@ -27,7 +27,7 @@ class Limits(Section):
     """Calls and streams open at once for one caller."""
     max_calls_per_second: PositiveInt = 2000
     """Calls that one caller may start in a second."""
-    stream_window_bytes: int = Field(default=2 * 2**20, ge=2**16, le=2**30)
+    stream_window_bytes: int = Field(default=2**19, ge=2**16, le=2**30)
     """How far one stream may run ahead of the server, in memory. Raise it for fast, far links."""
     stream_idle_seconds: PositiveFloat = 60.0
     """How long a caller may take to send, or to accept, its next message."""
