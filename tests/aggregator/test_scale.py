@@ -39,7 +39,8 @@ def test_a_thousand_waiting_workers_hold_no_thread_and_are_all_called(tmp_path):
 
 
 def test_memory_does_not_grow_with_the_updates_of_a_round(tmp_path):
-    initial = {"weight": np.zeros(2**20, np.float32)}
+    # Large beside the half megabyte that each connected worker costs.
+    initial = {"weight": np.zeros(2**21, np.float32)}
     sections = {
         "aggregator": {"min_clients": 60, "rounds": 1},
         "detector.federations.default": {"policy": "none"},
