@@ -1,6 +1,8 @@
 """Running `fedwarden serve` as a child process, for the demo and for tests."""
 
+import itertools
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -9,12 +11,17 @@ import tempfile
 import threading
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
 from fedwarden.errors import UnavailableError
 from fedwarden.wire.channel import TLS
 from fedwarden_serving.health import HealthProbe
+
+# Below the ports that a system hands out itself, which it could do while a service is down.
+_PORTS = range(15000, 30000)
+_next_ports = itertools.cycle(secrets.SystemRandom().sample(_PORTS, len(_PORTS)))
 
 
 class ServiceProcess:
@@ -86,5 +93,7 @@ def stop_with_stdin() -> None:
 
 def free_address() -> str:
     """A loopback address that is free now, for a service that others must know in advance."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return f"127.0.0.1:{listener.getsockname()[1]}"
+    for port in itertools.islice(_next_ports, len(_PORTS)):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return f"127.0.0.1:{port}"
+    raise UnavailableError(f"No port from {_PORTS[0]} to {_PORTS[-1]} is free on 127.0.0.1.")

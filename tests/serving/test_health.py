@@ -16,6 +16,7 @@ from fedwarden import InputError
 from fedwarden.v1.detector_pb2 import EligibleRequest
 from fedwarden.wire.channel import open_channel
 from fedwarden_serving import Server, ServerSettings
+from fedwarden_serving.processes import free_address
 from support.certs import Certs, tls_table
 from support.detector import (
     detector,
@@ -110,3 +111,10 @@ def test_a_port_that_is_taken_is_named(setting):
         expected = pytest.raises(InputError, match=f"cannot listen on {address}")
         with expected, detector(**{setting: address}):
             pass
+
+
+def test_free_addresses_differ_and_are_none_that_the_system_hands_out():
+    ports = [int(free_address().rpartition(":")[2]) for _ in range(500)]
+
+    assert len(set(ports)) == 500
+    assert max(ports) < 32768
