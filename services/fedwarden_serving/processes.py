@@ -2,7 +2,7 @@
 
 import itertools
 import os
-import secrets
+import random
 import signal
 import socket
 import subprocess
@@ -10,8 +10,9 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Self
 
@@ -21,7 +22,6 @@ from fedwarden_serving.health import HealthProbe
 
 # Below the ports that a system hands out itself, which it could do while a service is down.
 _PORTS = range(15000, 30000)
-_next_ports = itertools.cycle(secrets.SystemRandom().sample(_PORTS, len(_PORTS)))
 
 
 class ServiceProcess:
@@ -93,7 +93,13 @@ def stop_with_stdin() -> None:
 
 def free_address() -> str:
     """A loopback address that is free now, for a service that others must know in advance."""
-    for port in itertools.islice(_next_ports, len(_PORTS)):
+    for port in itertools.islice(_shuffled_ports(), len(_PORTS)):
         with suppress(OSError), socket.create_server(("127.0.0.1", port)):
             return f"127.0.0.1:{port}"
     raise UnavailableError(f"No port from {_PORTS[0]} to {_PORTS[-1]} is free on 127.0.0.1.")
+
+
+@cache
+def _shuffled_ports() -> Iterator[int]:
+    """One order for the whole process, so that no port is given twice before it is bound."""
+    return itertools.cycle(random.SystemRandom().sample(_PORTS, len(_PORTS)))
