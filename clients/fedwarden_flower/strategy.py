@@ -134,11 +134,11 @@ class GuardedStrategy(Strategy):
         names = ("min_available_nodes", f"min_{phase}_nodes")
         minimums = {name: self._setting(name, 0) for name in names}
         needed = max(minimums.values()) if self._setting(f"fraction_{phase}", 1) else 0
-        while (connected := len(self._admit(grid))) < needed:
-            _log.info("fedwarden: waiting for nodes: %d of %d are connected.", connected, needed)
+        while len(nodes := self._admit(grid)) < needed:
+            _log.info("fedwarden: waiting for nodes: %d of %d are connected.", len(nodes), needed)
             time.sleep(1)
         view = _View(grid, lambda: [node for node in self._admit(grid) if self._allows(node)])
-        eligible = len(view.get_node_ids())
+        eligible = sum(map(self._allows, nodes))
         with ExitStack() as restore:
             for name, value in minimums.items():
                 if value > eligible:
