@@ -56,16 +56,8 @@ def inspect_project(config: Path, sites: Sequence[Path]) -> Findings:
                 f"set {name}.federation to one of {list(loaded)}."
             )
             findings.add("problem", name, message)
-    if (operator := sections.get("operator")) and operator.classes:
-        classes = loaded.get(operator.federation, Loaded()).classes
-        if classes and operator.classes != classes:
-            message = (
-                f"It names the classes {list(operator.classes[:10])}, and the federation "
-                f"{list(classes[:10])}: set operator.classes to that list, or leave it out."
-            )
-            # A federation that only numbers its classes leaves their names to the operator.
-            if len(classes) != len(operator.classes) or not numbered(classes):
-                findings.add("problem", "operator", message)
+    if operator := sections.get("operator"):
+        _check_classes(operator.classes, loaded.get(operator.federation, Loaded()), findings)
     trained = loaded.get(joined, Loaded())
     if aggregator:
         check_start(aggregator, trained, findings)
@@ -74,6 +66,19 @@ def inspect_project(config: Path, sites: Sequence[Path]) -> Findings:
     elif sites:
         findings.add("problem", "worker", "Checking a site's data needs a valid [worker] section.")
     return findings
+
+
+def _check_classes(named: tuple[str, ...] | None, federation: Loaded, findings: Findings) -> None:
+    classes = federation.classes
+    if not named or not classes or named == classes:
+        return
+    # A federation that only numbers its classes leaves their names to the operator.
+    if len(named) != len(classes) or not numbered(classes):
+        message = (
+            f"It names the classes {list(named[:10])}, and the federation "
+            f"{list(classes[:10])}: set operator.classes to that list, or leave it out."
+        )
+        findings.add("problem", "operator", message)
 
 
 def _read(
