@@ -15,6 +15,7 @@ from fedwarden.policies import Policy
 from fedwarden.stores import Store
 from fedwarden.waffle import Screen
 from fedwarden_detector.settings import FederationSettings
+from fedwarden_serving.served import require_served
 
 _Pair = tuple[Any, Any]
 
@@ -34,11 +35,7 @@ class Federations:
     def guard(self, name: str) -> LocalGuard:
         if not self._guards:
             return LocalGuard(store=self._store, federation=name)
-        if name not in self._guards:
-            raise InputError(
-                f"This detector serves no federation {name!r}: check the name, "
-                "or add it under [detector.federations]."
-            )
+        require_served(name, self._guards)
         return self._guards[name]
 
     def has_test_set(self, name: str) -> bool:

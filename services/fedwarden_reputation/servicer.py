@@ -18,6 +18,7 @@ from fedwarden.wire.channel import IDS_PER_CALL
 from fedwarden.wire.pieces import entry_pieces, snapshot_pieces
 from fedwarden.wire.tensors import check_limit
 from fedwarden_serving import Caller, Limits, Role, allow
+from fedwarden_serving.served import require_served
 
 _MAX_REVISION = 2**53  # Redis orders the history by floating-point scores.
 _MAX_REASON = 10_000
@@ -131,11 +132,7 @@ class ReputationServicer:
 
     def _federation(self, name: str, caller: Caller) -> str:
         caller.require_federation(self._limits.checked_id(name, "federation name"))
-        if self._served and name not in self._served:
-            raise InputError(
-                f"This detector serves no federation {name!r}: check the name, "
-                "or add it under [detector.federations]."
-            )
+        require_served(name, self._served)
         return name
 
     def _change(self, data: bytes) -> Change:

@@ -1,0 +1,14 @@
+"""The federations that a detector answers for, in its own RPCs and in the reputation's."""
+
+from collections.abc import Collection
+
+from fedwarden.errors import InputError
+
+
+def require_served(name: str, served: Collection[str]) -> None:
+    """Refuse a name that is not listed. With none listed, every name is served."""
+    if served and name not in served:
+        raise InputError(
+            f"This detector serves no federation {name!r}: check the name, "
+            "or add it under [detector.federations]."
+        )
