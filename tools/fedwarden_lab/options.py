@@ -28,13 +28,7 @@ def find(name: str, known: Mapping[str, Any], what: str) -> Any:
 
 def build(factory: Callable[..., Built], options: Mapping[str, Any], name: str) -> Built:
     """Call `factory` with options of the types that its signature gives."""
-    return call_with_options(
-        factory,
-        options,
-        name,
-        convert=partial(_as_annotated, name),
-        offer=lambda known: f"; it has {', '.join(known) or 'none'}",
-    )
+    return call_with_options(factory, options, name, convert=partial(_as_annotated, name))
 
 
 def _as_annotated(name: str, parameter: inspect.Parameter, value: Any) -> Any:

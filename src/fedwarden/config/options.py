@@ -3,7 +3,7 @@
 import inspect
 import math
 import numbers
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from fedwarden.errors import InputError
@@ -18,30 +18,25 @@ def build(kind: str, registry: Mapping[str, type[_T]], name: str, options: Mappi
     return call_with_options(registry[name], options, f"The {kind} {name!r}")
 
 
-def _its_options(known: Collection[str]) -> str:
-    return f": its options are {', '.join(known)}" if known else ": it has none"
-
-
 def call_with_options(
     factory: Callable[..., _T],
     options: Mapping[str, Any],
     subject: str,
     *,
     convert: Callable[[inspect.Parameter, Any], Any] | None = None,
-    offer: Callable[[Collection[str]], str] = _its_options,
 ) -> _T:
     """Call `factory` with options that were checked against its signature.
 
     Args:
         subject: What a message calls the factory.
         convert: Gives the value to pass for a parameter, whose annotation is evaluated for it.
-        offer: Ends the message about an unknown option, given the known ones.
     """
     parameters = inspect.signature(factory, eval_str=convert is not None).parameters
     checked = {}
     for key, value in options.items():
         if key not in parameters:
-            raise InputError(f"{subject} has no option {key!r}{offer(parameters)}.")
+            known = f"its options are {', '.join(parameters)}" if parameters else "it has none"
+            raise InputError(f"{subject} has no option {key!r}: {known}.")
         checked[key] = convert(parameters[key], value) if convert else value
     for key, parameter in parameters.items():
         if parameter.default is parameter.empty and key not in options:
