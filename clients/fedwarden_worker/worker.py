@@ -1,6 +1,7 @@
 """The worker's loop: join, then train whenever asked, until the federation has finished."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
 
 from numpy.typing import ArrayLike
@@ -10,7 +11,7 @@ from fedwarden.errors import ConflictError, DeniedError, InputError
 from fedwarden.tensors import Array
 from fedwarden.updates import check_id
 from fedwarden.v1 import aggregator_pb2 as pb
-from fedwarden.verdicts import OBSERVE_ONLY, Screening, Standing, Verdict
+from fedwarden.verdicts import OBSERVE_ONLY, Reason, Screening, Standing, Verdict
 from fedwarden.wire.task_config import decode_config
 from fedwarden.wire.verdicts import decode_screening, decode_standing, decode_verdict
 from fedwarden_worker.results import scored, trained
@@ -59,6 +60,8 @@ class Worker:
         """The model that was last scored, by its id."""
         self._standing = Standing.ACTIVE
         self._unjudged_round = 0
+        self._objections: Sequence[Reason] = ()
+        """The screen's, until it is known whether they keep the site out."""
 
     def run(self) -> dict[str, Array] | None:
         """Work until the last round has finished, and return the trained model.
@@ -108,8 +111,7 @@ class Worker:
         _log.info("Joined as %r.", response.client_id)
         if response.HasField("screening"):
             self.screening = decode_screening(response.screening)
-            for reason in self.screening.reasons:
-                _log.warning("The screen says of this site's data: %s", reason)
+            self._objections = self.screening.reasons
 
     def _work(self, order: pb.AwaitTaskResponse) -> None:
         if (task := self._task(order)) is None:
@@ -167,3 +169,10 @@ class Worker:
         if order.standing and (standing := decode_standing(order.standing)) != self._standing:
             self._standing = standing
             _log.warning("This worker's standing is now: %s.", standing)
+        if self._objections and order.instruction == pb.INSTRUCTION_TRAIN:
+            self._objections = ()
+            _log.info("The federation overrules its screen, and takes this site's updates.")
+        elif self._standing is Standing.EXCLUDED:
+            for reason in self._objections:
+                _log.warning("The screen says of this site's data: %s", reason)
+            self._objections = ()

@@ -2,6 +2,7 @@
 
 import pytest
 
+from fedwarden.admin import vouch
 from fedwarden.errors import InputError, UnavailableError
 from fedwarden_serving.processes import free_address
 from fedwarden_worker import Worker
@@ -92,6 +93,19 @@ def test_a_screened_out_site_is_told_and_trains_once_its_data_is_mended(tmp_path
         mended, run = federation.run_worker("a", images=images)
         run.result()
         assert mended.screening.accepted
+
+
+def test_a_vouched_site_is_not_told_that_its_data_is_refused(tmp_path, caplog):
+    caplog.set_level("INFO", "fedwarden.worker")
+    pooled_screen().save(screen := tmp_path / "screen.safetensors")
+    blocky = fashion("test").x[:300, ::7, ::7].repeat(7, 1).repeat(7, 2)
+    with InProcess(tmp_path, detector={"screen": screen}, quorum=1) as federation:
+        vouch(federation.store, "default", "a", operator="test", reason="Other scanners.")
+        worker, run = federation.run_worker("a", images=blocky)
+        run.result(120)
+    assert not worker.screening.accepted
+    assert caplog.text.count("overrules its screen") == 1
+    assert "The screen says" not in caplog.text
 
 
 def test_standardised_images_are_screened_on_their_stated_scale(tmp_path):
