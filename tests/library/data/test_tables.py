@@ -95,6 +95,10 @@ def test_parquet_gives_what_csv_gives():
         (CLEAN + "38,2", "header has 4 columns, and row 5 has 2"),
         (CLEAN.replace("yes", '"yes'), "Row 2 cannot be read"),
         (CLEAN + "Total,1234.75,,\n", "remove the row of totals"),
+        (CLEAN.replace("ill\n", "ill\n-,-,,-\n") + "3,4,,no\n", "Row 2 holds '-', '-' above the"),
+        (CLEAN.replace("ill\n", "ill\nyears,$,,\n") + "3,4,,no\n", "if it gives their units"),
+        ("age,ill\n61,0\n45,-\n50,1\n", "row 3, the column 'ill' holds '-': every row needs its"),
+        ("change,ill\n0.7-,yes\n1.5-,no\n2,no\n", "'change' holds numbers with signs or units"),
         ("seen,ill\n2024-01-02,yes\n2024-03-04,no\n", "'seen' holds dates"),
         ("weight,ill\n71 kg,yes\n80 kg,no\n", "'weight' holds numbers with signs or units"),
         ("id,ill\n" + "".join(f"P{n},no\n" for n in range(30)), "30 different texts in 30 rows"),
@@ -132,6 +136,10 @@ def test_the_name_and_the_options_must_suit_the_content(name, label, message):
 )
 def test_the_other_columns_settle_a_doubtful_mark(text, value):
     assert load(text).x[0, 0] == pytest.approx(value)
+
+
+def test_a_first_row_of_gaps_is_a_patient():
+    assert len(load(CLEAN.replace("ill\n", "ill\nNA,,male,no\n") + "3,4,,no\n")) == 5
 
 
 def test_text_that_resembles_a_gap_or_a_number_stays_a_category():

@@ -25,9 +25,8 @@ def _number(mark: str, group: str) -> str:
 _NUMBER = {".": _number(".", ","), ",": _number(",", ".")}
 
 
-def survey(sheet: Spreadsheet, name: str) -> tuple[Array, Array]:
+def survey(cells: pa.Array) -> tuple[Array, Array]:
     """Which cells could be numbers, and which would be missing among numbers."""
-    cells = sheet.cells(name)
     numeric = _matches(cells, "|".join(_NUMBER.values()))
     return numeric, _among(cells, _NO_NUMBER)
 

@@ -7,7 +7,9 @@ from fedwarden.data.tables.cells import as_category, read_numbers, read_texts
 from fedwarden.data.tables.sheet import Spreadsheet, listed
 from fedwarden.tensors import Array
 
-SPLITS = {"train": False, "training": False, "test": True, "val": True, "validation": True}
+SPLITS = dict.fromkeys(("train", "training"), False) | dict.fromkeys(
+    ("test", "testing", "val", "valid", "validation"), True
+)
 """The words of a split column, and whether each holds its row out."""
 
 _UNLABELLED = ": every row needs its label. Fill it in, or remove the row."
@@ -42,14 +44,20 @@ def encode_labels(sheet: Spreadsheet, schema: TableSchema) -> Array:
             places = _places(sheet, column)
             _refuse(sheet, column.name, places < 0, _UNLABELLED)
             return places
-        values = read_numbers(sheet, column.name)
-        _refuse(sheet, column.name, np.isnan(values), _UNLABELLED)
+        values = label_numbers(sheet, column.name)
         if schema.kind == "flags" or (schema.kind == "survival" and at == 0):
             _refuse(sheet, column.name, ~np.isin(values, (0, 1)), ", and must hold 0 or 1.")
         elif schema.kind == "survival":
             _refuse(sheet, column.name, values < 0, ", and a time cannot be below 0.")
         y.append(_scaled(sheet, column, values))
     return y[0] if len(y) == 1 else np.column_stack(y)
+
+
+def label_numbers(sheet: Spreadsheet, name: str) -> Array:
+    """A label column of numbers, none of which may be missing."""
+    values = read_numbers(sheet, name)
+    _refuse(sheet, name, np.isnan(values), _UNLABELLED)
+    return values
 
 
 def tested_rows(sheet: Spreadsheet, split: str | None) -> Array | None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from fedwarden.data.schema import CategoryColumn, Column, NumberColumn, TableSchema, TargetKind
 from fedwarden.data.tables.cells import as_category, read_numbers, read_texts, survey
-from fedwarden.data.tables.encoding import tested_rows
+from fedwarden.data.tables.encoding import label_numbers, tested_rows
 from fedwarden.data.tables.sheet import Spreadsheet, listed, look_alikes, spelt
 from fedwarden.errors import InputError
 from fedwarden.tensors import Array
@@ -16,7 +16,7 @@ MOST_NUMBERED_CLASSES = 20
 """A label of whole numbers with more values than this is a quantity."""
 MOST_CATEGORIES = 200
 
-_AMOUNT = re.compile(r"[<>≤≥~$€£¥(]*\s?[-+−]?[$€£¥]?\d[\d.,\s]*(%|[$€£¥)]|\s[^\d\s]{1,8})?")
+_AMOUNT = re.compile(r"[<>≤≥~$€£¥(]*\s?[-+−]?[$€£¥]?\d[\d.,\s]*(%|[-$€£¥)]|\s[^\d\s]{1,8})?")
 _DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{2,4}([ T].*)?")
 
 
@@ -81,7 +81,8 @@ def _input(
 
 def _is_numeric(sheets: Sequence[Spreadsheet], name: str) -> bool:
     """Whether numbers are at least half of what the column holds, so that text is a slip."""
-    numeric, missing = map(np.concatenate, zip(*(survey(s, name) for s in sheets), strict=True))
+    surveys = [survey(sheet.cells(name)) for sheet in sheets]
+    numeric, missing = map(np.concatenate, zip(*surveys, strict=True))
     if missing.all():
         return len(_distinct(sheets, name)) < 2
     return bool(2 * numeric.sum() >= (~missing).sum())
@@ -142,7 +143,7 @@ def _moments(name: str, values: Array) -> tuple[float, float]:
 def _kind(sheets: Sequence[Spreadsheet], labels: Sequence[str]) -> TargetKind:
     if len(labels) == 1 and not _is_numeric(sheets, labels[0]):
         return "classes"
-    found = [np.unique(values[~np.isnan(values)]) for values in _values(sheets, labels)]
+    found = [np.unique(values) for values in _values(sheets, labels)]
     if len(labels) == 1:
         whole = (found[0] == np.rint(found[0])).all()
         return "classes" if whole and len(found[0]) <= MOST_NUMBERED_CLASSES else "numbers"
@@ -154,7 +155,7 @@ def _kind(sheets: Sequence[Spreadsheet], labels: Sequence[str]) -> TargetKind:
 
 
 def _values(sheets: Sequence[Spreadsheet], labels: Sequence[str]) -> list[Array]:
-    return [np.concatenate([read_numbers(sheet, name) for sheet in sheets]) for name in labels]
+    return [np.concatenate([label_numbers(sheet, name) for sheet in sheets]) for name in labels]
 
 
 def _labels(
@@ -168,7 +169,7 @@ def _labels(
         return [_categories(sheets, name) for name in labels]
     columns = list(zip(labels, _values(sheets, labels), strict=True))
     if kind == "survival":
-        columns.sort(key=lambda each: not np.isin(each[1][~np.isnan(each[1])], (0, 1)).all())
+        columns.sort(key=lambda each: not np.isin(each[1], (0, 1)).all())
     if kind == "numbers" and scaled:
         return [NumberColumn(name, *_moments(name, values[trained])) for name, values in columns]
     return [NumberColumn(name) for name, _ in columns]

@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from fedwarden.data.formats import PARQUET
-from fedwarden.data.tables.sheet import Spreadsheet, spelt
+from fedwarden.data.tables.cells import as_category, survey
+from fedwarden.data.tables.sheet import Spreadsheet, listed, spelt
 from fedwarden.errors import InputError
 
 _DELIMITERS = ",;\t|"
@@ -83,7 +84,8 @@ def _read_text(path: Path, file: TextIO, expected: Sequence[str]) -> Spreadsheet
     columns = [_as_text(pa.chunked_array(chunk, pa.large_string())) for chunk in chunks]
     sheet = Spreadsheet(path, tuple(names), columns, np.array(rows, np.int64), delimiter)
     _refuse_totals(sheet, last)
-    return _without_unnamed(sheet)
+    _refuse_units(sheet := _without_unnamed(sheet))
+    return sheet
 
 
 def _find_header(lines: list[str], expected: Sequence[str]) -> tuple[str, int]:
@@ -139,6 +141,23 @@ def _refuse_totals(sheet: Spreadsheet, last: list[str]) -> None:
         times = pc.sum(pc.equal(sheet.columns[at], word)).as_py()
         if times == 1:
             raise InputError(f"Row {sheet.rows[-1]} begins {word!r}: remove the row of totals.")
+
+
+def _refuse_units(sheet: Spreadsheet) -> None:
+    """So would a row of units, which has a word or a dash where the rows below have numbers."""
+    top = sheet.take(np.arange(min(len(sheet), _HEADER_WITHIN)))
+    firsts = []
+    for cells in (each for each in top.columns if each is not None):
+        numeric, missing = survey(cells)
+        if numeric[1:].sum() > 1 and (numeric | missing)[1:].all():
+            if numeric[0]:
+                return
+            firsts.append(cells[0].as_py())
+    if len(firsts) > 1 and any(map(as_category, firsts)):
+        raise InputError(
+            f"Row {sheet.rows[0]} holds {listed(firsts, 4)} above the columns of numbers: remove "
+            "it if it gives their units or goes on with the header."
+        )
 
 
 def _without_unnamed(sheet: Spreadsheet) -> Spreadsheet:
