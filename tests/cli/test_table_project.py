@@ -15,6 +15,7 @@ from support.commands import fedwarden
 with make_patients.PATH.open(newline="") as _file:
     ROWS = list(csv.DictReader(_file))
 HOSPITALS = list(make_patients.HOSPITALS)
+SWAPPED = {"emergency": "transfer", "transfer": "emergency"}
 STUDY = "--label readmitted --by hospital"
 
 
@@ -206,6 +207,25 @@ def test_peers_expose_a_large_site_whose_fault_got_into_the_clean_set():
     fedwarden(f"init . --data all.csv {STUDY}")
     (remark,) = remarks()
     assert remark.startswith("warning: data/site-central.csv disagrees with 3 of the 3 other sites")
+
+
+def test_codes_that_changed_places_are_named_only_beside_an_inverted_label():
+    swapped = {"admission": lambda cell: SWAPPED.get(cell, cell)}
+    save("all.csv", changed("central", **swapped))
+    fedwarden(f"init . --data all.csv {STUDY}")
+    assert remarks() == []
+    save("all.csv", changed("central", **swapped, **INVERTED))
+    fedwarden(f"split all.csv {STUDY} --force")
+    (remark,) = remarks()
+    assert "may have changed places too: 'admission' is 'transfer' in" in remark
+
+
+def test_a_column_of_numbered_rows_is_pointed_out():
+    save("all.csv", [{"number": 7000 + 3 * at} | row for at, row in enumerate(ROWS)])
+    assert (
+        "'number' has another whole number in every row" in fedwarden(f"split all.csv {STUDY}").out
+    )
+    assert "every row" not in fedwarden(f"split all.csv {STUDY} --ignore number --force").out
 
 
 def test_a_worker_with_another_schema_is_a_problem():

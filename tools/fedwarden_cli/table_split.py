@@ -22,6 +22,7 @@ from fedwarden_lab import splits
 _SPLIT = "split"
 _CLEAN_SHARE = 0.2
 _FEWEST_ROWS = 2
+_FEWEST_IDS = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +61,10 @@ class TableStudy:
         for kind, names in (("numbers", numbers), ("categories", texts)):
             if names:
                 say(f"Inputs that are {kind}: {listed(names, 30)}.")
+        for name in numbers:
+            cells = self.cells[name].tolist()
+            if len(set(cells)) == len(cells) >= _FEWEST_IDS and all(map(str.isdecimal, cells)):
+                say(f"{name!r} has another whole number in every row: if it is an id, --ignore it.")
         uses, rows = (~self.tested & ~self.clean, self.tested, self.clean), []
         for number, (site, name) in enumerate(self.sites.items()):
             counts = (str((use & (self.owner == number)).sum()) for use in uses)

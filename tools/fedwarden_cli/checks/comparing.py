@@ -5,6 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from fedwarden.data import CategoryColumn, Dataset, NumberColumn, TableSchema
+from fedwarden.data.schema import Column
 from fedwarden.tensors import Array
 
 _FEWEST_ROWS = 20
@@ -16,6 +17,8 @@ _CHANCE = 1e-6
 _SURE = 3.0
 """In standard errors of a correlation."""
 _STRONG = 0.25
+_MOVED = 0.2
+"""A difference between two tables in the share of rows that hold a code."""
 
 
 def column_differences(site: Dataset, other: Dataset, schema: TableSchema) -> dict[str, str]:
@@ -36,18 +39,49 @@ def column_differences(site: Dataset, other: Dataset, schema: TableSchema) -> di
     return {name: clause for name, clause in clauses.items() if clause}
 
 
+def moved_codes(site: Dataset, other: Dataset, schema: TableSchema) -> dict[str, str]:
+    """The columns with a code that is much more common at the site, each with a clause.
+
+    Codes that changed places show only so. But so do other patients: it is a lead, not a fault.
+    """
+    clauses, owners = {}, _owners(schema)
+    for column in schema.inputs:
+        own, theirs = (_codes(column, data.x[:, owners == column.name]) for data in (site, other))
+        if len(codes := np.union1d(own, theirs)) > _MOST_CODES:
+            continue
+        here, there = ((x[:, None] == codes).mean(0) for x in (own, theirs))
+        at, error = (here - there).argmax(), np.sqrt(0.25 / len(own) + 0.25 / len(theirs))
+        if here[at] - there[at] > max(_MOVED, _SURE * error):
+            clauses[column.name] = (
+                f"{column.name!r} is {_named(column, codes[at])} in {here[at]:.0%} of its rows, "
+                f"and there in {there[at]:.0%}"
+            )
+    return clauses
+
+
+def _codes(column: Column, x: Array) -> Array:
+    """A column's value in each row, from its inputs. A category is its place, or -1 if missing."""
+    return np.where(x.any(1), x.argmax(1), -1) if isinstance(column, CategoryColumn) else x[:, 0]
+
+
+def _named(column: Column, code: float) -> str:
+    if isinstance(column, NumberColumn):
+        return _in_units(column, code)
+    return repr(column.categories[int(code)]) if code >= 0 else "empty"
+
+
 def _owners(schema: TableSchema) -> Array:
     """For each of the model's inputs, the name of its column."""
     return np.array([column.name for column in schema.inputs for _ in column.features])
 
 
 def _category_difference(column: CategoryColumn, own: Array, theirs: Array) -> str | None:
-    own, theirs = (np.where(x.any(1), x.argmax(1), -1) for x in (own, theirs))
-    if not (strange := _unseen(own, theirs)):
+    if not (strange := _unseen(_codes(column, own), _codes(column, theirs))):
         return None
     code, share = strange
-    name = repr(column.categories[int(code)]) if code >= 0 else "empty"
-    return f"{column.name!r} is {name} in {share:.0%} of its rows, and there in none"
+    return (
+        f"{column.name!r} is {_named(column, code)} in {share:.0%} of its rows, and there in none"
+    )
 
 
 def _number_difference(column: NumberColumn, own: Array, theirs: Array) -> str | None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from fedwarden.data import Dataset, TableSchema, is_table, load_dataset
 from fedwarden.errors import FedwardenError
-from fedwarden_cli.checks.comparing import column_differences, label_agreement
+from fedwarden_cli.checks.comparing import column_differences, label_agreement, moved_codes
 from fedwarden_cli.checks.findings import Findings
 
 if TYPE_CHECKING:
@@ -71,6 +71,14 @@ def _pooled(parts: Sequence[Dataset]) -> Dataset:
     return Dataset(x, y, parts[0].classes, parts[0].schema)
 
 
+def _others(sites: Mapping[Path, Dataset], path: Path) -> Dataset:
+    return _pooled([data for each, data in sites.items() if each != path])
+
+
+def _some(clauses: Sequence[str]) -> str:
+    return "; ".join(clauses[:3]) + f"; and {len(clauses) - 3} more" * (len(clauses) > 3)
+
+
 def _check_scales(data: Dataset, what: str, part: str, findings: Findings) -> None:
     x = data.x.astype(np.float64)
     varied = np.flatnonzero(np.ptp(x, axis=0) > 0)
@@ -105,13 +113,14 @@ def _check_columns(
     """Warn of the columns in which one site differs, and return them."""
     references = {"the clean set": clean} if clean is not None else {}
     if len(sites) > 2:
-        references["the other sites"] = _pooled([sites[each] for each in sites if each != path])
+        references["the other sites"] = _others(sites, path)
     odd: set[str] = set()
     for what, other in references.items():
         found = column_differences(sites[path], other, schema)
         if clauses := [clause for name, clause in found.items() if name not in odd]:
-            shown = "; ".join(clauses[:3]) + f"; and {len(clauses) - 3} more" * (len(clauses) > 3)
-            message = f"{path} differs from {what}: {shown}. Compare their codes and units."
+            message = (
+                f"{path} differs from {what}: {_some(clauses)}. Compare their codes and units."
+            )
             findings.add("warning", "site", message)
         odd |= found.keys()
     return odd
@@ -131,15 +140,18 @@ def _check_labels(
             opposed[b].append(agreement)
     for path, data in sites.items():
         agreement = 0 if clean is None else label_agreement(data, clean, schema, odd[path])
-        if agreement < 0:
-            whom = "the clean set"
+        if clean is not None and agreement < 0:
+            whom, other = "the clean set", clean
         elif 2 * len(opposed[path]) > len(sites) - 1 and (len(sites) > 2 or agreement == 0):
             whom = f"{len(opposed[path])} of the {len(sites) - 1} other sites"
-            agreement = float(np.mean(opposed[path]))
+            agreement, other = float(np.mean(opposed[path])), _others(sites, path)
         else:
             continue
         message = (
             f"{path} disagrees with {whom}: the same inputs go with the opposite "
             f"{schema.labels[0].name!r} (a correlation of {agreement:.2f}). Is its label inverted?"
         )
+        moved = moved_codes(data, other, schema)
+        if clauses := [clause for name, clause in moved.items() if name not in odd[path]]:
+            message += f" If so, other codes may have changed places too: {_some(clauses)}."
         findings.add("warning", "site", message)
