@@ -3,8 +3,8 @@
     python -m scripts.interface [PART]...       fail on a removal or an incompatible change
     python -m scripts.interface --record FOLDER   record the release that is checked out there
 
-The parts are python, commands, json, settings and options. Additions pass, and need no new record.
-Never edit the record to make a check pass.
+The parts are python, commands, json, settings, options and defaults. Additions pass, and need no
+new record. Never edit the record to make a check pass.
 
 To renew it for a release: see that `make lint` passes, so that nothing promised is lost; raise the
 version in pyproject.toml; run `--record .` and commit the result. That also rewrites the image of
@@ -21,7 +21,7 @@ import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 
-from scripts.interface import commands, options, outputs, python, settings, tables
+from scripts.interface import commands, defaults, options, outputs, python, settings, tables
 
 RECORD = Path(__file__).resolve().parents[2] / "tests/release/record"
 PARTS = {
@@ -30,6 +30,7 @@ PARTS = {
     "json": outputs,
     "settings": settings,
     "options": options,
+    "defaults": defaults,
 }
 _NOT_ARCHIVED = ("fedwarden_flower", "fedwarden_lab", "fedwarden_nvflare")
 

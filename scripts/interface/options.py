@@ -1,6 +1,7 @@
 """What can be chosen by name, and the options of each."""
 
 import inspect
+from collections.abc import Iterator, Mapping
 
 from scripts.interface.tables import Tables, need
 
@@ -8,6 +9,13 @@ HEADER = "The policies and rules, the lab's attacks and defences, and the option
 
 
 def describe() -> Tables:
+    return {
+        title: {name: [need(each.default is each.empty)] for name, each in options.items()}
+        for title, options in parameters()
+    }
+
+
+def parameters() -> Iterator[tuple[str, Mapping[str, inspect.Parameter]]]:
     from fedwarden.policies import POLICIES
     from fedwarden.rules import RULES
     from fedwarden_lab.attacks import ATTACKS
@@ -15,11 +23,6 @@ def describe() -> Tables:
 
     baselines = {name: each for name, each in DEFENCES.items() if name not in POLICIES | RULES}
     registries = {"policy": POLICIES, "rule": RULES, "attack": ATTACKS, "defence": baselines}
-    return {
-        f"{kind} {name}": {
-            option.name: [need(option.default is option.empty)]
-            for option in inspect.signature(method).parameters.values()
-        }
-        for kind, registry in registries.items()
-        for name, method in registry.items()
-    }
+    for kind, registry in registries.items():
+        for name, method in registry.items():
+            yield f"{kind} {name}", inspect.signature(method).parameters

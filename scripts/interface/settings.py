@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
-from scripts.interface.tables import Table, Tables, choices, need
+from pydantic.fields import FieldInfo
+from scripts.interface.tables import Tables, choices, need
 
 HEADER = "The keys of the settings. `*` stands for a name that the user chooses."
 
@@ -21,11 +22,17 @@ _MODELS = {
 
 
 def describe() -> Tables:
-    tables: Tables = {}
+    return {
+        title: {name: _promises(field) for name, field in section.items()}
+        for title, section in fields()
+    }
+
+
+def fields() -> Iterator[tuple[str, dict[str, FieldInfo]]]:
+    """Each table's title and keys."""
     for section in pkgutil.resolve_name("fedwarden.settings:SECTIONS"):
         if section in _MODELS:
-            tables |= _walk(section, pkgutil.resolve_name(_MODELS[section]))
-    return tables
+            yield from _walk(section, pkgutil.resolve_name(_MODELS[section]))
 
 
 def unrecorded() -> set[str]:
@@ -33,18 +40,17 @@ def unrecorded() -> set[str]:
     return set(pkgutil.resolve_name("fedwarden.settings:SECTIONS")) - set(_MODELS)
 
 
-def _walk(title: str, model: type[BaseModel]) -> Iterator[tuple[str, Table]]:
-    table: Table = {}
-    nested = []
+def _walk(title: str, model: type[BaseModel]) -> Iterator[tuple[str, dict[str, FieldInfo]]]:
+    yield title, model.model_fields
     for name, field in model.model_fields.items():
-        table[name] = [need(field.is_required())]
         for path, part in _parts(f"{title}.{name}", field.annotation):
-            if get_origin(part) is Literal:
-                table[name] += choices(get_args(part))
-            elif inspect.isclass(part) and issubclass(part, BaseModel):
-                nested += _walk(path, part)
-    yield title, table
-    yield from nested
+            if inspect.isclass(part) and issubclass(part, BaseModel):
+                yield from _walk(path, part)
+
+
+def _promises(field: FieldInfo) -> list[str]:
+    literals = [part for _, part in _parts("", field.annotation) if get_origin(part) is Literal]
+    return [need(field.is_required()), *choices(each for one in literals for each in get_args(one))]
 
 
 def _parts(path: str, annotation: Any) -> Iterator[tuple[str, Any]]:

@@ -4,7 +4,10 @@ import importlib
 import sys
 
 import pytest
+from scripts.interface import __main__ as interface
 from scripts.interface import python, signatures, tables
+
+from fedwarden_worker.settings import WorkerSettings
 
 
 @pytest.mark.parametrize(
@@ -46,6 +49,13 @@ def test_a_signature_must_take_every_call_that_it_took(released, today, problems
 def test_a_table_may_only_grow_or_relax(released, today, problem):
     found = tables.problems({"t": released}, {"t": today, "new": {"key": ["required"]}})
     assert [each.partition(", and is now")[0] for each in found] == [problem] * bool(problem)
+
+
+def test_a_changed_default_of_a_setting_is_named(monkeypatch):
+    monkeypatch.setattr(WorkerSettings.model_fields["epochs"], "default", 2)
+    assert list(interface.problems("defaults")) == [
+        "worker: epochs has lost 'default 1', and is now ['default 2']"
+    ]
 
 
 SAMPLE = """
