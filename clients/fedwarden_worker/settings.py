@@ -42,9 +42,9 @@ class WorkerSettings(ConnectionSettings):
     classes: tuple[str, ...] | None = None
     """The federation's class names in order. A site that lacks a class needs it."""
     image_size: tuple[PositiveInt, PositiveInt] | None = None
-    """The height and width to which the images of a folder are resized."""
+    """The height and width to which images are resized."""
     channels: Channels | None = None
-    """1 reads the images of a folder as grey, and 3 as colour. By default, grey if all are."""
+    """1 reads images as grey, and 3 as colour. By default, grey if all are."""
     pixel_range: tuple[float, float] | None = None
     """The values of black and white, for the screen. By default 0 to 255 for bytes, else 0 to 1."""
     epochs: PositiveInt = 1
@@ -65,6 +65,8 @@ class WorkerSettings(ConnectionSettings):
     """Where to train, such as `cuda`."""
     out: Location | None = None
     """A safetensors file for the trained model."""
+    bit_depth: int | None = Field(None, ge=1, le=16)
+    """How many bits of 16-bit images are in use, such as 12. Give every site the same."""
 
     @field_validator("pixel_range")
     @classmethod

@@ -36,9 +36,9 @@ class FederationSettings(Section):
     classes: tuple[str, ...] | None = None
     """The class names in the order of the model's outputs. By default, the clean set's."""
     image_size: tuple[PositiveInt, PositiveInt] | None = None
-    """The height and width to which the images of a folder are resized."""
+    """The height and width to which images are resized."""
     channels: Channels | None = None
-    """1 reads the images of a folder as grey, and 3 as colour. By default, grey if all are."""
+    """1 reads images as grey, and 3 as colour. By default, grey if all are."""
     screen: Location | None = None
     """A screen from `fedwarden waffle train`. Without one, data is not screened."""
     policy: str = DEFAULT_POLICY
@@ -49,6 +49,8 @@ class FederationSettings(Section):
     """Record the verdicts, and enforce nothing but bans."""
     device: str = "cpu"
     """Where the model runs, such as `cuda`."""
+    bit_depth: int | None = Field(None, ge=1, le=16)
+    """How many bits of 16-bit images are in use, such as 12. Give every site the same."""
 
     @field_validator("policy")
     @classmethod

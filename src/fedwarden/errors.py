@@ -1,5 +1,6 @@
 """The errors that fedwarden raises on purpose. Each message names the cause."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -43,6 +44,14 @@ class MissingExtraError(FedwardenError, ImportError):
     """A feature needs an optional dependency that is not installed."""
 
 
+class UnsupportedSystemError(FedwardenError, ImportError):
+    """A feature needs a part of Python's own library that this system lacks."""
+
+
+class DataWarning(UserWarning):
+    """A reader left something out of a data set, or changed it."""
+
+
 def check_format(found: int, supported: int, what: str) -> None:
     """Refuse stored data from a newer release, by name."""
     if found > supported:
@@ -58,6 +67,12 @@ def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
+        if error.name in sys.stdlib_module_names:
+            raise UnsupportedSystemError(
+                f"This needs Python's own module {error.name!r}, which this system lacks. "
+                "fedwarden supports Linux, and is untested on macOS. On Windows, use WSL or a "
+                "container."
+            ) from error
         raise MissingExtraError(
             f"The package {error.name!r} is missing: install fedwarden with its [{extra}] extra."
         ) from error

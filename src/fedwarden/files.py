@@ -10,6 +10,11 @@ PARTIAL = ".partial"
 """The suffix of a draft. Only a process that is killed leaves one behind."""
 
 
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """The path with `~` as the home folder. A name such as `~draft.npz` stays as it is."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111, since pathlib's raises on such a name.
+
+
 def write_atomically(
     path: Path,
     content: bytes,

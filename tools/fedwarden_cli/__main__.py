@@ -5,11 +5,12 @@ import inspect
 import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any, NamedTuple, get_type_hints
 
-from fedwarden.errors import FedwardenError, InputError, needs_extra
+from fedwarden.errors import DataWarning, FedwardenError, InputError, needs_extra
 
 
 class Command(NamedTuple):
@@ -56,8 +57,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     elif name == "--version":
         print(f"fedwarden {version('fedwarden')}")
     else:
+        warnings.formatwarning = _format_warning
         try:
             _run(name, rest)
+        except MemoryError as error:
+            print(f"error: Memory ran out. {_one_line(str(error))}".rstrip(), file=sys.stderr)
+            sys.exit(1)
         except (FedwardenError, OSError) as error:
             print(f"error: {_one_line(str(error))}", file=sys.stderr)
             sys.exit(1 if name in COMMANDS else 2)
@@ -103,6 +108,18 @@ def _help() -> str:
             "`fedwarden COMMAND --help` describes one, and `fedwarden --version` the release.",
         ]
     )
+
+
+def _format_warning(
+    message: Warning | str,
+    category: type[Warning],
+    filename: str,
+    lineno: int,
+    line: str | None = None,
+) -> str:
+    """One line. A warning about the user's files needs no place in our code."""
+    origin = "" if category is DataWarning else f" ({category.__name__} at {filename}:{lineno})"
+    return f"warning: {_one_line(str(message))}{origin}\n"
 
 
 def _one_line(message: str) -> str:

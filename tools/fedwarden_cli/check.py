@@ -3,10 +3,11 @@
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
+from warnings import catch_warnings
 
 import typer
 
-from fedwarden.errors import InputError
+from fedwarden.errors import DataWarning, InputError
 from fedwarden_cli.checks import inspect_project
 from fedwarden_cli.options import DEFAULT_CONFIG, Config
 from fedwarden_cli.terminal import AsJson, print_json, print_table, say
@@ -29,7 +30,8 @@ def check(
             f"There is no {DEFAULT_CONFIG} here: name the settings with --config, "
             "or make a project with `fedwarden init DIR`."
         )
-    findings = inspect_project(config, data or [])
+    with catch_warnings(action="ignore", category=DataWarning):  # Each becomes one finding.
+        findings = inspect_project(config, data or [])
     problems = sum(finding.level == "problem" for finding in findings)
     if as_json:
         print_json({"problems": problems, "findings": list(map(asdict, findings))})

@@ -12,10 +12,10 @@ import typer
 from fedwarden.data import as_model_input, load_dataset
 from fedwarden.data.images import looks_like_images
 from fedwarden.errors import InputError
-from fedwarden.files import write_atomically
+from fedwarden.files import expanded, write_atomically
 from fedwarden.policies import DEFAULT_POLICY
 from fedwarden_cli.dealing import SITES, Deal, earlier_split
-from fedwarden_cli.options import DEFAULT_CONFIG
+from fedwarden_cli.options import DEFAULT_CONFIG, BitDepth
 from fedwarden_cli.split import Size
 from fedwarden_cli.table_options import By, Categorical, ColumnRoles, Ignore, Label, LossName
 from fedwarden_cli.terminal import say
@@ -62,13 +62,14 @@ def init(
     ignore: Ignore = None,
     categorical: Categorical = None,
     loss: LossName = None,
+    bit_depth: BitDepth = None,
 ) -> None:
     """Write settings, a model to edit and the next commands. No file is ever replaced."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file: name a folder for the project.")
     if taken := [name for name in _NAMES[:2] if (folder / name).exists()]:
         raise InputError(f"{folder / taken[0]} exists already: choose another folder.")
-    sources = [path.expanduser() for path in data or ()]
+    sources = [expanded(path) for path in data or ()]
     if absent := [path for path in sources if not path.exists()]:
         raise InputError(
             f"{absent[0]} does not exist: --data takes a table, an .npz file or a folder."
@@ -79,7 +80,7 @@ def init(
     if roles.describe_tables(sources):
         draft = _for_tables(sources, roles, folder / "data")
     else:
-        draft = _for_arrays(sources[0] if sources else None, size)
+        draft = _for_arrays(sources[0] if sources else None, size, bit_depth)
     values = draft.values | {"policy": DEFAULT_POLICY, "commands": "\n".join(draft.commands)}
     written = []
     for name, source in zip(_NAMES, draft.templates, strict=True):
@@ -131,10 +132,10 @@ def _for_tables(sources: list[Path], roles: ColumnRoles, out: Path) -> _Draft:
     return _Draft(("table.toml", "table.py", "table.md"), values, commands, study)
 
 
-def _for_arrays(data: Path | None, size: tuple[int, int] | None) -> _Draft:
+def _for_arrays(data: Path | None, size: tuple[int, int] | None, bit_depth: int | None) -> _Draft:
     images, inputs, outputs, classes = True, 1, 10, None
     if data is not None:
-        dataset = load_dataset(data, size=size).without_gaps()
+        dataset = load_dataset(data, size=size, bit_depth=bit_depth).without_gaps()
         images, sample = looks_like_images(dataset.x), as_model_input(dataset.x[:1])[0]
         inputs, classes = len(sample) if images else sample.size, dataset.classes
         outputs = len(classes)
@@ -146,12 +147,15 @@ def _for_arrays(data: Path | None, size: tuple[int, int] | None) -> _Draft:
         "classes": _toml(classes or ("cat", "dog")),
         "size": _toml(size or (64, 64)),
         "channels": channels or 3,
+        "bit_depth": bit_depth or 12,
+        "if_depth": "# " * (not bit_depth),
         "if_images": "# " * (not images),
         "if_classes": "# " * (not classes),
         "if_size": "# " * (not size),
         "if_channels": "# " * (not channels),
     }
     source = shlex.quote(str(data.resolve())) if data else "--sample"
+    source += f" --bit-depth {bit_depth}" * bool(bit_depth)
     numbers = " ".join(str(number + 1) for number in range(SITES))
     worker = "fedwarden worker --client-id site-$n --data data/site-$n.npz"
     commands = [

@@ -23,3 +23,7 @@ Config = Annotated[
         show_default=f"{DEFAULT_CONFIG}, if it exists",
     ),
 ]
+BitDepth = Annotated[
+    int | None,
+    typer.Option(min=1, max=16, help="How many bits of 16-bit images are in use, such as 12."),
+]

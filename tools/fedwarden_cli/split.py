@@ -1,5 +1,6 @@
 """`fedwarden split`: one data set as the files of a trial federation."""
 
+import io
 import math
 from importlib.resources import files
 from pathlib import Path
@@ -12,6 +13,7 @@ from typer import Argument, Option
 from fedwarden.data import Dataset, as_model_input, load_dataset
 from fedwarden.data.labels import renumbered
 from fedwarden.errors import InputError
+from fedwarden.files import expanded, write_atomically
 from fedwarden.recipe import Recipe
 from fedwarden_cli.dealing import (
     CLEAN_SAMPLES,
@@ -22,6 +24,7 @@ from fedwarden_cli.dealing import (
     Deal,
     earlier_split,
 )
+from fedwarden_cli.options import BitDepth
 from fedwarden_cli.table_options import By, Categorical, ColumnRoles, Ignore, Label, LossName
 from fedwarden_cli.terminal import print_table
 from fedwarden_lab import splits
@@ -29,9 +32,7 @@ from fedwarden_lab.splits import Indices
 
 app = typer.Typer()
 
-Size = Annotated[
-    tuple[int, int] | None, Option(metavar="HEIGHT WIDTH", help="Resize a folder's images.")
-]
+Size = Annotated[tuple[int, int] | None, Option(metavar="HEIGHT WIDTH", help="Resize the images.")]
 _SAMPLE = Path(str(files("fedwarden_lab") / "demo/data/train.npz"))
 
 
@@ -81,13 +82,16 @@ def split(
     ignore: Ignore = None,
     categorical: Categorical = None,
     loss: LossName = None,
+    bit_depth: BitDepth = None,
 ) -> None:
     """Split a data set into a clean set, a test set and a shard for each site of a trial."""
     if bool(data) == sample:
         raise InputError("Give the data set to split, or --sample to try the demo's images.")
-    sources = [path.expanduser() for path in data or [_SAMPLE]]
+    sources = [expanded(path) for path in data or [_SAMPLE]]
     roles = ColumnRoles(label, by, ignore, categorical, loss)
     table = roles.describe_tables(sources)
+    if table and (size or bit_depth):
+        raise InputError("--size and --bit-depth are for images, and the data is a table.")
     if test_share is None:
         test_share = TABLE_TEST_SHARE if table else TEST_SHARE
     deal = Deal(sites, clean_per_class, test_share, alpha, seed)
@@ -102,7 +106,7 @@ def split(
         study.write(out)
         study.describe(out)
     else:
-        dataset = load_dataset(sources[0], size=size).without_gaps()
+        dataset = load_dataset(sources[0], size=size, bit_depth=bit_depth).without_gaps()
         as_model_input(dataset.x[:1])  # An ambiguous layout is refused now, not at every site.
         parts = _deal(dataset, deal)
         _clear(out, earlier)
@@ -121,7 +125,9 @@ def _write(dataset: Dataset, parts: dict[str, Indices], out: Path) -> None:
     table = []
     for name, rows in parts.items():
         path, labels = out / f"{name}.npz", dataset.y[rows]
-        np.savez_compressed(path, x=dataset.x[rows], y=y[rows], classes=dataset.classes)
+        content = io.BytesIO()
+        np.savez_compressed(content, x=dataset.x[rows], y=y[rows], classes=dataset.classes)
+        write_atomically(path, content.getvalue())
         counts = np.bincount(labels)
         commonest = f"{dataset.classes[counts.argmax()]} ({counts.max() / len(rows):.0%})"
         table.append((str(path), str(len(rows)), str(np.count_nonzero(counts)), commonest))

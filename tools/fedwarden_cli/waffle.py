@@ -9,7 +9,9 @@ from typer import Argument, Option
 
 from fedwarden.data import load_dataset
 from fedwarden.errors import InputError
+from fedwarden.files import expanded
 from fedwarden.waffle import Screen
+from fedwarden_cli.options import BitDepth
 
 app = typer.Typer(help="Train a screen for clients' data, or embed images.", no_args_is_help=True)
 
@@ -17,15 +19,13 @@ Data = Annotated[
     Path, Argument(help="An .npz file, a folder with a subfolder for each class, or IDX files.")
 ]
 Split = Annotated[str, Option(help="The part to read, where DATA has several.")]
-Size = Annotated[
-    tuple[int, int] | None, Option(metavar="HEIGHT WIDTH", help="Resize a folder's images.")
-]
+Size = Annotated[tuple[int, int] | None, Option(metavar="HEIGHT WIDTH", help="Resize the images.")]
 PixelRange = Annotated[
     tuple[float, float] | None,
     Option(
         metavar="BLACK WHITE",
         help="The scale of the pixels.",
-        show_default="0 255 for bytes, 0 1 for floats",
+        show_default="0 255 for bytes, 0 65535 for 16 bits, 0 1 for floats",
     ),
 ]
 
@@ -47,10 +47,11 @@ def train(
     split: Split = "train",
     size: Size = None,
     pixel_range: PixelRange = None,
+    bit_depth: BitDepth = None,
 ) -> None:
     """Fit a screen on images that are known to be clean, and save it."""
-    clean = load_dataset(data, split=split, size=size)
-    if out.exists() and out.samefile(data.expanduser()):
+    clean = load_dataset(data, split=split, size=size, bit_depth=bit_depth)
+    if out.exists() and out.samefile(expanded(data)):
         raise InputError(f"--out names the data itself, {out}: choose another file.")
     screen = Screen.fit(
         clean.x,
@@ -79,10 +80,12 @@ def embed(
     split: Split = "train",
     size: Size = None,
     pixel_range: PixelRange = None,
+    bit_depth: BitDepth = None,
 ) -> None:
     """Print as JSON all that a site would send, and how the screen judges it."""
     fitted = Screen.load(screen)
-    embedding = fitted.embed(load_dataset(data, split=split, size=size).x, pixel_range=pixel_range)
+    images = load_dataset(data, split=split, size=size, bit_depth=bit_depth).x
+    embedding = fitted.embed(images, pixel_range=pixel_range)
     screening = fitted.judge(embedding)
     result = {
         "method": fitted.recipe.method,

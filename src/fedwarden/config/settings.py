@@ -6,15 +6,18 @@ Each process reads only its own sections, so it needs no other's packages.
 import difflib
 import json
 import os
+import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 from fedwarden.config.addresses import split_address
 from fedwarden.config.tls import TLS
+from fedwarden.config.values import read_value
 from fedwarden.errors import InputError, needs_extra
+from fedwarden.files import expanded
 
 with needs_extra("cli"):
     import pydantic
@@ -22,6 +25,7 @@ with needs_extra("cli"):
     from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
 SECTIONS = ("aggregator", "detector", "reputation", "worker", "operator", "log")
+_BACKSLASHES = "In double quotes a backslash begins an escape: write paths in single quotes"
 
 
 class _Verbatim(str):
@@ -33,8 +37,11 @@ def _anchor(value: Any, info: ValidationInfo) -> Any:
         return value
     if value == "":
         raise ValueError("the path is empty; give one, or leave the key out")
+    if control := re.search(r"[\x00-\x1f\x7f-\x9f]", str(value)):
+        advice = "" if isinstance(value, _Verbatim) else f". {_BACKSLASHES}"
+        raise ValueError(f"the path holds the control character {control[0]!r}{advice}")
     folder = None if isinstance(value, _Verbatim) else info.context
-    return Path(folder or "", Path(value).expanduser())
+    return Path(folder or "", expanded(value))
 
 
 def _anchor_reference(value: Any, info: ValidationInfo) -> Any:
@@ -83,6 +90,12 @@ class Section(pydantic.BaseModel):
         use_attribute_docstrings=True,
         defer_build=True,
     )
+
+    @pydantic.field_validator("*", mode="wrap")
+    @classmethod
+    def _read(cls, given: Any, validate: Callable[[Any], Any], info: ValidationInfo) -> Any:
+        field = cls.model_fields.get(info.field_name or "")
+        return read_value(given, field and field.annotation, validate)
 
 
 class TLSSettings(Section):
@@ -138,12 +151,20 @@ def read_tables(file: Path) -> dict[str, Any]:
     except UnicodeDecodeError as error:
         raise InputError(f"{file} is not UTF-8 text: save it as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{file} is not valid TOML: {error}.") from error
+        escape = re.match(r"Unescaped '\\'|Invalid hex value", str(error))
+        advice = f" {_BACKSLASHES}." if escape else ""
+        raise InputError(f"{file} is not valid TOML: {error}.{advice}") from error
     for name, table in tables.items():
         if name not in SECTIONS or not isinstance(table, dict):
             choices = difflib.get_close_matches(name, SECTIONS, 1) or SECTIONS
             raise InputError(f"{file}: {name!r} is not a section; use [{'], ['.join(choices)}].")
     return tables
+
+
+def stray_variables() -> list[str]:
+    """The variables that look like settings but name no section, so that nothing reads them."""
+    named = {name: re.match(r"FEDWARDEN_(\w+?)__", name.upper()) for name in sorted(os.environ)}
+    return [name for name, found in named.items() if found and found[1].lower() not in SECTIONS]
 
 
 def _read_variables(model: type[Section], section: str) -> dict[str, Any]:

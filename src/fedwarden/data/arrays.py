@@ -4,12 +4,16 @@ import gzip
 import zipfile
 import zlib
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 from numpy.lib.npyio import NpzFile
 
+from fedwarden.data.formats import SPLITS
+from fedwarden.data.labels import as_labels, numbered
+from fedwarden.data.notices import tell
 from fedwarden.errors import InputError
 from fedwarden.tensors import Array
 
@@ -24,27 +28,45 @@ def read_npz(path: Path, split: str) -> Stored:
     """Read `x`, `y` and `classes`, or `x_train` and the like where a file holds several splits."""
     try:
         with path.open("rb") as file, NpzFile(file, allow_pickle=False) as archive:
-            names = {name.lower(): name for name in archive.files}
-            suffix = "" if "x" in names else f"_{split}"
-            if f"x{suffix}" not in names or f"y{suffix}" not in names:
-                raise InputError(
-                    f"It must hold the arrays 'x' and 'y', or 'x_{split}' and 'y_{split}'; "
-                    f"it holds {archive.files}."
-                )
-            x, y = (_member(archive, names[name + suffix]) for name in "xy")
-            if "classes" not in names:
-                return x, y, None
-            return x, y, _member(archive, names["classes"]).ravel().tolist()
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+            return _read_split(archive, path, split.lower())
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise InputError(f"It is not an .npz file, or it is damaged ({error}).") from error
+
+
+def _read_split(archive: NpzFile, path: Path, split: str) -> Stored:
+    names = {name.lower(): name for name in archive.files}
+    pairs = {
+        end: (names[f"x{end}"], names[f"y{end}"])
+        for end in ("", *(f"_{each}" for each in (split, *SPLITS)))
+        if f"x{end}" in names and f"y{end}" in names
+    }
+    # Where `x` is there too, it is what is trained on.
+    chosen = "" if "x" in names and (split == "train" or f"x_{split}" not in names) else f"_{split}"
+    if chosen not in pairs:
+        raise InputError(
+            f"It must hold the arrays 'x' and 'y', or 'x_{split}' and 'y_{split}'; "
+            f"it holds {archive.files}."
+        )
+    known = {names.get("classes"), *chain(*pairs.values())}
+    tell(path, "These arrays are not read", [name for name in archive.files if name not in known])
+    x, y = (_member(archive, name) for name in pairs[chosen])
+    if "classes" in names:
+        return x, y, _member(archive, names["classes"]).ravel().tolist()
+    if y.dtype.kind not in "US" or len(pairs) == 1 or numbered(as_labels(y)[1]):
+        return x, y, None
+    # A split that lacks a class must number the others as the rest of the file does.
+    labels = np.concatenate([_member(archive, name).ravel() for _, name in pairs.values()])
+    return x, y, as_labels(labels)[1]
 
 
 def _member(archive: NpzFile, name: str) -> Array:
     try:
         return np.asarray(archive[name])
-    except (ValueError, MemoryError) as error:
+    except ValueError as error:
+        if "pickle" not in str(error):
+            raise InputError(f"The array {name!r} is damaged ({error}).") from error
         raise InputError(
-            f"The array {name!r} cannot be read ({error}). Arrays must hold numbers or text: "
+            f"The array {name!r} cannot be read. Arrays must hold numbers or text: "
             "Python objects are never unpickled, so save names with `.astype(str)`."
         ) from error
 

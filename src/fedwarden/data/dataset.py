@@ -1,6 +1,7 @@
 """A labelled data set, and the one way in for the files that hold one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
@@ -8,12 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from fedwarden.data import arrays, folder
+from fedwarden.data.conforming import Conformer
 from fedwarden.data.formats import is_table
 from fedwarden.data.images import as_samples
 from fedwarden.data.labels import as_labels, class_names, numbered
 from fedwarden.data.schema import CategoryColumn, TableSchema, TargetKind
 from fedwarden.data.schema_file import read_schema
-from fedwarden.errors import InputError
+from fedwarden.errors import InputError, LimitError
+from fedwarden.files import expanded
 from fedwarden.tensors import Array
 
 
@@ -57,14 +60,17 @@ def load_dataset(
     ignore: str | Sequence[str] = (),
     schema: TableSchema | str | PathLike[str] | None = None,
     as_classes: bool = True,
+    bit_depth: int | None = None,
 ) -> Dataset:
     """Read a table, an `.npz` file, a folder with a subfolder for each class, or IDX files.
+
+    What is left out or changed on the way is told in a `DataWarning`.
 
     Args:
         split: "train" or "test", where the path holds both. A single set ignores it.
         classes: The order of the labels, which matters at a site that lacks some classes.
-        size: The height and width to which the images of a folder are resized.
-        channels: 1 makes the images of a folder grey, and 3 colour.
+        size: The height and width to which images are resized.
+        channels: 1 makes images grey, and 3 colour.
         label: A table's column or columns to predict. Its other columns are the inputs,
             unscaled, with the categories that this one file has.
         ignore: A table's columns that are no inputs.
@@ -72,23 +78,55 @@ def load_dataset(
             encodes and scales its table alike.
         as_classes: False keeps the `y` of an `.npz` file as it is stored, for a regression,
             a segmentation or the like. A table's schema says this itself.
+        bit_depth: How many bits of 16-bit images are in use. They become floats from 0 to 1.
     """
-    source = Path(path).expanduser()
+    source, split = expanded(path), split or "train"
     if is_table(source):
-        return _load_table(source, split or "train", classes, _names(label), _names(ignore), schema)
+        with _within_memory(source):
+            return _load_table(source, split, classes, _names(label), _names(ignore), schema)
     if label or ignore or schema:
         raise InputError(
             f"{source} is not a CSV, TSV or Parquet file, so it takes no label, ignore or schema."
         )
-    try:
-        x, y, stored = _read(source, split, size, channels)
-        if as_classes or source.is_dir():
+    with _within_memory(source), _naming(source):
+        if source.is_dir() and not arrays.holds_idx(source):
+            x, y, stored = folder.read_folder(source, split, size, channels, bit_depth, classes)
             return _checked(x, *_classes(y, stored, classes))
-        return _checked(x, _values(y), class_names(classes or stored or ()))
+        x, y, stored = (arrays.read_idx if source.is_dir() else arrays.read_npz)(source, split)
+        if as_classes or source.is_dir():
+            data = _checked(x, *_classes(y, stored, classes))
+        else:
+            data = _checked(x, _values(y), class_names(classes or stored or ()))
+        conformed = Conformer(size, channels, bit_depth).array(data.x, source)
+        masks = conformed is not data.x and data.y.ndim > 2
+        if masks and size and not set(size) <= set(data.y.shape[1:]):
+            raise InputError(
+                f"Its targets have the shape {data.y.shape}, and cannot be resized with the images."
+            )
+        return replace(data, x=conformed)
+
+
+@contextmanager
+def _naming(source: Path) -> Iterator[None]:
+    try:
+        yield
     except InputError as error:
         raise type(error)(f"{source}: {error}") from error
     except OSError as error:
-        raise InputError(f"{source} cannot be read: {error.strerror or error}.") from error
+        culprit = error.filename or source
+        raise InputError(f"{culprit} cannot be read: {error.strerror or error}.") from error
+
+
+@contextmanager
+def _within_memory(source: Path) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        detail = f" ({error})" if str(error) else ""
+        raise LimitError(
+            f"{source}: Memory ran out{detail}. Data is read whole: use fewer or smaller samples, "
+            "or give the process more memory."
+        ) from error
 
 
 def load_inputs(path: str | PathLike[str], schema: TableSchema | str | PathLike[str]) -> Array:
@@ -96,8 +134,9 @@ def load_inputs(path: str | PathLike[str], schema: TableSchema | str | PathLike[
     from fedwarden.data import tables
 
     schema = schema if isinstance(schema, TableSchema) else read_schema(schema)
-    sheet = tables.read_table(Path(path).expanduser(), [column.name for column in schema.inputs])
-    return tables.encode_inputs(sheet, schema)
+    with _within_memory(source := expanded(path)):
+        sheet = tables.read_table(source, [column.name for column in schema.inputs])
+        return tables.encode_inputs(sheet, schema)
 
 
 def _names(names: str | Sequence[str] | None) -> tuple[str, ...]:
@@ -157,16 +196,6 @@ def _require_agreement(
             f"The schema has the classes {list(schema.classes[:10])}, not {list(classes[:10])}: "
             "with a schema, leave `classes` out."
         )
-
-
-def _read(
-    source: Path, split: str | None, size: tuple[int, int] | None, channels: int | None
-) -> arrays.Stored:
-    if not source.is_dir():
-        return arrays.read_npz(source, split or "train")
-    if arrays.holds_idx(source):
-        return arrays.read_idx(source, split or "train")
-    return folder.read_folder(source, split or "train", size, channels)
 
 
 def _classes(

@@ -1,10 +1,11 @@
-"""Which files are tables. Asking needs none of the packages that read them."""
+"""What files and their parts are called. Asking needs none of the packages that read them."""
 
 from os import PathLike
-from pathlib import Path
 
 from fedwarden.errors import InputError
+from fedwarden.files import expanded
 
+SPLITS = ("train", "test", "val", "valid", "validation")
 PARQUET = (".parquet", ".pq")
 DELIMITED = (".csv", ".tsv", ".tab", ".txt")
 _WORKBOOKS = (".xlsx", ".xls", ".xlsm", ".ods", ".numbers")
@@ -12,7 +13,7 @@ _WORKBOOKS = (".xlsx", ".xls", ".xlsm", ".ods", ".numbers")
 
 def is_table(path: str | PathLike[str]) -> bool:
     """Whether the name is that of a CSV, TSV or Parquet file. A workbook is refused."""
-    source = Path(path).expanduser()
+    source = expanded(path)
     if source.is_dir():
         return False
     if source.suffix.lower() in _WORKBOOKS:

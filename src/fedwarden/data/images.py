@@ -1,28 +1,36 @@
 """Images in any usual layout and type, brought to N x C x H x W."""
 
+import warnings
+
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedwarden.errors import InputError
+from fedwarden.errors import DataWarning, InputError
 from fedwarden.tensors import Array, as_array
 
 CHANNELS = (1, 3, 4)
 MIN_SIDE = 8
 """An array with a shorter side is not taken for images unless the caller says so."""
+DIM = 2**14
+"""16-bit images that all stay below this come from a sensor of fewer bits."""
 
 
 def as_model_input(x: ArrayLike, *, images: bool | None = None) -> Array:
     """Return images as float32 N x C x H x W, and any other data as it is.
 
-    Bytes are divided by 255, also when they are stored in a wider type. Other floats keep their
-    values. `images` says whether `x` holds images, where its shape should not decide.
+    Bytes are divided by 255, also when they are stored in a wider type, and other uint16 by 65535.
+    The rest keep their values. `images` says whether `x` holds images, where its shape should not
+    decide.
     """
     array = as_samples(x)
     if not (looks_like_images(array) if images is None else images):
         return array
     array = channels_first(array)
-    if holds_bytes(array):
-        return np.divide(array, 255, dtype=np.float32, order="C")
+    if (white := scale_of(array)) != 1:
+        if white > 255 and array.max(initial=0) < DIM:
+            message = "These 16-bit images are nearly black: divide them by their white first."
+            warnings.warn(message, DataWarning, stacklevel=2)
+        return np.divide(array, white, dtype=np.float32, order="C")
     return np.ascontiguousarray(array, dtype=np.float32)
 
 
@@ -44,7 +52,7 @@ def looks_like_images(x: Array) -> bool:
         last = x.shape[3] in CHANNELS and min(x.shape[1:3]) >= MIN_SIDE
         return first or last or x.dtype == np.uint8
     if x.ndim == 3 and min(x.shape[1:]) >= MIN_SIDE:
-        return x.shape[1] == x.shape[2] or holds_bytes(x)
+        return x.shape[1] == x.shape[2] or scale_of(x) != 1
     return False
 
 
@@ -62,6 +70,16 @@ def channels_first(x: Array) -> Array:
             "the last axis must count the channels, which are 1, 3 or 4."
         )
     return x if first else x.transpose(0, 3, 1, 2)
+
+
+def white_of(x: Array) -> int:
+    """The value of white, by the type alone."""
+    return 255 if x.dtype == np.uint8 else 65535 if x.dtype == np.uint16 else 1
+
+
+def scale_of(x: Array) -> int:
+    """The value of white in a whole set of images, which may be bytes in a wider type."""
+    return 255 if holds_bytes(x) else white_of(x)
 
 
 def holds_bytes(x: Array) -> bool:

@@ -12,6 +12,8 @@ from fedwarden.errors import InputError, LimitError
 from fedwarden.tensors import Array
 
 MAX_CLASSES = 1_000_000
+_MISSING = ("", "nan", "NaN", "<NA>")
+"""What a missing label becomes when a column is saved as text."""
 
 
 def as_labels(y: ArrayLike, classes: Iterable[str] | None = None) -> tuple[Array, tuple[str, ...]]:
@@ -71,6 +73,11 @@ def _from_names(labels: Array, names: Sequence[str] | None) -> tuple[Array, tupl
     found = sorted(set(texts))
     if not set(found) <= set(names or ()) and numbered(found):
         return _from_numbers(np.array([float(text) for text in texts]), names)
+    if names is None and (missing := [text for text in _MISSING if text in found]):
+        raise InputError(
+            f"The label of sample {texts.index(missing[0])} is missing: it reads {missing[0]!r}. "
+            "If that is a class, list the classes."
+        )
     names = found if names is None else names
     numbers = {name: number for number, name in enumerate(names)}
     if unknown := [text for text in found if text not in numbers]:

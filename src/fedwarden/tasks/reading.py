@@ -21,6 +21,8 @@ class DataSettings(Protocol):
     def image_size(self) -> tuple[int, int] | None: ...
     @property
     def channels(self) -> int | None: ...
+    @property
+    def bit_depth(self) -> int | None: ...
 
 
 def loss_of(settings: DataSettings) -> str:
@@ -42,6 +44,7 @@ def read_samples(
         size=settings.image_size,
         channels=settings.channels,
         schema=settings.schema_file,
+        bit_depth=settings.bit_depth,
     )
     labelled = loss_of(settings) == "cross-entropy"
     try:

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedwarden.data.images import as_samples, channels_first, holds_bytes
+from fedwarden.data.images import DIM, as_samples, channels_first, holds_bytes, scale_of
 from fedwarden.errors import InputError
 from fedwarden.tensors import Array
 
@@ -27,14 +27,17 @@ class Images:
 
     @classmethod
     def of(cls, images: ArrayLike, pixel_range: PixelRange | None = None) -> "Images":
-        """Without `pixel_range`, bytes run from 0 to 255 and other values from 0 to 1."""
+        """Without `pixel_range`, bytes run from 0 to 255, uint16 to 65535, and the rest to 1."""
         array = channels_first(as_samples(images))
         if pixel_range is None:
-            pixel_range = (0, 255) if holds_bytes(array) else (0, 1)
+            # Where 16 bits are far from used up, only the caller knows which value is white.
+            dim = array.dtype == np.uint16 and not holds_bytes(array) and array.max(initial=0) < DIM
+            pixel_range = (0, 1 if dim else scale_of(array))
             _check_unit_scale(array, pixel_range[1])
         black, white = map(float, pixel_range)
         if not -math.inf < black < white < math.inf:
             raise InputError(f"The pixel range must rise from black to white; got {pixel_range}.")
+        _check_visible(array)
         return cls(array, black, white)
 
     def __len__(self) -> int:
@@ -59,6 +62,17 @@ def grey(pixels: Array) -> Array:
     if pixels.shape[1] == 1:
         return pixels[:, 0]
     return np.asarray(np.einsum("nchw,c->nhw", pixels[:, :3], LUMA))
+
+
+def _check_visible(array: Array) -> None:
+    sample = array[:: max(1, len(array) // 256)]
+    if array.shape[1] == 4 and array.size:
+        varies = (sample != sample[:, :, :1, :1]).any(axis=(0, 2, 3))
+        if varies[3] and not varies[:3].any():
+            raise InputError(
+                "The images are drawn in their fourth channel alone, which is transparency and "
+                "is not screened: put them on a ground, as `channels = 3` in the settings does."
+            )
 
 
 def _check_unit_scale(array: Array, white: float) -> None:

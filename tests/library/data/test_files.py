@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from fedwarden.data import load_dataset
-from fedwarden.errors import InputError
+from fedwarden.errors import DataWarning, InputError
 from support.fashion import fashion
 
 X = np.random.default_rng(0).integers(0, 256, (4, 9, 12), dtype=np.uint8)
@@ -79,7 +79,8 @@ def test_a_folder_is_read_and_its_clutter_ignored(tmp_path):
     picture(tmp_path / "__MACOSX/a.png", X[0])
     for name in (".DS_Store", "cat/.DS_Store", "cat/Thumbs.db", "cat/._a.PNG", "dog/notes.txt"):
         (tmp_path / name).write_bytes(b"\0clutter")
-    data = load_dataset(tmp_path)
+    with pytest.warns(DataWarning, match=r"images are: 'dog/notes\.txt'\.$"):
+        data = load_dataset(tmp_path)
     assert (data.x.shape, data.classes) == ((3, 9, 12, 3), ("cat", "dog"))
     assert data.y.tolist() == [0, 0, 1]
     np.testing.assert_array_equal(data.x[:2, ..., 2], X[:2])

@@ -23,6 +23,7 @@ def test_every_form_of_the_images_gives_one_embedding(method):
     forms = (X / 255, X.astype(float), X[:, None], colour, colour.transpose(0, 3, 1, 2), X[::-1])
     results = [embed(recipe, form) for form in forms]
     results.append(embed(recipe, X / 127.5 - 1, pixel_range=(-1, 1)))
+    results.append(embed(recipe, X.astype(np.uint16) * 257))
     for result in results:
         np.testing.assert_allclose(result, expected, atol=1e-3)
 
@@ -66,7 +67,7 @@ def test_noise_is_not_taken_for_another_scale(sigma):
         (X / 127.5 - 1, "not on the scale from 0 to 1"),
         ((X - X.mean()) / X.std(), "not on the scale from 0 to 1"),
         (X + 0.5, "not on the scale from 0 to 1"),
-        (X.astype(np.uint16) * 257, "not on the scale from 0 to 1"),
+        (X.astype(np.uint16) * 16, "not on the scale from 0 to 1"),
         (np.where(X == 255, np.nan, X / 255), "NaN"),
     ],
 )

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
+from warnings import catch_warnings
 
-from fedwarden.errors import FedwardenError
+from fedwarden.errors import DataWarning, FedwardenError
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,18 @@ class Findings(list[Diagnosis]):
             yield
         except (FedwardenError, OSError) as error:
             self.add("problem", part, str(error))
+        except MemoryError as error:
+            self.add("problem", part, f"Memory ran out. {error}")
+
+    @contextmanager
+    def noting(self, part: str) -> Iterator[None]:
+        """Record what a data reader tells, also where it goes on to fail."""
+        with catch_warnings(record=True, action="always", category=DataWarning) as notices:
+            try:
+                yield
+            finally:
+                for notice in notices:
+                    self.add("warning", part, str(notice.message))
 
     @property
     def problems(self) -> int:

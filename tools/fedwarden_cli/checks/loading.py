@@ -5,14 +5,14 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from warnings import catch_warnings
+from warnings import catch_warnings, simplefilter
 
 import numpy as np
 
 from fedwarden.config.factories import build_model, call_factory, load_function, load_loss
 from fedwarden.data import Dataset, as_model_input
 from fedwarden.data.images import channels_first, looks_like_images
-from fedwarden.errors import InputError
+from fedwarden.errors import DataWarning, InputError
 from fedwarden.stores import SqliteStore
 from fedwarden.tasks.reading import loss_of, read_samples
 from fedwarden.waffle import Screen
@@ -65,7 +65,8 @@ def check_federation(
     ):
         with findings.trying(part := prefix + what):
             if path:
-                data = read_samples(path, settings, split, loaded.classes)
+                with findings.noting(part):
+                    data = read_samples(path, settings, split, loaded.classes)
                 loaded.classes = data.classes
                 if split == "train":
                     clean, loaded.channels = data, _channels(data)
@@ -92,6 +93,7 @@ def check_federation(
             closing(SqliteStore()) as store,
             catch_warnings(record=True, action="always", category=UserWarning) as cautions,
         ):
+            simplefilter("ignore", DataWarning)  # They are listed above.
             build_guard(name, settings, store)
             evidence = "with" if settings.clean_set or settings.clean_set_factory else "without"
             effect = "observe-only" if settings.observe_only else "enforced"
@@ -155,7 +157,8 @@ def check_worker(
             findings.add("warning", "worker", message)
     for path in sites:
         with findings.trying("site"):
-            data = read_samples(path, settings)
+            with findings.noting("site"):
+                data = read_samples(path, settings)
             if loaded.classes and data.classes != loaded.classes[: len(data.classes)]:
                 raise InputError(
                     f"{path} numbers its classes {list(data.classes[:10])}, and the federation "
@@ -164,8 +167,7 @@ def check_worker(
             if loaded.channels and (found := _channels(data)) and found != loaded.channels:
                 raise InputError(
                     f"The images of {path} have {count(found, 'channel')}, and the federation's "
-                    f"{loaded.channels}: set worker.channels = {loaded.channels} for a folder, "
-                    "or convert a file's images."
+                    f"{loaded.channels}: set worker.channels = {loaded.channels}."
                 )
             findings.add("ok", "site", _try(model, settings, data, "data", path))
             if loaded.screen:

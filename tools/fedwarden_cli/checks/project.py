@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from fedwarden.config.addresses import split_address
-from fedwarden.config.settings import Section, load_settings, read_tables, tls_of
+from fedwarden.config.settings import Section, load_settings, read_tables, stray_variables, tls_of
 from fedwarden.config.tls import read_tls
 from fedwarden.data.labels import numbered
 from fedwarden.errors import needs_extra
@@ -41,6 +41,8 @@ def inspect_project(config: Path, sites: Sequence[Path]) -> Findings:
     if not findings:
         listed = ", ".join(f"[{name}]" for name in sections) or "no section"
         findings.add("ok" if sections else "warning", "settings", f"{config}: {listed}")
+    for variable in stray_variables():
+        findings.add("warning", "settings", f"{variable} names no section, and has no effect.")
     _check_connections(sections, findings)
 
     federations = sections["detector"].federations if "detector" in sections else {}
