@@ -1,8 +1,15 @@
 """The `[worker]` section."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from fedwarden.config.losses import LossSetting
 from fedwarden.config.settings import Address, Channels, Location, Reference, Section, TLSSettings
@@ -65,7 +72,7 @@ class WorkerSettings(ConnectionSettings):
     """Where to train, such as `cuda`."""
     out: Location | None = None
     """A safetensors file for the trained model."""
-    bit_depth: int | None = Field(None, ge=1, le=16)
+    bit_depth: int | None = Field(default=None, ge=1, le=16)
     """How many bits of 16-bit images are in use, such as 12. Give every site the same."""
 
     @field_validator("pixel_range")
@@ -74,3 +81,9 @@ class WorkerSettings(ConnectionSettings):
         if ends and ends[0] >= ends[1]:
             raise ValueError("it must rise from black to white")
         return ends
+
+    @model_validator(mode="after")
+    def _one_scale(self) -> Self:
+        if self.bit_depth and self.pixel_range:
+            raise ValueError("bit_depth brings pixels to 0 to 1, so leave pixel_range out")
+        return self

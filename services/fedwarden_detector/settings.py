@@ -49,7 +49,7 @@ class FederationSettings(Section):
     """Record the verdicts, and enforce nothing but bans."""
     device: str = "cpu"
     """Where the model runs, such as `cuda`."""
-    bit_depth: int | None = Field(None, ge=1, le=16)
+    bit_depth: int | None = Field(default=None, ge=1, le=16)
     """How many bits of 16-bit images are in use, such as 12. Give every site the same."""
 
     @field_validator("policy")

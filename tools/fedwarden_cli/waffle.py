@@ -50,6 +50,7 @@ def train(
     bit_depth: BitDepth = None,
 ) -> None:
     """Fit a screen on images that are known to be clean, and save it."""
+    _require_one_scale(pixel_range, bit_depth)
     clean = load_dataset(data, split=split, size=size, bit_depth=bit_depth)
     if out.exists() and out.samefile(expanded(data)):
         raise InputError(f"--out names the data itself, {out}: choose another file.")
@@ -83,6 +84,7 @@ def embed(
     bit_depth: BitDepth = None,
 ) -> None:
     """Print as JSON all that a site would send, and how the screen judges it."""
+    _require_one_scale(pixel_range, bit_depth)
     fitted = Screen.load(screen)
     images = load_dataset(data, split=split, size=size, bit_depth=bit_depth).x
     embedding = fitted.embed(images, pixel_range=pixel_range)
@@ -96,3 +98,8 @@ def embed(
         "embedding": embedding.tolist(),
     }
     print(json.dumps(result, indent=2))
+
+
+def _require_one_scale(pixel_range: tuple[float, float] | None, bit_depth: int | None) -> None:
+    if pixel_range and bit_depth:
+        raise InputError("--bit-depth brings pixels to 0 to 1, so leave --pixel-range out.")

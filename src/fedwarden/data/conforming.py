@@ -106,7 +106,7 @@ class Conformer:
                 f"The pixels of {name} run from {pixels.min()} to {pixels.max()}, and a bit depth "
                 f"of {self.bit_depth} allows 0 to {white}."
             )
-        return np.divide(pixels, white, dtype=np.float32)
+        return np.asarray(np.divide(pixels, white, dtype=np.float32))
 
     def _conclude(self, source: Path) -> None:
         # A scale that followed the brightest pixel would differ from site to site.
@@ -149,7 +149,7 @@ def _resized(pixels: Array, size: tuple[int, int]) -> Array:
     stored = pixels if pixels.dtype == np.uint8 else pixels.astype(np.float32)
     planes = (Image.fromarray(stored[..., channel]) for channel in range(stored.shape[2]))
     values = np.dstack(
-        [each.resize((size[1], size[0]), Image.Resampling.LANCZOS) for each in planes]
+        [np.asarray(each.resize((size[1], size[0]), Image.Resampling.LANCZOS)) for each in planes]
     )
     # The filter overshoots at edges, which bytes cannot.
     return _like(pixels, values.clip(min(0, pixels.min()), max(white_of(pixels), pixels.max())))

@@ -26,7 +26,7 @@ class Picture(NamedTuple):
 def read_picture(path: Path) -> Picture:
     """The first frame, turned as its EXIF data asks."""
     with needs_extra("waffle"):
-        from PIL import Image, ImageOps
+        from PIL import Image, ImageOps, UnidentifiedImageError
     damage = (OSError, ValueError, SyntaxError, EOFError, TypeError, IndexError, struct.error)
     try:
         # Given a name, Pillow maps the file into memory, and then scrambles a turned TIFF.
@@ -43,7 +43,7 @@ def read_picture(path: Path) -> Picture:
             negative = getattr(file, "tag_v2", {}).get(_PHOTOMETRIC) == _WHITE_IS_ZERO
             image = ImageOps.exif_transpose(file) or file
             return Picture(_words(image, negative) if deep else _bytes(image), more_frames)
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise InputError(
             f"The image {path} cannot be read: it is damaged, or none of {', '.join(_FORMATS)}."
         ) from error
@@ -79,7 +79,7 @@ def _words(image: "Image", negative: bool) -> Array:
 def _bytes(image: "Image") -> Array:
     if image.mode not in ("P", "PA"):
         mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
-        return np.atleast_3d(image.convert(mode + "A" * image.has_transparency_data))
+        return np.atleast_3d(np.asarray(image.convert(mode + "A" * image.has_transparency_data)))
     pixels = np.asarray(image.convert("RGBA"))
     grey = (pixels[..., :3] == pixels[..., :1]).all()
     return pixels[..., 2:] if grey else pixels

@@ -75,6 +75,11 @@ def test_a_choice_is_read_in_any_case(load, monkeypatch):
     assert load_settings(LogSettings, "log").level == "debug"
 
 
+def test_pixels_have_one_scale(load):
+    with pytest.raises(InputError, match="leave pixel_range out"):
+        load("worker.bit_depth = 12\nworker.pixel_range = [0, 4095]")
+
+
 def test_true_stays_true_where_it_is_meant(load):
     assert load("detector.insecure = true").insecure is True
     assert load("aggregator.task_config.augment = true").task_config["augment"] is True
