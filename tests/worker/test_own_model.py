@@ -23,6 +23,13 @@ def tied():
 
 def frozen():
     return nn.Sequential(nn.Linear(8, 8).requires_grad_(False), nn.Linear(8, 2))
+
+class Named(nn.Linear):
+    def forward(self, values, sign):
+        return super().forward(values * sign[:, None])
+
+def named():
+    return Named(8, 2)
 """
 
 
@@ -98,6 +105,25 @@ def test_the_command_trains_a_head_on_a_frozen_base_and_writes_the_whole_model(
     assert fedwarden(line).code == 0
     assert_same(load_file("whole.safetensors"), load_file("site.safetensors"))
     assert accuracy(factory, "whole.safetensors") > 0.9
+
+
+def test_named_inputs_go_from_a_file_through_split_check_the_detector_and_the_worker(tmp_path):
+    x, y = samples(0, 400)
+    sign = np.random.default_rng(0).choice([-1, 1], len(y))
+    np.savez("all.npz", y=y, **{"x.values": x * sign[:, None], "x.sign": sign})
+    assert fedwarden("split all.npz --sites 1").code == 0
+    (tmp_path / "data/test.npz").replace("test.npz")
+    (tmp_path / "fedwarden.toml").write_text(
+        '[worker]\nmodel = "model.py:named"\ndata = "data/site-1.npz"\n'
+        "learning_rate = 0.5\ntest_share = 0.2\n"
+    )
+    assert "samples of values, sign" in fedwarden("check").out
+    with federation_of(tmp_path, "model.py:named", clean_set="data/clean.npz") as federation:
+        assert fedwarden("worker --client-id a --aggregator", federation.address).code == 0
+        assert federation.status().history[-1].evaluation.accuracy > 0.9
+
+    np.savez("bad.npz", y=y, **{"x.values": x, "x.sign": sign[1:]})
+    assert "a row for every sample" in fedwarden("split bad.npz --force").refusal
 
 
 def test_the_trainer_repeats_itself_and_never_ends_on_a_batch_of_one(tmp_path):

@@ -93,7 +93,8 @@ def init(
     if draft.study:
         draft.study.describe(folder / "data")
     say(f"Wrote {', '.join(written)} in {folder}. Next:")
-    print("", f"cd {shlex.quote(str(folder))}", *draft.commands, sep="\n    ")
+    enter = [f"cd {shlex.quote(str(folder))}"] * (folder != Path())
+    print("", *enter, *draft.commands, sep="\n    ")
 
 
 def _for_tables(sources: list[Path], roles: ColumnRoles, out: Path) -> _Draft:
@@ -136,6 +137,10 @@ def _for_arrays(data: Path | None, size: tuple[int, int] | None, bit_depth: int 
     images, inputs, outputs, classes = True, 1, 10, None
     if data is not None:
         dataset = load_dataset(data, size=size, bit_depth=bit_depth).without_gaps()
+        if dataset.x.dtype.names:
+            raise InputError(
+                f"{data} has named inputs: run init without --data, and edit model.py."
+            )
         images, sample = looks_like_images(dataset.x), as_model_input(dataset.x[:1])[0]
         inputs, classes = len(sample) if images else sample.size, dataset.classes
         outputs = len(classes)

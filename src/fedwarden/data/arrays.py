@@ -35,6 +35,9 @@ def read_npz(path: Path, split: str) -> Stored:
 
 def _read_split(archive: NpzFile, path: Path, split: str) -> Stored:
     names = {name.lower(): name for name in archive.files}
+    dotted = [name for name in archive.files if "." in name]
+    # `x.input_ids` and its like stand together for `x`.
+    names = {(stem := name.partition(".")[0]).lower(): f"{stem}." for name in dotted} | names
     pairs = {
         end: (names[f"x{end}"], names[f"y{end}"])
         for end in ("", *(f"_{each}" for each in (split, *SPLITS)))
@@ -48,8 +51,11 @@ def _read_split(archive: NpzFile, path: Path, split: str) -> Stored:
             f"it holds {archive.files}."
         )
     known = {names.get("classes"), *chain(*pairs.values())}
+    known |= {name for name in dotted if f"{name.partition('.')[0]}." in known}
     tell(path, "These arrays are not read", [name for name in archive.files if name not in known])
-    x, y = (_member(archive, name) for name in pairs[chosen])
+    inputs, targets = pairs[chosen]
+    x = _named(archive, inputs) if inputs.endswith(".") else _member(archive, inputs)
+    y = _member(archive, targets)
     if "classes" in names:
         return x, y, _member(archive, names["classes"]).ravel().tolist()
     if y.dtype.kind not in "US" or len(pairs) == 1 or numbered(as_labels(y)[1]):
@@ -57,6 +63,22 @@ def _read_split(archive: NpzFile, path: Path, split: str) -> Stored:
     # A split that lacks a class must number the others as the rest of the file does.
     labels = np.concatenate([_member(archive, name).ravel() for _, name in pairs.values()])
     return x, y, as_labels(labels)[1]
+
+
+def _named(archive: NpzFile, prefix: str) -> Array:
+    """A model's keyword arguments as the fields of one array, whose rows are still the samples."""
+    parts = {
+        name.removeprefix(prefix): _member(archive, name)
+        for name in archive.files
+        if name.startswith(prefix)
+    }
+    if "" in parts or len(rows := {each.shape[:1] for each in parts.values()}) > 1 or () in rows:
+        shapes = {prefix + name: each.shape for name, each in parts.items()}
+        raise InputError(f"Each input needs a name and a row for every sample; got {shapes}.")
+    x = np.empty(rows.pop(), [(name, each.dtype, each.shape[1:]) for name, each in parts.items()])
+    for name, each in parts.items():
+        x[name] = each
+    return x
 
 
 def _member(archive: NpzFile, name: str) -> Array:

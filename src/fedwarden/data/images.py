@@ -35,7 +35,11 @@ def as_model_input(x: ArrayLike, *, images: bool | None = None) -> Array:
 
 
 def as_samples(x: ArrayLike) -> Array:
-    """View numbers as an array whose first axis counts the samples."""
+    """View numbers as an array whose first axis counts the samples. Its fields are named inputs."""
+    if isinstance(x, np.ndarray) and x.ndim == 1 and x.dtype.names:
+        for name in x.dtype.names:
+            as_samples(x[name])
+        return x
     try:
         array = as_array(x)
     except InputError as error:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from fedwarden.data.labels import class_names
 from fedwarden.data.schema import CategoryColumn, Column, NumberColumn, TableSchema
 from fedwarden.errors import FormatError, InputError, check_format
-from fedwarden.files import write_atomically
+from fedwarden.files import expanded, write_atomically
 
 FORMAT = "fedwarden-schema"
 VERSION = 1
@@ -30,7 +30,7 @@ def write_schema(schema: TableSchema, path: str | PathLike[str]) -> None:
 
 
 def read_schema(path: str | PathLike[str]) -> TableSchema:
-    source = Path(path).expanduser()
+    source = expanded(path)
     try:
         text = source.read_text(encoding="utf-8-sig")
         found = json.loads(text, parse_int=float, object_pairs_hook=_object)

@@ -33,6 +33,8 @@ class Samples:
         """Check and copy a user's `(inputs, targets)`."""
         try:
             x, y = pair
+            if isinstance(x, np.ndarray) and x.dtype.names:  # As a file's named inputs are read.
+                x = {name: x[name] for name in x.dtype.names}
             targets, named = as_array(y).copy(), isinstance(x, Mapping)
             columns = {k: as_array(v).copy() for k, v in (x if named else {"x": x}).items()}
         except (TypeError, ValueError) as error:

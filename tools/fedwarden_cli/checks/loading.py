@@ -203,7 +203,7 @@ def _try(model: "Runner | None", settings: Any, data: Dataset, what: str, path: 
     loss = load_loss(name := loss_of(settings))
     try:
         x = as_model_input(data.x)
-        shape = " x ".join(map(str, x.shape[1:])) or "1"
+        shape = ", ".join(x.dtype.names or ()) or " x ".join(map(str, x.shape[1:])) or "1"
         if model is not None:
             from fedwarden.tasks.exam import Exam
             from fedwarden.tasks.samples import Samples
