@@ -14,6 +14,7 @@ nav:
       - "Tutorial: a table": study.md
       - "Tutorial: your model": tutorial.md
       - federation.md
+      - training.md
       - data.md
       - tables.md
       - tasks.md
