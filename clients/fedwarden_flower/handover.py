@@ -12,11 +12,12 @@ from dataclasses import replace
 import numpy as np
 
 from fedwarden import InputError, Reason, Update, aggregate
-from fedwarden.guards.gate import Decision, whole_count
+from fedwarden.guards.gate import Decision, counted
 from fedwarden.layout import Layout
 from fedwarden.numerics.deltas import working_dtype
 from fedwarden.tensors import Array, Arrays, as_array, as_arrays
-from fedwarden.updates import first_of_each, shape_fault
+from fedwarden.updates import conform, first_of_each, shape_fault
+from fedwarden_flower.wrappers import Privacy
 
 _log = logging.getLogger("flwr")
 
@@ -35,7 +36,7 @@ def read_arrays(blobs: Iterable[tuple[str, bytes]]) -> dict[str, Array]:
 def read_update(client_id: str, blobs: Iterable[tuple[str, bytes]], count: int) -> Update:
     """A client's update, or its fault."""
     try:
-        return Update(client_id, read_arrays(blobs), whole_count(count))
+        return Update(client_id, read_arrays(blobs), count)
     except InputError as error:
         return Update(client_id, {}, fault=Reason("unreadable", str(error)))
 
@@ -43,22 +44,22 @@ def read_update(client_id: str, blobs: Iterable[tuple[str, bytes]], count: int) 
 class Handover:
     """One round in which at least one update is to be merged."""
 
-    def __init__(self, base: Arrays, updates: Sequence[Update], decision: Decision) -> None:
+    def __init__(
+        self,
+        base: Arrays,
+        updates: Sequence[Update],
+        decision: Decision,
+        privacy: Privacy | None = None,
+    ) -> None:
         assert decision.ruling is not None
-        self._base, self._verdicts = base, decision.merged
-        self._layout = Layout.of(base, decision.ruling.buffers)
+        self._base, self._ruling, self._verdicts = base, decision.ruling, decision.merged
+        self._layout, self._privacy = Layout.of(base, decision.ruling.buffers), privacy
         sent = first_of_each(updates)
-        self._sent = {name: sent[name] for name in self._verdicts}
+        self._sent = {name: conform(counted(sent[name]), base) for name in self._verdicts}
         # The weights stand in for counts, so they get the counts' size. No one client can lift it.
         counts = sorted(update.num_examples for update in self._sent.values())
         self._total = len(counts) * counts[(len(counts) - 1) // 2]
-        floats = set(self._layout.floats)
-        self._settled = {name: array for name, array in base.items() if name not in floats}
-        self._settled |= aggregate(
-            self._discrete(base),
-            [replace(one, weights=self._discrete(one.weights)) for one in self._sent.values()],
-            decision.ruling,
-        )
+        self._settled = self._merge_here(self._layout.voted)
 
     def weight(self, client_id: str) -> float:
         """What the inner strategy takes for the client's number of examples."""
@@ -67,7 +68,11 @@ class Handover:
     def clipped(self, client_id: str) -> dict[str, Array]:
         """w + scale · (wᵢ − w) in the global model's order, in at least float32."""
         verdict, weights = self._verdicts[client_id], self._sent[client_id].weights
-        arrays = dict(self._settled)
+        # Flower scales arrays in place, which it cannot do to integers.
+        arrays = {
+            name: array.astype(np.result_type(array, np.float32), copy=False)
+            for name, array in self._settled.items()
+        }
         for names, scale in (
             (self._layout.parameters, verdict.scale),
             (self._layout.buffers, verdict.buffer_scale),
@@ -89,14 +94,40 @@ class Handover:
         merged = as_arrays(merged)
         if fault := shape_fault({name: one.shape for name, one in merged.items()}, self._base):
             raise InputError(f"The inner strategy returned another model. {fault.message}")
+        if self._privacy:
+            merged |= self._with_more_noise(merged, self._privacy)
+        # A server optimiser never forgets the infinity from which an observer started.
+        merged |= self._merge_here(_not_finite(merged, self._layout.buffers))
         for name in self._layout.variances:
             merged[name] = np.asarray(np.maximum(merged[name], 0))
         merged |= self._settled
         model = {name: merged[name].astype(array.dtype) for name, array in self._base.items()}
-        if all(np.isfinite(model[name]).all() for name in self._layout.floats):
-            return model
-        _log.error("fedwarden: the inner strategy's model is not finite, so the last one is kept.")
-        return None
+        if spoilt := _not_finite(model, self._layout.floats):
+            _log.error(
+                "fedwarden: the inner strategy's %r is not finite, so the last model is kept.",
+                spoilt[0],
+            )
+            return None
+        return model
 
-    def _discrete(self, weights: Arrays) -> Arrays:
-        return {name: weights[name] for name in self._layout.discrete}
+    def _merge_here(self, names: Sequence[str]) -> dict[str, Array]:
+        """These tensors as the review merges them, unless that would bypass the noise."""
+        base = {name: self._base[name] for name in names}
+        if self._privacy:
+            return base
+        parts = [
+            replace(one, weights={name: one.weights[name] for name in names})
+            for one in self._sent.values()
+        ]
+        return aggregate(base, parts, self._ruling)
+
+    def _with_more_noise(self, model: Arrays, privacy: Privacy) -> dict[str, Array]:
+        deviation = privacy.missing_noise(max(one.weight for one in self._verdicts.values()))
+        random = np.random.default_rng()
+        return {
+            name: np.asarray(random.normal(model[name], deviation)) for name in self._layout.floats
+        }
+
+
+def _not_finite(arrays: Arrays, names: Sequence[str]) -> list[str]:
+    return [name for name in names if not np.isfinite(arrays[name]).all()]

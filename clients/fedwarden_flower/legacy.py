@@ -26,6 +26,7 @@ from fedwarden.guards.gate import Gate
 from fedwarden.tensors import Arrays
 from fedwarden_flower.handover import Handover, read_arrays, read_update
 from fedwarden_flower.roster import Answers, Roster, node_names
+from fedwarden_flower.wrappers import Privacy, layers
 
 _log = logging.getLogger("flwr")
 
@@ -56,7 +57,7 @@ class GuardedLegacyStrategy(Strategy):
                 f"GuardedLegacyStrategy wraps a flwr.server.strategy.Strategy; got {strategy!r}. "
                 "For flwr.serverapp.strategy, use GuardedStrategy."
             )
-        self.strategy = strategy
+        self.strategy, self._privacy = strategy, Privacy.of(strategy)
         self._tensor_names = [] if names is None else list(names)
         if len(set(self._tensor_names)) < len(self._tensor_names):
             raise InputError("names must be a list with a different name for each array.")
@@ -87,6 +88,8 @@ class GuardedLegacyStrategy(Strategy):
                 f"{len(parameters.tensors)} arrays."
             )
         self._base = read_arrays(self._blobs(parameters))
+        if self._privacy:
+            self._privacy.check(self._base)
         self._roster.begin_round()
         view = _EligibleManager(client_manager, self._admit)
         tasks = self.strategy.configure_fit(server_round, parameters, view)
@@ -112,7 +115,7 @@ class GuardedLegacyStrategy(Strategy):
         counts = {**decision.counts, "fedwarden-excluded": self._roster.kept_out}
         if not decision.merged:
             return None, {**counts}
-        handover = Handover(self._base, updates, decision)
+        handover = Handover(self._base, updates, decision, self._privacy)
         merged = []
         for name in decision.merged:
             client, result = results[names.index(name)]
@@ -120,7 +123,8 @@ class GuardedLegacyStrategy(Strategy):
             # Flower only multiplies by the count, and rounding would lose the small weights.
             weight = cast(int, handover.weight(name))
             merged.append((client, replace(result, parameters=clipped, num_examples=weight)))
-        if isinstance(self.strategy, FedAvgM) and self.strategy.momentum_vector is None:
+        inner = layers(self.strategy)
+        if any(isinstance(one, FedAvgM) and one.momentum_vector is None for one in inner):
             server_round = 1  # It starts its momentum in no other, and round 1 may have been lost.
         parameters, metrics = self.strategy.aggregate_fit(server_round, merged, failures)
         model = handover.finish(read_arrays(self._blobs(parameters)) if parameters else None)

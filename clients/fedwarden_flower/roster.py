@@ -1,12 +1,12 @@
 """Who may be sampled: what the guard calls each node, its screening and its standing."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from flwr.serverapp import Grid
 
-from fedwarden import InputError, UnavailableError
+from fedwarden import InputError, Screening, UnavailableError
 from fedwarden.guards.gate import Gate
 from fedwarden_flower import screening
 
@@ -44,12 +44,18 @@ class Roster:
         if not (fresh := sorted(set(client_ids) - self._seen)):
             return
         self._seen.update(fresh)
+        refusals: dict[str, Screening] = {}
         if self._screen and (unscreened := [one for one in fresh if one not in self._screened]):
             try:
-                self._screen_all(unscreened, ask)
+                refusals.update(self._screen_all(unscreened, ask))
             except UnavailableError as error:
                 self._gate.log.warning("fedwarden: unscreened nodes sit this round out. %s", error)
         self._gate.refresh(fresh)
+        # A site that is vouched for takes part whatever the screen says, as all do when observing.
+        for client_id, refusal in refusals.items():
+            if not self.allows(client_id):
+                reasons = " ".join(map(str, refusal.reasons))
+                self._gate.log.warning("fedwarden: the screen refused %r. %s", client_id, reasons)
 
     def allows(self, client_id: str) -> bool:
         screened = not self._screen or client_id in self._screened
@@ -60,7 +66,8 @@ class Roster:
         """How many of this round's connected clients may not be sampled."""
         return sum(not self.allows(client_id) for client_id in self._seen)
 
-    def _screen_all(self, client_ids: list[str], ask: Ask) -> None:
+    def _screen_all(self, client_ids: list[str], ask: Ask) -> Iterator[tuple[str, Screening]]:
+        """Screen these clients, and yield those that the screen refuses."""
         guard, log = self._gate.guard, self._gate.log
         if (recipe := guard.recipe()) is None:
             raise InputError("screen=True needs a guard with a screen; this federation has none.")
@@ -77,5 +84,4 @@ class Roster:
             result = guard.screen(client_id, embedding, recipe=recipe)
             self._screened.add(client_id)
             if not result.accepted:
-                reasons = " ".join(map(str, result.reasons))
-                log.warning("fedwarden: the screen refused %r. %s", client_id, reasons)
+                yield client_id, result

@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
 from typing import Any, cast
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
@@ -16,7 +16,9 @@ from fedwarden.tensors import Arrays
 from fedwarden_flower.handover import Handover, read_arrays
 from fedwarden_flower.replies import ReplyFormat, as_record, blobs, even_out
 from fedwarden_flower.roster import Answers, Roster, node_names
+from fedwarden_flower.sampling import EligibleGrid, readdressed
 from fedwarden_flower.screening import RECORD, SCREEN_ACTION
+from fedwarden_flower.wrappers import Privacy, setting
 
 _log = logging.getLogger("flwr")
 
@@ -51,13 +53,13 @@ class GuardedStrategy(Strategy):
                 f"GuardedStrategy wraps a flwr.serverapp.strategy.Strategy; got {strategy!r}. "
                 "For flwr.server.strategy, use GuardedLegacyStrategy."
             )
-        self.strategy = strategy
+        self.strategy, self._privacy = strategy, Privacy.of(strategy)
         self._gate = Gate(guard, _log, buffers=buffers, average_unreviewed=average_unreviewed)
         self._roster = Roster(self._gate, screen)
         self._screen_timeout, self._client_id = screen_timeout, client_id
         self._format = ReplyFormat(
-            self._setting("arrayrecord_key", "arrays"),
-            self._setting("weighted_by_key", "num-examples"),
+            setting(strategy, "arrayrecord_key", "arrays"),
+            setting(strategy, "weighted_by_key", "num-examples"),
         )
         self._names: dict[int, str] = {}
         self._base: Arrays = {}
@@ -71,9 +73,11 @@ class GuardedStrategy(Strategy):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         self._base = read_arrays(blobs(arrays))
+        if self._privacy:
+            self._privacy.check(self._base)
         self._roster.begin_round()
-        with self._view(grid, "train") as view:
-            return self._sendable(self.strategy.configure_train(server_round, arrays, config, view))
+        configure = partial(self.strategy.configure_train, server_round, arrays, config)
+        return self._sample(configure, grid, "train")
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
@@ -88,7 +92,7 @@ class GuardedStrategy(Strategy):
         counts = {**decision.counts, "fedwarden-excluded": self._roster.kept_out}
         if not decision.merged:
             return None, MetricRecord({**counts})
-        handover = Handover(self._base, updates, decision)
+        handover = Handover(self._base, updates, decision, self._privacy)
         merged = [
             self._format.rewritten(
                 answers[names.index(name)], handover.clipped(name), handover.weight(name)
@@ -105,9 +109,8 @@ class GuardedStrategy(Strategy):
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        with self._view(grid, "evaluate") as view:
-            messages = self.strategy.configure_evaluate(server_round, arrays, config, view)
-            return self._sendable(messages)
+        configure = partial(self.strategy.configure_evaluate, server_round, arrays, config)
+        return self._sample(configure, grid, "evaluate")
 
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
@@ -118,37 +121,22 @@ class GuardedStrategy(Strategy):
             _log.warning("fedwarden: dropped %d evaluations that cannot be averaged.", dropped)
         return self.strategy.aggregate_evaluate(server_round, [*usable, *errors])
 
-    def _owner(self, name: str) -> Any:
-        """The inner strategy, or the one that it wraps in turn, that has this attribute."""
-        inner: Any = self.strategy
-        while not hasattr(inner, name) and hasattr(inner, "strategy"):
-            inner = inner.strategy
-        return inner
-
-    def _setting(self, name: str, default: Any) -> Any:
-        return getattr(self._owner(name), name, default)
-
-    @contextmanager
-    def _view(self, grid: Grid, phase: str) -> Iterator[Grid]:
-        """The eligible nodes. Flower would wait for ever for minimums that they cannot meet."""
+    def _sample(
+        self, configure: Callable[[Grid], Iterable[Message]], grid: Grid, phase: str
+    ) -> list[Message]:
+        """The inner strategy's messages, to eligible nodes only."""
         names = ("min_available_nodes", f"min_{phase}_nodes")
-        minimums = {name: self._setting(name, 0) for name in names}
-        needed = max(minimums.values()) if self._setting(f"fraction_{phase}", 1) else 0
+        minimum = max(setting(self.strategy, name, 0) for name in names)
+        needed = minimum if setting(self.strategy, f"fraction_{phase}", 1) else 0
         while len(nodes := self._admit(grid)) < needed:
             _log.info("fedwarden: waiting for nodes: %d of %d are connected.", len(nodes), needed)
             time.sleep(1)
-        view = _PartialGrid(
-            grid, lambda: [node for node in self._admit(grid) if self._allows(node)]
-        )
-        eligible = sum(map(self._allows, nodes))
-        with ExitStack() as restore:
-            for name, value in minimums.items():
-                if value > eligible:
-                    restore.callback(setattr, self._owner(name), name, value)
-                    setattr(self._owner(name), name, eligible)
-            yield cast(Grid, view)
+        view = EligibleGrid(grid, partial(self._admit, grid), needed)
+        messages = list(configure(cast(Grid, view)))
+        return readdressed(messages, {node for node, fit in self._admit(grid).items() if fit})
 
-    def _admit(self, grid: Grid) -> list[int]:
+    def _admit(self, grid: Grid) -> dict[int, bool]:
+        """Whether each connected node is eligible."""
         names = node_names(grid)
         if self._client_id:
             names = {node: self._client_id(node) for node in names}
@@ -168,30 +156,12 @@ class GuardedStrategy(Strategy):
                 if reply.has_error()
                 else reply.content.config_records.get(RECORD, {})
                 for reply in grid.send_and_receive(queries, timeout=self._screen_timeout)
+                # The SuperLink answers under its own id for a node that has gone.
+                if reply.metadata.src_node_id in names
             }
 
         self._roster.admit(names.values(), ask)
-        return list(names)
-
-    def _allows(self, node: int) -> bool:
-        return node in self._names and self._roster.allows(self._names[node])
-
-    def _sendable(self, messages: Iterable[Message]) -> list[Message]:
-        return [message for message in messages if self._allows(message.metadata.dst_node_id)]
-
-
-class _PartialGrid:
-    """A grid that lists only some of its nodes."""
-
-    def __init__(self, grid: Grid, visible: Callable[[], list[int]]) -> None:
-        self._grid, self.get_node_ids = grid, visible
-
-    def get_nodes(self) -> list[Any]:
-        visible = set(self.get_node_ids())
-        return [node for node in self._grid.get_nodes() if node.node_id in visible]
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._grid, name)
+        return {node: self._roster.allows(name) for node, name in names.items()}
 
 
 def _split(replies: Iterable[Message]) -> tuple[list[Message], list[Message]]:

@@ -1,18 +1,18 @@
 """The aggregator. Exported jobs name this module, so it never moves."""
 
 import logging
-import math
-import numbers
-from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
+from copy import deepcopy
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
-from nvflare.apis.dxo import from_shareable
+import numpy as np
+from nvflare.apis.dxo import DataKind, from_shareable
 from nvflare.apis.event_type import EventType
-from nvflare.apis.fl_constant import FLMetaKey
+from nvflare.apis.fl_constant import FLContextKey, ServerCommandKey
 from nvflare.apis.fl_context import FLContext
 from nvflare.apis.shareable import Shareable
 from nvflare.app_common.abstract.fl_model import FLModel, ParamsType
@@ -21,14 +21,21 @@ from nvflare.app_common.app_constant import AppConstants
 from nvflare.app_common.app_event_type import AppEventType
 from nvflare.app_common.utils.fl_model_utils import FLModelUtils
 
-from fedwarden import TLS, Guard, InputError, RemoteGuard, Update, Verdict, aggregate
+from fedwarden import TLS, Guard, InputError, RemoteGuard, Update, Verdict
 from fedwarden.config.addresses import split_address
-from fedwarden.guards.gate import Gate, whole_count
+from fedwarden.guards.gate import Gate, counted
+from fedwarden.names import translation
 from fedwarden.rules import Rule
-from fedwarden_nvflare.differences import added, subtracted
+from fedwarden.tensors import Arrays, like
+from fedwarden.updates import first_of_each
+from fedwarden_nvflare.differences import added, moved, subtracted
+from fedwarden_nvflare.dispatch import Dispatch
+from fedwarden_nvflare.results import mean_metrics, steps
+from fedwarden_nvflare.subsets import merge_by_senders
 
 # FLARE's console shows only its own loggers and those under "custom".
 _log = logging.getLogger("custom.fedwarden")
+_KINDS = {DataKind.WEIGHTS: ParamsType.FULL, DataKind.WEIGHT_DIFF: ParamsType.DIFF}
 
 
 class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
@@ -46,8 +53,10 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
             instead of keeping the previous model.
         rule, rule_options: The aggregation rule's name in `fedwarden.rules.RULES`, and its options.
         trained: Patterns such as "head.*" for the tensors that sites train. The others keep the
-            global model's values, and need not be sent. By default, all.
+            global model's values, whatever a site sends. By default, all.
         buffers: As in `Guard.judge`.
+        expected_data_kind: "WEIGHTS" or "WEIGHT_DIFF", the kind of aggregate that the job needs.
+            By default it follows the sites.
     """
 
     def __init__(
@@ -64,6 +73,7 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
         rule_options: dict[str, Any] | None = None,
         trained: list[str] | None = None,
         buffers: list[str] | None = None,
+        expected_data_kind: str | None = None,
     ) -> None:
         super().__init__()
         split_address(address)
@@ -73,6 +83,11 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
             raise InputError("Give the rule by its name, and its options as rule_options.")
         if isinstance(trained, str) or isinstance(buffers, str):
             raise InputError("trained and buffers are lists of text, such as ['head.*'].")
+        if expected_data_kind not in (None, *_KINDS):
+            raise InputError(
+                f"expected_data_kind is 'WEIGHTS' or 'WEIGHT_DIFF'; got {expected_data_kind!r}."
+            )
+        self.expected_data_kind = expected_data_kind
         self.address, self.federation, self.timeout = address, federation, timeout
         self.tls_ca, self.tls_cert, self.tls_key = (
             str(path) if path else None for path in (tls_ca, tls_cert, tls_key)
@@ -82,10 +97,9 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
         self.trained = list(trained) if trained else None
         self.buffers = list(buffers) if buffers else None
         self._merge_rule = Rule.of(rule, **rule_options or {})
-        self._global: dict[str, Any] | None = None
-        self._previous: dict[str, Any] | None = None
+        self._dispatch: Dispatch | None = None
+        self._previous: Arrays | None = None
         self._results: list[FLModel] = []
-        self._kind: ParamsType | None = None
 
     def make_guard(self) -> Guard:
         """Called once on the server, before the first review."""
@@ -107,8 +121,13 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
         super().handle_event(event_type, fl_ctx)
         # The task is the one place with the global model: without a persistor, the first round
         # has no GLOBAL_MODEL.
-        if event_type == AppEventType.BEFORE_TRAIN_TASK and self._global is None:
-            self._global = dict(from_shareable(fl_ctx.get_prop(AppConstants.TRAIN_SHAREABLE)).data)
+        if event_type == AppEventType.BEFORE_TRAIN_TASK and self._dispatch is None:
+            task = from_shareable(fl_ctx.get_prop(AppConstants.TRAIN_SHAREABLE))
+            self._dispatch = Dispatch(dict(task.data))
+        elif event_type == EventType.AFTER_TASK_DATA_FILTER and (dispatch := self._dispatch):
+            with suppress(ValueError):  # Another workflow's task may hold no model.
+                task = from_shareable(fl_ctx.get_prop(FLContextKey.TASK_DATA))
+                dispatch.record(_peer(fl_ctx), task, fl_ctx)
         elif event_type == EventType.END_RUN and "_gate" in vars(self):
             self._gate.guard.close()
 
@@ -121,16 +140,20 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
             model = FLModelUtils.from_shareable(shareable, fl_ctx)
         except (ValueError, TypeError):
             model = FLModel(params={})
-        model.meta["client_name"] = fl_ctx.get_peer_context().get_identity_name()
+        # The server sets this header from the site's token. The site itself fills its context.
+        client = shareable.get_header(ServerCommandKey.FL_CLIENT)
+        model.meta["client_name"] = client.name if client else _peer(fl_ctx)
         self.accept_model(model)
         return True
 
     def accept_model(self, model: FLModel) -> None:
         sent = model.params if isinstance(model.params, Mapping) else {}
+        sent = {str(name): value for name, value in sent.items()}
+        names = translation(sent, self._dispatch.model if self._dispatch else ())
         # With disk offload, a tensor is a reference to a file.
         params = {
             name: value.materialize() if hasattr(value, "materialize") else value
-            for name, value in self._select(sent).items()
+            for name, value in self._select({names[name]: sent[name] for name in sent}).items()
         }
         metrics = model.metrics if isinstance(model.metrics, dict) else None
         self._results.append(
@@ -138,44 +161,49 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
         )
 
     def aggregate_model(self) -> FLModel:
-        if self._global is None:
+        dispatch, self._dispatch = self._dispatch, None
+        if dispatch is None:
             raise InputError("No global model was sent out: use FedAvg or ScatterAndGather.")
-        if not self._global:
+        if not dispatch.model:
             raise InputError("The global model is empty: give the job an initial model.")
-        if not (base := self._select(self._global)):
+        if not (trained := self._select(dispatch.model)):
             raise InputError(f"No tensor of the global model matches trained={self.trained}.")
-        updates = [_update(result, base) for result in self._results]
-        decision = self._gate.decide(base, updates)
-        weights = dict(self._global)
-        if decision.ruling:
-            weights |= aggregate(
-                base,
-                updates,
-                decision.ruling,
-                rule=self._merge_rule,
-                previous_weights=self._previous,
-            )
-        self._previous = base
-        kind = self._choose_kind(decision.merged)
+        base = dispatch.received(list(trained))
+        updates = [_update(result, dispatch, base) for result in self._results]
+        decision = self._gate.decide({**trained, **base}, updates)
+        results = {result.meta["client_name"]: result for result in reversed(self._results)}
+        kind = self._choose_kind(results, decision.merged)
+        # A difference is the sites' step from what they received, and FLARE adds it to its own.
+        start = {**dispatch.model, **base} if kind == ParamsType.DIFF else dispatch.model
+        weights = dict(start)
+        if decision.ruling and decision.merged:
+            sent = {site: result.params for site, result in results.items()}
+            whole = [counted(update) for update in first_of_each(updates).values()]
+            rule, previous = self._merge_rule, self._previous
+            weights |= merge_by_senders(base, whole, sent, decision.ruling, rule, previous)
+        if self._merge_rule.remembers:  # FedOpt goes on to change these very arrays.
+            self._previous = deepcopy(base)
+        params = subtracted(weights, start) if kind == ParamsType.DIFF else weights
         return FLModel(
             params_type=kind,
-            params=subtracted(weights, self._global) if kind == ParamsType.DIFF else weights,
-            metrics=_mean_metrics(self._results, decision.merged) | decision.counts,
+            params={
+                name: like(value, dispatch.model[name]) if isinstance(value, np.ndarray) else value
+                for name, value in params.items()
+            },
+            metrics=mean_metrics(results, decision.merged) | decision.counts,
         )
 
     def reset_stats(self) -> None:
-        self._global, self._results = None, []
+        self._dispatch, self._results = None, []
 
-    def _choose_kind(self, merged: Mapping[str, Verdict]) -> ParamsType:
-        """What most merged sites sent, or else as before: FedOpt ends a job that turns to FULL."""
-        voters = [result for result in self._results if result.meta["client_name"] in merged]
-        if not voters and self._kind is None:
-            voters = [result for result in self._results if result.params]
-        if voters:
-            kinds = Counter(result.params_type for result in voters)
-            mostly_diff = kinds[ParamsType.DIFF] > len(voters) / 2
-            self._kind = ParamsType.DIFF if mostly_diff else ParamsType.FULL
-        return self._kind or ParamsType.FULL
+    def _choose_kind(
+        self, results: Mapping[str, FLModel], merged: Mapping[str, Verdict]
+    ) -> ParamsType:
+        """Every workflow takes a difference, so it is FULL only if most merged sites sent that."""
+        if self.expected_data_kind:
+            return _KINDS[self.expected_data_kind]
+        whole = sum(results[site].params_type != ParamsType.DIFF for site in merged)
+        return ParamsType.FULL if whole > len(merged) / 2 else ParamsType.DIFF
 
     def _select(self, params: Mapping[str, Any]) -> dict[str, Any]:
         return {
@@ -185,22 +213,19 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
         }
 
 
-def _update(result: FLModel, base: dict[str, Any]) -> Update:
-    count = whole_count(result.meta.get(FLMetaKey.NUM_STEPS_CURRENT_ROUND))
-    update = Update(result.meta["client_name"], result.params, 1 if count is None else count)
-    return added(update, base) if result.params_type == ParamsType.DIFF else update
+def _peer(fl_ctx: FLContext) -> str:
+    return str((fl_ctx.get_peer_context() or fl_ctx).get_identity_name())
 
 
-def _mean_metrics(results: list[FLModel], merged: Mapping[str, Verdict]) -> dict[str, float]:
-    """Each finite metric's mean over the merged sites, by their weights."""
-    sums: dict[str, float] = {}
-    weights: dict[str, float] = {}
-    waiting = dict(merged)
-    for result in results:
-        if verdict := waiting.pop(result.meta["client_name"], None):
-            for key, value in (result.metrics or {}).items():
-                with suppress(OverflowError):  # An integer past the largest float.
-                    if isinstance(value, numbers.Real) and math.isfinite(value):
-                        sums[key] = sums.get(key, 0) + verdict.weight * float(value)
-                        weights[key] = weights.get(key, 0) + verdict.weight
-    return {key: total / weights[key] for key, total in sums.items()}
+def _update(result: FLModel, dispatch: Dispatch, base: Arrays) -> Update:
+    """A site's step as whole weights from `base`. What it left out has not moved."""
+    site, params = result.meta["client_name"], result.params
+    names = [name for name in base if name in params] or list(base)
+    own = {name: base[name] for name in names}
+    update = Update(site, params)
+    if result.params_type == ParamsType.DIFF:
+        update = added(update, own)
+    else:
+        update = moved(update, dispatch.received(names, site), own)
+    count = cast(int, steps(result))  # The gate takes a fraction.
+    return replace(update, weights={**base, **update.weights}, num_examples=count)

@@ -6,7 +6,8 @@ from typing import Any
 
 from fedwarden.data import as_model_input
 from fedwarden.errors import InputError, needs_extra
-from fedwarden.tensors import Array, Weights, as_torch
+from fedwarden.names import translation
+from fedwarden.tensors import Array, Weights, as_arrays, as_torch
 from fedwarden_worker.task import Task
 from fedwarden_worker.tuning import Tuning
 
@@ -68,10 +69,12 @@ class TorchTrainer:
         """The same, with the mean loss over the round's steps."""
         tuning = self._tuning.under(task.config)
         self.load(task.weights)
+        names = translation(task.weights, self._model.state_dict())
+        carried = set(names.values())
         trained = [
             parameter
             for name, parameter in self._model.named_parameters()
-            if parameter.requires_grad and name in task.weights
+            if parameter.requires_grad and name in carried
         ]
         if not trained:
             raise InputError("The global model carries none of this model's trainable parameters.")
@@ -91,7 +94,7 @@ class TorchTrainer:
             total += losses.detach().sum()
         state, count = self._model.state_dict(), len(self._samples)
         loss = float(total) / (count * tuning.epochs)
-        return {name: state[name] for name in task.weights}, count, {"loss": loss}
+        return {theirs: state[ours] for theirs, ours in names.items()}, count, {"loss": loss}
 
     def evaluate(self, task: Task) -> tuple[int, Mapping[str, float]]:
         """An `Evaluate` function: the task's model, scored on the held-out data."""
@@ -103,7 +106,8 @@ class TorchTrainer:
 
     def load(self, weights: dict[str, Array]) -> None:
         """Put the global model's tensors into the module."""
-        tensors = {name: as_torch(array) for name, array in weights.items()}
+        names = translation(weights, self._model.state_dict())
+        tensors = {names[name]: as_torch(array) for name, array in weights.items()}
         try:
             unknown = self._model.load_state_dict(tensors, strict=False).unexpected_keys
         except RuntimeError as error:
@@ -115,8 +119,8 @@ class TorchTrainer:
         """Write the whole module, base included, as `load_state_dict` accepts it."""
         # Copies, since safetensors refuses tensors that share memory, as tied ones do.
         state = {
-            name: tensor.to("cpu", copy=True).contiguous()
-            for name, tensor in self._model.state_dict().items()
+            name: as_torch(array.copy())
+            for name, array in as_arrays(self._model.state_dict()).items()
         }
         try:
             save_file(state, path)

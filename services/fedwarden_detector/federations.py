@@ -1,5 +1,6 @@
 """One guard for each federation, built from the settings before the detector listens."""
 
+import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -24,13 +25,14 @@ from fedwarden_detector.settings import FederationSettings
 from fedwarden_serving.served import require_served
 
 _Pair = tuple[Any, Any]
+_ANY_NUMBER = sys.maxsize  # The intake has held the round to `limits.max_updates`.
 
 
 class Federations:
     """Refuses to be built if anything that a federation names cannot be loaded."""
 
     def __init__(self, settings: Mapping[str, FederationSettings], store: Store) -> None:
-        self._settings, self._store = settings, store
+        self._settings, self.store = settings, store
         self._guards = {}
         for name, each in settings.items():
             try:
@@ -40,7 +42,7 @@ class Federations:
 
     def guard(self, name: str) -> LocalGuard:
         if not self._guards:
-            return LocalGuard(store=self._store, federation=name)
+            return LocalGuard(store=self.store, federation=name, max_updates=_ANY_NUMBER)
         require_served(name, self._guards)
         return self._guards[name]
 
@@ -93,6 +95,7 @@ def build_guard(name: str, settings: FederationSettings, store: Store) -> LocalG
         loss=load_loss(loss_of(settings)),
         metrics=load_function(settings.metrics) if settings.metrics else None,
         device=settings.device,
+        max_updates=_ANY_NUMBER,
     )
 
 

@@ -10,45 +10,61 @@ from fedwarden.tensors import FLOAT_DTYPES, Arrays
 
 # Batch normalisation's statistics as PyTorch and Keras name them.
 _VARIANCES = ("running_var", "moving_variance")
-_STATISTICS = (*_VARIANCES, "running_mean", "moving_mean")
+_STATISTICS = (*_VARIANCES, "running_mean", "moving_mean", "min_val", "max_val")
+# The modules in which PyTorch keeps the ranges and scales of quantisation-aware training.
+_OBSERVERS = ("activation_post_process", "weight_fake_quant")
+_COUNTERS = ("num_batches_tracked", "n_averaged")
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Tensor names by role, sorted so that results do not depend on a mapping's order.
-
-    A float tensor in none of the groups holds an infinity in the global model, as attention
-    masks do. It is a constant: never scored, and kept as it is.
-    """
+    """Tensor names by role, sorted so that results do not depend on a mapping's order."""
 
     parameters: tuple[str, ...]
     buffers: tuple[str, ...]
     discrete: tuple[str, ...]
     """Integer and bool tensors, which are never scored."""
+    unscored: tuple[str, ...] = ()
+    """Float tensors that are counters, or hold an infinity as masks and unused observers do."""
 
     @classmethod
     def of(cls, base: Arrays, buffers: Collection[str] = ()) -> "Layout":
-        parameters, statistics, discrete = [], [], []
+        parameters, statistics, discrete, unscored = [], [], [], []
         for name, array in sorted(base.items()):
             if array.dtype not in FLOAT_DTYPES:
                 discrete.append(name)
-            elif not np.isfinite(array).all():
+            elif is_counter(name) or not np.isfinite(array).all():
                 if np.isnan(array).any():
                     raise InputError(f"Tensor {name!r} of the global model holds NaN.")
-            elif name in buffers or _ends_with(name, _STATISTICS):
+                unscored.append(name)
+            elif name in buffers or _is_statistic(name):
                 statistics.append(name)
             else:
                 parameters.append(name)
-        return cls(tuple(parameters), tuple(statistics), tuple(discrete))
+        return cls(tuple(parameters), tuple(statistics), tuple(discrete), tuple(unscored))
 
     @property
     def floats(self) -> tuple[str, ...]:
         return self.parameters + self.buffers
 
     @property
+    def voted(self) -> tuple[str, ...]:
+        """The tensors that are not averaged: each element takes the updates' lower median."""
+        return self.discrete + self.unscored
+
+    @property
     def variances(self) -> tuple[str, ...]:
         """The buffers that cannot be negative."""
         return tuple(name for name in self.buffers if _ends_with(name, _VARIANCES))
+
+
+def is_counter(name: str) -> bool:
+    """Whether a tensor counts steps, whatever dtype a framework's arithmetic has left it in."""
+    return _ends_with(name, _COUNTERS)
+
+
+def _is_statistic(name: str) -> bool:
+    return _ends_with(name, _STATISTICS) or any(part in name for part in _OBSERVERS)
 
 
 def _ends_with(name: str, endings: tuple[str, ...]) -> bool:

@@ -1,7 +1,7 @@
 """Tensors as callers hold them (NumPy or torch) and as the library reads them (NumPy)."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import ml_dtypes
@@ -32,23 +32,33 @@ def as_array(value: Any) -> Array:
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
     if array.dtype not in DTYPES:
-        raise InputError(f"its dtype {array.dtype} is not a float, an integer or bool")
+        raise InputError(
+            f"it is a {type(value).__name__} whose dtype {array.dtype} is not a float, an integer "
+            "or bool"
+        )
     return array
 
 
 def as_arrays(weights: Weights) -> dict[str, Array]:
-    """View every tensor of a model as a NumPy array."""
+    """View every tensor of a model as a NumPy array. Its extra state is left out."""
     if not isinstance(weights, Mapping):
         raise InputError(f"Weights must map tensor names to arrays; got {type(weights).__name__}.")
     arrays = {}
     for name, value in weights.items():
         if not isinstance(name, str):
             raise InputError(f"Tensor names must be text; got {name!r}.")
+        if is_extra_state(name, value):
+            continue
         try:
             arrays[name] = as_array(value)
         except InputError as error:
             raise InputError(f"Tensor {name!r} cannot be read: {error}.") from error
     return arrays
+
+
+def is_extra_state(name: str, value: Any) -> bool:
+    """Whether an entry is what a torch module's `get_extra_state` returned, and no tensor."""
+    return name.rpartition(".")[2] == "_extra_state" and not hasattr(value, "__array__")
 
 
 def as_torch(array: Array) -> "torch.Tensor":
@@ -61,9 +71,24 @@ def as_torch(array: Array) -> "torch.Tensor":
     return torch.from_numpy(array)
 
 
+def cast_to(array: Array, dtype: np.dtype[Any]) -> Array:
+    """A copy in that dtype. Floats become the nearest integers, which NumPy's cast does not do."""
+    rounds = array.dtype in FLOAT_DTYPES and dtype not in FLOAT_DTYPES
+    return np.array(np.rint(array) if rounds else array).astype(dtype, copy=False)
+
+
 def like(array: Array, template: Any) -> Any:
     """Return `array` as the same kind of tensor as `template`, on the same device."""
     return as_torch(array).to(template.device) if _is_torch(template) else array
+
+
+def place(value: Any) -> Hashable | None:
+    """Where a tensor's values begin, on whichever device. None if it has none of its own."""
+    if _is_torch(value):
+        return (value.device.type, value.device.index, value.data_ptr()) if value.numel() else None
+    if isinstance(value, np.ndarray) and value.size:
+        return "cpu", None, value.ctypes.data
+    return None
 
 
 def _is_torch(value: Any) -> bool:

@@ -3,15 +3,20 @@
 import numbers
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-
-import numpy as np
+from typing import cast
 
 from fedwarden.errors import InputError, LimitError
-from fedwarden.tensors import Arrays, Weights, as_arrays
+from fedwarden.names import prefix, translation
+from fedwarden.tensors import Array, Arrays, Weights, as_arrays
 from fedwarden.verdicts import Reason
 
 MAX_ID_BYTES = 1024
+MAX_UPDATES = 4000
 MAX_EXAMPLES = 2**63 - 1
+_UNSIZED = (
+    " If it takes its size from the data, as a quantisation observer does, run one batch through"
+    " the initial model."
+)
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,7 @@ def check_id(name: str, kind: str = "client id") -> None:
 
 
 def conform(update: Update, base: Arrays) -> Update:
-    """Return the update as NumPy arrays in the order of `base`, or with a fault and no tensors."""
+    """Return the update as NumPy arrays named and ordered as in `base`, or with only a fault."""
     check_id(update.client_id)
     fault = update.fault or count_fault(update.num_examples)
     if fault is None:
@@ -50,7 +55,8 @@ def conform(update: Update, base: Arrays) -> Update:
             fault = shape_fault({name: array.shape for name, array in arrays.items()}, base)
     if fault is not None:
         return Update(update.client_id, {}, 0, fault=fault)
-    ordered = {name: arrays[name] for name in base}
+    sent_as = {ours: theirs for theirs, ours in translation(arrays, base).items()}
+    ordered = {name: arrays[sent_as[name]] for name in base}
     return Update(update.client_id, ordered, int(update.num_examples))
 
 
@@ -64,9 +70,9 @@ def first_of_each(updates: Iterable[Update]) -> dict[str, Update]:
 
 def count_fault(count: object) -> Reason | None:
     """What is wrong with a self-reported number of examples, if anything."""
-    whole = isinstance(count, numbers.Integral) or (
-        isinstance(count, float | np.floating) and float(count).is_integer()
-    )
+    if getattr(count, "shape", None) == ():  # Such as a sum that NumPy or torch took.
+        count = cast(Array, count).item()
+    whole = isinstance(count, numbers.Integral) or (isinstance(count, float) and count.is_integer())
     if whole and 0 <= int(count) <= MAX_EXAMPLES:  # type: ignore[call-overload]
         return None
     # Python refuses to write out an integer of thousands of digits.
@@ -77,17 +83,24 @@ def count_fault(count: object) -> Reason | None:
 
 
 def shape_fault(shapes: dict[str, tuple[int, ...]], base: Arrays) -> Reason | None:
-    """The first difference in names or shapes from the global model, if there is one."""
-    for name, expected in base.items():
+    """The first difference in names or shapes from the global model, if there is one.
+
+    Names may differ by what wrappers such as `DataParallel` add.
+    """
+    shapes = {ours: shapes[theirs] for theirs, ours in translation(shapes, base).items()}
+    for owner, start in ("Its", prefix(shapes, base)), ("The model's", prefix(base, shapes)):
+        if start:
+            message = f"{owner} tensors' names all have the added prefix {start!r:.200}."
+            return Reason("missing_tensor", message)
+    # An empty tensor that has grown explains any other change of shape, so it is named first.
+    for name, expected in sorted(base.items(), key=lambda item: 0 not in item[1].shape):
         if name not in shapes:
             return Reason(
                 "missing_tensor", f"Tensor {name!r} of shape {expected.shape} is missing."
             )
         if shapes[name] != expected.shape:
-            return Reason(
-                "wrong_shape",
-                f"Tensor {name!r} has shape {shapes[name]}, not the model's {expected.shape}.",
-            )
+            message = f"Tensor {name!r} has shape {shapes[name]}, not the model's {expected.shape}."
+            return Reason("wrong_shape", message + _UNSIZED * (0 in expected.shape))
     for name, shape in shapes.items():
         if name not in base:
             return Reason(

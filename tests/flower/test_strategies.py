@@ -6,6 +6,8 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from flwr.app import ConfigRecord, Message, RecordDict
+from flwr.server.superlink.linkstate import utils as superlink
 
 from fedwarden import InputError, LocalGuard, RemoteGuard, Update, admin
 from fedwarden.waffle.corruptions import blur
@@ -181,6 +183,33 @@ def test_momentum_starts_in_the_first_round_that_has_an_update(api):
     assert_close(result, stepping(1)(small_model()))
 
 
+def test_fractional_counts_weigh_as_they_do_in_flower(api):
+    model = small_model()
+    nodes = {"a": Node(stepping(1), count=0.1), "b": Node(stepping(2), count=0.9)}
+    expected, _ = api.run(api.inner("FedAvg", model), nodes, model)
+    assert_close(federate(api, LocalGuard(policy="none"), nodes)[0], expected)
+
+
+@pytest.mark.parametrize("kind", ["FedAvg", "FedAdam"])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_an_observer_is_set_and_training_goes_on(api, kind):
+    model = small_model() | {"min_val": np.array(np.inf, "f4"), "count": np.array(0)}
+    sent = {"min_val": np.float32(-1), "count": np.float32(3.9999998)}
+    nodes = {name: Node(stepping(1, ord(name), **sent)) for name in "abc"}
+    result, metrics = federate(api, LocalGuard(policy="none"), nodes, model, kind=kind, rounds=3)
+    assert (result["min_val"], result["count"]) == (pytest.approx(-1), 4)
+    assert [each["fedwarden-merged"] for each in metrics] == [3] * 3
+
+
+def test_a_node_may_send_a_wrapped_models_names():
+    def wrapped(model):
+        return {f"_module.{name}": array for name, array in stepping(1, ord("a"))(model).items()}
+
+    api, nodes = MessageApi(), honest() | {"a": Node(wrapped, ord("a"))}
+    expected, _ = federate(api, LocalGuard(policy="none"), honest())
+    assert_same(federate(api, LocalGuard(policy="none"), nodes)[0], expected)
+
+
 def test_a_fractional_count_is_a_count(api):
     _, (metrics,) = federate(api, LocalGuard(), honest() | {"z": Node(stepping(1), count=31.25)})
     assert metrics["fedwarden-accepted"] == 9
@@ -224,9 +253,32 @@ def test_excluded_nodes_make_up_the_minimum_without_taking_places_in_the_sample(
     inner = api.inner("FedAvg", model, sample=3, fraction=0.1)
     minimum = "min_available_nodes" if isinstance(api, MessageApi) else "min_available_clients"
     setattr(inner, minimum, 8)
+
+    def refuse(self, name, value):
+        raise AssertionError(f"{name} was set")
+
+    inner.__class__ = type("Frozen", (type(inner),), {"__setattr__": refuse})
+    if isinstance(api, LegacyApi):  # Flower's own strategy lets go of its initial parameters.
+        inner.__dict__["initialize_parameters"] = lambda client_manager: inner.initial_parameters
     _, metrics = api.run(api.wrap(inner, guard, nodes, model), nodes, model, 5)
     assert [each["fedwarden-merged"] for each in metrics] == [3] * 5
-    assert getattr(inner, minimum) == 8
+    assert not any(nodes[name].configs for name in "abcd")
+
+
+def test_what_was_written_for_an_excluded_node_reaches_no_other():
+    class Personal(MessageApi.strategies.FedAvg):
+        def configure_train(self, server_round, arrays, config, grid):
+            return [
+                Message(
+                    RecordDict({"arrays": arrays, "config": ConfigRecord({"for": n})}), n, "train"
+                )
+                for n in (min(grid.get_node_ids()), max(grid.get_node_ids()))
+            ]
+
+    api, guard, nodes, model = MessageApi(), LocalGuard(), honest("abc"), small_model()
+    ban(guard, "a")
+    api.run(api.wrap(Personal(min_available_nodes=3), guard, nodes, model), nodes, model)
+    assert [len(node.configs) for node in nodes.values()] == [0, 0, 1]
 
 
 def test_a_phase_that_is_switched_off_waits_for_no_node():
@@ -283,6 +335,39 @@ def test_the_screen_keeps_out_blurred_data_until_a_later_run_finds_it_mended(api
     nodes["d"].images = images[3]
     federate(api, guard, nodes, screen=True)
     assert len(nodes["d"].configs) == 1
+
+
+def with_images(names):
+    nodes = honest(names)
+    for number, node in enumerate(nodes.values()):
+        node.images = fashion("train").x[1000 + 300 * number :][:300].reshape(-1, 28, 28)
+    return nodes
+
+
+def test_a_vouched_site_takes_part_and_no_refusal_is_logged(api, caplog):
+    guard, nodes = LocalGuard(screen=pooled_screen()), with_images("ab")
+    nodes["b"].images = blur(nodes["b"].images)
+    admin.vouch(guard.store, "default", "b", operator="test", reason="Its scanner is old.")
+    federate(api, guard, nodes, screen=True)
+    assert not guard.store.read("default", ["b"]).screenings["b"].accepted
+    assert len(nodes["b"].configs) == 1
+    assert "refused" not in caplog.text
+
+
+ABSENCES = {
+    "offline": lambda m: superlink.create_message_error_unavailable_res_message(m.metadata, "node"),
+    "removed": lambda m: superlink.create_message_error_unavailable_ins_message(m.object_id, 1),
+}
+
+
+@pytest.mark.parametrize("screen", [True, False])
+@pytest.mark.parametrize("absence", ABSENCES.values(), ids=ABSENCES)
+def test_a_node_for_which_the_superlink_answers_is_left_out(absence, screen, caplog):
+    guard, nodes = LocalGuard(screen=pooled_screen()), with_images("abc")
+    nodes["c"].absence = absence
+    _, (metrics,) = federate(MessageApi(), guard, nodes, screen=screen, inner={"sample": 3})
+    assert (metrics["fedwarden-merged"], metrics["fedwarden-rejected"]) == (2, 0)
+    assert ("'c' sits this round out" in caplog.text) == screen
 
 
 def test_screening_without_a_screen_is_refused(api):

@@ -6,8 +6,9 @@ import runpy
 import numpy as np
 import pytest
 import torch
+from nvflare.apis.client import Client
 from nvflare.apis.event_type import EventType
-from nvflare.apis.fl_constant import ReservedKey
+from nvflare.apis.fl_constant import ServerCommandKey
 from nvflare.apis.fl_context import FLContext
 from nvflare.apis.shareable import Shareable
 from nvflare.app_common.abstract.fl_model import FLModel
@@ -22,7 +23,7 @@ from fedwarden_nvflare import GuardedAggregator
 from support.certs import Certs, tls_table
 from support.detector import detector
 from support.examples import EXAMPLES
-from support.flare import play, send_out
+from support.flare import context_of, play, send_out
 from support.steps import Scripted, dead_address, small_model, stepping
 from support.tensors import assert_same
 
@@ -149,10 +150,8 @@ def test_under_scatter_and_gather_a_site_cannot_choose_its_name_or_end_the_run()
     send_out(aggregator, model)
     sent = {site: FLModelUtils.to_shareable(result("c", model)) for site in "ad"}
     for site, shareable in (sent | {"z": Shareable()}).items():
-        context, peer = FLContext(), FLContext()
-        peer.set_prop(ReservedKey.IDENTITY_NAME, site)
-        context.set_peer_context(peer)
-        aggregator.accept(shareable, context)
+        shareable.set_header(ServerCommandKey.FL_CLIENT, Client(site, "token"))
+        aggregator.accept(shareable, context_of("c"))
     merged = FLModelUtils.from_shareable(aggregator.aggregate(FLContext()))
     assert (merged.metrics["fedwarden-accepted"], merged.metrics["fedwarden-rejected"]) == (1, 2)
 
@@ -198,6 +197,7 @@ def test_every_argument_survives_an_export_and_the_rebuilt_aggregator_uses_tls(t
             "rule_options": {"fraction": 0.3},
             "trained": ["w", "b"],
             "buffers": ["b"],
+            "expected_data_kind": "WEIGHT_DIFF",
         }
         job = FedJob("job")
         job.to_server(FedAvg(aggregator=GuardedAggregator(**arguments | {"tls_ca": tls.ca})))
@@ -219,6 +219,7 @@ def test_every_argument_survives_an_export_and_the_rebuilt_aggregator_uses_tls(t
         ({"tls_ca": "ca.pem"}, "together"),
         ({"rule": "mean"}, "Unknown rule"),
         ({"trained": "head.*"}, "lists"),
+        ({"expected_data_kind": "DIFF"}, "WEIGHT_DIFF"),
     ],
 )
 def test_a_wrong_argument_is_refused_before_the_job_is_submitted(arguments, message):

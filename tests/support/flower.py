@@ -18,6 +18,7 @@ from fedwarden_flower import (
 )
 
 _OK = common.Status(common.Code.OK, "")
+_FIRST_ID = 100  # Flower keeps 1 for the SuperLink.
 
 
 @dataclass
@@ -31,6 +32,8 @@ class Node:
     configs: list = field(default_factory=list)
     """The config of each round in which it trained."""
     evaluations: int = 0
+    absence: object = None
+    """Makes the SuperLink's reply to a message, for a node of the Message API that has gone."""
 
     def train(self, model, config):
         self.configs.append(dict(config))
@@ -53,7 +56,8 @@ class MessageApi:
         return getattr(self.strategies, kind)(fraction_train=fraction, **options)
 
     def wrap(self, inner, guard, nodes, model, **options):
-        return GuardedStrategy(inner, guard, client_id=lambda node: list(nodes)[node], **options)
+        names = dict(enumerate(nodes, _FIRST_ID))
+        return GuardedStrategy(inner, guard, client_id=names.get, **options)
 
     def run(self, strategy, nodes, model, rounds=1):
         initial = ArrayRecord({name: Array(array) for name, array in model.items()})
@@ -64,17 +68,19 @@ class MessageApi:
 
 class Grid:
     def __init__(self, nodes):
-        self._apps = [_client_app(node) for node in nodes]
+        self._nodes = dict(enumerate(nodes, _FIRST_ID))
 
     def get_node_ids(self):
-        return range(len(self._apps))
+        return list(self._nodes)
 
     def send_and_receive(self, messages, timeout=None):
         return [self._answer(message, message.metadata.dst_node_id) for message in messages]
 
     def _answer(self, message, node):
+        if absence := self._nodes[node].absence:
+            return absence(message)
         try:
-            return self._apps[node](message, Context(1, node, {}, RecordDict(), {}))
+            return _client_app(self._nodes[node])(message, Context(1, node, {}, RecordDict(), {}))
         except Exception as error:
             return Message(Error(2, repr(error)), reply_to=message)
 

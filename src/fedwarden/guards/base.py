@@ -1,7 +1,9 @@
 """The interface that `LocalGuard` and `RemoteGuard` share."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
@@ -9,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from fedwarden.errors import InputError
 from fedwarden.review.aggregation import aggregate
+from fedwarden.review.cautions import cautions
 from fedwarden.rules import Rule
 from fedwarden.tensors import Arrays, Weights, as_arrays
 from fedwarden.updates import Update, check_id, conform
@@ -65,8 +68,15 @@ class Guard(ABC):
             raise InputError("The global model has no tensors.")
         if unknown := sorted(set(buffers) - set(base)):
             raise InputError(f"The buffer {unknown[0]!r} is not a tensor of the global model.")
+        updates = list(updates)
+        self._admit(len(updates))
         conformed = [conform(update, base) for update in updates]
-        return self._judge(base, conformed, request_id, frozenset(buffers))
+        sound = [sent for sent, read in zip(updates, conformed, strict=True) if not read.fault]
+        noticed = cautions(global_weights, sound)
+        for caution in noticed:
+            warnings.warn(caution.message, stacklevel=2)
+        ruling = self._judge(base, conformed, request_id, frozenset(buffers))
+        return replace(ruling, warnings=(*ruling.warnings, *noticed))
 
     def eligible(self, client_ids: Iterable[str]) -> list[str]:
         """Those of the clients that may train in the coming round, in the order given."""
@@ -115,6 +125,9 @@ class Guard(ABC):
     @abstractmethod
     def _standings(self, client_ids: Sequence[str]) -> dict[str, Standing]:
         """Look up distinct, valid ids."""
+
+    def _admit(self, count: int) -> None:  # noqa: B027
+        """Refuse a round of this many updates, before any is read. A detector does so itself."""
 
     def __enter__(self) -> Self:
         return self

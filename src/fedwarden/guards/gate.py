@@ -2,15 +2,16 @@
 
 import logging
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from fedwarden.errors import InputError, UnavailableError
 from fedwarden.guards.base import Guard
 from fedwarden.guards.local import LocalGuard
+from fedwarden.numerics.geometry import shares
 from fedwarden.tensors import Weights
-from fedwarden.updates import Update
+from fedwarden.updates import Update, first_of_each
 from fedwarden.verdicts import Reason, Ruling, Standing, Verdict
 
 _KEPT_OUT = Reason("excluded", "It was not active when the detector last answered.")
@@ -19,6 +20,23 @@ _KEPT_OUT = Reason("excluded", "It was not active when the detector last answere
 def whole_count(count: Any) -> Any:
     """Frameworks take fractional weights, which round up. The review judges anything else."""
     return math.ceil(count) if isinstance(count, float) and 0 < count < math.inf else count
+
+
+def counted(update: Update) -> Update:
+    """The update as a review takes it."""
+    return replace(update, num_examples=whole_count(update.num_examples))
+
+
+def reweighted(ruling: Ruling, factors: Mapping[str, float]) -> Ruling:
+    """The ruling with the weights of these clients multiplied, and shared among them alone."""
+    verdicts = ruling.verdicts
+    weights = shares([one.weight * factors.get(name, 0) for name, one in verdicts.items()])
+    plain = shares([one.plain_weight * factors.get(name, 0) for name, one in verdicts.items()])
+    changed = {
+        name: replace(one, weight=float(weights[row]), plain_weight=float(plain[row]))
+        for row, (name, one) in enumerate(verdicts.items())
+    }
+    return replace(ruling, verdicts=changed)
 
 
 @dataclass(frozen=True)
@@ -77,7 +95,16 @@ class Gate:
         return self._standings.get(client_id, Standing.ACTIVE)
 
     def decide(self, global_weights: Weights, updates: Sequence[Update]) -> Decision:
-        """Have one round judged and recorded."""
+        """Have one round judged and recorded. A fractional count keeps its exact weight."""
+        decision = self._decide(global_weights, [counted(update) for update in updates])
+        if decision.ruling is None:
+            return decision
+        sent = first_of_each(updates)
+        counts = {name: sent[name].num_examples for name in decision.merged}
+        rounding = {name: float(count) / int(whole_count(count)) for name, count in counts.items()}
+        return replace(decision, ruling=reweighted(decision.ruling, rounding))
+
+    def _decide(self, global_weights: Weights, updates: Sequence[Update]) -> Decision:
         try:
             ruling = self.guard.judge(global_weights, updates, buffers=self._buffers)
         except UnavailableError as error:
@@ -98,7 +125,7 @@ class Gate:
             else replace(update, fault=_KEPT_OUT)
             for update in updates
         ]
-        with LocalGuard(policy="none", observe_only=True) as validator:
+        with LocalGuard(policy="none", observe_only=True, max_updates=len(updates)) as validator:
             return validator.judge(global_weights, updates, buffers=self._buffers)
 
     def _report(self, ruling: Ruling) -> None:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from fedwarden.errors import InputError, RequestReusedError
 from fedwarden.guards.base import Guard
 from fedwarden.layout import Layout
+from fedwarden.names import translation
 from fedwarden.policies import DEFAULT_POLICY, Policy
 from fedwarden.review.digest import digest
 from fedwarden.review.reviewer import Reviewer, Submissions
@@ -19,8 +20,9 @@ from fedwarden.stores import SqliteStore, Store
 from fedwarden.stores.base import retry_conflicts
 from fedwarden.stores.records import Change, Entry
 from fedwarden.tensors import Arrays, Weights, as_arrays
-from fedwarden.updates import Update, check_id
+from fedwarden.updates import MAX_UPDATES, Update, check_id
 from fedwarden.verdicts import Evaluation, Ruling, Screening, Standing
+from fedwarden.wire.tensors import check_limit
 
 if TYPE_CHECKING:
     import torch
@@ -52,6 +54,7 @@ class LocalGuard(Guard):
         metrics: A function from the test set's outputs and targets to more figures by name.
         device: Where the model runs, such as "cuda".
         clock: The time to record in the history.
+        max_updates: The most updates in one round. A review's memory grows with its square.
     """
 
     def __init__(
@@ -69,12 +72,13 @@ class LocalGuard(Guard):
         metrics: "Measure | None" = None,
         device: str = "cpu",
         clock: Callable[[], float] = time.time,
+        max_updates: int = MAX_UPDATES,
     ) -> None:
         check_id(federation, "federation name")
         self._federation, self._screen, self._clock = federation, screen, clock
         self._runner: Runner | None = None
         self._test: Exam | None = None
-        self._measure = metrics
+        self._measure, self._max_updates = metrics, max_updates
         clean_set = None
         if model is not None:
             from fedwarden.tasks import cleanset, exam, objectives, runner, samples
@@ -129,6 +133,9 @@ class LocalGuard(Guard):
         if self._own_store is not None:
             self._own_store.close()
 
+    def _admit(self, count: int) -> None:
+        check_limit("The number of updates", count, "max_updates", self._max_updates)
+
     def _standings(self, client_ids: Sequence[str]) -> dict[str, Standing]:
         snapshot = self._store.read(self._federation, client_ids, brief=True)
         standings = {name: snapshot.standing(name) for name in client_ids}
@@ -148,7 +155,7 @@ class LocalGuard(Guard):
     ) -> Ruling:
         if self._runner is not None:
             self._runner.check(base)
-            buffers |= self._runner.buffers
+            buffers |= set(translation(self._runner.buffers, base).values())
         sent = Submissions.of(base, Layout.of(base, buffers), updates)
         # Nobody can repeat an id that we make up, so only the caller's needs a digest.
         content = digest(base, updates) if request_id else ""

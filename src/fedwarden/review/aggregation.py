@@ -1,6 +1,7 @@
 """From a ruling to the next global model."""
 
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from fedwarden.errors import InputError
 from fedwarden.layout import Layout
 from fedwarden.numerics.deltas import Deltas
 from fedwarden.rules import Cohort, FedAvg, Reducer, Rule
-from fedwarden.tensors import Array, Arrays, Weights, as_arrays, like
+from fedwarden.tensors import Array, Arrays, Weights, as_arrays, cast_to, like
 from fedwarden.updates import Update, conform, first_of_each
 from fedwarden.verdicts import Ruling, Verdict
 
@@ -24,7 +25,7 @@ def aggregate(
 ) -> dict[str, Any]:
     """Merge the accepted, clipped updates by `rule`, into tensors like those of `global_weights`.
 
-    With `fedavg` that is w + Σ weight · scale · (wᵢ − w). An integer or bool tensor takes the
+    With `fedavg` that is w + Σ weight · scale · (wᵢ − w). The tensors of `Layout.voted` take the
     lower median of each element. With nobody accepted, the result is a copy of the global model.
     A ruling that is not enforced gives the plain average of the well-formed updates.
 
@@ -40,8 +41,10 @@ def aggregate(
         deltas = Deltas(base, members, Layout.of(base, ruling.buffers))
         merged = _merge(deltas, verdicts, rule, previous_weights)
     return {
-        name: like(merged[name] if name in merged else array.copy(), global_weights[name])
-        for name, array in base.items()
+        name: like(merged[name] if name in merged else base[name].copy(), value)
+        if name in base
+        else deepcopy(value)
+        for name, value in global_weights.items()
     }
 
 
@@ -59,7 +62,7 @@ def _merge(
     base, layout = deltas.base, deltas.layout
     merged = {
         name: _lower_median([member[name] for member in deltas.members], base[name])
-        for name in layout.discrete
+        for name in layout.voted
     }
     scales = [verdict.scale for verdict in verdicts]
     buffer_scales = [verdict.buffer_scale for verdict in verdicts]
@@ -94,6 +97,6 @@ def _lower_median(tensors: Sequence[Array], template: Array) -> Array:
     result = np.empty(template.size, template.dtype)
     width = 1 << 14
     for start in range(0, template.size, width):
-        block = np.stack([row[start : start + width].astype(template.dtype) for row in rows])
+        block = np.stack([cast_to(row[start : start + width], template.dtype) for row in rows])
         result[start : start + width] = np.sort(block, axis=0)[(len(rows) - 1) // 2]
     return result.reshape(template.shape)

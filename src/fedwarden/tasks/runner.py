@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import TypeAlias
 
 from fedwarden.errors import InputError, needs_extra
+from fedwarden.names import translation
 from fedwarden.tasks.outputs import Outputs, main_tensor
 from fedwarden.tasks.samples import Rows, Samples
 from fedwarden.tensors import Array, Arrays, as_torch
@@ -27,6 +28,8 @@ class Runner:
     ) -> None:
         if not isinstance(model, torch.nn.Module):
             raise InputError(f"The model must be a torch.nn.Module; got {type(model).__name__}.")
+        if isinstance(model, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
+            model = model.module  # Neither can be run with other weights.
         try:
             self._model = copy.deepcopy(model).to(device).train(training).requires_grad_(False)
         except (RuntimeError, AssertionError) as error:
@@ -58,7 +61,8 @@ class Runner:
 
     def check(self, weights: Arrays) -> None:
         """Refuse weights of another architecture."""
-        for name, array in weights.items():
+        for sent, name in translation(weights, self._state).items():
+            array = weights[sent]
             if name not in self._state:
                 raise InputError(
                     f"The guard's model has no tensor {name!r}; its names begin with "
@@ -73,10 +77,11 @@ class Runner:
     def tensors(self, weights: Arrays) -> Tensors:
         """The weights as `forward` takes them. They may share memory with the arrays."""
         # Of tied tensors the last name wins, as in load_state_dict: we judge what would be run.
-        names = {id(tensor): name for name, tensor in self._state.items() if name in weights}
+        sent = {ours: theirs for theirs, ours in translation(weights, self._state).items()}
+        names = {id(tensor): name for name, tensor in self._state.items() if name in sent}
         kernels = set(map(id, self._kernels))
         return {
-            name: as_torch(weights[name]).to(
+            sent[name]: as_torch(weights[sent[name]]).to(
                 self.device,
                 self._state[name].dtype,
                 memory_format=torch.channels_last if key in kernels else torch.preserve_format,
@@ -92,6 +97,11 @@ class Runner:
         With `batch_statistics`, batch normalisation ignores its running ones, as in training.
         """
         args, kwargs = arguments(samples, rows, self.device, self._first_float.dtype)
+        # A quantisation observer writes to its buffers even in evaluation mode.
+        tensors = {
+            ours: tensors[theirs].clone() if ours in self.buffers else tensors[theirs]
+            for theirs, ours in translation(tensors, self._state).items()
+        }
         with self._lock:
             for norm in self._batch_norms:
                 norm.training, norm.track_running_stats = batch_statistics, not batch_statistics

@@ -1,0 +1,77 @@
+"""One round's global model, and what the server's filters made of it on its way to each site."""
+
+import logging
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+from nvflare.apis.dxo import DXO, DataKind
+from nvflare.apis.fl_context import FLContext
+from nvflare.apis.shareable import Shareable
+
+from fedwarden import InputError
+from fedwarden.tensors import FLOAT_DTYPES, Array, Arrays, as_array, as_arrays, cast_to
+
+_log = logging.getLogger("custom.fedwarden")
+
+
+class Dispatch:
+    """A filter's loss is the same in every result, and would outweigh what the sites did."""
+
+    def __init__(self, model: dict[str, Any]) -> None:
+        self.model = model
+        self._changes: dict[str, dict[str, Array]] = {}
+        """By site, the tensors that it received otherwise than `model` has them."""
+
+    def record(self, site: str, task: DXO, fl_ctx: FLContext) -> None:
+        """Note a task that has passed the filters."""
+        if task.data_kind != DataKind.WEIGHTS:
+            return
+        changes, first = {}, self._first
+        for name, value in _decoded(task, fl_ctx).items():
+            if name not in self.model or (array := self._comparable(name, value)) is None:
+                continue
+            # Most filters give every site the same, which is then held once.
+            if name in first and np.array_equal(array, first[name]):
+                changes[name] = first[name]
+            elif not np.array_equal(array, own := as_array(self.model[name])):
+                changes[name] = cast_to(array, own.dtype)
+        self._changes[site] = changes
+
+    def received(self, names: list[str], site: str | None = None) -> Arrays:
+        """These tensors as a site received them. By default, as the first did."""
+        changes = self._first if site is None else self._changes.get(site, self._first)
+        return as_arrays({name: changes.get(name, self.model[name]) for name in names})
+
+    @property
+    def _first(self) -> dict[str, Array]:
+        return next(iter(list(self._changes.values())), {})
+
+    def _comparable(self, name: str, value: Any) -> Array | None:
+        try:
+            own = as_array(self.model[name])
+        except InputError:
+            return None
+        try:
+            array = as_array(value)
+        except InputError:
+            pass
+        else:
+            if array.shape == own.shape and (
+                array.dtype in FLOAT_DTYPES or array.dtype == own.dtype
+            ):
+                return array
+        _log.warning(
+            "fedwarden: a filter encoded %r, so it is judged from its unfiltered values.", name
+        )
+        return None
+
+
+def _decoded(task: DXO, fl_ctx: FLContext) -> dict[str, Any]:
+    """The task's tensors as a site reads them."""
+    if any(task.get_meta_prop("quant_state", {}).values()):
+        # It needs bitsandbytes, as the filter did that wrote this state.
+        from nvflare.app_opt.pt.quantization.dequantizer import ModelDequantizer
+
+        task = ModelDequantizer().process_dxo(deepcopy(task), Shareable(), fl_ctx)
+    return dict(task.data)

@@ -1,0 +1,57 @@
+"""What only the caller's own objects show: shared memory, and entries that cannot be merged."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from fedwarden.names import translation
+from fedwarden.tensors import Weights, as_array, is_extra_state, place
+from fedwarden.updates import Update, first_of_each
+from fedwarden.verdicts import Reason
+
+
+def cautions(global_weights: Weights, updates: Sequence[Update]) -> list[Reason]:
+    """The round's warnings of these kinds. The updates must be well-formed."""
+    found = []
+    if sharing := _sharing(global_weights, updates):
+        message = (
+            f"{len(sharing)} of the updates, such as that of {min(sharing)!r}, hold shared memory: "
+            "the same tensors as another update or the global model. A `state_dict()` is a view "
+            "of the live model, so pass `copy.deepcopy(model.state_dict())`."
+        )
+        found.append(Reason("shared_memory", message))
+    if extra := [name for name, value in global_weights.items() if is_extra_state(name, value)]:
+        message = (
+            f"{len(extra)} of the model's entries, such as {extra[0]!r}, are no tensors. They are "
+            "neither reviewed nor merged, and keep the global model's values."
+        )
+        found.append(Reason("extra_state", message))
+    return found
+
+
+def _sharing(base: Weights, updates: Sequence[Update]) -> set[str]:
+    """The clients that hold the global model itself, or another client's trained tensor.
+
+    Sharing a frozen tensor is harmless, and saves a simulation much memory.
+    """
+    clients: set[str] = set()
+    holders: dict[tuple[str, Hashable], dict[str, object]] = defaultdict(dict)
+    in_base = {name: place(value) for name, value in base.items()}
+    for client_id, update in first_of_each(updates).items():
+        places = [
+            (ours, where, update.weights[theirs])
+            for theirs, ours in translation(update.weights, base).items()
+            if ours in base and (where := place(update.weights[theirs]))
+        ]
+        own = [(name, where, value) for name, where, value in places if where != in_base[name]]
+        if places and not own:
+            clients.add(client_id)
+        for name, where, value in own:
+            holders[name, where][client_id] = value
+    for (name, _), held in holders.items():
+        if len(held) > 1 and not clients.issuperset(held):
+            value = next(iter(held.values()))
+            if not np.array_equal(as_array(value), as_array(base[name])):
+                clients.update(held)
+    return clients
