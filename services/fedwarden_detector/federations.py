@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +15,8 @@ from fedwarden.errors import FedwardenError, InputError
 from fedwarden.guards.local import LocalGuard
 from fedwarden.policies import Policy
 from fedwarden.stores import Store
-from fedwarden.tasks.frozen import UnloadedBase
+from fedwarden.tasks.frozen import unloaded_base
 from fedwarden.tasks.reading import loss_of, read_samples
-from fedwarden.tensors import Arrays, Weights
-from fedwarden.updates import Update
-from fedwarden.verdicts import Evaluation, Ruling
 from fedwarden.waffle import Screen
 from fedwarden_detector.settings import FederationSettings
 from fedwarden_serving.served import require_served
@@ -32,7 +29,7 @@ class Federations:
     """Refuses to be built if anything that a federation names cannot be loaded."""
 
     def __init__(self, settings: Mapping[str, FederationSettings], store: Store) -> None:
-        self._settings, self.store = settings, store
+        self._settings, self._store = settings, store
         self._guards = {}
         for name, each in settings.items():
             try:
@@ -42,7 +39,7 @@ class Federations:
 
     def guard(self, name: str) -> LocalGuard:
         if not self._guards:
-            return LocalGuard(store=self.store, federation=name, max_updates=_ANY_NUMBER)
+            return LocalGuard(store=self._store, federation=name, max_updates=_ANY_NUMBER)
         require_served(name, self._guards)
         return self._guards[name]
 
@@ -51,39 +48,14 @@ class Federations:
         return settings is not None and bool(settings.test_set or settings.test_set_factory)
 
 
-class _ConfiguredGuard(LocalGuard):
-    """Refuses to run its model with a base that neither its settings nor the round supply."""
-
-    def __init__(self, unloaded: UnloadedBase, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self._unloaded = unloaded
-
-    def evaluate(self, weights: Weights) -> Evaluation | None:
-        self._unloaded.require(weights)
-        return super().evaluate(weights)
-
-    def _judge(
-        self,
-        base: Arrays,
-        updates: Sequence[Update],
-        request_id: str | None,
-        buffers: frozenset[str],
-    ) -> Ruling:
-        self._unloaded.require(base)
-        return super()._judge(base, updates, request_id, buffers)
-
-
 def build_guard(name: str, settings: FederationSettings, store: Store) -> LocalGuard:
-    model, unloaded = None, UnloadedBase(settings)
+    model = None
     if settings.model:
         model = build_model(settings.model, settings.base_weights, extra="detector")
     clean, test = _samples(settings)
-    if model is not None and (clean is not None or test is not None):
-        unloaded = UnloadedBase.of(model, settings)
-    if unloaded.caution:
-        warnings.warn(unloaded.caution, stacklevel=2)
-    return _ConfiguredGuard(
-        unloaded,
+    if model is not None and (clean or test) and (caution := unloaded_base(model, settings)):
+        warnings.warn(caution, stacklevel=2)
+    return LocalGuard(
         model,
         clean,
         policy=Policy.of(settings.policy, **settings.policy_options),

@@ -7,11 +7,12 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from fedwarden import InputError
+from fedwarden.config.plugins import load_object
 from fedwarden.config.settings import load_settings
 from fedwarden.stores import SqliteStore
+from fedwarden_cli.checks.base import require_loaded_base
 from fedwarden_detector.federations import build_guard
-from fedwarden_detector.settings import FederationSettings
+from fedwarden_detector.settings import DetectorSettings, FederationSettings
 from fedwarden_worker.settings import WorkerSettings
 from support.commands import fedwarden
 from support.tasks import case
@@ -29,6 +30,12 @@ def seeded():
 
 def unmarked():
     return frozen().requires_grad_()
+
+def adapted():
+    from peft import LoraConfig, get_peft_model
+
+    base = nn.Sequential(nn.Linear(4, 1750), nn.Linear(1750, 1750), nn.Linear(1750, 1))
+    return get_peft_model(base, LoraConfig(r=2, target_modules=["1"]))
 
 def absolute(outputs, targets):
     return (outputs[:, 0] - targets).abs()
@@ -97,25 +104,46 @@ def test_a_base_that_is_loaded_fixed_or_carried_by_the_rounds_passes(sound):
 
 
 @pytest.mark.parametrize("service", ["detector", "all"])
-def test_the_services_do_not_start_on_a_random_base(service):
+def test_the_services_do_not_start_on_a_random_base_that_is_not_the_workers(service):
     write()
-    assert "was never loaded" in fedwarden(f"serve {service} --listen 127.0.0.1:0").refusal
+    refusal = fedwarden(f"serve {service} --listen 127.0.0.1:0").refusal
+    assert "was never loaded" in refusal
+    assert "The workers have other values" in refusal
 
 
-def test_a_file_that_lacks_the_base_stops_the_detector_and_the_worker():
-    with pytest.raises(InputError, match=r"never loaded.*head\.safetensors lacks them"):
-        guard(base_weights="head.safetensors")
-    write(worker='base_weights = "head.safetensors"')
-    assert "head.safetensors lacks them" in fedwarden("worker --client-id a").refusal
+def test_a_random_base_that_all_sides_share_is_only_a_warning():
+    write(worker="")
+    assert checked("problem") == []
+    assert any("never loaded" in each for each in checked("warning"))
+    config = Path("fedwarden.toml")
+    require_loaded_base(load_settings(DetectorSettings, "detector", config), config)
 
 
-def test_a_detector_that_cannot_know_warns_and_then_judges_only_whole_models():
-    with pytest.warns(UserWarning, match="never loaded"):
-        unsure = guard()
+def test_a_detector_that_cannot_know_the_workers_base_warns_and_fails_check():
+    with pytest.warns(UserWarning, match=r"never loaded.*head\.safetensors lacks them"):
+        unsure = guard(base_weights="head.safetensors")
     assert unsure.evaluate(BASE | HEAD).loss == pytest.approx(0.25)
-    for call in (unsure.evaluate, lambda weights: unsure.judge(weights, [])):
-        with pytest.raises(InputError, match="Rounds do not carry them"):
-            call(HEAD)
+    assert unsure.judge(HEAD, []).round == 1
+    write()
+    Path("fedwarden.toml").write_text(Path("fedwarden.toml").read_text().partition("[worker]")[0])
+    (problem,) = checked("problem")
+    assert "never loaded" in problem
+
+
+@pytest.mark.slow
+def test_check_warns_if_rounds_carry_the_base_of_a_peft_model():
+    state = load_object("model.py:adapted")().state_dict()
+    save_file(state, "whole.safetensors")
+    write("adapted", worker="", start="whole")
+    assert checked("problem") == []
+    assert any("Each update carries 12 MB of frozen tensors" in each for each in checked("warning"))
+
+    save_file({name: state[name] for name in state if "lora_" in name}, "head.safetensors")
+    save_file({name: state[name] + 1 for name in state if "lora_" not in name}, "base.safetensors")
+    write("adapted")
+    assert "never loaded: 6 of its tensors" in checked("problem")[0]
+    write("adapted", LOADED)
+    assert not [each for each in checked("problem") + checked("warning") if "frozen" in each]
 
 
 def test_the_settings_name_a_loss_and_metrics_of_ones_own():

@@ -12,7 +12,7 @@ from fedwarden.config.factories import build_model, load_function, load_loss
 from fedwarden.config.settings import load_settings, tls_of
 from fedwarden.data import hold_out
 from fedwarden.errors import InputError
-from fedwarden.tasks.frozen import UnloadedBase
+from fedwarden.tasks.frozen import unloaded_base
 from fedwarden.tasks.reading import loss_of, read_samples
 from fedwarden.tensors import Weights
 from fedwarden_cli.logs import configure_logging
@@ -62,14 +62,12 @@ def worker(
         raise InputError(f"The folder of {settings.out} does not exist.")
     dataset, held_out = hold_out(read_samples(settings.data, settings), settings.test_share)
     module = build_model(settings.model, settings.base_weights, extra="worker")
-    unloaded = UnloadedBase.of(module, settings)
-    if unloaded.caution:
-        _log.warning("%s", unloaded.caution)
+    if caution := unloaded_base(module, settings):
+        _log.warning("%s", caution)
     trainer = _trainer(settings, module, dataset, held_out)
     known = set(KEYS)
 
     def train(task: Task) -> tuple[Weights, int, dict[str, float]]:
-        unloaded.require(task.weights)
         if unused := sorted(set(task.config) - known):
             _log.warning("The trainer ignores %s of task_config; it reads %s.", unused, list(KEYS))
             known.update(unused)

@@ -156,6 +156,8 @@ class LocalGuard(Guard):
         if self._runner is not None:
             self._runner.check(base)
             buffers |= set(translation(self._runner.buffers, base).values())
+        if self._reviewer.clean is not None:
+            self._reviewer.clean.inspect_base(base)
         sent = Submissions.of(base, Layout.of(base, buffers), updates)
         # Nobody can repeat an id that we make up, so only the caller's needs a digest.
         content = digest(base, updates) if request_id else ""

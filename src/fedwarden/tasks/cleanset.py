@@ -1,5 +1,7 @@
 """The server's few clean samples, and what a model makes of them."""
 
+import warnings
+
 import numpy as np
 
 from fedwarden.errors import InputError
@@ -27,6 +29,7 @@ class CleanSet:
         self._exam = exam = Exam.of(classifier, samples.shuffled(), loss, "clean set")
         self.runner, self.objective, self.samples = exam.runner, exam.objective, exam.samples
         self.labels, self.classes = self.samples.labels, self.objective.classes
+        self._inspected = False
         if not self.classes:
             self._require_evidence()
             return
@@ -36,6 +39,17 @@ class CleanSet:
             raise InputError(
                 f"The clean set needs at least {MIN_PER_CLASS} samples of each of the model's "
                 f"{self.classes} classes, and has {listed}{', ...' * (len(scarce) > 10)}."
+            )
+
+    def inspect_base(self, weights: Arrays) -> None:
+        """In the first round, warn if what the global model leaves out looks never loaded."""
+        first, self._inspected = not self._inspected, True
+        if first and (names := self.runner.untrained(weights)):
+            warnings.warn(
+                f"The model's frozen base seems never to have been loaded: rounds do not carry "
+                f"{names[0]!r} and other tensors, which look newly initialised. Unless the sites "
+                "hold the same values, the clean set will find their honest updates harmful.",
+                stacklevel=2,
             )
 
     def logits(self, weights: Arrays, *, batch_statistics: bool = False) -> Array:

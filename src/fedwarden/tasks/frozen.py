@@ -1,15 +1,19 @@
-"""Catching a frozen base that was never loaded, on which honest updates would look harmful."""
+"""Catching a frozen base that was never loaded, on which honest updates would look harmful.
+
+A random base does no such harm where every side holds the same one, so alone it is a caution.
+"""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from fedwarden.config.factories import build_model
-from fedwarden.errors import InputError
+from fedwarden.names import translation
 
 if TYPE_CHECKING:
     import torch
+
+_FEWEST_VALUES = 16
 
 
 class ModelSettings(Protocol):
@@ -19,61 +23,6 @@ class ModelSettings(Protocol):
     def base_weights(self) -> Path | None: ...
 
 
-@dataclass(frozen=True)
-class UnloadedBase:
-    """Parameters that nothing has loaded: they change with the seed. Only rounds can mend that."""
-
-    settings: ModelSettings
-    parameters: tuple[tuple[str, ...], ...] = ()
-    """Each with all of its names, since tied ones have several."""
-
-    @classmethod
-    def of(
-        cls,
-        model: "torch.nn.Module",
-        settings: ModelSettings,
-        carried: Collection[str] | None = None,
-    ) -> "UnloadedBase":
-        """Search the parameters that rounds do not carry, or if that is unknown the frozen ones.
-
-        It raises where they are known not to be carried, as `base_weights` implies.
-        """
-        suspects = left_out(model, carried)
-        if not suspects or settings.model is None:
-            return cls(settings)
-        ours = model.state_dict()
-        twin = build_model(settings.model, settings.base_weights, extra="worker", seed=1)
-        theirs = twin.state_dict()
-        random = (n for n in suspects if not ours[n[0]].cpu().equal(theirs[n[0]].cpu()))
-        found = cls(settings, tuple(random))
-        if carried is not None or settings.base_weights:
-            found.require(carried or ())
-        return found
-
-    @property
-    def caution(self) -> str | None:
-        """What to say at start-up, when it is not yet known what the rounds will carry."""
-        if not self.parameters:
-            return None
-        return f"{self._cause(self.parameters)} Unless rounds carry them, {self._remedy}"
-
-    def require(self, carried: Collection[str]) -> None:
-        """Refuse a global model that leaves any of them random."""
-        if missing := [each for each in self.parameters if not any(n in carried for n in each)]:
-            raise InputError(f"{self._cause(missing)} Rounds do not carry them: {self._remedy}")
-
-    def _cause(self, parameters: Collection[tuple[str, ...]]) -> str:
-        lacking = f", and {path} lacks them" if (path := self.settings.base_weights) else ""
-        return (
-            f"The frozen base of {self.settings.model} was never loaded: {len(parameters)} of its "
-            f"tensors, such as {next(iter(parameters))[0]!r}, are still random{lacking}."
-        )
-
-    @property
-    def _remedy(self) -> str:
-        return "load them in that function, or name a file that holds them as `base_weights`."
-
-
 def left_out(model: "torch.nn.Module", carried: Collection[str] | None) -> list[tuple[str, ...]]:
     """The names of each parameter that is not carried, or without `carried` is frozen."""
     names: dict[int, tuple[str, ...]] = {}
@@ -81,4 +30,58 @@ def left_out(model: "torch.nn.Module", carried: Collection[str] | None) -> list[
     for name, each in model.named_parameters(remove_duplicate=False):
         if name in state and (carried is not None or not each.requires_grad):
             names[id(each)] = (*names.get(id(each), ()), name)
-    return [each for each in names.values() if not any(name in (carried or ()) for name in each)]
+    sent = set(translation(carried or (), state).values())
+    return [each for each in names.values() if sent.isdisjoint(each)]
+
+
+def differing(
+    model: "torch.nn.Module", other: "torch.nn.Module", carried: Collection[str] | None
+) -> list[str]:
+    """Those of the parameters `left_out` that have other values in the other model."""
+    ours, theirs = model.state_dict(), other.state_dict()
+    return [
+        name
+        for name, *_ in left_out(model, carried)
+        if name in theirs and not ours[name].cpu().equal(theirs[name].to("cpu", ours[name].dtype))
+    ]
+
+
+def unloaded_base(
+    model: "torch.nn.Module", settings: ModelSettings, carried: Collection[str] | None = None
+) -> str | None:
+    """A caution if parameters `left_out` change with the seed under which the model is built."""
+    if settings.model is None or not left_out(model, carried):
+        return None
+    twin = build_model(settings.model, settings.base_weights, extra="worker", seed=1)
+    if not (random := differing(model, twin, carried)):
+        return None
+    lacking = f", and {path} lacks them" if (path := settings.base_weights) else ""
+    known = carried is not None or settings.base_weights
+    return (
+        f"The frozen base of {settings.model} was never loaded: {len(random)} of its tensors, such "
+        f"as {random[0]!r}, are still random{lacking}. "
+        f"{'Rounds do not carry them:' if known else 'Unless rounds carry them,'} load them in "
+        "that function, or name a file that holds them as `base_weights`."
+    )
+
+
+def untrained(model: "torch.nn.Module", carried: Collection[str]) -> list[str]:
+    """Where the model cannot be built again: the parameters `left_out`, if they look as built.
+
+    That is so if most vectors are all 0 or all 1, as new norms and many new biases are, or if most
+    weights fill exactly the range ±1/√fan_in from which torch draws them.
+    """
+    state = model.state_dict()
+    tensors = {name: state[name] for name, *_ in left_out(model, carried)}
+    vectors = {
+        name: bool((each == 0).all() or (each == 1).all())
+        for name, each in tensors.items()
+        if each.ndim == 1
+    }
+    weights = {
+        name: 1 - 10 / each.numel() < each.abs().max().item() * each[0].numel() ** 0.5 < 1 + 1e-6
+        for name, each in tensors.items()
+        if each.ndim > 1 and each.numel() >= _FEWEST_VALUES and each.is_floating_point()
+    }
+    kinds = (kind for kind in (weights, vectors) if 2 * sum(kind.values()) > len(kind))
+    return [name for kind in kinds for name, fresh in kind.items() if fresh]

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from fedwarden.errors import InputError, needs_extra
 from fedwarden.names import translation
+from fedwarden.tasks.frozen import untrained
 from fedwarden.tasks.outputs import Outputs, main_tensor
 from fedwarden.tasks.samples import Rows, Samples
 from fedwarden.tensors import Array, Arrays, as_torch
@@ -73,6 +74,11 @@ class Runner:
                     f"Tensor {name!r} has shape {array.shape}, and "
                     f"{tuple(self._state[name].shape)} in the guard's model."
                 )
+
+    def untrained(self, weights: Arrays) -> list[str]:
+        """The parameters that the weights omit, if nothing seems to have loaded them."""
+        with self._lock:
+            return untrained(self._model, weights)
 
     def tensors(self, weights: Arrays) -> Tensors:
         """The weights as `forward` takes them. They may share memory with the arrays."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from fedwarden.config.factories import build_model
 from fedwarden.config.settings import load_settings, read_tables
 from fedwarden.errors import InputError
-from fedwarden.tasks.frozen import ModelSettings, UnloadedBase, left_out
+from fedwarden.tasks.frozen import ModelSettings, differing, left_out, unloaded_base
 from fedwarden_cli.checks.findings import Findings
 
 if TYPE_CHECKING:
@@ -28,25 +28,39 @@ def starting_model(settings: "AggregatorSettings") -> Path | None:
 
 
 def require_loaded_base(settings: "DetectorSettings", config: Path | None) -> None:
-    """Before a detector starts, use what an `[aggregator]` in the same file says of its rounds."""
-    if config is None or "aggregator" not in read_tables(config):
+    """Stop a detector if the same file shows that its base is random, and not the workers'."""
+    if config is None or not {"aggregator", "worker"} <= read_tables(config).keys():
         return
     from safetensors import SafetensorError, safe_open
 
     from fedwarden_aggregator.settings import AggregatorSettings
+    from fedwarden_worker.settings import WorkerSettings
 
     try:
         aggregator = load_settings(AggregatorSettings, "aggregator", config)
-        federation = settings.federations.get(aggregator.federation)
-        if not (federation and federation.model and (path := starting_model(aggregator))):
+        worker = load_settings(WorkerSettings, "worker", config, data=config)  # It is not read.
+        ours = settings.federations.get(aggregator.federation)
+        if not (ours and ours.model and (ours.clean_set or ours.clean_set_factory)):
             return
-        with safe_open(path, "numpy") as file:
-            carried = set(file.keys())
+        if same_source(ours, worker):
+            return
+        model, carried = build_model(ours.model, ours.base_weights, extra="detector"), None
+        if path := starting_model(aggregator):
+            with safe_open(path, "numpy") as file:
+                carried = frozenset(file.keys())
+        carried = carried or exported_tensors(model, ours)
+        if not (caution := unloaded_base(model, ours, carried)):
+            return
+        theirs = build_model(worker.model, worker.base_weights, extra="worker")
     except (InputError, OSError, SafetensorError):
-        return  # The aggregator reports its own faults, and its files may be on another host.
-    model = build_model(federation.model, federation.base_weights, extra="detector")
-    if carried <= set(model.state_dict()):
-        UnloadedBase.of(model, federation, carried)
+        return  # Each part reports its own faults, and its files may be on another host.
+    if differing(model, theirs, carried):
+        raise InputError(f"{caution} The workers have other values, so they would look harmful.")
+
+
+def same_source(one: ModelSettings, other: ModelSettings) -> bool:
+    """Whether both build the same model, since every process seeds torch alike."""
+    return (one.model, one.base_weights) == (other.model, other.base_weights)
 
 
 def exported_tensors(model: "torch.nn.Module", settings: ModelSettings) -> frozenset[str]:
@@ -55,33 +69,40 @@ def exported_tensors(model: "torch.nn.Module", settings: ModelSettings) -> froze
     return frozenset(model.state_dict()).difference(*frozen)
 
 
-def check_base(
+def check_detectors_base(
+    model: "torch.nn.Module",
+    settings: ModelSettings,
+    carried: Collection[str],
+    worker: ModelSettings | None,
+    findings: Findings,
+) -> None:
+    """A random base is a problem, unless the workers are known to build the very same."""
+    with findings.trying("model"):
+        if caution := unloaded_base(model, settings, carried):
+            shared = worker is not None and same_source(settings, worker)
+            findings.add("warning" if shared else "problem", "model", caution)
+        elif caution := _wasted_traffic(model, carried):
+            findings.add("warning", "model", caution)
+
+
+def check_workers_base(
     model: "torch.nn.Module",
     settings: ModelSettings,
     carried: Collection[str] | None,
-    part: str,
+    detector: "torch.nn.Module | None",
     findings: Findings,
-    detector: "torch.nn.Module | None" = None,
 ) -> None:
-    """`detector` is the detector's model, where this one is a worker's."""
-    with findings.trying(part):
-        unloaded = UnloadedBase.of(model, settings, carried)
-        if detector is not None and (carried is not None or settings.base_weights):
-            _require_same_base(model, detector, carried)
-        if caution := unloaded.caution or _wasted_traffic(model, carried or ()):
-            findings.add("warning", part, caution)
-
-
-def _require_same_base(
-    worker: "torch.nn.Module", detector: "torch.nn.Module", carried: Collection[str] | None
-) -> None:
-    ours, theirs = worker.state_dict(), detector.state_dict()
-    for name, *_ in left_out(worker, carried):
-        if name in theirs and not ours[name].cpu().equal(theirs[name].to("cpu", ours[name].dtype)):
+    with findings.trying(part := "worker's model"):
+        caution = unloaded_base(model, settings, carried)
+        known = carried is not None or settings.base_weights
+        if detector is not None and known and (names := differing(model, detector, carried)):
             raise InputError(
-                f"The worker's frozen base is not the detector's: {name!r} differs, and rounds do "
-                "not carry it. Give both the same `base_weights`."
+                caution
+                or f"The worker's frozen base is not the detector's: {names[0]!r} differs, and "
+                "rounds do not carry it. Give both the same `base_weights`."
             )
+        if caution:
+            findings.add("warning", part, caution)
 
 
 def _wasted_traffic(model: "torch.nn.Module", carried: Collection[str]) -> str | None:

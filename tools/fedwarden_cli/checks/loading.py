@@ -17,7 +17,12 @@ from fedwarden.stores import SqliteStore
 from fedwarden.tasks.reading import loss_of, read_samples
 from fedwarden.waffle import Screen
 from fedwarden.waffle.pixels import PixelRange
-from fedwarden_cli.checks.base import check_base, exported_tensors, starting_model
+from fedwarden_cli.checks.base import (
+    check_detectors_base,
+    check_workers_base,
+    exported_tensors,
+    starting_model,
+)
 from fedwarden_cli.checks.findings import Findings
 from fedwarden_cli.checks.screening import screen_clean_set, screen_data
 from fedwarden_operator.story import count
@@ -103,7 +108,12 @@ def check_federation(
     return loaded
 
 
-def check_start(settings: "AggregatorSettings", loaded: Loaded, findings: Findings) -> None:
+def check_start(
+    settings: "AggregatorSettings",
+    loaded: Loaded,
+    findings: Findings,
+    worker: "WorkerSettings | None" = None,
+) -> None:
     """The model from which the aggregator starts or goes on."""
     with findings.trying("aggregator"):
         from fedwarden_aggregator.checkpoints import load_model
@@ -135,7 +145,7 @@ def check_start(settings: "AggregatorSettings", loaded: Loaded, findings: Findin
         schedule = f"{settings.rounds} rounds, once {settings.schedule().min_clients} workers join"
         findings.add("ok", "aggregator", f"{schedule}; it {start}")
     if loaded.module is not None and loaded.settings and loaded.carried is not None:
-        check_base(loaded.module, loaded.settings, loaded.carried, "model", findings)
+        check_detectors_base(loaded.module, loaded.settings, loaded.carried, worker, findings)
 
 
 def check_worker(
@@ -143,9 +153,9 @@ def check_worker(
 ) -> None:
     model, detector = loaded.model, loaded.settings
     if detector is None or _identity(detector) != _identity(settings):
-        module, model = _model(settings, "worker", part := "worker's model", findings)
+        module, model = _model(settings, "worker", "worker's model", findings)
         if module is not None:
-            check_base(module, settings, loaded.carried, part, findings, loaded.module)
+            check_workers_base(module, settings, loaded.carried, loaded.module, findings)
     with findings.trying("worker"):
         if settings.metrics:
             load_function(settings.metrics)
@@ -211,5 +221,6 @@ def _try(model: "Runner | None", settings: Any, data: Dataset, what: str, path: 
             Exam.of(model, Samples.with_targets((x, data.y), what), loss, what)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    task = f"in {len(np.unique(data.y))} classes" if data.classes else f"for the loss {name!r}"
+    classes = len(np.unique(data.y))
+    task = f"in {classes} class{'es' * (classes > 1)}" if data.classes else f"for the loss {name!r}"
     return f"{path}: {len(data)} samples of {shape}, {task}"

@@ -64,7 +64,7 @@ def inspect_project(config: Path, sites: Sequence[Path]) -> Findings:
         _check_classes(operator.classes, loaded.get(operator.federation, Loaded()), findings)
     trained = loaded.get(joined, Loaded())
     if aggregator:
-        check_start(aggregator, trained, findings)
+        check_start(aggregator, trained, findings, worker)
     if worker:
         check_worker(worker, sites or [worker.data], trained, findings)
     elif sites:
