@@ -43,7 +43,7 @@ class AggregatorSettings(ServerSettings):
     """A worker that has not called for this long is not selected until it calls again."""
     concurrent_uploads: PositiveInt = 12
     """How many uploads are read at once, not counting those under 4 MB/s. Others wait."""
-    review_seconds: PositiveFloat = 3600.0
+    review_seconds: float = Field(3600.0, gt=0, le=1e9)
     """How long one attempt at a review or an evaluation may take."""
     seed: int = 0
     """Seeds the selection, and the seeds that workers are given for training."""

@@ -10,6 +10,7 @@ import structlog
 
 from fedwarden.errors import FedwardenError
 from fedwarden.stores import Store
+from fedwarden.stores.holds import hold_of
 from fedwarden.stores.records import Change, Entry, Snapshot
 from fedwarden.verdicts import Ruling, Screening, Standing
 from fedwarden_serving.metrics import LabelValues
@@ -34,12 +35,15 @@ _LAST_REJECTED = prometheus.Gauge(
 _CLIENTS = prometheus.Gauge(
     "fedwarden_clients", "Known clients, by their standing.", ["federation", "standing"]
 )
+_HELD = prometheus.Gauge(
+    "fedwarden_store_held", "1 while the store lacks what a reader saw in it.", ["federation"]
+)
 _federation_label, _reason_label = LabelValues(1000), LabelValues(100)
 _log = structlog.get_logger()
 
 
 class Census:
-    """Counts each federation's clients by standing, in a thread, from the store."""
+    """Counts each federation's clients by standing, and shows its hold, in a thread."""
 
     _PERIOD_SECONDS = 30
     _REST_FACTOR = 50
@@ -78,6 +82,7 @@ class Census:
             self._changed.wait(self._PERIOD_SECONDS)
 
     def _count(self, federation: str) -> None:
+        _HELD.labels(federation).set(bool(hold_of(federation, self._store.read(federation, []))))
         counts: Counter[Standing] = Counter()
         page = [""]
         while not self._closed.is_set():
@@ -102,7 +107,10 @@ class CountingStore:
         *,
         brief: bool = False,
     ) -> Snapshot:
-        return self._store.read(federation, client_ids, request_id, brief=brief)
+        snapshot = self._store.read(federation, client_ids, request_id, brief=brief)
+        if hold_of(federation, snapshot):
+            self._census.notice(federation)
+        return snapshot
 
     def commit(self, federation: str, change: Change) -> None:
         self._store.commit(federation, change)

@@ -8,7 +8,8 @@ from typing import TypeVar
 import structlog
 
 from fedwarden.errors import InputError
-from fedwarden.guards.base import Guard
+from fedwarden.guards.local import LocalGuard
+from fedwarden.stores.holds import take_step
 from fedwarden.v1 import detector_pb2 as pb
 from fedwarden.verdicts import Ruling
 from fedwarden.wire.evaluation import encode_evaluation
@@ -16,6 +17,7 @@ from fedwarden.wire.recipe import decode_recipe, encode_recipe
 from fedwarden.wire.verdicts import encode_ruling, encode_screening, encode_standing
 from fedwarden_detector.federations import Federations
 from fedwarden_detector.intake import open_spool, receive_round
+from fedwarden_detector.positions import confirm
 from fedwarden_detector.settings import DetectorSettings
 from fedwarden_serving import Caller, Role, allow
 
@@ -24,7 +26,10 @@ _log = structlog.get_logger()
 
 
 class DetectorServicer:
-    """Reviews run on `arithmetic`, so that a long one holds up no other kind of call."""
+    """Reviews run on `arithmetic`, so that a long one holds up no other kind of call.
+
+    The store is checked before a write and before every answer, since it can be lost at any time.
+    """
 
     def __init__(
         self, federations: Federations, settings: DetectorSettings, arithmetic: Executor
@@ -41,8 +46,10 @@ class DetectorServicer:
 
     @allow(Role.STACK, Role.SERVICE)
     async def Screen(self, request: pb.ScreenRequest, caller: Caller) -> pb.ScreenResponse:
+        guard = self._guard(request.federation, caller)
+        await asyncio.to_thread(confirm, guard.store, request)
         screening = await asyncio.to_thread(
-            self._guard(request.federation, caller).screen,
+            guard.screen,
             self._limits.checked_id(request.client_id),
             list(request.embedding),
             recipe=decode_recipe(request.recipe) if request.HasField("recipe") else None,
@@ -53,7 +60,11 @@ class DetectorServicer:
             client=request.client_id,
             accepted=screening.accepted,
         )
-        return pb.ScreenResponse(screening=encode_screening(screening))
+        # A refusal that was lost would let the client in, and a lost pass changes nothing.
+        if not screening.accepted:
+            await asyncio.to_thread(take_step, guard.store, request.federation)
+        position = await asyncio.to_thread(confirm, guard.store, request)
+        return pb.ScreenResponse(screening=encode_screening(screening), position=position)
 
     @allow(Role.STACK, Role.SERVICE, Role.ADMIN)
     async def Eligible(self, request: pb.EligibleRequest, caller: Caller) -> pb.EligibleResponse:
@@ -64,6 +75,7 @@ class DetectorServicer:
             return pb.EligibleResponse(
                 eligible_ids=[name for name, standing in standings.items() if standing.eligible],
                 standings=[encode_standing(standings[name]) for name in request.client_ids],
+                position=confirm(guard.store, request),
             )
 
         return await asyncio.to_thread(look_up)
@@ -79,6 +91,7 @@ class DetectorServicer:
         guard = self._guard(header.federation, caller)
         if header.request_id:
             self._limits.checked_id(header.request_id, "request id")
+        await asyncio.to_thread(confirm, guard.store, header)
         with open_spool(self._spool_dir) as spool:
             received = await receive_round(header, requests, spool, self._limits)
 
@@ -89,8 +102,9 @@ class DetectorServicer:
                 request_id=header.request_id or None,
                 buffers=received.layout.buffers,
             )
+            position = confirm(guard.store, header)
             _report(header.federation, ruling)
-            return pb.ReviewResponse(ruling=encode_ruling(ruling))
+            return pb.ReviewResponse(ruling=encode_ruling(ruling), position=position)
 
         return await self._compute(judge)
 
@@ -115,7 +129,7 @@ class DetectorServicer:
         score = await self._compute(lambda: guard.evaluate(layout.view(stored)))
         return pb.EvaluateResponse(evaluation=encode_evaluation(score) if score else None)
 
-    def _guard(self, federation: str, caller: Caller) -> Guard:
+    def _guard(self, federation: str, caller: Caller) -> LocalGuard:
         caller.require_federation(self._limits.checked_id(federation, "federation name"))
         return self._federations.guard(federation)
 

@@ -1,6 +1,6 @@
 """Reputations in Redis. Each federation has the same five keys, whatever its size:
 
-    fedwarden:{NAME}:state        hash: revision, record
+    fedwarden:{NAME}:state        hash: revision, record, step, lineage, keys
     fedwarden:{NAME}:clients      hash: record:ID, vouched:ID, memory:ID, screening:ID, embedding:ID
     fedwarden:{NAME}:ids          sorted set of the ids, for paging
     fedwarden:{NAME}:history      hash: review:REQUEST_ID or action:REVISION
@@ -10,6 +10,9 @@ NAME is percent-encoded, the values are the messages of `record.proto`, and `fed
 holds the version of this layout. A record's memory and a screening's embedding lie apart from
 the rest, so that looking up standings moves a few bytes a client. The mark `vouched` lies apart
 because a release that does not know it drops it from any record that it rewrites.
+
+Redis evicts and deletes a key at a time. So `keys` counts the other four that existed at the last
+step, and with fewer the federation reads as one that has lost its own position.
 """
 
 import itertools
@@ -18,45 +21,43 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 from google.protobuf.message import DecodeError
 
-from fedwarden.errors import (
-    ConflictError,
-    FormatError,
-    InputError,
-    UnavailableError,
-    check_format,
-    needs_extra,
-)
+from fedwarden.errors import FormatError, UnavailableError, check_format, needs_extra
 from fedwarden.stores import messages
-from fedwarden.stores.base import DEFAULT_RETENTION, FORMAT_VERSION
+from fedwarden.stores.base import DEFAULT_RETENTION, FORMAT_VERSION, conflict
+from fedwarden.stores.lineage import Lineage
 from fedwarden.stores.records import Change, Entry, Snapshot
-from fedwarden.v1 import record_pb2, verdict_pb2
+from fedwarden.v1 import lineage_pb2, record_pb2, verdict_pb2
 from fedwarden.verdicts import Ruling, Screening
 from fedwarden.wire.verdicts import decode_screening, encode_screening
+from fedwarden_reputation.redis_url import RedisPlace
 
 with needs_extra("reputation"):
     import redis
-    from redis.backoff import NoBackoff
-    from redis.retry import Retry
 
 _FORMAT_KEY = "fedwarden:format"
 _IDS_PER_COMMAND = 250
+_STATE = ("record", "lineage", "keys")
 _KINDS = ("record", "vouched", "screening", "memory", "embedding")
 
-# Returns nil, or the stored revision if it is not the expected one. A lowered retention is
-# reached over several commits, so that none of them holds Redis for long.
+# Returns nil, or the stored revision on a conflict. Redis refuses a script for want of memory only
+# at its first write, so that is one which needs some. A lowered retention is reached over several
+# commits, so that none of them holds Redis for long.
 _COMMIT = """
 local state, clients, ids, history, revisions, format = unpack(KEYS)
 local expected, revision, record, retention, version, count = unpack(ARGV, 1, 6)
+local lineage, expected_step, step, restores = unpack(ARGV, 7, 10)
 local stored = redis.call('HGET', state, 'revision') or '0'
-if stored ~= expected then return stored end
+local stepped = step ~= '' and (redis.call('HGET', state, 'step') or '0') ~= expected_step
+if stored ~= expected or stepped then return stored end
 redis.call('HSET', state, 'revision', revision, 'record', record)
 redis.call('SETNX', format, version)
-local entries = 7 + 4 * count
-for i = 7, entries - 1, 4 do
+if restores == '1' then redis.call('UNLINK', history, revisions) end
+local entries = 11 + 4 * count
+for i = 11, entries - 1, 4 do
   redis.call('HSET', clients, 'record:' .. ARGV[i], ARGV[i + 1], 'memory:' .. ARGV[i], ARGV[i + 2])
   if ARGV[i + 3] == '1' then
     redis.call('HSET', clients, 'vouched:' .. ARGV[i], 1)
@@ -71,6 +72,10 @@ for i = entries, #ARGV, 3 do
 end
 for _ = 1, math.min(redis.call('ZCARD', revisions) - retention, 1000) do
   redis.call('HDEL', history, redis.call('ZPOPMIN', revisions)[1])
+end
+if step ~= '' then
+  local keys = redis.call('EXISTS', clients, ids, history, revisions)
+  redis.call('HSET', state, 'lineage', lineage, 'step', step, 'keys', keys)
 end
 """
 
@@ -101,31 +106,9 @@ class RedisStore:
         retention: int = DEFAULT_RETENTION,
     ) -> None:
         self._retention = retention
-        options: dict[str, Any] = {
-            "password": password,
-            "socket_connect_timeout": 5,
-            "socket_timeout": 30,
-            "socket_keepalive": True,
-            # Only the caller can tell whether a commit whose answer was lost needs repeating.
-            "retry": Retry(NoBackoff(), 0),
-        }
-        if url.startswith("rediss://"):
-            options |= {"ssl_ca_certs": ca, "ssl_certfile": cert, "ssl_keyfile": key}
-            options["ssl_check_hostname"] = True
-        elif ca or cert or key:
-            raise InputError("TLS files for Redis need a rediss:// URL.")
-        try:
-            parts = urlsplit(url)
-            if "@" in parts.path + parts.query + parts.fragment:
-                raise ValueError("a part of the password would be taken for the host")
-            self._redis: Any = redis.Redis.from_url(url, **options)
-        except ValueError:
-            # The parser's own message may quote a part of the password.
-            raise InputError(
-                "The Redis URL must look like redis://host:port/db or rediss://host:port/db. "
-                "Percent-encode a password in it, or give it as redis_password."
-            ) from None
-        self.name = f"Redis at {parts.netloc.rpartition('@')[2] or parts.path}"
+        place = RedisPlace(url, password, ca, cert, key)
+        self.name = place.name
+        self._redis, self._prompt = place.client(timeout=30), place.client(timeout=2)
         self._commit = self._redis.register_script(_COMMIT)
 
     def read(
@@ -140,12 +123,12 @@ class RedisStore:
         clients, screenings = {}, {}
         with self._errors():
             # Not a transaction: between the batches, Redis serves other callers.
-            pipeline = self._pipeline().hget(keys.state, "record")
+            pipeline = self._pipeline().hmget(keys.state, _STATE).exists(*keys[1:])
             pipeline.hget(keys.history, f"review:{request_id}")
             for start in range(0, len(client_ids), _IDS_PER_COMMAND):
                 batch = client_ids[start : start + _IDS_PER_COMMAND]
                 pipeline.hmget(keys.clients, [f"{kind}:{name}" for name in batch for kind in kinds])
-            state, recorded, *batches = self._results(pipeline)
+            (state, lineage, counted), present, recorded, *batches = self._results(pipeline)
             values = itertools.chain.from_iterable(batches)
             for name in client_ids:
                 record, vouched, screening, *bulk = itertools.islice(values, len(kinds))
@@ -157,14 +140,17 @@ class RedisStore:
                 if screening is not None:
                     judged = verdict_pb2.Screening.FromString(screening + (embedding or b""))
                     screenings[name] = decode_screening(judged)
+            stored = record_pb2.FederationRecord.FromString(state or b"")
             return Snapshot(
-                messages.decode_federation(record_pb2.FederationRecord.FromString(state or b"")),
+                messages.decode_federation(stored),
                 clients,
                 screenings,
                 _entry(recorded) if request_id and recorded else None,
+                _lineage(lineage, stored.revision, whole=present >= int(counted or 0)),
             )
 
     def commit(self, federation: str, change: Change) -> None:
+        lineage = change.lineage
         arguments: list[int | str | bytes] = [
             change.expected_revision,
             change.federation.revision,
@@ -172,6 +158,10 @@ class RedisStore:
             self._retention,
             FORMAT_VERSION,
             len(change.clients),
+            messages.encode_lineage(lineage or Lineage()).SerializeToString(),
+            change.expected_step,
+            lineage.step if lineage else "",
+            int(change.restores),
         ]
         for name, record in change.clients.items():
             unmarked = messages.encode_client(replace(record, vouched=False))
@@ -185,10 +175,7 @@ class RedisStore:
             self._results(self._pipeline())
             stored = self._commit([*_Keys.of(federation), _FORMAT_KEY], arguments)
         if stored is not None:
-            raise ConflictError(
-                f"Federation {federation!r} is at revision {int(stored)}, "
-                f"not {change.expected_revision}."
-            )
+            raise conflict(federation, int(stored), change)
 
     def record_screening(self, federation: str, client_id: str, screening: Screening) -> None:
         keys = _Keys.of(federation)
@@ -215,8 +202,15 @@ class RedisStore:
             # An entry can be pruned between the two reads.
             return [_entry(data) for data in self._results(pipeline) if data is not None]
 
+    def check(self) -> None:
+        """Raise, within seconds, unless Redis would take a write. It writes nothing."""
+        with self._errors():
+            probe = self._prompt.pipeline(transaction=False).get(_FORMAT_KEY)
+            self._results(probe.set("fedwarden:absent", "", xx=True))
+
     def close(self) -> None:
         self._redis.close()
+        self._prompt.close()
 
     def _pipeline(self) -> Any:
         """Every use begins by reading the format, since a newer release may share this Redis."""
@@ -234,9 +228,22 @@ class RedisStore:
         try:
             yield
         except (redis.RedisError, OSError) as error:
+            # After a failover, the pooled connections lead to a replica that keeps them open.
+            for client in (self._redis, self._prompt):
+                client.connection_pool.disconnect(inuse_connections=False)
             raise UnavailableError(f"{self.name} cannot be used: {error}") from error
         except DecodeError as error:
-            raise FormatError(f"{self.name} holds a damaged record: {error}.") from error
+            raise FormatError(
+                f"{self.name} holds a damaged record: {error}. Delete the federation's keys, and "
+                "restore a backup with `fedwarden reputation import FILE`."
+            ) from error
+
+
+def _lineage(data: bytes | None, revision: int, *, whole: bool) -> Lineage:
+    lineage = messages.decode_lineage(lineage_pb2.Lineage.FromString(data or b""))
+    if whole:
+        return lineage
+    return Lineage(step=lineage.step, missed=lineage.missed or (lineage.position(revision),))
 
 
 def _entry(data: bytes) -> Entry:

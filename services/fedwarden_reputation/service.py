@@ -1,11 +1,12 @@
 """Starting the reputation service."""
 
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager, closing
 
 import structlog
 
 from fedwarden.stores import SqliteStore, Store
+from fedwarden.stores.witness import Witness
 from fedwarden.v1 import reputation_pb2
 from fedwarden_reputation.servicer import ReputationServicer
 from fedwarden_reputation.settings import ReputationSettings
@@ -18,7 +19,7 @@ def open_store(settings: ReputationSettings) -> Store:
     """Redis if it is configured, and otherwise SQLite."""
     if settings.redis_url is None:
         _log.info("store", place=str(settings.sqlite_path))
-        return SqliteStore(settings.sqlite_path, retention=settings.retention)
+        return Witness(SqliteStore(settings.sqlite_path, retention=settings.retention))
     from fedwarden_reputation.redis_store import RedisStore
 
     store = RedisStore(
@@ -30,21 +31,27 @@ def open_store(settings: ReputationSettings) -> Store:
         retention=settings.retention,
     )
     _log.info("store", place=store.name)
-    return store
+    return Witness(store)
 
 
 def reputation_service(
     store: Store, limits: Limits, *, local: bool = True, served: Collection[str] = ()
 ) -> Service:
-    """The RPCs over a store. With a `local` one, the server is ready only while it can be read.
+    """The RPCs over a store. With a `local` one, the server is ready only while it can be used.
 
     `served` names the only federations to answer for, where a detector knows them.
     """
     return Service(
         reputation_pb2.DESCRIPTOR.services_by_name["ReputationService"],
         ReputationServicer(store, limits, served),
-        check=(lambda: store.read("", [])) if local else None,
+        check=_check_of(store) if local else None,
     )
+
+
+def _check_of(store: Store) -> Callable[[], object]:
+    """A federation on hold leaves the service ready, since the restore goes through it."""
+    inner = store.store if isinstance(store, Witness) else store
+    return getattr(inner, "check", lambda: inner.read("", []))
 
 
 @asynccontextmanager

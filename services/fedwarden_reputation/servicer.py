@@ -44,6 +44,7 @@ class ReputationServicer:
             message = messages.encode_snapshot(snapshot)
             if start:
                 message.ClearField("federation")
+                message.ClearField("lineage")
             return list(snapshot_pieces(message))
 
         # A batch at a time, so that memory does not grow with the request.
@@ -165,7 +166,11 @@ class ReputationServicer:
         except (DecodeError, FormatError, KeyError, ValueError) as error:
             raise InputError(f"The bytes are not a valid Change: {error}") from error
         before, after = change.expected_revision, change.federation.revision
-        if not before < after <= _MAX_REVISION:
+        if change.restores and not change.lineage:
+            raise InputError("A change that restores needs a lineage.")
+        before = 0 if change.restores else before
+        only_lineage = change.lineage and not change.clients and before == after
+        if not (only_lineage or before < after <= _MAX_REVISION):
             raise InputError(f"A change must raise the revision; got {before} to {after}.")
         if not all(before < entry.revision <= after for entry in change.entries):
             raise InputError(f"The entries' revisions must be from {before + 1} to {after}.")

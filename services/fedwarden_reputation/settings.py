@@ -19,7 +19,7 @@ class ReputationSettings(ServerSettings):
     sqlite_path: Location = Path("state/reputation.sqlite")
     """The store, unless `redis_url` is set."""
     redis_url: SecretStr | None = None
-    """`redis://host:port/db`, or `rediss://` for TLS. It may hold a user and a password."""
+    """`redis://host:port/db`, `rediss://` for TLS, or `unix:///path`, with any credentials."""
     redis_password: SecretStr | None = None
     """Redis's password, exactly as it is. Best given as a variable."""
     redis_ca: Location | None = None

@@ -4,6 +4,7 @@ import asyncio
 import resource
 import signal
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Self
@@ -22,6 +23,7 @@ from fedwarden.files import write_atomically
 from fedwarden_serving.admission import Admission
 from fedwarden_serving.calls import Endpoint
 from fedwarden_serving.credentials import renewing_credentials
+from fedwarden_serving.health import ExplainedHealth
 from fedwarden_serving.metrics import READY, serve_metrics
 from fedwarden_serving.settings import ServerSettings
 
@@ -78,7 +80,8 @@ class Server:
         self.stop_requested = asyncio.Event()
         """Set it to make `run` return."""
         self._settings, self._services = settings, services
-        self._health = health.aio.HealthServicer()
+        self._explained = ExplainedHealth()
+        self._health = self._explained.plain
         self._names = [service.descriptor.full_name for service in services]
 
     async def __aenter__(self) -> Self:
@@ -88,6 +91,7 @@ class Server:
             await self._publish(ready=False)
             if settings.health_listen:
                 probes = grpc.aio.server(options=list(_OPTIONS.items()))
+                health_pb2_grpc.add_HealthServicer_to_server(self._health, probes)
                 self.health_address = await self._start(probes, settings.health_listen, None)
                 stack.push_async_callback(probes.stop, None)
             if address := settings.metrics_listen:
@@ -98,7 +102,10 @@ class Server:
             stack.push_async_callback(server.stop, settings.stop_seconds)
             stack.push_async_callback(self._health.enter_graceful_shutdown)
             stack.callback(READY.labels(self.name).set, 0)
-            stack.callback(asyncio.create_task(self._watch_dependencies()).cancel)
+            # A thread of its own, since calls to a frozen dependency take up all the shared ones.
+            thread = ThreadPoolExecutor(1, "readiness")
+            stack.callback(thread.shutdown, wait=False)
+            stack.callback(asyncio.create_task(self._watch_dependencies(thread)).cancel)
             if file := settings.address_file:
                 write_atomically(file, f"{self.address}\n".encode())
                 stack.callback(file.unlink, missing_ok=True)
@@ -123,6 +130,7 @@ class Server:
             "grpc.http2.lookahead_bytes": self._settings.limits.stream_window_bytes,
         }
         server = grpc.aio.server(options=list(options.items()))
+        health_pb2_grpc.add_HealthServicer_to_server(self._explained, server)
         admission = Admission(self._settings.limits)
         for service in self._services:
             handlers = {
@@ -138,7 +146,6 @@ class Server:
         return server
 
     async def _start(self, server: grpc.aio.Server, address: str, tls: TLS | None) -> str:
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
         with self._binding(address):
             if tls is None:
                 port = server.add_insecure_port(address)
@@ -157,17 +164,17 @@ class Server:
                 "or the host is not this machine."
             ) from error
 
-    async def _watch_dependencies(self) -> None:
+    async def _watch_dependencies(self, thread: ThreadPoolExecutor) -> None:
         checks = [service.check for service in self._services if service.check]
         was_ready = None
         while True:
             problem = None
             try:
                 for check in checks:
-                    await asyncio.to_thread(check)
+                    await asyncio.wrap_future(thread.submit(check))
             except Exception as error:
                 problem = str(error)
-            ready = problem is None
+            ready, self._explained.cause = problem is None, problem or ""
             if ready != was_ready:
                 await self._publish(ready)
                 if ready:

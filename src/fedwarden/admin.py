@@ -1,27 +1,25 @@
-"""What an operator does to a store: ban, pardon, vouch, export and import."""
+"""What an operator does to a store: ban, pardon, vouch, export, import and accept a loss."""
 
+import itertools
 import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from google.protobuf import json_format
-
-from fedwarden.errors import ConflictError, FormatError, InputError, check_format
-from fedwarden.stores import messages
+from fedwarden.errors import InputError
+from fedwarden.stores import archive
 from fedwarden.stores.base import Store, retry_conflicts
 from fedwarden.stores.beta import Beta
+from fedwarden.stores.holds import hold_of
+from fedwarden.stores.lineage import Lineage
 from fedwarden.stores.records import Action, Change, ClientRecord, Entry, Snapshot
 from fedwarden.updates import check_id
-from fedwarden.v1 import record_pb2
 
-ARCHIVE_VERSION = 2
-"""Version 2 adds `vouched`. An export with no such mark is version 1, which any release reads."""
+ARCHIVE_VERSION = archive.ARCHIVE_VERSION
 
 
 def ban(store: Store, federation: str, client_id: str, *, operator: str, reason: str) -> None:
     """Keep a client out until it is pardoned. A review under way starts again and sees the ban."""
-    action = Action("ban", client_id, operator, reason)
-    _act(store, federation, action, lambda record: replace(record, banned=True))
+    _act(store, federation, Action("ban", client_id, operator, reason))
 
 
 def pardon(store: Store, federation: str, client_id: str, *, operator: str, reason: str) -> None:
@@ -32,7 +30,7 @@ def pardon(store: Store, federation: str, client_id: str, *, operator: str, reas
     """
     snapshot = _known(store, federation, client_id)
     if pardonable(snapshot, client_id):
-        _act(store, federation, Action("pardon", client_id, operator, reason), _pardoned)
+        _act(store, federation, Action("pardon", client_id, operator, reason))
 
 
 def pardonable(snapshot: Snapshot, client_id: str) -> bool:
@@ -57,19 +55,15 @@ def vouch(
     """
     check_id(client_id)
     if withdraw:
-        snapshot, kind, edit = _known(store, federation, client_id), "unvouch", _unvouched
+        snapshot, kind = _known(store, federation, client_id), "unvouch"
     else:
-        snapshot, kind, edit = store.read(federation, [client_id]), "vouch", _vouched
-    if edit(record := snapshot.client(client_id)) != record:
-        _act(store, federation, Action(kind, client_id, operator, reason), edit)
+        snapshot, kind = store.read(federation, [client_id]), "vouch"
+    if _EDITS[kind](record := snapshot.client(client_id)) != record:
+        _act(store, federation, Action(kind, client_id, operator, reason))
 
 
 def _vouched(record: ClientRecord) -> ClientRecord:
     return replace(_pardoned(record), banned=record.banned, vouched=True)
-
-
-def _unvouched(record: ClientRecord) -> ClientRecord:
-    return replace(record, vouched=False)
 
 
 def _known(store: Store, federation: str, client_id: str) -> Snapshot:
@@ -89,76 +83,111 @@ def _pardoned(record: ClientRecord) -> ClientRecord:
     return ClientRecord(counters, record.reviews, vouched=record.vouched)
 
 
+_EDITS: dict[str, Callable[[ClientRecord], ClientRecord]] = {
+    "ban": lambda record: replace(record, banned=True),
+    "pardon": _pardoned,
+    "vouch": _vouched,
+    "unvouch": lambda record: replace(record, vouched=False),
+}
+
+
 def export_federation(store: Store, federation: str) -> str:
     """Everything that the store holds on a federation, at one revision, as versioned JSON."""
-    snapshot = retry_conflicts(lambda: _whole_snapshot(store, federation))
+    snapshot = retry_conflicts(lambda: archive.whole_snapshot(store, federation))
+    # A scheduled export would otherwise overwrite the backup that is needed now.
+    if why := hold_of(federation, snapshot):
+        raise InputError(f"Nothing is exported. {why}")
     revision = snapshot.federation.revision
-    # History only grows, so rounds that finish while it is read need not restart the export.
-    entries: list[Entry] = []
-    while (after := entries[-1].revision if entries else 0) < revision:
-        page = [entry for entry in store.history(federation, after) if entry.revision <= revision]
-        if not page:
-            break
-        entries += page
     if not revision and not snapshot.screenings:
         raise InputError(f"The store holds nothing on a federation {federation!r}.")
-    marked = any(record.vouched for record in snapshot.clients.values())
-    archive = record_pb2.Archive(
-        format_version=ARCHIVE_VERSION if marked else 1,
-        snapshot=messages.encode_snapshot(snapshot),
-        entries=map(messages.encode_entry, entries),
-    )
-    return json_format.MessageToJson(
-        archive, preserving_proto_field_name=True, sort_keys=True, ensure_ascii=False
-    )
+    return archive.write_archive(snapshot, archive.whole_history(store, federation, revision))
 
 
 def import_federation(store: Store, federation: str, text: str) -> None:
-    """Load an export into a federation that has no history, so that nothing is overwritten.
+    """Load an export into a federation that has no history, or in the place of one on hold.
 
-    The reputations are written last and at once: an interrupted import can be run again.
+    The hold ends if the export has all that was seen in the store. The reputations are written
+    last and at once: an interrupted import can be run again.
     """
-    snapshot, entries = _parse_archive(text)
-    if revision := store.read(federation, []).federation.revision:
+    snapshot, lineage, entries = archive.read_archive(text)
+
+    def attempt() -> None:
+        stored = store.read(federation, [])
+        change = Change(stored.federation.revision, snapshot.federation, snapshot.clients, entries)
+        if stored.lineage is not None:
+            change = replace(change, lineage=lineage, expected_step=stored.lineage.step)
+        if stored.lineage and stored.lineage.missed:
+            lineage_after = _restored_lineage(stored, stored.lineage, snapshot, lineage)
+            change = replace(change, lineage=lineage_after, restores=True)
+            change = _over_the_remains(store, federation, change, snapshot)
+        elif change.expected_revision:
+            raise InputError(
+                f"Federation {federation!r} already has a history (revision "
+                f"{change.expected_revision}): import into an empty store or under another name."
+            )
+        for name, screening in snapshot.screenings.items():
+            store.record_screening(federation, name, screening)
+        if change.federation.revision or (change.lineage and change.lineage.identity):
+            store.commit(federation, change)
+
+    retry_conflicts(attempt)
+
+
+def _restored_lineage(stored: Snapshot, held: Lineage, export: Snapshot, own: Lineage) -> Lineage:
+    """The export's own, still missing whatever was seen after the export was made."""
+    lost = {each.identity for each in held.missed}
+    restored = own.missing(export.federation.revision, held.missed).advanced()
+    if held.identity not in lost:
+        # What was written since the loss has an identity that somebody may have seen.
+        return restored.excusing({held.identity} - {"", own.identity})
+    if restored.missed and export.federation.rounds < stored.federation.rounds:
         raise InputError(
-            f"Federation {federation!r} already has a history (revision {revision}): "
-            "import into an empty store or under another name."
+            f"The export has {export.federation.rounds} reviews, and the store still has "
+            f"{stored.federation.rounds}: import a newer one, or accept the store as it is."
         )
-    for name, screening in snapshot.screenings.items():
-        store.record_screening(federation, name, screening)
-    if snapshot.federation.revision:
-        store.commit(federation, Change(0, snapshot.federation, snapshot.clients, entries))
+    return restored
 
 
-def _whole_snapshot(store: Store, federation: str) -> Snapshot:
-    revision = store.read(federation, []).federation.revision
-    names: list[str] = []
-    while page := store.client_ids(federation, names[-1] if names else ""):
-        names += page
-    snapshot = store.read(federation, names)
-    if store.read(federation, []).federation.revision != revision:
-        raise ConflictError(f"Federation {federation!r} changed while it was read.")
-    return snapshot
+def _over_the_remains(store: Store, federation: str, change: Change, export: Snapshot) -> Change:
+    """Reset the records that the export lacks, and repeat what operators did during the hold."""
+    strays = set(archive.all_client_ids(store, federation)) - export.screenings.keys()
+    clients = dict.fromkeys(strays, ClientRecord()) | dict(change.clients)
+    remains = archive.whole_history(store, federation, change.expected_revision)
+    latest = itertools.takewhile(lambda entry: isinstance(entry.event, Action), reversed(remains))
+    entries, revision = list(change.entries), change.federation.revision
+    exported = entries[-1].time if entries else 0
+    for entry in reversed(list(latest)):
+        action = entry.event
+        if isinstance(action, Action) and action.kind in _EDITS and entry.time > exported:
+            name, revision = action.client_id, revision + 1
+            clients[name] = _EDITS[action.kind](clients.get(name, ClientRecord()))
+            entries.append(replace(entry, revision=revision))
+    record = replace(change.federation, revision=revision)
+    return replace(change, federation=record, clients=clients, entries=tuple(entries))
 
 
-def _parse_archive(text: str) -> tuple[Snapshot, tuple[Entry, ...]]:
-    try:
-        # Unknown fields pass here so that a newer format is refused by its version.
-        archive = json_format.Parse(text, record_pb2.Archive(), ignore_unknown_fields=True)
-        check_format(archive.format_version, ARCHIVE_VERSION, "The export")
-        if not archive.format_version:
-            raise ValueError("it has no format_version")
-        json_format.Parse(text, record_pb2.Archive())
-        entries = tuple(map(messages.decode_entry, archive.entries))
-        return messages.decode_snapshot(archive.snapshot), entries
-    except (json_format.ParseError, KeyError, ValueError) as error:
-        raise FormatError(f"This is not a whole export of reputations: {error}") from error
+def accept_loss(store: Store, federation: str, *, operator: str, reason: str) -> None:
+    """End a hold, and go on with what the store has. Every reader then takes it as it is."""
+
+    def attempt() -> None:
+        stored = store.read(federation, [])
+        if not (stored.lineage and stored.lineage.missed):
+            raise InputError(
+                f"Federation {federation!r} is not on hold: there is no loss to accept."
+            )
+        revision = stored.federation.revision
+        record = replace(stored.federation, revision=revision + 1)
+        entry = Entry(revision + 1, time.time(), Action("accept", "", operator, reason))
+        lineage = stored.lineage.accepted()
+        change = Change(revision, record, {}, (entry,), lineage, stored.lineage.step)
+        store.commit(federation, change)
+
+    retry_conflicts(attempt)
 
 
-def _act(
-    store: Store, federation: str, action: Action, edit: Callable[[ClientRecord], ClientRecord]
-) -> None:
+def _act(store: Store, federation: str, action: Action) -> None:
     check_id(action.client_id)
+    edit = _EDITS[action.kind]
 
     def attempt() -> None:
         snapshot = store.read(federation, [action.client_id])

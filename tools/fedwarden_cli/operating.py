@@ -17,6 +17,8 @@ from fedwarden.errors import InputError, UnavailableError
 from fedwarden.stores import SqliteStore, Store
 from fedwarden.stores.records import Snapshot
 from fedwarden.stores.remote import RemoteStore
+from fedwarden.stores.witness import Witness
+from fedwarden.wire.status import ExplainedError
 
 NEEDS_ATTENTION = 3
 """The exit code of a command that got its answer, where that answer is bad news."""
@@ -46,7 +48,7 @@ class OperatorSettings(Section):
     """Names for per-class evidence, in the model's order. By default, those under `[detector]`."""
     tls: TLSSettings | None = None
     """A certificate with the role `admin`."""
-    timeout_seconds: float = Field(default=10.0, gt=0)
+    timeout_seconds: float = Field(default=10.0, gt=0, le=1e9)
     """How long one call may take, retries included."""
 
 
@@ -68,7 +70,7 @@ def connect(
                 f"There is no file {file}: --store takes a SQLite file of reputations."
             )
         with closing(SqliteStore(file, retention=2**62)) as local:  # Pruning is its owner's job.
-            yield local, settings.federation
+            yield Witness(local), settings.federation
         return
     # The library warns while it retries, and the error that follows says the same.
     logging.getLogger("fedwarden").addHandler(logging.NullHandler())
@@ -76,6 +78,8 @@ def connect(
     with closing(RemoteStore(settings.address, tls=tls, timeout=timeout)) as remote:
         try:
             yield remote, settings.federation
+        except ExplainedError:
+            raise
         except UnavailableError as error:
             raise UnavailableError(
                 f"{str(error).rstrip('.')}. Check the service there, "
@@ -89,7 +93,7 @@ def act(
     """Ban, pardon or vouch. A service does it itself, so that it can record who the caller is."""
     if not reason.strip():
         raise InputError("--reason is empty: say why, for the history.")
-    why = {"operator": _login_name(), "reason": reason, **options}
+    why = {"operator": login_name(), "reason": reason, **options}
     if isinstance(store, RemoteStore):
         getattr(store, kind)(federation, client, **why)
     else:
@@ -111,7 +115,7 @@ def client_json(snapshot: Snapshot, client: str) -> dict[str, Any]:
     }
 
 
-def _login_name() -> str:
+def login_name() -> str:
     """Who acts, where no certificate says so."""
     try:
         return getpass.getuser()

@@ -8,10 +8,13 @@ import typer
 from fedwarden import admin
 from fedwarden.errors import FormatError
 from fedwarden.files import write_atomically
-from fedwarden_cli.operating import Federation, StoreFile, Target, connect
+from fedwarden.stores.holds import hold_of
+from fedwarden_cli.operating import Federation, StoreFile, Target, connect, login_name
 from fedwarden_cli.options import Config
 
-app = typer.Typer(help="Back up reputations, or move them between stores.", no_args_is_help=True)
+app = typer.Typer(
+    help="Back up reputations, restore them, or accept their loss.", no_args_is_help=True
+)
 
 File = Annotated[Path, typer.Argument(help="The JSON file.")]
 
@@ -28,18 +31,40 @@ def export(
     with connect(config, address, federation, store_file) as (store, name):
         text = admin.export_federation(store, name)
     # A failure halfway must not cost the previous backup.
-    write_atomically(file, f"{text}\n".encode())
+    write_atomically(file, f"{text}\n".encode(), durable=True)
     print(f"Exported federation {name!r} to {file}.")
 
 
 @app.command("import")
 def import_(
-    file: File, config: Config = None, address: Target = None, federation: Federation = None
+    file: File,
+    config: Config = None,
+    address: Target = None,
+    federation: Federation = None,
+    store_file: StoreFile = None,
 ) -> None:
-    """Load an export into a federation that has no history yet."""
-    with connect(config, address, federation) as (store, name):
+    """Load an export into a federation that has no history yet, or whose store has lost it."""
+    with connect(config, address, federation, store_file) as (store, name):
         try:
             admin.import_federation(store, name, file.read_text(encoding="utf-8-sig"))
         except (FormatError, UnicodeDecodeError) as error:
             raise FormatError(f"Cannot import {file}: {error}") from error
+        why = hold_of(name, store.read(name, []))
     print(f"Imported {file} into federation {name!r}.")
+    if why:
+        print(f"It is not the latest state. {why}")
+
+
+@app.command()
+def accept(
+    reason: Annotated[str, typer.Option(help="Why. It is kept in the history.")] = "",
+    config: Config = None,
+    address: Target = None,
+    federation: Federation = None,
+    store_file: StoreFile = None,
+) -> None:
+    """End a hold, and go on without what the store has lost. Repeat the lost bans first."""
+    with connect(config, address, federation, store_file) as (store, name):
+        admin.accept_loss(store, name, operator=login_name(), reason=reason)
+        rounds = store.read(name, []).federation.rounds
+    print(f"Federation {name!r} goes on from its first {rounds} reviews. The rest is forgotten.")

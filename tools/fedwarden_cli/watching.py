@@ -10,7 +10,7 @@ import typer
 from pydantic import Field
 
 from fedwarden.config.settings import Section, load_settings, tls_of
-from fedwarden.errors import FedwardenError, InputError, UnavailableError
+from fedwarden.errors import FedwardenError, FormatError, InputError, UnavailableError
 from fedwarden.stores import Store
 from fedwarden.stores.records import FederationRecord, Snapshot
 from fedwarden.wire.progress import Status, StatusClient
@@ -66,7 +66,7 @@ class Watch:
             overview = Overview.read(
                 self.store, self.federation, progress=progress, rounds=rounds, after=after
             )
-        except UnavailableError as error:
+        except (UnavailableError, FormatError) as error:
             if not (partly and progress):
                 raise
             problems = (

@@ -1,5 +1,6 @@
 """The defence behind a detector's address. It needs only the bare install."""
 
+import os
 import uuid
 from collections.abc import Iterator, Sequence
 
@@ -10,6 +11,9 @@ from fedwarden.config.tls import TLS
 from fedwarden.errors import InputError
 from fedwarden.guards.base import Guard
 from fedwarden.recipe import Recipe
+from fedwarden.stores.bookmark import Bookmark
+from fedwarden.stores.lineage import Position
+from fedwarden.stores.messages import decode_position, encode_position
 from fedwarden.tensors import Arrays, Weights, as_array, as_arrays
 from fedwarden.updates import Update, check_id
 from fedwarden.v1 import detector_pb2 as pb
@@ -34,6 +38,9 @@ class RemoteGuard(Guard):
         timeout: Seconds for one call, upload and retries included. While the detector is
             unavailable a call is repeated, which never counts a round twice. Past the timeout
             it raises `UnavailableError`.
+        bookmark: A file in which to keep how far the federation's store has come. By default the
+            guard keeps that in memory. If the store goes backwards, the federation holds, and
+            calls are unavailable until an operator restores it or accepts the loss.
     """
 
     def __init__(
@@ -43,10 +50,22 @@ class RemoteGuard(Guard):
         *,
         tls: TLS | None = None,
         timeout: float = 300.0,
+        bookmark: Bookmark | str | os.PathLike[str] | None = None,
     ) -> None:
         check_id(federation, "federation name")
         self._federation = federation
         self._link = Link(DetectorServiceStub, address, tls, timeout)
+        self._bookmark = bookmark if isinstance(bookmark, Bookmark) else Bookmark(bookmark)
+
+    @property
+    def position(self) -> Position:
+        """How far the federation's store had come at the last answer."""
+        return self._bookmark.position
+
+    @property
+    def waiting_for(self) -> str:
+        """Why the detector last asked for a call to be repeated, or nothing."""
+        return self._link.refusal
 
     def recipe(self) -> Recipe | None:
         request = pb.GetScreenRecipeRequest(federation=self._federation)
@@ -57,13 +76,16 @@ class RemoteGuard(Guard):
         self, client_id: str, embedding: ArrayLike, *, recipe: Recipe | None = None
     ) -> Screening:
         check_id(client_id)
+        seen = self._bookmark.position
         request = pb.ScreenRequest(
             federation=self._federation,
             client_id=client_id,
             embedding=_values(embedding),
             recipe=encode_recipe(recipe) if recipe else None,
+            seen=encode_position(seen),
         )
         response = self._link.call(lambda stub, left: stub.Screen(request, timeout=left))
+        self._advance(seen, response)
         return decode_screening(response.screening)
 
     def evaluate(self, weights: Weights) -> Evaluation | None:
@@ -82,13 +104,18 @@ class RemoteGuard(Guard):
 
     def _standings(self, client_ids: Sequence[str]) -> dict[str, Standing]:
         standings: dict[str, Standing] = {}
-        for start in range(0, len(client_ids), IDS_PER_CALL):
+        # Even with no ids, the detector checks the store.
+        for start in range(0, len(client_ids) or 1, IDS_PER_CALL):
             standings |= self._some_standings(client_ids[start : start + IDS_PER_CALL])
         return standings
 
     def _some_standings(self, client_ids: Sequence[str]) -> dict[str, Standing]:
-        request = pb.EligibleRequest(federation=self._federation, client_ids=client_ids)
+        seen = self._bookmark.position
+        request = pb.EligibleRequest(
+            federation=self._federation, client_ids=client_ids, seen=encode_position(seen)
+        )
         response = self._link.call(lambda stub, left: stub.Eligible(request, timeout=left))
+        self._advance(seen, response)
         return dict(zip(client_ids, map(decode_standing, response.standings), strict=True))
 
     def _judge(
@@ -98,11 +125,13 @@ class RemoteGuard(Guard):
         request_id: str | None,
         buffers: frozenset[str],
     ) -> Ruling:
+        seen = self._bookmark.position
         header = pb.ReviewHeader(
             federation=self._federation,
             request_id=request_id or uuid.uuid4().hex,
             manifest=manifest_of(base, buffers),
             update_count=len(updates),
+            seen=encode_position(seen),
         )
         openings = [_update_header(update, base) for update in updates]
 
@@ -114,7 +143,14 @@ class RemoteGuard(Guard):
                 yield from chunk_messages(pb.ReviewRequest, update.weights)
 
         response = self._link.call(lambda stub, left: stub.Review(messages(), timeout=left))
+        self._advance(seen, response)
         return decode_ruling(response.ruling)
+
+    def _advance(
+        self, seen: Position, response: pb.ScreenResponse | pb.EligibleResponse | pb.ReviewResponse
+    ) -> None:
+        if response.HasField("position"):
+            self._bookmark.advance(seen, decode_position(response.position))
 
 
 def _update_header(update: Update, base: Arrays) -> pb.UpdateHeader:

@@ -31,9 +31,9 @@ class Store(Protocol):
     ) -> Snapshot:
         """The federation, the given clients and the review recorded under `request_id`.
 
-        The federation's record is read no later than the rest, so a commit that builds on
-        the snapshot conflicts if any part of it was out of date. A `brief` one is enough for
-        standings: its clients' records have no memory, and its screenings no embedding.
+        The federation's record and lineage are read together and no later than the rest, so a
+        commit that builds on the snapshot conflicts if any part of it was out of date. A `brief`
+        one is enough for standings: its records have no memory, and its screenings no embedding.
         """
 
     def commit(self, federation: str, change: Change) -> None:
@@ -50,6 +50,15 @@ class Store(Protocol):
 
     def close(self) -> None:
         """Release connections."""
+
+
+def conflict(federation: str, revision: int, change: Change) -> ConflictError:
+    """The error for a change that was built on another state than the stored one."""
+    if revision == change.expected_revision:
+        return ConflictError(f"The lineage of federation {federation!r} has moved on.")
+    return ConflictError(
+        f"Federation {federation!r} is at revision {revision}, not {change.expected_revision}."
+    )
 
 
 def retry_conflicts(attempt: Callable[[], _T]) -> _T:

@@ -2,8 +2,9 @@
 
 from fedwarden.errors import FormatError
 from fedwarden.stores.beta import Beta
+from fedwarden.stores.lineage import Lineage, Position
 from fedwarden.stores.records import Action, Change, ClientRecord, Entry, FederationRecord, Snapshot
-from fedwarden.v1 import record_pb2
+from fedwarden.v1 import lineage_pb2, record_pb2
 from fedwarden.verdicts import Ruling
 from fedwarden.wire.verdicts import decode_ruling, decode_screening, encode_ruling, encode_screening
 
@@ -53,6 +54,31 @@ def decode_federation(message: record_pb2.FederationRecord) -> FederationRecord:
     )
 
 
+def encode_position(position: Position) -> lineage_pb2.Position:
+    return lineage_pb2.Position(**vars(position))
+
+
+def decode_position(message: lineage_pb2.Position) -> Position:
+    return Position(
+        message.identity, message.revision, message.step, message.mark, message.last_review
+    )
+
+
+def encode_lineage(lineage: Lineage) -> lineage_pb2.Lineage:
+    return lineage_pb2.Lineage(**vars(lineage) | {"missed": map(encode_position, lineage.missed)})
+
+
+def decode_lineage(message: lineage_pb2.Lineage) -> Lineage:
+    return Lineage(
+        identity=message.identity,
+        step=message.step,
+        marks=tuple(message.marks),
+        last_review=message.last_review,
+        former=tuple(message.former),
+        missed=tuple(map(decode_position, message.missed)),
+    )
+
+
 def encode_entry(entry: Entry) -> record_pb2.Entry:
     event = entry.event
     return record_pb2.Entry(
@@ -83,6 +109,7 @@ def encode_snapshot(snapshot: Snapshot) -> record_pb2.Snapshot:
         clients={name: encode_client(record) for name, record in snapshot.clients.items()},
         screenings={name: encode_screening(one) for name, one in snapshot.screenings.items()},
         recorded=encode_entry(snapshot.recorded) if snapshot.recorded else None,
+        lineage=encode_lineage(snapshot.lineage) if snapshot.lineage else None,
     )
 
 
@@ -92,6 +119,7 @@ def decode_snapshot(message: record_pb2.Snapshot) -> Snapshot:
         clients={name: decode_client(record) for name, record in message.clients.items()},
         screenings={name: decode_screening(one) for name, one in message.screenings.items()},
         recorded=decode_entry(message.recorded) if message.HasField("recorded") else None,
+        lineage=decode_lineage(message.lineage) if message.HasField("lineage") else None,
     )
 
 
@@ -101,6 +129,9 @@ def encode_change(change: Change) -> record_pb2.Change:
         federation=encode_federation(change.federation),
         clients={name: encode_client(record) for name, record in change.clients.items()},
         entries=map(encode_entry, change.entries),
+        lineage=encode_lineage(change.lineage) if change.lineage else None,
+        expected_step=change.expected_step,
+        restores=change.restores,
     )
     for name, record in change.clients.items():
         message.clients[name].vouched = record.vouched  # Unset would keep the stored value.
@@ -113,4 +144,7 @@ def decode_change(message: record_pb2.Change) -> Change:
         federation=decode_federation(message.federation),
         clients={name: decode_client(record) for name, record in message.clients.items()},
         entries=tuple(map(decode_entry, message.entries)),
+        lineage=decode_lineage(message.lineage) if message.HasField("lineage") else None,
+        expected_step=message.expected_step,
+        restores=message.restores,
     )

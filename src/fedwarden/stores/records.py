@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from fedwarden.stores.beta import Beta
+from fedwarden.stores.lineage import Lineage, Position
 from fedwarden.verdicts import Ruling, Screening, Standing
 
 Memory: TypeAlias = Mapping[str, bytes]
@@ -60,7 +61,10 @@ class FederationRecord:
 
 @dataclass(frozen=True)
 class Action:
-    """What an operator did to a client: `kind` is "ban", "pardon", "vouch" or "unvouch"."""
+    """What an operator did to a client: `kind` is "ban", "pardon", "vouch" or "unvouch".
+
+    The kind "accept" names no client: the operator went on without what the store had lost.
+    """
 
     kind: str
     client_id: str
@@ -90,6 +94,15 @@ class Snapshot:
     screenings: Mapping[str, Screening] = field(default_factory=dict)
     recorded: Entry | None = None
     """The review under the request id that was asked for, if there is one."""
+    lineage: Lineage | None = field(default=None, compare=False)
+    """None from a store that keeps none, such as an earlier release's service."""
+
+    @property
+    def position(self) -> Position | None:
+        """What a reader should remember. There is none while the federation holds."""
+        if self.lineage is None or self.lineage.missed:
+            return None
+        return self.lineage.position(self.federation.revision)
 
     def client(self, client_id: str) -> ClientRecord:
         return self.clients.get(client_id) or ClientRecord()
@@ -106,6 +119,11 @@ class Change:
 
     expected_revision: int
     federation: FederationRecord
-    """The next state, whose revision is higher than the expected one."""
+    """The next state, with a higher revision unless it restores or changes only the lineage."""
     clients: Mapping[str, ClientRecord] = field(default_factory=dict)
     entries: tuple[Entry, ...] = ()
+    lineage: Lineage | None = None
+    """The next lineage, which also needs the stored one to be at `expected_step`."""
+    expected_step: int = 0
+    restores: bool = False
+    """Whether the entries replace the history."""

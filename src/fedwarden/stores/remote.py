@@ -1,6 +1,7 @@
 """The store behind a reputation service's address, or a detector's."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from fedwarden.config.tls import TLS
 from fedwarden.errors import ConflictError
@@ -39,7 +40,7 @@ class RemoteStore:
             more = self._read(federation, client_ids[start : start + IDS_PER_CALL], "", brief)
             clients.update(more.clients)
             screenings.update(more.screenings)
-        return Snapshot(first.federation, clients, screenings, first.recorded)
+        return replace(first, clients=clients, screenings=screenings)
 
     def commit(self, federation: str, change: Change) -> None:
         data = messages.encode_change(change).SerializeToString()

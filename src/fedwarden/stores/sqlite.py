@@ -10,11 +10,12 @@ from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
-from fedwarden.errors import ConflictError, FormatError, InputError, UnavailableError, check_format
+from fedwarden.errors import FormatError, InputError, UnavailableError, check_format
 from fedwarden.stores import messages
-from fedwarden.stores.base import DEFAULT_RETENTION, FORMAT_VERSION
+from fedwarden.stores.base import DEFAULT_RETENTION, FORMAT_VERSION, conflict
+from fedwarden.stores.lineage import Lineage
 from fedwarden.stores.records import Change, ClientRecord, Entry, FederationRecord, Snapshot
-from fedwarden.v1 import record_pb2, verdict_pb2
+from fedwarden.v1 import lineage_pb2, record_pb2, verdict_pb2
 from fedwarden.verdicts import Ruling, Screening
 from fedwarden.wire.verdicts import decode_screening, encode_screening
 
@@ -31,13 +32,17 @@ _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
-# Apart from the records, since a release that does not know the mark drops it from any record
-# that it rewrites. The first mark makes the table, so opening a file never changes it.
+# Apart from the records, since a release that does not know a field drops it from any record that
+# it rewrites. The first row makes each table, so opening a file never changes it.
+_LINEAGES = "CREATE TABLE IF NOT EXISTS lineages (name TEXT PRIMARY KEY, lineage BLOB NOT NULL)"
 _VOUCHED = "CREATE TABLE IF NOT EXISTS vouched (federation TEXT, id TEXT, UNIQUE (federation, id))"
 
 
 class SqliteStore:
-    """A `Store` whose commits are on disk when they return."""
+    """A `Store` whose commits are on disk when they return.
+
+    It follows its path: a file that is deleted, emptied or replaced is opened afresh.
+    """
 
     def __init__(
         self, path: str | os.PathLike[str] = ":memory:", *, retention: int = DEFAULT_RETENTION
@@ -47,16 +52,10 @@ class SqliteStore:
         self._name = f"The reputation file {os.fspath(path)!r}"
         self._retention = retention
         self._lock = threading.Lock()
+        self._path = None if os.fspath(path) in ("", ":memory:") else Path(path).absolute()
+        self._closed = False
         with self._errors():
-            Path(path).parent.mkdir(parents=True, exist_ok=True)
-            self._db = sqlite3.connect(
-                path, timeout=30, isolation_level=None, check_same_thread=False
-            )
-        try:
-            self._prepare()
-        except BaseException:
-            self._db.close()
-            raise
+            self._open()
 
     def read(
         self,
@@ -69,6 +68,7 @@ class SqliteStore:
         clients, screenings = {}, {}
         with self._transaction():
             state, vouched = self._federation(federation), self._vouched(federation)
+            lineage = self._lineage(federation)
             for name, record, screening in self._rows(federation, client_ids):
                 if record is not None:
                     client = record_pb2.ClientRecord.FromString(record)
@@ -78,7 +78,7 @@ class SqliteStore:
                     message = verdict_pb2.Screening.FromString(screening)
                     screenings[name] = decode_screening(message, brief)
             recorded = self._entries("request_id = ?", federation, request_id or None)
-        return Snapshot(state, clients, screenings, recorded[0] if recorded else None)
+        return Snapshot(state, clients, screenings, recorded[0] if recorded else None, lineage)
 
     def commit(self, federation: str, change: Change) -> None:
         state = messages.encode_federation(change.federation).SerializeToString()
@@ -94,11 +94,15 @@ class SqliteStore:
         ]
         with self._transaction("IMMEDIATE"):
             revision = self._federation(federation).revision
-            if revision != change.expected_revision:
-                raise ConflictError(
-                    f"Federation {federation!r} is at revision {revision}, "
-                    f"not {change.expected_revision}."
-                )
+            stepped = change.lineage and self._lineage(federation).step != change.expected_step
+            if revision != change.expected_revision or stepped:
+                raise conflict(federation, revision, change)
+            if change.lineage:
+                lineage = messages.encode_lineage(change.lineage).SerializeToString()
+                self._db.execute(_LINEAGES)
+                self._db.execute("REPLACE INTO lineages VALUES (?, ?)", (federation, lineage))
+            if change.restores:
+                self._db.execute("DELETE FROM history WHERE federation = ?", (federation,))
             self._db.execute("REPLACE INTO federations VALUES (?, ?)", (federation, state))
             self._db.executemany(_upsert("record"), clients)
             self._mark(federation, change.clients)
@@ -126,13 +130,33 @@ class SqliteStore:
 
     def close(self) -> None:
         with self._lock:
+            self._closed = True
             self._db.close()
 
+    def _file(self) -> tuple[int, int] | None:
+        """Which file the path leads to, unless it is missing or empty."""
+        found = self._path.stat() if self._path and self._path.exists() else None
+        return (found.st_dev, found.st_ino) if found and found.st_size else None
+
+    def _open(self) -> None:
+        self._opened: object = "nothing yet"
+        if self._path:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+        self._db = sqlite3.connect(
+            self._path or ":memory:", timeout=30, isolation_level=None, check_same_thread=False
+        )
+        try:
+            self._prepare()
+        except BaseException:
+            self._db.close()
+            raise
+        self._opened = self._file()
+
     def _prepare(self) -> None:
-        with self._errors():
-            # A commit ends by deleting the journal, which only this level syncs too.
-            self._db.execute("PRAGMA synchronous = EXTRA")
-        with self._transaction("IMMEDIATE"):
+        # A commit ends by deleting the journal, which only this level syncs too.
+        self._db.execute("PRAGMA synchronous = EXTRA")
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE")
             if self._db.execute("SELECT 1 FROM sqlite_master").fetchone() is None:
                 for statement in _SCHEMA:
                     self._db.execute(statement)
@@ -147,8 +171,17 @@ class SqliteStore:
             record_pb2.FederationRecord.FromString(row[0] if row else b"")
         )
 
+    def _lineage(self, name: str) -> Lineage:
+        query = "SELECT lineage FROM lineages WHERE name = ?"
+        row = self._db.execute(query, (name,)).fetchone() if self._has_table("lineages") else None
+        return messages.decode_lineage(lineage_pb2.Lineage.FromString(row[0] if row else b""))
+
+    def _has_table(self, name: str) -> bool:
+        query = "SELECT 1 FROM sqlite_master WHERE name = ?"
+        return self._db.execute(query, (name,)).fetchone() is not None
+
     def _vouched(self, federation: str) -> set[str]:
-        if not self._db.execute("SELECT 1 FROM sqlite_master WHERE name = 'vouched'").fetchone():
+        if not self._has_table("vouched"):
             return set()
         rows = self._db.execute("SELECT id FROM vouched WHERE federation = ?", (federation,))
         return {name for (name,) in rows}
@@ -181,9 +214,13 @@ class SqliteStore:
 
     @contextmanager
     def _transaction(self, kind: str = "DEFERRED") -> Iterator[None]:
-        with self._lock, self._errors(), self._db:
-            self._db.execute(f"BEGIN {kind}")
-            yield
+        with self._lock, self._errors():
+            if not self._closed and self._file() != self._opened:
+                self._db.close()
+                self._open()
+            with self._db:
+                self._db.execute(f"BEGIN {kind}")
+                yield
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
@@ -192,7 +229,10 @@ class SqliteStore:
         except (sqlite3.OperationalError, sqlite3.ProgrammingError, OSError) as error:
             raise UnavailableError(f"{self._name} cannot be used: {error}.") from error
         except (sqlite3.DatabaseError, DecodeError) as error:
-            raise FormatError(f"{self._name} is damaged: {error}.") from error
+            raise FormatError(
+                f"{self._name} is damaged: {error}. Put a sound copy in its place, or move it away "
+                "and restore a backup with `fedwarden reputation import FILE`."
+            ) from error
 
 
 def _unmarked(record: ClientRecord) -> bytes:

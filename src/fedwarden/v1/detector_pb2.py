@@ -23,44 +23,45 @@ _sym_db = _symbol_database.Default()
 
 
 from fedwarden.v1 import evaluation_pb2 as fedwarden_dot_v1_dot_evaluation__pb2
+from fedwarden.v1 import lineage_pb2 as fedwarden_dot_v1_dot_lineage__pb2
 from fedwarden.v1 import recipe_pb2 as fedwarden_dot_v1_dot_recipe__pb2
 from fedwarden.v1 import tensor_pb2 as fedwarden_dot_v1_dot_tensor__pb2
 from fedwarden.v1 import verdict_pb2 as fedwarden_dot_v1_dot_verdict__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x66\x65\x64warden/v1/detector.proto\x12\x0c\x66\x65\x64warden.v1\x1a\x1d\x66\x65\x64warden/v1/evaluation.proto\x1a\x19\x66\x65\x64warden/v1/recipe.proto\x1a\x19\x66\x65\x64warden/v1/tensor.proto\x1a\x1a\x66\x65\x64warden/v1/verdict.proto\",\n\x16GetScreenRecipeRequest\x12\x12\n\nfederation\x18\x01 \x01(\t\"?\n\x17GetScreenRecipeResponse\x12$\n\x06recipe\x18\x01 \x01(\x0b\x32\x14.fedwarden.v1.Recipe\"o\n\rScreenRequest\x12\x12\n\nfederation\x18\x01 \x01(\t\x12\x11\n\tclient_id\x18\x02 \x01(\t\x12\x11\n\tembedding\x18\x03 \x03(\x01\x12$\n\x06recipe\x18\x04 \x01(\x0b\x32\x14.fedwarden.v1.Recipe\"<\n\x0eScreenResponse\x12*\n\tscreening\x18\x01 \x01(\x0b\x32\x17.fedwarden.v1.Screening\"9\n\x0f\x45ligibleRequest\x12\x12\n\nfederation\x18\x01 \x01(\t\x12\x12\n\nclient_ids\x18\x02 \x03(\t\"S\n\x10\x45ligibleResponse\x12\x14\n\x0c\x65ligible_ids\x18\x01 \x03(\t\x12)\n\tstandings\x18\x02 \x03(\x0e\x32\x16.fedwarden.v1.Standing\"\x99\x01\n\rReviewRequest\x12,\n\x06header\x18\x01 \x01(\x0b\x32\x1a.fedwarden.v1.ReviewHeaderH\x00\x12,\n\x06update\x18\x02 \x01(\x0b\x32\x1a.fedwarden.v1.UpdateHeaderH\x00\x12$\n\x05\x63hunk\x18\x03 \x01(\x0b\x32\x13.fedwarden.v1.ChunkH\x00\x42\x06\n\x04part\"v\n\x0cReviewHeader\x12\x12\n\nfederation\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12(\n\x08manifest\x18\x03 \x01(\x0b\x32\x16.fedwarden.v1.Manifest\x12\x14\n\x0cupdate_count\x18\x04 \x01(\r\"\x95\x01\n\x0cUpdateHeader\x12\x11\n\tclient_id\x18\x01 \x01(\t\x12\x14\n\x0cnum_examples\x18\x02 \x01(\x03\x12*\n\x08manifest\x18\x03 \x01(\x0b\x32\x16.fedwarden.v1.ManifestH\x00\x12%\n\x05\x66\x61ult\x18\x04 \x01(\x0b\x32\x14.fedwarden.v1.ReasonH\x00\x42\t\n\x07\x63ontent\"6\n\x0eReviewResponse\x12$\n\x06ruling\x18\x01 \x01(\x0b\x32\x14.fedwarden.v1.Ruling\"o\n\x0f\x45valuateRequest\x12.\n\x06header\x18\x01 \x01(\x0b\x32\x1c.fedwarden.v1.EvaluateHeaderH\x00\x12$\n\x05\x63hunk\x18\x02 \x01(\x0b\x32\x13.fedwarden.v1.ChunkH\x00\x42\x06\n\x04part\"N\n\x0e\x45valuateHeader\x12\x12\n\nfederation\x18\x01 \x01(\t\x12(\n\x08manifest\x18\x02 \x01(\x0b\x32\x16.fedwarden.v1.Manifest\"@\n\x10\x45valuateResponse\x12,\n\nevaluation\x18\x01 \x01(\x0b\x32\x18.fedwarden.v1.Evaluation2\x95\x03\n\x0f\x44\x65tectorService\x12^\n\x0fGetScreenRecipe\x12$.fedwarden.v1.GetScreenRecipeRequest\x1a%.fedwarden.v1.GetScreenRecipeResponse\x12\x43\n\x06Screen\x12\x1b.fedwarden.v1.ScreenRequest\x1a\x1c.fedwarden.v1.ScreenResponse\x12I\n\x08\x45ligible\x12\x1d.fedwarden.v1.EligibleRequest\x1a\x1e.fedwarden.v1.EligibleResponse\x12\x45\n\x06Review\x12\x1b.fedwarden.v1.ReviewRequest\x1a\x1c.fedwarden.v1.ReviewResponse(\x01\x12K\n\x08\x45valuate\x12\x1d.fedwarden.v1.EvaluateRequest\x1a\x1e.fedwarden.v1.EvaluateResponse(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x66\x65\x64warden/v1/detector.proto\x12\x0c\x66\x65\x64warden.v1\x1a\x1d\x66\x65\x64warden/v1/evaluation.proto\x1a\x1a\x66\x65\x64warden/v1/lineage.proto\x1a\x19\x66\x65\x64warden/v1/recipe.proto\x1a\x19\x66\x65\x64warden/v1/tensor.proto\x1a\x1a\x66\x65\x64warden/v1/verdict.proto\",\n\x16GetScreenRecipeRequest\x12\x12\n\nfederation\x18\x01 \x01(\t\"?\n\x17GetScreenRecipeResponse\x12$\n\x06recipe\x18\x01 \x01(\x0b\x32\x14.fedwarden.v1.Recipe\"\x95\x01\n\rScreenRequest\x12\x12\n\nfederation\x18\x01 \x01(\t\x12\x11\n\tclient_id\x18\x02 \x01(\t\x12\x11\n\tembedding\x18\x03 \x03(\x01\x12$\n\x06recipe\x18\x04 \x01(\x0b\x32\x14.fedwarden.v1.Recipe\x12$\n\x04seen\x18\x05 \x01(\x0b\x32\x16.fedwarden.v1.Position\"f\n\x0eScreenResponse\x12*\n\tscreening\x18\x01 \x01(\x0b\x32\x17.fedwarden.v1.Screening\x12(\n\x08position\x18\x02 \x01(\x0b\x32\x16.fedwarden.v1.Position\"_\n\x0f\x45ligibleRequest\x12\x12\n\nfederation\x18\x01 \x01(\t\x12\x12\n\nclient_ids\x18\x02 \x03(\t\x12$\n\x04seen\x18\x03 \x01(\x0b\x32\x16.fedwarden.v1.Position\"}\n\x10\x45ligibleResponse\x12\x14\n\x0c\x65ligible_ids\x18\x01 \x03(\t\x12)\n\tstandings\x18\x02 \x03(\x0e\x32\x16.fedwarden.v1.Standing\x12(\n\x08position\x18\x03 \x01(\x0b\x32\x16.fedwarden.v1.Position\"\x99\x01\n\rReviewRequest\x12,\n\x06header\x18\x01 \x01(\x0b\x32\x1a.fedwarden.v1.ReviewHeaderH\x00\x12,\n\x06update\x18\x02 \x01(\x0b\x32\x1a.fedwarden.v1.UpdateHeaderH\x00\x12$\n\x05\x63hunk\x18\x03 \x01(\x0b\x32\x13.fedwarden.v1.ChunkH\x00\x42\x06\n\x04part\"\x9c\x01\n\x0cReviewHeader\x12\x12\n\nfederation\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12(\n\x08manifest\x18\x03 \x01(\x0b\x32\x16.fedwarden.v1.Manifest\x12\x14\n\x0cupdate_count\x18\x04 \x01(\r\x12$\n\x04seen\x18\x05 \x01(\x0b\x32\x16.fedwarden.v1.Position\"\x95\x01\n\x0cUpdateHeader\x12\x11\n\tclient_id\x18\x01 \x01(\t\x12\x14\n\x0cnum_examples\x18\x02 \x01(\x03\x12*\n\x08manifest\x18\x03 \x01(\x0b\x32\x16.fedwarden.v1.ManifestH\x00\x12%\n\x05\x66\x61ult\x18\x04 \x01(\x0b\x32\x14.fedwarden.v1.ReasonH\x00\x42\t\n\x07\x63ontent\"`\n\x0eReviewResponse\x12$\n\x06ruling\x18\x01 \x01(\x0b\x32\x14.fedwarden.v1.Ruling\x12(\n\x08position\x18\x02 \x01(\x0b\x32\x16.fedwarden.v1.Position\"o\n\x0f\x45valuateRequest\x12.\n\x06header\x18\x01 \x01(\x0b\x32\x1c.fedwarden.v1.EvaluateHeaderH\x00\x12$\n\x05\x63hunk\x18\x02 \x01(\x0b\x32\x13.fedwarden.v1.ChunkH\x00\x42\x06\n\x04part\"N\n\x0e\x45valuateHeader\x12\x12\n\nfederation\x18\x01 \x01(\t\x12(\n\x08manifest\x18\x02 \x01(\x0b\x32\x16.fedwarden.v1.Manifest\"@\n\x10\x45valuateResponse\x12,\n\nevaluation\x18\x01 \x01(\x0b\x32\x18.fedwarden.v1.Evaluation2\x95\x03\n\x0f\x44\x65tectorService\x12^\n\x0fGetScreenRecipe\x12$.fedwarden.v1.GetScreenRecipeRequest\x1a%.fedwarden.v1.GetScreenRecipeResponse\x12\x43\n\x06Screen\x12\x1b.fedwarden.v1.ScreenRequest\x1a\x1c.fedwarden.v1.ScreenResponse\x12I\n\x08\x45ligible\x12\x1d.fedwarden.v1.EligibleRequest\x1a\x1e.fedwarden.v1.EligibleResponse\x12\x45\n\x06Review\x12\x1b.fedwarden.v1.ReviewRequest\x1a\x1c.fedwarden.v1.ReviewResponse(\x01\x12K\n\x08\x45valuate\x12\x1d.fedwarden.v1.EvaluateRequest\x1a\x1e.fedwarden.v1.EvaluateResponse(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'fedwarden.v1.detector_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_GETSCREENRECIPEREQUEST']._serialized_start=158
-  _globals['_GETSCREENRECIPEREQUEST']._serialized_end=202
-  _globals['_GETSCREENRECIPERESPONSE']._serialized_start=204
-  _globals['_GETSCREENRECIPERESPONSE']._serialized_end=267
-  _globals['_SCREENREQUEST']._serialized_start=269
-  _globals['_SCREENREQUEST']._serialized_end=380
-  _globals['_SCREENRESPONSE']._serialized_start=382
-  _globals['_SCREENRESPONSE']._serialized_end=442
-  _globals['_ELIGIBLEREQUEST']._serialized_start=444
-  _globals['_ELIGIBLEREQUEST']._serialized_end=501
-  _globals['_ELIGIBLERESPONSE']._serialized_start=503
-  _globals['_ELIGIBLERESPONSE']._serialized_end=586
-  _globals['_REVIEWREQUEST']._serialized_start=589
-  _globals['_REVIEWREQUEST']._serialized_end=742
-  _globals['_REVIEWHEADER']._serialized_start=744
-  _globals['_REVIEWHEADER']._serialized_end=862
-  _globals['_UPDATEHEADER']._serialized_start=865
-  _globals['_UPDATEHEADER']._serialized_end=1014
-  _globals['_REVIEWRESPONSE']._serialized_start=1016
-  _globals['_REVIEWRESPONSE']._serialized_end=1070
-  _globals['_EVALUATEREQUEST']._serialized_start=1072
-  _globals['_EVALUATEREQUEST']._serialized_end=1183
-  _globals['_EVALUATEHEADER']._serialized_start=1185
-  _globals['_EVALUATEHEADER']._serialized_end=1263
-  _globals['_EVALUATERESPONSE']._serialized_start=1265
-  _globals['_EVALUATERESPONSE']._serialized_end=1329
-  _globals['_DETECTORSERVICE']._serialized_start=1332
-  _globals['_DETECTORSERVICE']._serialized_end=1737
+  _globals['_GETSCREENRECIPEREQUEST']._serialized_start=186
+  _globals['_GETSCREENRECIPEREQUEST']._serialized_end=230
+  _globals['_GETSCREENRECIPERESPONSE']._serialized_start=232
+  _globals['_GETSCREENRECIPERESPONSE']._serialized_end=295
+  _globals['_SCREENREQUEST']._serialized_start=298
+  _globals['_SCREENREQUEST']._serialized_end=447
+  _globals['_SCREENRESPONSE']._serialized_start=449
+  _globals['_SCREENRESPONSE']._serialized_end=551
+  _globals['_ELIGIBLEREQUEST']._serialized_start=553
+  _globals['_ELIGIBLEREQUEST']._serialized_end=648
+  _globals['_ELIGIBLERESPONSE']._serialized_start=650
+  _globals['_ELIGIBLERESPONSE']._serialized_end=775
+  _globals['_REVIEWREQUEST']._serialized_start=778
+  _globals['_REVIEWREQUEST']._serialized_end=931
+  _globals['_REVIEWHEADER']._serialized_start=934
+  _globals['_REVIEWHEADER']._serialized_end=1090
+  _globals['_UPDATEHEADER']._serialized_start=1093
+  _globals['_UPDATEHEADER']._serialized_end=1242
+  _globals['_REVIEWRESPONSE']._serialized_start=1244
+  _globals['_REVIEWRESPONSE']._serialized_end=1340
+  _globals['_EVALUATEREQUEST']._serialized_start=1342
+  _globals['_EVALUATEREQUEST']._serialized_end=1453
+  _globals['_EVALUATEHEADER']._serialized_start=1455
+  _globals['_EVALUATEHEADER']._serialized_end=1533
+  _globals['_EVALUATERESPONSE']._serialized_start=1535
+  _globals['_EVALUATERESPONSE']._serialized_end=1599
+  _globals['_DETECTORSERVICE']._serialized_start=1602
+  _globals['_DETECTORSERVICE']._serialized_end=2007
 # @@protoc_insertion_point(module_scope)

@@ -6,6 +6,7 @@ The detector: the only service that another stack needs."""
 import builtins
 import collections.abc
 import fedwarden.v1.evaluation_pb2
+import fedwarden.v1.lineage_pb2
 import fedwarden.v1.recipe_pb2
 import fedwarden.v1.tensor_pb2
 import fedwarden.v1.verdict_pb2
@@ -65,6 +66,7 @@ class ScreenRequest(google.protobuf.message.Message):
     CLIENT_ID_FIELD_NUMBER: builtins.int
     EMBEDDING_FIELD_NUMBER: builtins.int
     RECIPE_FIELD_NUMBER: builtins.int
+    SEEN_FIELD_NUMBER: builtins.int
     federation: builtins.str
     """The federation's name."""
     client_id: builtins.str
@@ -77,6 +79,10 @@ class ScreenRequest(google.protobuf.message.Message):
     def recipe(self) -> fedwarden.v1.recipe_pb2.Recipe:
         """The recipe that was followed. If it is present and not the screen's, the call is invalid."""
 
+    @property
+    def seen(self) -> fedwarden.v1.lineage_pb2.Position:
+        """As in EligibleRequest."""
+
     def __init__(
         self,
         *,
@@ -84,9 +90,10 @@ class ScreenRequest(google.protobuf.message.Message):
         client_id: builtins.str = ...,
         embedding: collections.abc.Iterable[builtins.float] | None = ...,
         recipe: fedwarden.v1.recipe_pb2.Recipe | None = ...,
+        seen: fedwarden.v1.lineage_pb2.Position | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["recipe", b"recipe"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["client_id", b"client_id", "embedding", b"embedding", "federation", b"federation", "recipe", b"recipe"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["recipe", b"recipe", "seen", b"seen"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["client_id", b"client_id", "embedding", b"embedding", "federation", b"federation", "recipe", b"recipe", "seen", b"seen"]) -> None: ...
 
 global___ScreenRequest = ScreenRequest
 
@@ -97,17 +104,23 @@ class ScreenResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     SCREENING_FIELD_NUMBER: builtins.int
+    POSITION_FIELD_NUMBER: builtins.int
     @property
     def screening(self) -> fedwarden.v1.verdict_pb2.Screening:
         """Whether the client may train, and why not."""
+
+    @property
+    def position(self) -> fedwarden.v1.lineage_pb2.Position:
+        """The store's position after the call. Absent if the store keeps none."""
 
     def __init__(
         self,
         *,
         screening: fedwarden.v1.verdict_pb2.Screening | None = ...,
+        position: fedwarden.v1.lineage_pb2.Position | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["screening", b"screening"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["screening", b"screening"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["position", b"position", "screening", b"screening"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["position", b"position", "screening", b"screening"]) -> None: ...
 
 global___ScreenResponse = ScreenResponse
 
@@ -119,19 +132,28 @@ class EligibleRequest(google.protobuf.message.Message):
 
     FEDERATION_FIELD_NUMBER: builtins.int
     CLIENT_IDS_FIELD_NUMBER: builtins.int
+    SEEN_FIELD_NUMBER: builtins.int
     federation: builtins.str
     """The federation's name."""
     @property
     def client_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The candidates. Split a list that would not fit in a message of 4 MiB."""
 
+    @property
+    def seen(self) -> fedwarden.v1.lineage_pb2.Position:
+        """The latest position that the caller was given, if any. If the store lacks it, the federation
+        holds: this call and all others are UNAVAILABLE until an operator restores or accepts.
+        """
+
     def __init__(
         self,
         *,
         federation: builtins.str = ...,
         client_ids: collections.abc.Iterable[builtins.str] | None = ...,
+        seen: fedwarden.v1.lineage_pb2.Position | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["client_ids", b"client_ids", "federation", b"federation"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["seen", b"seen"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["client_ids", b"client_ids", "federation", b"federation", "seen", b"seen"]) -> None: ...
 
 global___EligibleRequest = EligibleRequest
 
@@ -143,6 +165,7 @@ class EligibleResponse(google.protobuf.message.Message):
 
     ELIGIBLE_IDS_FIELD_NUMBER: builtins.int
     STANDINGS_FIELD_NUMBER: builtins.int
+    POSITION_FIELD_NUMBER: builtins.int
     @property
     def eligible_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The candidates that are active or on probation, once each, in the request's order."""
@@ -151,13 +174,19 @@ class EligibleResponse(google.protobuf.message.Message):
     def standings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[fedwarden.v1.verdict_pb2.Standing.ValueType]:
         """The standing of each of the request's client_ids, at the same index."""
 
+    @property
+    def position(self) -> fedwarden.v1.lineage_pb2.Position:
+        """The store's position after the call. Absent if the store keeps none."""
+
     def __init__(
         self,
         *,
         eligible_ids: collections.abc.Iterable[builtins.str] | None = ...,
         standings: collections.abc.Iterable[fedwarden.v1.verdict_pb2.Standing.ValueType] | None = ...,
+        position: fedwarden.v1.lineage_pb2.Position | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["eligible_ids", b"eligible_ids", "standings", b"standings"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["position", b"position"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["eligible_ids", b"eligible_ids", "position", b"position", "standings", b"standings"]) -> None: ...
 
 global___EligibleResponse = EligibleResponse
 
@@ -205,6 +234,7 @@ class ReviewHeader(google.protobuf.message.Message):
     REQUEST_ID_FIELD_NUMBER: builtins.int
     MANIFEST_FIELD_NUMBER: builtins.int
     UPDATE_COUNT_FIELD_NUMBER: builtins.int
+    SEEN_FIELD_NUMBER: builtins.int
     federation: builtins.str
     """The federation's name."""
     request_id: builtins.str
@@ -218,6 +248,10 @@ class ReviewHeader(google.protobuf.message.Message):
     def manifest(self) -> fedwarden.v1.tensor_pb2.Manifest:
         """The tensors of the global model from which the clients trained."""
 
+    @property
+    def seen(self) -> fedwarden.v1.lineage_pb2.Position:
+        """As in EligibleRequest."""
+
     def __init__(
         self,
         *,
@@ -225,9 +259,10 @@ class ReviewHeader(google.protobuf.message.Message):
         request_id: builtins.str = ...,
         manifest: fedwarden.v1.tensor_pb2.Manifest | None = ...,
         update_count: builtins.int = ...,
+        seen: fedwarden.v1.lineage_pb2.Position | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["manifest", b"manifest"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["federation", b"federation", "manifest", b"manifest", "request_id", b"request_id", "update_count", b"update_count"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["manifest", b"manifest", "seen", b"seen"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["federation", b"federation", "manifest", b"manifest", "request_id", b"request_id", "seen", b"seen", "update_count", b"update_count"]) -> None: ...
 
 global___ReviewHeader = ReviewHeader
 
@@ -278,17 +313,23 @@ class ReviewResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     RULING_FIELD_NUMBER: builtins.int
+    POSITION_FIELD_NUMBER: builtins.int
     @property
     def ruling(self) -> fedwarden.v1.verdict_pb2.Ruling:
         """The verdicts."""
+
+    @property
+    def position(self) -> fedwarden.v1.lineage_pb2.Position:
+        """The store's position after the call. Absent if the store keeps none."""
 
     def __init__(
         self,
         *,
         ruling: fedwarden.v1.verdict_pb2.Ruling | None = ...,
+        position: fedwarden.v1.lineage_pb2.Position | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["ruling", b"ruling"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["ruling", b"ruling"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["position", b"position", "ruling", b"ruling"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["position", b"position", "ruling", b"ruling"]) -> None: ...
 
 global___ReviewResponse = ReviewResponse
 

@@ -83,7 +83,7 @@ class DetectorServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Eligible(self, request, context):
-        """Says who may train in the coming round. It changes nothing.
+        """Says who may train in the coming round. It changes no reputation.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -39,7 +39,7 @@ class DetectorServiceStub:
         fedwarden.v1.detector_pb2.EligibleRequest,
         fedwarden.v1.detector_pb2.EligibleResponse,
     ]
-    """Says who may train in the coming round. It changes nothing."""
+    """Says who may train in the coming round. It changes no reputation."""
 
     Review: grpc.StreamUnaryMultiCallable[
         fedwarden.v1.detector_pb2.ReviewRequest,
@@ -76,7 +76,7 @@ class DetectorServiceAsyncStub:
         fedwarden.v1.detector_pb2.EligibleRequest,
         fedwarden.v1.detector_pb2.EligibleResponse,
     ]
-    """Says who may train in the coming round. It changes nothing."""
+    """Says who may train in the coming round. It changes no reputation."""
 
     Review: grpc.aio.StreamUnaryMultiCallable[
         fedwarden.v1.detector_pb2.ReviewRequest,
@@ -119,7 +119,7 @@ class DetectorServiceServicer(metaclass=abc.ABCMeta):
         request: fedwarden.v1.detector_pb2.EligibleRequest,
         context: _ServicerContext,
     ) -> typing.Union[fedwarden.v1.detector_pb2.EligibleResponse, collections.abc.Awaitable[fedwarden.v1.detector_pb2.EligibleResponse]]:
-        """Says who may train in the coming round. It changes nothing."""
+        """Says who may train in the coming round. It changes no reputation."""
 
     @abc.abstractmethod
     def Review(

@@ -7,6 +7,7 @@ meaning never change.
 
 import builtins
 import collections.abc
+import fedwarden.v1.lineage_pb2
 import fedwarden.v1.verdict_pb2
 import google.protobuf.descriptor
 import google.protobuf.internal.containers
@@ -151,9 +152,9 @@ class Action(google.protobuf.message.Message):
     OPERATOR_FIELD_NUMBER: builtins.int
     REASON_FIELD_NUMBER: builtins.int
     kind: builtins.str
-    """"ban", "pardon", "vouch" or "unvouch". Readers must expect other kinds."""
+    """"ban", "pardon", "vouch", "unvouch" or "accept". Readers must expect other kinds."""
     client_id: builtins.str
-    """The client."""
+    """The client. Empty for "accept", by which an operator goes on without what the store has lost."""
     operator: builtins.str
     """Who did it."""
     reason: builtins.str
@@ -256,6 +257,7 @@ class Snapshot(google.protobuf.message.Message):
     CLIENTS_FIELD_NUMBER: builtins.int
     SCREENINGS_FIELD_NUMBER: builtins.int
     RECORDED_FIELD_NUMBER: builtins.int
+    LINEAGE_FIELD_NUMBER: builtins.int
     @property
     def federation(self) -> global___FederationRecord:
         """The federation's state."""
@@ -272,6 +274,10 @@ class Snapshot(google.protobuf.message.Message):
     def recorded(self) -> global___Entry:
         """The review under the request id that was asked for, if there is one."""
 
+    @property
+    def lineage(self) -> fedwarden.v1.lineage_pb2.Lineage:
+        """Read with the federation's state. Absent if the store keeps none."""
+
     def __init__(
         self,
         *,
@@ -279,9 +285,10 @@ class Snapshot(google.protobuf.message.Message):
         clients: collections.abc.Mapping[builtins.str, global___ClientRecord] | None = ...,
         screenings: collections.abc.Mapping[builtins.str, fedwarden.v1.verdict_pb2.Screening] | None = ...,
         recorded: global___Entry | None = ...,
+        lineage: fedwarden.v1.lineage_pb2.Lineage | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["federation", b"federation", "recorded", b"recorded"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["clients", b"clients", "federation", b"federation", "recorded", b"recorded", "screenings", b"screenings"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["federation", b"federation", "lineage", b"lineage", "recorded", b"recorded"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["clients", b"clients", "federation", b"federation", "lineage", b"lineage", "recorded", b"recorded", "screenings", b"screenings"]) -> None: ...
 
 global___Snapshot = Snapshot
 
@@ -313,11 +320,18 @@ class Change(google.protobuf.message.Message):
     FEDERATION_FIELD_NUMBER: builtins.int
     CLIENTS_FIELD_NUMBER: builtins.int
     ENTRIES_FIELD_NUMBER: builtins.int
+    LINEAGE_FIELD_NUMBER: builtins.int
+    EXPECTED_STEP_FIELD_NUMBER: builtins.int
+    RESTORES_FIELD_NUMBER: builtins.int
     expected_revision: builtins.int
     """The write applies only if this is the stored revision."""
+    expected_step: builtins.int
+    """With a lineage, the write applies only if this is the stored one's step."""
+    restores: builtins.bool
+    """The entries replace the history, and the revision may fall. It needs a lineage."""
     @property
     def federation(self) -> global___FederationRecord:
-        """The next state, with a higher revision."""
+        """The next state, with a higher revision unless the change is of the lineage alone, or restores."""
 
     @property
     def clients(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, global___ClientRecord]:
@@ -327,6 +341,10 @@ class Change(google.protobuf.message.Message):
     def entries(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Entry]:
         """The events to add to the history."""
 
+    @property
+    def lineage(self) -> fedwarden.v1.lineage_pb2.Lineage:
+        """The next lineage. If it is absent, the reputation service takes the stored one a step further."""
+
     def __init__(
         self,
         *,
@@ -334,9 +352,12 @@ class Change(google.protobuf.message.Message):
         federation: global___FederationRecord | None = ...,
         clients: collections.abc.Mapping[builtins.str, global___ClientRecord] | None = ...,
         entries: collections.abc.Iterable[global___Entry] | None = ...,
+        lineage: fedwarden.v1.lineage_pb2.Lineage | None = ...,
+        expected_step: builtins.int = ...,
+        restores: builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["federation", b"federation"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["clients", b"clients", "entries", b"entries", "expected_revision", b"expected_revision", "federation", b"federation"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["federation", b"federation", "lineage", b"lineage"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["clients", b"clients", "entries", b"entries", "expected_revision", b"expected_revision", "expected_step", b"expected_step", "federation", b"federation", "lineage", b"lineage", "restores", b"restores"]) -> None: ...
 
 global___Change = Change
 
@@ -353,7 +374,9 @@ class Archive(google.protobuf.message.Message):
     """The version of this file's format."""
     @property
     def snapshot(self) -> global___Snapshot:
-        """The federation and all of its clients."""
+        """The federation and all of its clients. A serialised Lineage lies in the federation's memory,
+        under "fedwarden.lineage", where a release that refuses unknown fields passes over it.
+        """
 
     @property
     def entries(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Entry]:

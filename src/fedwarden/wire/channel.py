@@ -4,15 +4,15 @@ import logging
 import random
 import threading
 import time
-from collections.abc import Callable
-from typing import Generic, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Generic, TypeVar, cast
 
 import grpc
 
 from fedwarden.config.addresses import is_loopback, split_address
 from fedwarden.config.tls import TLS, Pem, read_tls
 from fedwarden.errors import InputError, UnavailableError
-from fedwarden.wire.status import error_of, is_unreached
+from fedwarden.wire.status import CAUSE, ExplainedError, error_of, is_unreached
 
 Stub = TypeVar("Stub")
 Result = TypeVar("Result")
@@ -38,6 +38,7 @@ _OPTIONS = {
 }
 _RESOLVER = "dns:///"
 _REOPEN_SECONDS = 5.0
+_CAUSE_SECONDS = 1.0
 _log = logging.getLogger("fedwarden")
 
 
@@ -59,8 +60,12 @@ class Link(Generic[Stub]):
     ) -> None:
         split_address(address)
         if not 0 < timeout <= 1e9:
-            raise InputError(f"timeout must be a positive number of seconds; got {timeout!r}.")
+            raise InputError(
+                f"timeout must be a positive number of seconds, at most 1e9; got {timeout!r}."
+            )
         self.address = address
+        self.refusal = ""
+        """What the service last said it is waiting for, until it answers a call otherwise."""
         self._make_stub, self._tls, self._timeout = stub, tls, timeout
         self._lock = threading.Lock()
         self._pem: Pem | None = None
@@ -95,10 +100,16 @@ class Link(Generic[Stub]):
         timeout = self._timeout if timeout is None else timeout
         deadline = time.monotonic() + timeout
         closing, warned = self._closing, False
+        explained: ExplainedError | None = None
 
         def wait(error: UnavailableError, pause: float) -> None:
-            nonlocal warned
+            nonlocal warned, explained
+            if isinstance(error, ExplainedError):
+                explained = error
             if deadline - time.monotonic() < 2 * pause:
+                # The last attempt often just runs out of time, which names no cause.
+                if cause := explained or self._why_not_ready():
+                    raise ExplainedError(f"Held up for {timeout:g} s by {cause}")
                 raise UnavailableError(f"No answer within {timeout:g} s from {error}")
             if pause >= 1 and not warned:
                 _log.warning("Still trying, for up to %g s, to reach %s", timeout, error)
@@ -125,6 +136,7 @@ class Link(Generic[Stub]):
                 if not closing.is_set():
                     raise
                 error = UnavailableError(str(failure))  # gRPC's error for a closed channel.
+            self.refusal = str(error) if isinstance(error, ExplainedError) else ""
             if not isinstance(error, UnavailableError):
                 raise error
             wait(error, pause)
@@ -142,7 +154,7 @@ class Link(Generic[Stub]):
             self._attempts += 1
         try:
             result = attempt(self.stub())
-            self._worked = time.monotonic()
+            self._worked, self.refusal = time.monotonic(), ""
             return result
         except grpc.RpcError as failure:
             # While a name has no address, as a headless Service with no ready pod, gRPC waits
@@ -155,6 +167,19 @@ class Link(Generic[Stub]):
         finally:
             with self._lock:
                 self._attempts -= 1
+
+    def _why_not_ready(self) -> str:
+        """What the service's health check says. An empty message asks about the whole server."""
+        with self._lock:
+            channels = self._channels[-1:]
+        try:
+            check: grpc.UnaryUnaryMultiCallable[bytes, bytes]
+            check = channels[0].unary_unary("/grpc.health.v1.Health/Check")
+            _, call = check.with_call(b"", timeout=_CAUSE_SECONDS)
+        except (grpc.RpcError, IndexError, ValueError):  # No answer, or no open channel.
+            return ""
+        cause = dict(cast(Iterable[tuple[str, bytes]], call.trailing_metadata() or ())).get(CAUSE)
+        return f"{self.address}, which is not ready: {cause.decode()}" if cause else ""
 
     def _disconnect(self) -> None:
         self._stub = None

@@ -35,7 +35,8 @@ def snapshot_pieces(snapshot: Snapshot) -> Iterator[Snapshot]:
         yield snapshot
         return
     if snapshot.HasField("federation"):
-        yield Snapshot(federation=snapshot.federation)
+        lineage = snapshot.lineage if snapshot.HasField("lineage") else None
+        yield Snapshot(federation=snapshot.federation, lineage=lineage)
     if snapshot.HasField("recorded"):
         yield from (Snapshot(recorded=piece) for piece in entry_pieces(snapshot.recorded))
     for field in ("clients", "screenings"):

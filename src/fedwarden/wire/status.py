@@ -24,15 +24,25 @@ _ERRORS = {code: kind for kind, code in _CODES.items()} | {
 }
 ANSWERED = ("fedwarden-answered", "1")
 """The trailer that tells a server's own refusal from a failure to reach it."""
+CAUSE = "fedwarden-cause-bin"
+"""The trailer in which a health check says why the server is not ready."""
 # A status message travels percent-encoded, in metadata that clients cap at 8 KiB.
 _MAX_DETAIL_BYTES = 2000
+
+
+class ExplainedError(errors.UnavailableError):
+    """The service was reached, and said what it is waiting for."""
 
 
 def status_of(error: errors.FedwardenError) -> tuple[StatusCode, str]:
     """The code and message with which a server reports an expected error."""
     code = next(_CODES[kind] for kind in type(error).__mro__ if kind in _CODES)
-    details = str(error).encode(errors="backslashreplace")[:_MAX_DETAIL_BYTES]
-    return code, details.decode(errors="ignore")
+    return code, shortened(str(error))
+
+
+def shortened(details: str) -> str:
+    """As much of a message as fits in a trailer."""
+    return details.encode(errors="backslashreplace")[:_MAX_DETAIL_BYTES].decode(errors="ignore")
 
 
 def is_unreached(failure: RpcError) -> bool:
@@ -46,4 +56,7 @@ def error_of(failure: RpcError, address: str) -> Exception:
     code, details = failure.code(), failure.details() or ""
     if code == StatusCode.UNIMPLEMENTED:
         details = "It does not offer this call: check that the address is the right service's."
-    return _ERRORS.get(code, errors.FedwardenError)(f"{address}: {details or code.name}")
+    kind = _ERRORS.get(code, errors.FedwardenError)
+    if code == StatusCode.UNAVAILABLE and not is_unreached(failure):
+        kind = ExplainedError
+    return kind(f"{address}: {details or code.name}")

@@ -1,0 +1,20 @@
+"""Checking the store against the position that a caller brings, so the detector keeps none."""
+
+from fedwarden.errors import InputError
+from fedwarden.stores import Store, holds
+from fedwarden.stores.messages import decode_position, encode_position
+from fedwarden.v1 import detector_pb2 as pb
+from fedwarden.v1.lineage_pb2 import Position
+
+_MAX_BYTES = 2048
+"""A position that the store lacks is written into it."""
+
+
+def confirm(
+    store: Store, request: pb.ScreenRequest | pb.EligibleRequest | pb.ReviewHeader
+) -> Position | None:
+    """The position to answer with. Raises while the federation holds."""
+    if request.seen.ByteSize() > _MAX_BYTES:
+        raise InputError("`seen` must be a position that the detector gave.")
+    found = holds.confirm(store, request.federation, decode_position(request.seen))
+    return encode_position(found) if found else None

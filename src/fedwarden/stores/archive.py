@@ -1,0 +1,77 @@
+"""An export: everything that a store holds on one federation, as versioned JSON."""
+
+from dataclasses import replace
+
+from google.protobuf import json_format
+from google.protobuf.message import DecodeError
+
+from fedwarden.errors import ConflictError, FormatError, check_format
+from fedwarden.stores import messages
+from fedwarden.stores.base import Store
+from fedwarden.stores.lineage import Lineage
+from fedwarden.stores.records import Entry, Snapshot
+from fedwarden.v1 import lineage_pb2, record_pb2
+
+ARCHIVE_VERSION = 2
+"""Version 2 adds `vouched`. An export with no such mark is version 1, which any release reads."""
+
+_LINEAGE = "fedwarden.lineage"
+"""Its key among the federation's notes, since the first release refuses an unknown field."""
+
+
+def all_client_ids(store: Store, federation: str) -> list[str]:
+    names: list[str] = []
+    while page := store.client_ids(federation, names[-1] if names else ""):
+        names += page
+    return names
+
+
+def whole_snapshot(store: Store, federation: str) -> Snapshot:
+    """Every client at one revision, or `ConflictError`."""
+    revision = store.read(federation, []).federation.revision
+    snapshot = store.read(federation, all_client_ids(store, federation))
+    if store.read(federation, []).federation.revision != revision:
+        raise ConflictError(f"Federation {federation!r} changed while it was read.")
+    return snapshot
+
+
+def whole_history(store: Store, federation: str, revision: int) -> list[Entry]:
+    """The retained entries up to a revision. Rounds that finish meanwhile do not disturb it."""
+    entries: list[Entry] = []
+    while (after := entries[-1].revision if entries else 0) < revision:
+        page = [entry for entry in store.history(federation, after) if entry.revision <= revision]
+        if not page:
+            break
+        entries += page
+    return entries
+
+
+def write_archive(snapshot: Snapshot, entries: list[Entry]) -> str:
+    marked = any(record.vouched for record in snapshot.clients.values())
+    archive = record_pb2.Archive(
+        format_version=ARCHIVE_VERSION if marked else 1,
+        snapshot=messages.encode_snapshot(replace(snapshot, lineage=None)),
+        entries=map(messages.encode_entry, entries),
+    )
+    if snapshot.lineage and snapshot.lineage.identity:
+        lineage = messages.encode_lineage(snapshot.lineage)
+        archive.snapshot.federation.memory[_LINEAGE] = lineage.SerializeToString()
+    return json_format.MessageToJson(
+        archive, preserving_proto_field_name=True, sort_keys=True, ensure_ascii=False
+    )
+
+
+def read_archive(text: str) -> tuple[Snapshot, Lineage, tuple[Entry, ...]]:
+    try:
+        # Unknown fields pass here so that a newer format is refused by its version.
+        archive = json_format.Parse(text, record_pb2.Archive(), ignore_unknown_fields=True)
+        check_format(archive.format_version, ARCHIVE_VERSION, "The export")
+        if not archive.format_version:
+            raise ValueError("it has no format_version")
+        json_format.Parse(text, record_pb2.Archive())
+        stored = archive.snapshot.federation.memory.pop(_LINEAGE, b"")
+        lineage = messages.decode_lineage(lineage_pb2.Lineage.FromString(stored))
+        entries = tuple(map(messages.decode_entry, archive.entries))
+        return messages.decode_snapshot(archive.snapshot), lineage, entries
+    except (json_format.ParseError, DecodeError, KeyError, ValueError) as error:
+        raise FormatError(f"This is not a whole export of reputations: {error}") from error

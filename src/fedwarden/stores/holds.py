@@ -1,0 +1,82 @@
+"""Holding a federation whose store lacks what a reader saw in it.
+
+The hold is written into the store, so every replica, caller and command knows of it, and it goes
+away with the wrong data when the right data comes back.
+"""
+
+import logging
+import shlex
+from collections.abc import Callable
+from dataclasses import replace
+
+from fedwarden.errors import UnavailableError
+from fedwarden.stores.base import Store, retry_conflicts
+from fedwarden.stores.lineage import Lineage, Position
+from fedwarden.stores.records import Change, Snapshot
+
+_log = logging.getLogger("fedwarden")
+
+
+class HeldError(UnavailableError):
+    """The federation waits for an operator to restore its store, or to accept the loss."""
+
+
+def hold_of(federation: str, snapshot: Snapshot) -> str:
+    """Why the federation holds and what ends that, or nothing."""
+    if snapshot.lineage is None or not snapshot.lineage.missed:
+        return ""
+    seen = max(each.revision for each in snapshot.lineage.missed)
+    name = shlex.quote(f"--federation={federation}")
+    return (
+        f"The store has lost reputations of federation {federation!r}, or is another run's: it is "
+        f"at revision {snapshot.federation.revision}, and lacks what was seen at revision {seen}. "
+        f"Rounds hold. Restore a backup with `fedwarden reputation import FILE {name}`, or go on "
+        f"without the lost bans and verdicts with `fedwarden reputation accept {name}`."
+    )
+
+
+def refuse_held(federation: str, snapshot: Snapshot) -> None:
+    if why := hold_of(federation, snapshot):
+        raise HeldError(why)
+
+
+def read_checked(
+    store: Store, federation: str, seen: Position, read: Callable[[], Snapshot]
+) -> Snapshot:
+    """What `read` gives, after putting the federation on hold if that does not cover `seen`."""
+
+    def attempt() -> Snapshot:
+        snapshot = read()
+        if (before := snapshot.lineage) is None:
+            return snapshot
+        after = before.missing(snapshot.federation.revision, [seen])
+        if after != before:
+            snapshot = _write(store, federation, snapshot, after)
+            _log.error("%s", hold_of(federation, snapshot))
+        return snapshot
+
+    return retry_conflicts(attempt)
+
+
+def confirm(store: Store, federation: str, seen: Position) -> Position | None:
+    """The store's position, if it keeps one. Raises `HeldError` unless that covers `seen`."""
+    snapshot = read_checked(store, federation, seen, lambda: store.read(federation, []))
+    refuse_held(federation, snapshot)
+    return snapshot.position
+
+
+def take_step(store: Store, federation: str) -> None:
+    """Move the position on, after a write that leaves the revision alone and must not be lost."""
+
+    def attempt() -> None:
+        snapshot = store.read(federation, [])
+        if snapshot.lineage is not None:
+            _write(store, federation, snapshot, snapshot.lineage)
+
+    retry_conflicts(attempt)
+
+
+def _write(store: Store, federation: str, snapshot: Snapshot, lineage: Lineage) -> Snapshot:
+    record, advanced = snapshot.federation, lineage.advanced()
+    store.commit(federation, Change(record.revision, record, {}, (), advanced, lineage.step))
+    return replace(snapshot, lineage=advanced)

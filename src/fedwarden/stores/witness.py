@@ -1,0 +1,81 @@
+"""The store as its owner uses it: every write is a step, and every read is checked."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fedwarden.stores.base import Store
+from fedwarden.stores.bookmark import Bookmark
+from fedwarden.stores.holds import read_checked, refuse_held
+from fedwarden.stores.lineage import Position
+from fedwarden.stores.records import Change, Entry, Snapshot
+from fedwarden.verdicts import Ruling, Screening
+
+
+class Witness:
+    """A `Store` that remembers how far each federation in `store` has come.
+
+    So a loss is noticed for callers that keep no position too, for as long as this process runs.
+    A federation on hold can be read and an operator can act on it, but it takes no review.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._bookmarks: dict[str, Bookmark] = {}
+
+    def read(
+        self,
+        federation: str,
+        client_ids: Sequence[str],
+        request_id: str = "",
+        *,
+        brief: bool = False,
+    ) -> Snapshot:
+        seen = self._seen(federation)
+        snapshot = read_checked(
+            self.store,
+            federation,
+            seen,
+            lambda: self.store.read(federation, client_ids, request_id, brief=brief),
+        )
+        self._remember(federation, seen, snapshot)
+        return snapshot
+
+    def commit(self, federation: str, change: Change) -> None:
+        if change.lineage is None:
+            change = self._stepped(federation, change)
+        seen = self._seen(federation)
+        self.store.commit(federation, change)
+        if change.lineage and change.lineage.covers(change.federation.revision, seen):
+            self._remember(federation, seen, Snapshot(change.federation, lineage=change.lineage))
+
+    def record_screening(self, federation: str, client_id: str, screening: Screening) -> None:
+        self.store.record_screening(federation, client_id, screening)
+
+    def client_ids(self, federation: str, after: str = "", limit: int = 1000) -> list[str]:
+        return self.store.client_ids(federation, after, limit)
+
+    def history(self, federation: str, after: int = 0, limit: int = 100) -> list[Entry]:
+        return self.store.history(federation, after, limit)
+
+    def close(self) -> None:
+        self.store.close()
+
+    def _stepped(self, federation: str, change: Change) -> Change:
+        before = self.read(federation, [])
+        if before.lineage is None:
+            return change
+        lineage = before.lineage.advanced()
+        for entry in change.entries:
+            if isinstance(entry.event, Ruling):
+                refuse_held(federation, before)
+                lineage = replace(lineage, last_review=entry.event.request_id)
+        return replace(change, lineage=lineage, expected_step=before.lineage.step)
+
+    def _seen(self, federation: str) -> Position:
+        bookmark = self._bookmarks.get(federation)
+        return bookmark.position if bookmark else Position()
+
+    def _remember(self, federation: str, seen: Position, snapshot: Snapshot) -> None:
+        # A name that was only asked about takes no memory.
+        if (found := snapshot.position) and found != Position():
+            self._bookmarks.setdefault(federation, Bookmark()).advance(seen, found)
