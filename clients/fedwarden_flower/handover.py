@@ -81,7 +81,8 @@ class Handover:
                 origin = self._base[name]
                 values = weights[name].astype(working_dtype(origin), copy=False)
                 arrays[name] = values if scale == 1 else origin + scale * (values - origin)
-        return {name: np.asarray(arrays[name]) for name in self._base}
+        ordered = {name: np.asarray(arrays[name]) for name in self._base}
+        return self._privacy.clippable(ordered, self._base) if self._privacy else ordered
 
     def finish(self, merged: Arrays | None) -> dict[str, Array] | None:
         """The inner strategy's model, with the global model's dtypes and no negative variance.

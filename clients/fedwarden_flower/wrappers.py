@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fedwarden import InputError
-from fedwarden.tensors import Arrays
+from fedwarden.tensors import Array, Arrays
 
 _log = logging.getLogger("flwr")
 
@@ -55,6 +55,12 @@ class Privacy:
                     f"Tensor {name!r} holds an infinity, with which Flower's differential privacy "
                     "clips no update. Leave it out of the arrays, or make it finite."
                 )
+
+    def clippable(self, update: dict[str, Array], base: Arrays) -> dict[str, Array]:
+        """Flower divides by an update's norm, so one that is 0 is moved by a rounding error."""
+        if not all(np.array_equal(update[name], array) for name, array in base.items()):
+            return update
+        return {name: np.asarray(np.nextafter(a + 1e-15, np.inf)) for name, a in update.items()}
 
     def missing_noise(self, largest_weight: float) -> float:
         """The deviation of the further noise that brings zC/n up to zC times that weight."""

@@ -76,6 +76,13 @@ def test_the_noise_hides_the_node_with_the_largest_weight(api, kind, counts, lar
     assert noise == pytest.approx(strategy.noise_multiplier * sensitivity, rel=0.04)
 
 
+@pytest.mark.parametrize("kind", ARGUMENTS)
+def test_a_node_that_returns_the_model_unchanged_does_not_end_the_run(api, kind):
+    model = {"empty": np.zeros(0, "f4"), "w": np.full(500, 3, "f4")}
+    nodes = nodes_that_send() | {"a": Node(dict, metrics={"norm_bit": 0})}
+    assert run(api, private(api, model, kind), nodes, model)["w"].mean() > 3.01
+
+
 def test_a_model_that_flower_could_not_clip_is_refused_before_any_node_trains(api):
     model, nodes = {"w": np.zeros(3, "f4"), "mask": np.float32([0, -np.inf])}, nodes_that_send()
     with pytest.raises(InputError, match="'mask' holds an infinity"):

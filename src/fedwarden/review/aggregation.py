@@ -70,6 +70,8 @@ def _merge(
         last = (
             base if previous is None else _tensors(Update("previous", previous), "previous", base)
         )
+        # An observer that was infinite took no step to its first value.
+        last = {**last, **{name: base[name] for name in Layout.of(last).unscored}}
         deltas = Deltas(base, [*deltas.members, last], layout)
         scales, buffer_scales = [*scales, 1], [*buffer_scales, 1]
     weights = np.array([verdict.weight for verdict in verdicts])

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from fedwarden import InputError, LocalGuard, RemoteGuard, Update
 from fedwarden.errors import LimitError
 from fedwarden.names import translation
+from fedwarden.rules import RULES
 from support import state_dicts
 from support.detector import detector
 from support.examples import rejected
@@ -150,6 +151,18 @@ def test_observers_start_from_infinity_and_no_review_writes_to_them(guard, polic
         assert review.weights[LOWEST] == pytest.approx(-1, abs=0.05)
         model.load_state_dict(review.weights)
     assert all(tensor.isfinite().all() for tensor in model.state_dict().values())
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_an_observer_stays_finite_under_every_rule(rule):
+    guard, previous = LocalGuard(policy="none"), None
+    model = small_model() | {"min_val": np.float32([np.inf])}
+    for lowest in (-1, -2):
+        steps = {c: stepping(1, ord(c), min_val=np.float32([lowest])) for c in "abcde"}
+        updates = [Update(client, step(model)) for client, step in steps.items()]
+        review = guard.review(model, updates, rule=rule, previous_weights=previous)
+        previous, model = model, review.weights
+    assert -2.01 < model["min_val"] < -1
 
 
 def test_a_set_observer_is_a_buffer_even_without_the_model(guard):
