@@ -57,6 +57,7 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
         buffers: As in `Guard.judge`.
         expected_data_kind: "WEIGHTS" or "WEIGHT_DIFF", the kind of aggregate that the job needs.
             By default it follows the sites.
+        bookmark: As for `RemoteGuard`: a file on FLARE's server, outside the job's workspace.
     """
 
     def __init__(
@@ -74,6 +75,7 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
         trained: list[str] | None = None,
         buffers: list[str] | None = None,
         expected_data_kind: str | None = None,
+        bookmark: str | None = None,
     ) -> None:
         super().__init__()
         split_address(address)
@@ -93,6 +95,7 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
             str(path) if path else None for path in (tls_ca, tls_cert, tls_key)
         )
         self.average_unreviewed = average_unreviewed
+        self.bookmark = str(bookmark) if bookmark else None
         self.rule, self.rule_options = rule, rule_options
         self.trained = list(trained) if trained else None
         self.buffers = list(buffers) if buffers else None
@@ -106,7 +109,9 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
         tls = None
         if self.tls_ca and self.tls_cert and self.tls_key:
             tls = TLS(self.tls_ca, self.tls_cert, self.tls_key)
-        return RemoteGuard(self.address, self.federation, tls=tls, timeout=self.timeout)
+        return RemoteGuard(
+            self.address, self.federation, tls=tls, timeout=self.timeout, bookmark=self.bookmark
+        )
 
     @cached_property
     def _gate(self) -> Gate:

@@ -170,6 +170,17 @@ def test_without_the_detector_the_model_is_kept_unless_averaging_is_asked_for(ki
     assert_close(averaged, reviewed(model, "c"))
 
 
+def test_a_later_job_holds_if_the_store_was_lost_even_when_asked_to_average(tmp_path, caplog):
+    model = small_model()
+    results = [result(site, model) for site in "cde"]
+    for merged in (3, 0):
+        with detector() as server:
+            options = {"average_unreviewed": True, "bookmark": tmp_path / "bookmark.json"}
+            aggregator = GuardedAggregator(server.address, timeout=100 if merged else 3, **options)
+            assert play(aggregator, model, results)[0].metrics["fedwarden-merged"] == merged
+    assert "fedwarden reputation accept" in caplog.text
+
+
 def test_the_examples_local_guard_keeps_reputations_from_job_to_job(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     local, model = runpy.run_path(EXAMPLES / "nvflare/local_guard.py"), small_model()
@@ -198,6 +209,7 @@ def test_every_argument_survives_an_export_and_the_rebuilt_aggregator_uses_tls(t
             "trained": ["w", "b"],
             "buffers": ["b"],
             "expected_data_kind": "WEIGHT_DIFF",
+            "bookmark": str(tmp_path / "bookmark.json"),
         }
         job = FedJob("job")
         job.to_server(FedAvg(aggregator=GuardedAggregator(**arguments | {"tls_ca": tls.ca})))

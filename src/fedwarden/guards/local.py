@@ -18,7 +18,9 @@ from fedwarden.review.digest import digest
 from fedwarden.review.reviewer import Reviewer, Submissions
 from fedwarden.stores import SqliteStore, Store
 from fedwarden.stores.base import retry_conflicts
+from fedwarden.stores.holds import refuse_held
 from fedwarden.stores.records import Change, Entry
+from fedwarden.stores.witness import Witness
 from fedwarden.tensors import Arrays, Weights, as_arrays
 from fedwarden.updates import MAX_UPDATES, Update, check_id
 from fedwarden.verdicts import Evaluation, Ruling, Screening, Standing
@@ -98,8 +100,10 @@ class LocalGuard(Guard):
         if caution := self._reviewer.policy.caution(clean_set):
             warnings.warn(caution, stacklevel=2)
         self._own_store: Store | None = None
-        if store is None or isinstance(store, str | os.PathLike):
-            store = self._own_store = SqliteStore(":memory:" if store is None else store)
+        if store is None:
+            store = self._own_store = SqliteStore(":memory:")
+        elif isinstance(store, str | os.PathLike):
+            store = self._own_store = Witness(SqliteStore(store))
         self._store = store
 
     @property
@@ -138,6 +142,7 @@ class LocalGuard(Guard):
 
     def _standings(self, client_ids: Sequence[str]) -> dict[str, Standing]:
         snapshot = self._store.read(self._federation, client_ids, brief=True)
+        refuse_held(self._federation, snapshot)
         standings = {name: snapshot.standing(name) for name in client_ids}
         if self._reviewer.enforce:
             return standings
