@@ -16,7 +16,7 @@ from contextlib import suppress
 
 import structlog
 
-from fedwarden.errors import FedwardenError
+from fedwarden.errors import FedwardenError, UnavailableError
 from fedwarden.updates import Update
 from fedwarden.verdicts import Standing
 from fedwarden.wire.progress import Phase, Status, Summary
@@ -25,8 +25,9 @@ from fedwarden_aggregator.defence import Guards
 from fedwarden_aggregator.merging import Merger
 from fedwarden_aggregator.metrics import RoundMetrics
 from fedwarden_aggregator.outcomes import Outcomes
-from fedwarden_aggregator.recovery import resume_round
+from fedwarden_aggregator.recovery import redo_advice, resume_round
 from fedwarden_aggregator.rounds import Members, OpenRound
+from fedwarden_aggregator.runs import new_request_id, require_own_review
 from fedwarden_aggregator.scoring import Scoring
 from fedwarden_aggregator.settings import AggregatorSettings
 from fedwarden_aggregator.spool import Spool
@@ -70,34 +71,64 @@ class Coordinator:
         """Set it when a worker has joined or sent, so that the rounds need not wait for a tick."""
         self.detector_problem = self.upload_problem = ""
         self._problem = self._shortage = ""
+        self._run, self._confirmed = progress.run, False
+        self._losses = 0
 
     async def run(self) -> None:
-        """Run every round. A failure that an operator or time can mend is shown and retried."""
+        """Run every round. A failure is shown and retried, since time or a person may mend it."""
         pause = _TICK_SECONDS / 4
         while not self.finished:
             try:
                 await self._step()
-            except FedwardenError as error:
-                if str(error) != self._problem:
-                    _log.warning("held_up", round=self.finished_rounds + 1, cause=str(error))
-                self._problem = str(error)
+            except Exception as error:
+                cause = self._explain(error)
+                if cause != self._problem and not isinstance(error, FedwardenError):
+                    _log.exception("round_crashed", round=self.finished_rounds + 1)
+                self._problem = cause
                 await asyncio.sleep(pause)
                 pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
             else:
                 self._problem, pause = "", _TICK_SECONDS / 4
 
+    def _explain(self, error: Exception) -> str:
+        cause = str(error)
+        if not isinstance(error, FedwardenError):
+            cause = f"The aggregator failed with {type(error).__name__}: {cause:.500}"
+        passing, advised = isinstance(error, UnavailableError), "`fedwarden " in cause
+        if self.round and self.round.sealed and not (passing or advised):
+            return f"{cause.rstrip('.')}. {redo_advice(self.finished_rounds)}"
+        return cause
+
     async def keep_metrics_current(self) -> None:
+        """And log each new cause of a hold, which may lie inside a call that is being repeated."""
+        logged = ""
         while True:
             with suppress(FedwardenError):  # The rounds report a journal that cannot be read.
-                self.metrics.show(await self.status(self.finished_rounds - 2, 2))
+                status = await self.status(self.finished_rounds - 2, 2)
+                if status.problem not in ("", logged):
+                    _log.warning("held_up", round=status.finished_rounds + 1, cause=status.problem)
+                logged = status.problem
+                self.metrics.show(status)
             await asyncio.sleep(_TICK_SECONDS)
 
     async def look_up(self, client_ids: Iterable[str]) -> Mapping[str, Standing]:
         """Current standings, which the open round learns of too."""
         standings = await self._defence.standings(client_ids)
+        if self._defence.bookmark.losses > self._losses:
+            await self._meet_new_store()
         if (current := self.round or self.scoring) and current.observe(standings):
             self.announce()
         return standings
+
+    async def _meet_new_store(self) -> None:
+        """After an accepted loss everyone joins again, since the screen's refusals may be gone."""
+        losses = self._defence.bookmark.losses
+        if await self._defence.recipe() is not None:
+            await self._disk.run(self._state.journal.forget_members)
+            self.roster = Members((), self._settings.absent_seconds, time.monotonic())
+            self.evaluators.clear()
+            self.announce()
+        self._losses = losses
 
     def announce(self) -> None:
         self.news.set()
@@ -107,6 +138,7 @@ class Coordinator:
         # Read first, so that the history is never older than what is said of it.
         current, scoring, now = self.round, self.scoring, time.monotonic()
         finished, finished_rounds, best = self.finished, self.finished_rounds, self._best
+        repeating = "" if finished else self._defence.waiting_for
         history = await self._disk.run(self._state.journal.summaries, after_round, site_rounds)
         if scoring:
             phase, why = Phase.COLLECTING, scoring.why_open(now)
@@ -122,7 +154,7 @@ class Coordinator:
             finished_rounds=finished_rounds,
             total_rounds=self._settings.rounds,
             waiting_for=why,
-            problem=self._problem or self.detector_problem or self.upload_problem,
+            problem=self._problem or self.detector_problem or self.upload_problem or repeating,
             members=len(self.roster),
             connected=len(self.roster.present(now)),
             selected=len(current.selected) if current else 0,
@@ -132,7 +164,12 @@ class Coordinator:
         )
 
     async def _step(self) -> None:
-        if self.round is not None:
+        if not self._confirmed:
+            await self.look_up(())
+            last_review = self._defence.bookmark.position.last_review
+            await self._disk.run(require_own_review, self._state.journal, last_review)
+            self._confirmed = True
+        elif self.round is not None:
             await (self._review if self.round.sealed else self._collect)(self.round)
         elif self.scoring is not None:
             await self._score(self.scoring)
@@ -160,7 +197,7 @@ class Coordinator:
             await self._rest(_TICK_SECONDS)
             return
         selected = self.schedule.select(number, self.standings)
-        request_id = f"round-{number}-{uuid.uuid4().hex}"
+        request_id = new_request_id(self._run, number, self._settings.rounds)
         await self._disk.run(self._state.journal.record_round, request_id, selected, sealed=False)
         self.round = OpenRound(self.schedule, number, request_id, selected, time.monotonic())
         self.round.observe(self.standings)
@@ -215,7 +252,7 @@ class Coordinator:
         senders = sorted(current.received)
         self.spool.sync()
         self._state.journal.record_round(current.request_id, senders, sealed=True)
-        return [self.spool.read(current.request_id, name) for name in senders]
+        return [self.spool.read(current.request_id, name, verify=True) for name in senders]
 
     def _scoring(self, request_id: str, answered: Iterable[str] = ()) -> Scoring:
         now = time.monotonic()

@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import Iterable, Sequence
 
 from fedwarden.errors import FedwardenError, InputError, UnavailableError
-from fedwarden.guards.base import Guard
+from fedwarden.guards.remote import RemoteGuard
 from fedwarden.recipe import Recipe
+from fedwarden.stores.bookmark import Bookmark
 from fedwarden.updates import Update
 from fedwarden.verdicts import Evaluation, Ruling, Screening, Standing
 from fedwarden_aggregator.checkpoints import Model
@@ -15,13 +16,22 @@ from fedwarden_aggregator.threads import Threads
 class Guards:
     """`prompt` gives up within seconds, for questions; `patient` has the time for a review."""
 
-    def __init__(self, prompt: Guard, patient: Guard) -> None:
+    def __init__(self, prompt: RemoteGuard, patient: RemoteGuard) -> None:
         self._prompt, self._patient = prompt, patient
         self._rounds = Threads("review", 2)
         self._joins = Threads("screen", 4)
         self._turn = asyncio.Lock()
         self._asked: set[str] = set()
         self._next_lookup: asyncio.Task[dict[str, Standing]] | None = None
+
+    @property
+    def bookmark(self) -> Bookmark:
+        return self._prompt.bookmark
+
+    @property
+    def waiting_for(self) -> str:
+        """Why the detector has a call repeated, which a review may be for an hour."""
+        return self._prompt.waiting_for or self._patient.waiting_for
 
     async def standings(self, client_ids: Iterable[str]) -> dict[str, Standing]:
         """Standings read after this call began. Callers that wait together share one request."""

@@ -13,7 +13,11 @@ from fedwarden.wire.progress import Summary
 from fedwarden_aggregator import journal_format as rows
 
 FORMAT_VERSION = len(rows.MIGRATIONS)
-REMEDY = "Restore it, or give the newest checkpoint as the initial_model of a new state_dir."
+REMEDY = "Restore it, or go on from a checkpoint with `fedwarden rollback`."
+
+
+class LostJournalError(FormatError):
+    """The journal is damaged, or is not that of the checkpoints beside it."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,8 @@ class Progress:
     sealed: bool
     clients: tuple[str, ...]
     """Those selected for the open round; once it is sealed, those whose updates are reviewed."""
+    run: str = ""
+    """The folder's identity, which its checkpoints and its request ids carry."""
 
 
 @dataclass(frozen=True)
@@ -42,16 +48,19 @@ class Journal:
     """Safe to share between threads. A write has reached the disk when it returns.
 
     With `copy` it works on a copy in memory, and leaves the file to its running aggregator.
+    Without a `federation` it opens that of any.
     """
 
-    def __init__(self, path: Path, federation: str, *, copy: bool = False) -> None:
+    def __init__(self, path: Path, federation: str | None, *, copy: bool = False) -> None:
         self._path = path
         self._lock = threading.Lock()
         with self._errors():
             self._db = sqlite3.connect(":memory:" if copy else path, check_same_thread=False)
         try:
-            if copy:
-                address = f"{path.resolve().as_uri()}?mode=ro"
+            if copy and path.exists():
+                # Without a log nobody is writing, and making one would fail on a read-only disk.
+                idle = not Path(f"{path}-wal").exists()
+                address = f"{path.resolve().as_uri()}?mode=ro&immutable={idle:d}"
                 with self._errors(), closing(sqlite3.connect(address, uri=True)) as original:
                     original.backup(self._db)
             self._prepare(federation)
@@ -59,16 +68,19 @@ class Journal:
             self._db.close()
             raise
 
-    def _prepare(self, federation: str) -> None:
+    def _prepare(self, federation: str | None) -> None:
         with self._transaction() as db:
             (version,) = db.execute("PRAGMA user_version").fetchone()
             check_format(version, FORMAT_VERSION, f"The journal {self._path}")
             db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
-            if version:
+            if (fault := db.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
+                raise sqlite3.DatabaseError(fault)
+            if version and federation is not None:
                 self._require_owner(db, federation)
             rows.migrate(db, version)
             if not db.execute("SELECT 1 FROM progress").fetchone():
-                db.execute("INSERT INTO progress VALUES (?, 0, NULL, 0, 0)", (federation,))
+                columns = "progress (federation, finished, sealed)"
+                db.execute(f"INSERT INTO {columns} VALUES (?, 0, 0)", (federation or "",))
 
     def _require_owner(self, db: sqlite3.Connection, federation: str) -> None:
         owner = db.execute("SELECT federation FROM progress").fetchone()
@@ -80,9 +92,47 @@ class Journal:
 
     def progress(self) -> Progress:
         with self._transaction() as db:
-            row = db.execute("SELECT finished, request_id, sealed FROM progress").fetchone()
+            row = db.execute("SELECT finished, request_id, sealed, run FROM progress").fetchone()
             clients = tuple(name for (name,) in db.execute("SELECT client_id FROM selected"))
-        return Progress(row[0], row[1], bool(row[2]), clients)
+        return Progress(row[0], row[1], bool(row[2]), clients, row[3])
+
+    def name_run(self, run: str) -> None:
+        with self._transaction() as db:
+            db.execute("UPDATE progress SET run = ?", (run,))
+
+    def files(self) -> dict[tuple[str, int], str]:
+        """The checksum of each file that the run has written and kept, by kind and round."""
+        with self._transaction() as db:
+            found = db.execute("SELECT kind, round, checksum FROM files")
+            return {(kind, number): checksum for kind, number, checksum in found}
+
+    def record_files(self, checksums: Mapping[tuple[str, int], str]) -> None:
+        with self._transaction() as db:
+            values = ((*key, checksum) for key, checksum in checksums.items())
+            db.executemany("REPLACE INTO files VALUES (?, ?, ?)", values)
+
+    def forget_files(self, keys: Iterable[tuple[str, int]]) -> None:
+        with self._transaction() as db:
+            db.executemany("DELETE FROM files WHERE kind = ? AND round = ?", keys)
+
+    def has_reviewed(self, request_id: str) -> bool:
+        """Whether a retained round, or the one under review, has this id."""
+        query = (
+            "SELECT 1 FROM rounds WHERE request_id = :id "
+            "UNION SELECT 1 FROM progress WHERE request_id = :id AND sealed"
+        )
+        with self._transaction() as db:
+            return db.execute(query, {"id": request_id}).fetchone() is not None
+
+    def excuse(self, request_id: str) -> None:
+        with self._transaction() as db:
+            db.execute("UPDATE progress SET excused = ?", (request_id,))
+
+    def excuses(self, request_id: str) -> bool:
+        """Whether the run may pass this review over. The first to be named after a rollback is."""
+        with self._transaction() as db:
+            db.execute("UPDATE progress SET excused = ? WHERE excused IS NULL", (request_id,))
+            return bool(db.execute("SELECT excused = ? FROM progress", (request_id,)).fetchone()[0])
 
     def members(self) -> list[str]:
         with self._transaction() as db:
@@ -91,6 +141,10 @@ class Journal:
     def add_member(self, client_id: str) -> None:
         with self._transaction() as db:
             db.execute("INSERT OR IGNORE INTO members VALUES (?, 0)", (client_id,))
+
+    def forget_members(self) -> None:
+        with self._transaction() as db:
+            db.execute("DELETE FROM members")
 
     def evaluators(self) -> set[str]:
         """The members that can score a model."""
@@ -166,6 +220,7 @@ class Journal:
         """Forget the open round and every round after `number`."""
         with self._transaction() as db:
             db.execute("UPDATE progress SET scoring = scoring AND finished = ?", (number,))
+            db.execute("UPDATE progress SET excused = NULL")
             _move_to(db, number)
             _forget(db, "number > ?", number)
 
@@ -204,10 +259,12 @@ class Journal:
     def _errors(self) -> Iterator[None]:
         try:
             yield
-        except sqlite3.OperationalError as error:
-            raise UnavailableError(f"Cannot use the journal {self._path}: {error}.") from error
-        except sqlite3.DatabaseError as error:
-            raise FormatError(f"The journal {self._path} is damaged: {error}. {REMEDY}") from error
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+            # A plain SQL error, such as a missing table, is no matter of time either.
+            code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR)
+            if isinstance(error, sqlite3.OperationalError) and code != sqlite3.SQLITE_ERROR:
+                raise UnavailableError(f"Cannot use the journal {self._path}: {error}.") from error
+            raise LostJournalError(f"The journal {self._path} is damaged: {error}.") from error
 
 
 def _move_to(db: sqlite3.Connection, finished: int) -> None:

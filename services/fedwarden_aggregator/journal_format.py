@@ -38,8 +38,20 @@ MIGRATIONS = (
         PRIMARY KEY (round, kind, client_id)
     ) WITHOUT ROWID;
     """,
+    """
+    ALTER TABLE progress ADD COLUMN run TEXT NOT NULL DEFAULT '';
+    ALTER TABLE progress ADD COLUMN excused TEXT DEFAULT '';
+    CREATE TABLE files (
+        kind TEXT NOT NULL, round INTEGER NOT NULL, checksum TEXT NOT NULL,
+        PRIMARY KEY (kind, round)
+    ) WITHOUT ROWID;
+    """,
 )
-"""The one at index n leads from version n to the next. Metrics are JSON objects."""
+"""The one at index n leads from version n to the next. Metrics are JSON objects.
+
+`excused` is the request id of a review that the run may pass over, or NULL for whichever is the
+store's last when the aggregator next starts.
+"""
 
 TRAINING, HELD_OUT = "training", "held_out"
 """The kinds of claim, and the columns of `rounds` with their overall figures."""

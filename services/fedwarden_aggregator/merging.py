@@ -6,11 +6,13 @@ from dataclasses import replace
 import structlog
 
 from fedwarden.review.aggregation import aggregate
+from fedwarden.tensors import Arrays
 from fedwarden.updates import Update
 from fedwarden.verdicts import OBSERVE_ONLY, Ruling
 from fedwarden.wire.verdicts import encode_verdict
-from fedwarden_aggregator.checkpoints import Model, load_model, save_model
+from fedwarden_aggregator.checkpoints import Model
 from fedwarden_aggregator.settings import AggregatorSettings
+from fedwarden_aggregator.shelf import MODELS
 from fedwarden_aggregator.state import StateFolder
 
 _log = structlog.get_logger()
@@ -23,16 +25,15 @@ class Merger:
         self._state = state
         self._rule, self._optimizer = settings.merge_rule(), settings.optimizer()
         finished = state.journal.progress().finished
+        self._before(finished)  # A damaged file is refused now, not a round later.
         if self._optimizer and finished:
-            kept = state.moments(finished)  # A damaged file is refused now, not a round later.
+            kept = state.moments(finished)
             if not any(name.startswith(f"{self._optimizer.name}/") for name in kept):
                 _log.warning("optimizer_starts_afresh", optimizer=self._optimizer.name)
 
     def merge(self, base: Model, updates: Sequence[Update], ruling: Ruling, number: int) -> Model:
         """Save the model after round `number`, and the optimiser's state beside it."""
-        previous = None
-        if self._rule.remembers and (path := self._state.checkpoint(number - 2)).exists():
-            previous = load_model(path).arrays
+        previous = self._before(number - 1)
         arrays = aggregate(base.arrays, updates, ruling, rule=self._rule, previous_weights=previous)
         moments = self._state.moments(number - 1) if self._optimizer else {}
         # With nobody accepted the model stands still, rather than coast on its momentum.
@@ -40,8 +41,14 @@ class Merger:
             arrays, moments = self._optimizer.step(base.arrays, arrays, moments, base.buffers)
         self._state.save_moments(number, moments)
         model = Model(arrays, base.buffers)
-        save_model(self._state.checkpoint(number), model)
+        self._state.shelf.save(MODELS, number, model)
         return model
+
+    def _before(self, number: int) -> Arrays | None:
+        """The model from which a round started, for a rule that needs it."""
+        shelf = self._state.shelf
+        needed = self._rule.remembers and shelf.expects(MODELS, number - 1)
+        return shelf.model(number - 1).arrays if needed else None
 
 
 def verdicts_for_workers(ruling: Ruling) -> dict[str, bytes]:

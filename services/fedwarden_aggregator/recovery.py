@@ -12,6 +12,10 @@ from fedwarden_aggregator.spool import DamagedUpdateError, Spool
 _log = structlog.get_logger()
 
 
+def redo_advice(finished: int) -> str:
+    return f"To run the round again, stop the aggregator and run `fedwarden rollback {finished}`."
+
+
 def resume_round(
     progress: Progress, spool: Spool, schedule: Schedule, clock: Callable[[], float]
 ) -> OpenRound | None:
@@ -29,9 +33,7 @@ def resume_round(
         except DamagedUpdateError as error:
             if progress.sealed:
                 # The review may be on record already, and only an operator may have it made twice.
-                raise FormatError(
-                    f"{error} To run the round again, run `fedwarden rollback {progress.finished}`."
-                ) from error
+                raise FormatError(f"{error} {redo_advice(progress.finished)}") from error
             _log.warning("update_asked_for_again", client=client_id, cause=str(error))
         else:
             intact.append(client_id)

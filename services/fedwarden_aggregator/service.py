@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from fedwarden.config.settings import tls_of
 from fedwarden.errors import FedwardenError
 from fedwarden.guards.remote import RemoteGuard
+from fedwarden.stores.bookmark import Bookmark
 from fedwarden.v1 import aggregator_pb2
 from fedwarden_aggregator.coordinator import Coordinator
 from fedwarden_aggregator.defence import Guards
@@ -27,7 +28,7 @@ async def serve(settings: AggregatorSettings) -> AsyncIterator[Server]:
 
     def guard(timeout: float) -> RemoteGuard:
         return RemoteGuard(
-            settings.detector, federation=settings.federation, tls=tls, timeout=timeout
+            settings.detector, settings.federation, tls=tls, timeout=timeout, bookmark=bookmark
         )
 
     def check_detector() -> None:
@@ -41,6 +42,7 @@ async def serve(settings: AggregatorSettings) -> AsyncIterator[Server]:
     # Closed in reverse, so the folder stays locked until the last thread has stopped writing.
     async with AsyncExitStack() as stack:
         state = stack.enter_context(StateFolder(settings.state_dir, settings.federation))
+        bookmark = Bookmark(state.bookmark)
         disk = Threads("disk", 8)
         stack.push_async_callback(disk.close)
         defence = Guards(guard(_PROMPT_SECONDS), guard(settings.review_seconds))

@@ -93,6 +93,8 @@ class AggregatorServicer:
             async with asyncio.timeout(self._poll_seconds):
                 while self._poll_seconds and self._task_of(client_id) is None:
                     await coordinator.news.wait()
+                    if client_id not in coordinator.roster:
+                        return pb.AwaitTaskResponse(instruction=pb.INSTRUCTION_JOIN)
         response = pb.AwaitTaskResponse(instruction=pb.INSTRUCTION_WAIT)
         if standing := coordinator.standings.get(client_id):
             response.standing = encode_standing(standing)

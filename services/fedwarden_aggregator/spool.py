@@ -83,7 +83,7 @@ class Draft:
         manifest = submission.manifest.SerializeToString()
         fault = asdict(submission.fault) if submission.fault else None
         figures = {"num_examples": submission.num_examples, "metrics": dict(submission.metrics)}
-        description = json.dumps({**figures, "fault": fault}).encode()
+        description = json.dumps({**figures, "fault": fault, "name": self._path.name}).encode()
         self._file.write(manifest + description)
         checksum = self._file.digest.digest()
         self._file.write(
@@ -148,6 +148,8 @@ class Spool:
                 raise ValueError("its checksum does not match")
             manifest = Manifest.FromString(body[-described - manifest_bytes : -described].tobytes())
             description = json.loads(body[-described:].tobytes())
+            if description.get("name", path.name) != path.name:
+                raise ValueError("it is another client's or another round's")
         except (OSError, ValueError, struct.error, DecodeError) as error:
             raise DamagedUpdateError(f"{damaged}: {error}.") from error
         return stored, manifest, description

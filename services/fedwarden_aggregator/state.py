@@ -1,15 +1,17 @@
 """The aggregator's folder: its lock, its journal and its checkpoints.
 
 lock                       held by the one process that may use the folder
-journal.sqlite             members, the open round, outcomes
+journal.sqlite             the run's identity, members, the open round, outcomes, checksums
+store.json                 how far the reputation store had come
 checkpoints/N.safetensors  the model after round N; 0 is the initial one
 optimizer/N.safetensors    the server optimiser's moments after round N
 updates/                   the open round's updates
 model.safetensors          the trained model, once the last round has finished
-rolled-back/               the checkpoints that the last rollback undid
+rolled-back/               the files that the last rollback set aside
 """
 
 import fcntl
+import secrets
 import shutil
 from contextlib import ExitStack
 from pathlib import Path
@@ -18,22 +20,22 @@ from typing import Self
 from fedwarden.errors import ConflictError, FormatError, InputError
 from fedwarden.files import PARTIAL, sync
 from fedwarden.tensors import Arrays
-from fedwarden_aggregator.checkpoints import DamagedModelError, Model, load_model, save_model
+from fedwarden_aggregator.checkpoints import Model, load_model
 from fedwarden_aggregator.disk import writing
-from fedwarden_aggregator.journal import REMEDY, Journal
+from fedwarden_aggregator.journal import Journal, LostJournalError
+from fedwarden_aggregator.shelf import MODELS, MOMENTS, Shelf, file_name, rounds_on_disk
 
 TRAINED_MODEL = "model.safetensors"
 _JOURNAL = "journal.sqlite"
 
 
 def checkpoint_path(folder: Path, number: int) -> Path:
-    return folder / "checkpoints" / f"{number:06}.safetensors"
+    return folder / file_name(MODELS, number)
 
 
 def checkpoint_rounds(folder: Path) -> list[int]:
     """The rounds that have a checkpoint, in rising order."""
-    stems = (path.stem for path in checkpoint_path(folder, 0).parent.glob("*.safetensors"))
-    return sorted(int(stem) for stem in stems if stem.isdecimal())
+    return rounds_on_disk(folder)
 
 
 def require_checkpoint(folder: Path, number: int, kept: list[int]) -> None:
@@ -44,16 +46,56 @@ def require_checkpoint(folder: Path, number: int, kept: list[int]) -> None:
         )
 
 
-def read_journal(folder: Path, federation: str) -> Journal:
-    """A copy of the folder's journal, which needs no lock."""
-    return Journal(folder / _JOURNAL, federation, copy=True)
+def read_journal(folder: Path, federation: str | None) -> Journal:
+    """A copy of the folder's journal, which needs no lock. It must agree with the checkpoints."""
+    rounds = checkpoint_rounds(folder)  # First, since training may go on.
+    with ExitStack() as stack:
+        journal = _open_journal(folder, federation, copy=True)
+        stack.callback(journal.close)
+        _require_current(folder, Shelf(folder, journal), journal, rounds)
+        stack.pop_all()
+    return journal
+
+
+def _open_journal(folder: Path, federation: str | None, *, copy: bool = False) -> Journal:
+    """A journal that has no identity takes that of the checkpoints, or a new one."""
+    files = Shelf(folder, None)
+    runs = [label.run for _, label in files.labels() if label.run]
+    try:
+        with ExitStack() as stack:
+            journal = Journal(folder / _JOURNAL, federation, copy=copy)
+            stack.callback(journal.close)
+            if not (run := journal.progress().run):
+                journal.name_run(runs[-1] if runs else secrets.token_hex(6))
+            elif runs and run not in runs:
+                raise LostJournalError(
+                    f"The journal {folder / _JOURNAL} and the checkpoints are of different runs."
+                )
+            Shelf(folder, journal).adopt()
+            stack.pop_all()
+    except LostJournalError as error:
+        raise LostJournalError(f"{error} {files.advice()}") from error
+    return journal
+
+
+def _require_current(folder: Path, shelf: Shelf, journal: Journal, rounds: list[int]) -> None:
+    if shelf.is_ahead(rounds):
+        raise FormatError(
+            f"The journal {folder / _JOURNAL} knows of {journal.progress().finished} rounds, and "
+            f"there is a checkpoint of round {rounds[-1]}: the journal or its -wal file was lost, "
+            f"or is an older copy. {shelf.advice()}"
+        )
 
 
 class StateFolder:
-    """Sole use of a state folder, until it is closed or the process dies."""
+    """Sole use of a state folder, until it is closed or the process dies.
 
-    def __init__(self, folder: Path, federation: str) -> None:
+    With `mend`, a lost journal is set aside for an empty one, from which a rollback can go on.
+    """
+
+    def __init__(self, folder: Path, federation: str, *, mend: bool = False) -> None:
         self.folder = folder
+        self.bookmark = folder / "store.json"
         self.updates = folder / "updates"
         self.trained_model = folder / TRAINED_MODEL
         self.rolled_back = folder / "rolled-back"
@@ -69,10 +111,16 @@ class StateFolder:
                 raise ConflictError(
                     f"An aggregator is already running on {folder}: stop it first."
                 ) from None
-            if any(self.checkpoints()) and not (folder / _JOURNAL).exists():
-                raise FormatError(f"{folder} has checkpoints but no {_JOURNAL}. {REMEDY}")
-            self.journal = Journal(folder / _JOURNAL, federation)
+            try:
+                self.journal = _open_journal(folder, federation)
+            except LostJournalError:
+                if not mend:
+                    raise
+                for path in folder.glob(f"{_JOURNAL}*"):
+                    path.replace(folder / f"lost-{path.name}")
+                self.journal = _open_journal(folder, federation)
             stack.callback(self.journal.close)
+            self.shelf = Shelf(folder, self.journal)
             for partial in folder.rglob(f"*{PARTIAL}"):
                 partial.unlink()
             sync(folder)
@@ -83,12 +131,13 @@ class StateFolder:
         return checkpoint_path(self.folder, number)
 
     def checkpoints(self) -> list[int]:
-        return checkpoint_rounds(self.folder)
+        return self.shelf.rounds()
 
     def current_model(self, initial_model: Path | None) -> Model:
         """The model after the last finished round. A new folder starts from `initial_model`."""
+        _require_current(self.folder, self.shelf, self.journal, checkpoint_rounds(self.folder))
         finished = self.journal.progress().finished
-        if not finished and not self.checkpoint(0).exists():
+        if not finished and not self.shelf.expects(MODELS, 0):
             if initial_model is None:
                 raise InputError(
                     "The aggregator has no model to start from: write one with "
@@ -97,70 +146,63 @@ class StateFolder:
             model = load_model(initial_model)
             if not model.arrays:
                 raise InputError(f"The model {initial_model} has no tensors.")
-            save_model(self.checkpoint(0), model)
-        return self._load(self.checkpoint(finished), finished)
+            self.shelf.save(MODELS, 0, model)
+        return self.shelf.model(finished)
 
     def moments(self, number: int) -> Arrays:
         """The server optimiser's state after a round. Empty if it had none."""
-        path = self._moments(number)
-        return self._load(path, number).arrays if path.exists() else {}
+        return self.shelf.moments(number)
 
     def save_moments(self, number: int, moments: Arrays) -> None:
-        path = self._moments(number)
-        with writing(path):
-            if not moments:
-                path.unlink(missing_ok=True)  # An earlier attempt at this round may have left one.
-                return
-            if not path.parent.exists():
-                path.parent.mkdir()
+        if not moments:
+            self._remove([(MOMENTS, number)])  # An earlier attempt may have left them.
+            return
+        with writing(folder := self.folder / MOMENTS):
+            if not folder.exists():
+                folder.mkdir()
                 sync(self.folder)
-        save_model(path, Model(moments))
-
-    def _moments(self, number: int) -> Path:
-        return self.folder / "optimizer" / self.checkpoint(number).name
-
-    def _load(self, path: Path, finished: int) -> Model:
-        try:
-            return load_model(path)
-        except (DamagedModelError, InputError) as error:
-            earlier = [number for number in self.checkpoints() if number < finished]
-            if not earlier:
-                raise
-            raise FormatError(
-                f"{error} To go on from an earlier round, run `fedwarden rollback {earlier[-1]}`."
-            ) from error
+        self.shelf.save(MOMENTS, number, Model(moments))
 
     def prune(self, finished: int, keep: int, best: int = 0) -> None:
         """Remove all checkpoints but the initial one, the last `keep`, and that of `best`."""
-        with writing(self._checkpoints):
-            for number in self.checkpoints():
-                if 0 < number <= finished - keep and number != best:
-                    self.checkpoint(number).unlink()
-            # After the checkpoints, so that none is ever left without its moments.
-            for path in self._moments(0).parent.glob("*.safetensors"):
-                if not (self._checkpoints / path.name).exists():
-                    path.unlink()
+        # The checkpoints go first, so that none is ever left without its moments.
+        self._remove(
+            [key for key in self._files() if 0 < key[1] <= finished - keep and key[1] != best]
+        )
 
     def roll_back(self, number: int) -> int:
-        """Make the model after round `number` current again, and return the round that was."""
-        finished = self.journal.progress().finished
-        kept = [found for found in self.checkpoints() if found <= finished]
-        require_checkpoint(self.folder, number, kept)
-        load_model(self.checkpoint(number))
-        self.moments(number)
-        self.journal.roll_back(number)
-        undone = [found for found in self.checkpoints() if found > number]
+        """Make the model after round `number` current again, and return the round that was.
+
+        Earlier rounds that are not sound are set aside with the later ones.
+        """
+        before = self.journal.progress().finished
+        require_checkpoint(self.folder, number, self.shelf.candidates())
+        self.shelf.verify(number)
+        kept = {number, *filter(self.shelf.is_sound, [n for n in self.checkpoints() if n < number])}
+        undone = [key for key in self._files() if key[1] not in kept]
+        present = [key for key in undone if self.shelf.path(*key).exists()]
+        # The files move first: a journal that names a missing one is refused, whatever it knew.
         with writing(self.rolled_back):
             self.trained_model.unlink(missing_ok=True)
-            if undone:
+            if present:
                 shutil.rmtree(self.rolled_back, ignore_errors=True)
                 self.rolled_back.mkdir()
-            for found in undone:
-                path, moments = self.checkpoint(found), self._moments(found)
-                path.rename(self.rolled_back / path.name)
-                if moments.exists():
-                    moments.rename(self.rolled_back / f"optimizer-{path.name}")
-        return finished
+            for kind, found in present:
+                path = self.shelf.path(kind, found)
+                path.rename(self.rolled_back / f"{f'{kind}-' * (kind != MODELS)}{path.name}")
+            sync(self._checkpoints)
+        self.journal.forget_files(undone)
+        self.journal.roll_back(number)
+        return before
+
+    def _files(self) -> list[tuple[str, int]]:
+        return [(kind, number) for kind in (MODELS, MOMENTS) for number in self.shelf.rounds(kind)]
+
+    def _remove(self, keys: list[tuple[str, int]]) -> None:
+        self.journal.forget_files(keys)
+        for key in keys:
+            with writing(path := self.shelf.path(*key)):
+                path.unlink(missing_ok=True)
 
     def close(self) -> None:
         self._held.close()

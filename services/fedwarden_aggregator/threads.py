@@ -5,6 +5,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import ParamSpec, TypeVar
 
+from fedwarden_serving.pools import run_in
+
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
@@ -18,7 +20,7 @@ class Threads:
     async def run(
         self, work: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Result:
-        return await asyncio.wrap_future(self._pool.submit(work, *args, **kwargs))
+        return await run_in(self._pool, lambda: work(*args, **kwargs))
 
     async def close(self, interrupt: Callable[[], None] = lambda: None) -> None:
         """Wait for the work under way, calling `interrupt` until it has ended."""

@@ -1,9 +1,8 @@
 """`DetectorService`: each method decodes, calls a federation's guard, and encodes."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from concurrent.futures import Executor
-from typing import TypeVar
 
 import structlog
 
@@ -20,8 +19,8 @@ from fedwarden_detector.intake import open_spool, receive_round
 from fedwarden_detector.positions import confirm
 from fedwarden_detector.settings import DetectorSettings
 from fedwarden_serving import Caller, Role, allow
+from fedwarden_serving.pools import run_in
 
-_T = TypeVar("_T")
 _log = structlog.get_logger()
 
 
@@ -106,7 +105,7 @@ class DetectorServicer:
             _report(header.federation, ruling)
             return pb.ReviewResponse(ruling=encode_ruling(ruling), position=position)
 
-        return await self._compute(judge)
+        return await run_in(self._arithmetic, judge)
 
     @allow(Role.STACK, Role.SERVICE, Role.ADMIN)
     async def Evaluate(
@@ -126,15 +125,12 @@ class DetectorServicer:
                     raise InputError("After the header, each message must be a chunk.")
                 await spool.add(message.chunk)
             stored = spool.finish()
-        score = await self._compute(lambda: guard.evaluate(layout.view(stored)))
+        score = await run_in(self._arithmetic, lambda: guard.evaluate(layout.view(stored)))
         return pb.EvaluateResponse(evaluation=encode_evaluation(score) if score else None)
 
     def _guard(self, federation: str, caller: Caller) -> LocalGuard:
         caller.require_federation(self._limits.checked_id(federation, "federation name"))
         return self._federations.guard(federation)
-
-    async def _compute(self, work: Callable[[], _T]) -> _T:
-        return await asyncio.wrap_future(self._arithmetic.submit(work))
 
 
 def _report(federation: str, ruling: Ruling) -> None:

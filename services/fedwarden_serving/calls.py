@@ -18,7 +18,7 @@ from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
 
 from fedwarden.errors import FedwardenError, InputError, UnavailableError
-from fedwarden.wire.status import ANSWERED, status_of
+from fedwarden.wire.status import ANSWERED, shortened, status_of
 from fedwarden_serving.admission import Admission
 from fedwarden_serving.identity import Caller, Role, identify
 from fedwarden_serving.metrics import CallMetrics
@@ -79,9 +79,9 @@ class Endpoint:
             return response
         except FedwardenError as error:
             code, details = status_of(error)
-        except Exception:
+        except Exception as error:
             _log.exception("call_crashed", call=self._descriptor.full_name)
-            code, details = grpc.StatusCode.INTERNAL, "The server failed; its log has the cause."
+            code, details = grpc.StatusCode.INTERNAL, self._crash(error, caller)
         finally:
             seconds = time.monotonic() - started
             self._metrics.end(code.name, seconds)
@@ -94,6 +94,12 @@ class Endpoint:
                 seconds=round(seconds, 4),
             )
         return await context.abort(code, details, (ANSWERED,))
+
+    def _crash(self, error: Exception, caller: Caller) -> str:
+        """The exception's text may tell of the clean set or other sites, so no worker gets it."""
+        text = "" if caller.role is Role.WORKER else f": {error!s:.400}"
+        cause = f"{self._descriptor.name} failed with {type(error).__name__}{text}".rstrip(": .")
+        return shortened(f"{cause}. The server's log has the traceback.")
 
     async def _answer(self, context: Context, caller: Caller) -> bytes | None:
         request: Message | AsyncIterator[Message] | None

@@ -25,6 +25,7 @@ from fedwarden_serving.calls import Endpoint
 from fedwarden_serving.credentials import renewing_credentials
 from fedwarden_serving.health import ExplainedHealth
 from fedwarden_serving.metrics import READY, serve_metrics
+from fedwarden_serving.pools import run_in
 from fedwarden_serving.settings import ServerSettings
 
 LIVENESS = "liveness"
@@ -171,7 +172,7 @@ class Server:
             problem = None
             try:
                 for check in checks:
-                    await asyncio.wrap_future(thread.submit(check))
+                    await run_in(thread, check)
             except Exception as error:
                 problem = str(error)
             ready, self._explained.cause = problem is None, problem or ""

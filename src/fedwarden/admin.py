@@ -10,7 +10,7 @@ from fedwarden.stores import archive
 from fedwarden.stores.base import Store, retry_conflicts
 from fedwarden.stores.beta import Beta
 from fedwarden.stores.holds import hold_of
-from fedwarden.stores.lineage import Lineage
+from fedwarden.stores.lineage import MARKS, Lineage
 from fedwarden.stores.records import Action, Change, ClientRecord, Entry, Snapshot
 from fedwarden.updates import check_id
 
@@ -135,17 +135,14 @@ def import_federation(store: Store, federation: str, text: str) -> None:
 
 def _restored_lineage(stored: Snapshot, held: Lineage, export: Snapshot, own: Lineage) -> Lineage:
     """The export's own, still missing whatever was seen after the export was made."""
-    lost = {each.identity for each in held.missed}
     restored = own.missing(export.federation.revision, held.missed).advanced()
-    if held.identity not in lost:
-        # What was written since the loss has an identity that somebody may have seen.
-        return restored.excusing({held.identity} - {"", own.identity})
-    if restored.missed and export.federation.rounds < stored.federation.rounds:
+    related = held.identity in {own.identity, *(each.identity for each in held.missed)}
+    if related and restored.missed and export.federation.rounds < stored.federation.rounds:
         raise InputError(
             f"The export has {export.federation.rounds} reviews, and the store still has "
             f"{stored.federation.rounds}: import a newer one, or accept the store as it is."
         )
-    return restored
+    return replace(restored, replaced=(*held.replaced, *held.marks)[-MARKS:])
 
 
 def _over_the_remains(store: Store, federation: str, change: Change, export: Snapshot) -> Change:

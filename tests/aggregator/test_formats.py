@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fedwarden.errors import FormatError, InputError, UnavailableError
+from fedwarden.errors import FormatError, InputError
 from fedwarden_aggregator import journal, journal_format
 from fedwarden_aggregator.state import StateFolder, read_journal
 from support.federation import InProcess
@@ -49,7 +49,7 @@ def test_the_migration_keeps_every_row_and_the_sites_can_then_score(tmp_path, st
     version, before = dump(state)
     StateFolder(state, "default").close()
     migrated, after = dump(state)
-    assert (version, migrated) == (1, 2)
+    assert (version, migrated) == (1, 3)
     for name, rows in before.items():
         assert [new[: len(old)] for old, new in zip(rows, after[name], strict=True)] == rows
 
@@ -75,9 +75,9 @@ def test_reading_a_copy_and_a_failed_migration_leave_format_1_as_it_is(state, mo
         assert [summary.updates for summary in copy.summaries()] == [2]
     with pytest.raises(InputError, match="holds the federation 'default'"):
         StateFolder(state, "other")
-    first, second = journal_format.MIGRATIONS
-    monkeypatch.setattr(journal_format, "MIGRATIONS", (first, f"{second} SELECT * FROM missing;"))
-    with pytest.raises(UnavailableError, match="no such table: missing"):
+    *earlier, last = journal_format.MIGRATIONS
+    monkeypatch.setattr(journal_format, "MIGRATIONS", (*earlier, f"{last} SELECT * FROM missing;"))
+    with pytest.raises(FormatError, match="no such table: missing"):
         StateFolder(state, "default")
     assert dump(state) == before
 

@@ -1,12 +1,14 @@
 """The aggregator's folder: one user at a time, a disk that fills, damage, and going back."""
 
 import resource
+import shutil
 
 import grpc
 import numpy as np
 import pytest
 
 from fedwarden.errors import FormatError, InputError
+from fedwarden_aggregator.checkpoints import load_model
 from fedwarden_aggregator.state import checkpoint_path
 from fedwarden_serving.processes import ServiceProcess
 from support.commands import fedwarden
@@ -107,15 +109,62 @@ def test_a_damaged_checkpoint_is_refused_with_a_remedy_that_works(trained, damag
     assert_same(trained.run_worker("a")[1].result(), expected)
 
 
-def test_a_damaged_or_lost_journal_is_refused_and_the_checkpoints_stay(trained):
-    expected, journal = trained.checkpoint(3), trained.state_dir / "journal.sqlite"
-    journal.write_bytes(b"damaged " * 1000)
-    with pytest.raises(FormatError, match=r"journal\.sqlite is damaged.*initial_model"):
+def test_of_several_damaged_checkpoints_the_advice_names_the_newest_sound_one(trained):
+    for number in (2, 3):
+        flip_a_bit(checkpoint_path(trained.state_dir, number), -1)
+    with pytest.raises(FormatError, match="`fedwarden rollback 1`"):
         trained.start_aggregator()
-    journal.unlink()
-    with pytest.raises(FormatError, match=r"no journal\.sqlite.*initial_model"):
+    assert rollback(trained, 1).code == 0
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [(b"fedwarden.format", b"fedwarden.formbt"), (b'format":"1', b'format":"0')]
+)
+def test_a_checkpoint_whose_format_is_damaged_is_no_plain_model(trained, old, new):
+    path = checkpoint_path(trained.state_dir, 3)
+    path.write_bytes(path.read_bytes().replace(old, new))
+    with pytest.raises(FormatError, match=r"lacks a valid fedwarden\.format"):
+        load_model(path)
+
+
+def test_a_checkpoint_that_a_rollback_undid_is_not_taken_for_its_successor(trained):
+    assert rollback(trained, 2).code == 0
+    trained.start_aggregator(seed=1)
+    trained.run_worker("a")[1].result()
+    trained.stop_aggregator()
+    shutil.copy(
+        trained.state_dir / "rolled-back/000003.safetensors", trained.state_dir / "checkpoints"
+    )
+    with pytest.raises(FormatError, match="not the one that this run wrote after round 3"):
         trained.start_aggregator()
-    assert_same(trained.checkpoint(3), expected)
+
+
+@pytest.mark.parametrize("name", ["journal.sqlite", "checkpoints/000003.safetensors"])
+def test_export_refuses_what_the_aggregator_would(trained, tmp_path, name):
+    earlier = checkpoint_path(trained.state_dir, 1).read_bytes()
+    (trained.state_dir / name).write_bytes(b"" if "journal" in name else earlier)
+    refusal = fedwarden("export", tmp_path / "out", "--state-dir", trained.state_dir).refusal
+    assert f"`fedwarden rollback {3 if 'journal' in name else 2}`" in refusal
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_rule_does_not_go_on_without_the_earlier_model_that_it_needs(trained):
+    checkpoint_path(trained.state_dir, 2).unlink()
+    with pytest.raises(FormatError, match=r"000002\.safetensors.*`fedwarden rollback 3`"):
+        trained.start_aggregator(rule="centered-clipping", rounds=4)
+    assert rollback(trained, 3).code == 0
+    trained.start_aggregator()
+    trained.run_worker("a")[1].result()
+
+
+def test_a_new_folder_starts_a_new_run_after_one_that_was_completed(trained):
+    shutil.rmtree(trained.state_dir)
+    trained.start_aggregator()
+    trained.site("a").await_order()
+    trained.stop_aggregator()
+    trained.start_aggregator()
+    trained.run_worker("a")[1].result()
+    assert trained.records()["a"].reviews == 6
 
 
 def test_a_damaged_update_is_asked_for_again(tmp_path):

@@ -1,6 +1,7 @@
 import json
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 import redis
@@ -8,9 +9,12 @@ import redis
 from fedwarden.errors import FormatError, InputError, UnavailableError
 from fedwarden.stores.records import Snapshot
 from fedwarden_reputation.redis_store import RedisStore
+from fedwarden_serving.health import HealthProbe
 from support.certs import Certs
+from support.detector import reputation
 from support.records import AWKWARD_IDS, RECORD, SCREENING, review_change
 from support.redis_server import RedisServer
+from support.waiting import wait_until
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "redis-1.json"
 
@@ -121,7 +125,78 @@ def test_a_password_and_mutual_tls_are_used_and_checked(tmp_path):
             assert "s3cr" not in str(refusal.value)
 
 
-@pytest.mark.parametrize("url", ["redis://u:s3cret/x@127.0.0.1", "redis://s3cret#x@h", "s3cret@h"])
+def test_after_a_failover_behind_one_name_it_reconnects(tmp_path):
+    """The name is a link to one server's Unix socket, and then to the other's."""
+    with ExitStack() as stack:
+        sockets = Path(stack.enter_context(TemporaryDirectory()))  # Their paths must be short.
+        old, new = (
+            stack.enter_context(RedisServer(tmp_path / name, "--unixsocket", sockets / name))
+            for name in ("old", "new")
+        )
+        first, second = (stack.enter_context(redis.Redis.from_url(x.url)) for x in (old, new))
+        first.config_set("repl-diskless-sync-delay", 0)
+        second.replicaof("127.0.0.1", old.port)
+        (name := sockets / "primary").symlink_to("old")
+        store = stack.enter_context(closing(RedisStore(f"unix://{name}")))
+        store.commit("f", review_change(1))
+        store.check()
+        wait_until(lambda: second.exists("fedwarden:{f}:state"))
+
+        second.replicaof("NO", "ONE")
+        first.replicaof("127.0.0.1", new.port)
+        name.unlink()
+        name.symlink_to("new")
+        with pytest.raises(UnavailableError, match=f"Redis at {name} .*read only"):
+            store.commit("f", review_change(2))
+        store.check()
+        store.commit("f", review_change(2))
+        assert second.hget("fedwarden:{f}:state", "revision") == b"2"
+
+
+@pytest.mark.parametrize(
+    ("command", "undo", "cause"),
+    [
+        ("CONFIG SET maxmemory 1", "CONFIG SET maxmemory 0", "maxmemory"),
+        ("REPLICAOF 127.0.0.1 {port}", "REPLICAOF NO ONE", "read only"),
+        ("CONFIG SET min-replicas-to-write 1", "CONFIG SET min-replicas-to-write 0", "replicas"),
+    ],
+)
+def test_a_redis_that_takes_no_write_makes_the_service_not_ready(server, raw, command, undo, cause):
+    def problem():
+        try:
+            probe()
+        except UnavailableError as error:
+            return str(error)
+        return ""
+
+    raw.execute_command(*command.format(port=server.port).split())
+    with (
+        reputation(redis_url=server.url) as service,
+        closing(HealthProbe(service.address, timeout=0.3)) as probe,
+    ):
+        wait_until(lambda: cause in problem())
+        assert f"Redis at 127.0.0.1:{server.port}" in problem()
+        raw.execute_command(*undo.split())
+        wait_until(lambda: not problem())
+    assert raw.dbsize() == 0
+
+
+@pytest.mark.parametrize("option", ["no_such_option=1", "decode_responses=1", "ssl_cert_reqs=none"])
+def test_an_option_that_cannot_work_is_refused_at_once(option):
+    with pytest.raises(InputError, match=option.partition("=")[0]):
+        RedisStore(f"redis://127.0.0.1/0?{option}")
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "redis://u:s3cret/x@127.0.0.1",
+        "redis://s3cret#x@h",
+        "s3cret@h",
+        "redis://h/s3cret",
+        "unix://s3cret",
+    ],
+)
 def test_a_malformed_url_is_refused_without_being_quoted(url):
     with pytest.raises(InputError, match="must look like") as refusal:
         RedisStore(url)

@@ -15,8 +15,10 @@ from fedwarden.data import read_schema, write_schema
 from fedwarden.errors import InputError
 from fedwarden.tensors import as_arrays
 from fedwarden.wire.progress import Best
-from fedwarden_aggregator.checkpoints import Model, load_model, save_model
+from fedwarden_aggregator.checkpoints import Model, save_model
+from fedwarden_aggregator.journal import Journal
 from fedwarden_aggregator.settings import AggregatorSettings
+from fedwarden_aggregator.shelf import Shelf
 from fedwarden_aggregator.state import (
     checkpoint_path,
     checkpoint_rounds,
@@ -71,10 +73,12 @@ def export(
         _write(out, "the initial model", _initial(_named(model), base_weights))
         return
     folder, federation = settings().state_dir, settings().federation
-    number = _chosen_round(folder, number)
-    if chosen := _best(settings(), number) if best else None:
-        number = chosen.summary.round if chosen.summary else number
-    exported = load_model(checkpoint_path(folder, number))
+    with closing(read_journal(folder, federation if best else None)) as journal:
+        shelf = Shelf(folder, journal)
+        number = _chosen_round(folder, number, shelf, journal.progress().finished)
+        if chosen := _best(settings(), journal, shelf.rounds()) if best else None:
+            number = chosen.summary.round if chosen.summary else number
+        exported = shelf.model(number)
     if base_weights:
         whole = as_arrays(build_model(_named(model), base_weights, extra="worker").state_dict())
         exported = Model({**whole, **exported.arrays}, exported.buffers)
@@ -93,12 +97,10 @@ def _write(out: Path, what: str, model: Model) -> None:
     print(f"Wrote {what} to {out}: {len(model.arrays)} tensors, {amount}.")
 
 
-def _best(settings: AggregatorSettings, latest: int) -> Best:
+def _best(settings: AggregatorSettings, journal: Journal, kept: list[int]) -> Best:
     if (criterion := settings.criterion()) is None:
         raise InputError("--best needs a metric to choose by: set aggregator.best_metric.")
-    kept = set(checkpoint_rounds(settings.state_dir))
-    with closing(read_journal(settings.state_dir, settings.federation)) as journal:
-        history = journal.summaries(site_rounds=latest)
+    history = journal.summaries(site_rounds=kept[-1])
     best = criterion.choose([each for each in history if each.round in kept])
     if best.summary is None:
         raise InputError(f"{best_text(best, history)}.")
@@ -115,16 +117,15 @@ def _describe(best: Best) -> None:
         print_sites(site_table("held_out", best.summary.round, best.summary.held_out))
 
 
-def _chosen_round(folder: Path, number: int | None) -> int:
-    kept = checkpoint_rounds(folder)
+def _chosen_round(folder: Path, number: int | None, shelf: Shelf, finished: int) -> int:
     if number is not None:
-        require_checkpoint(folder, number, kept)
+        require_checkpoint(folder, number, shelf.rounds())
         return number
-    if not any(kept):
+    if not finished:
         raise InputError(
             f"No round has finished in {folder}. For the untrained model, give --initial."
         )
-    return kept[-1]
+    return finished
 
 
 def _initial(factory: str, base_weights: Path | None) -> Model:

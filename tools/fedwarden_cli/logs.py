@@ -1,9 +1,11 @@
 """Structured logs on standard error, for the commands that keep running."""
 
+import io
 import logging
 import sys
+from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TextIO, cast
 
 import structlog
 
@@ -19,10 +21,23 @@ class LogSettings(Section):
     """`auto` is text on a terminal, and otherwise one JSON object a line."""
 
 
+class _Lossy(io.TextIOBase):
+    """Drops what it cannot write, so that a full disk or a closed pipe stops no service."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        with suppress(OSError):
+            self._stream.write(text)
+            self._stream.flush()
+        return len(text)
+
+
 def configure_logging(config: Path | None) -> None:
     """Send structlog's events and the standard library's records through one renderer."""
     settings = load_settings(LogSettings, "log", config)
-    terminal = sys.stderr.isatty()
+    terminal, stream = sys.stderr.isatty(), cast(TextIO, _Lossy(sys.stderr))
     renderer: structlog.typing.Processor = structlog.processors.JSONRenderer()
     if settings.format == "text" or (settings.format == "auto" and terminal):
         # Quoted values keep a client's id from writing to the terminal, and plain tracebacks
@@ -38,9 +53,9 @@ def configure_logging(config: Path | None) -> None:
     structlog.configure(
         processors=[*steps, renderer],
         wrapper_class=structlog.make_filtering_bound_logger(settings.level.upper()),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=structlog.WriteLoggerFactory(stream),
     )
-    handler = logging.StreamHandler(sys.stderr)
+    handler = logging.StreamHandler(stream)
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(renderer, foreign_pre_chain=steps))
     logging.basicConfig(handlers=[handler], force=True)
     logging.captureWarnings(True)

@@ -22,12 +22,13 @@ def rollback(
     config: Config = None,
     state_dir: Annotated[Path | None, typer.Option(help="The aggregator's state folder.")] = None,
 ) -> None:
-    """Go back to the model after ROUND. Stop the aggregator first. Reputations are kept."""
+    """Go on from the model after ROUND. Stop the aggregator first. Reputations are kept."""
     settings = load_settings(AggregatorSettings, "aggregator", config, state_dir=state_dir)
     if not checkpoint_path(settings.state_dir, 0).parent.is_dir():
         raise InputError(f"{settings.state_dir} is not an aggregator's state folder.")
-    with StateFolder(settings.state_dir, settings.federation) as state:
+    with StateFolder(settings.state_dir, settings.federation, mend=True) as state:
         before = state.roll_back(number)
-        print(f"Rolled back from round {before} to round {number}. Reputations are unchanged.")
+        moved = "Rolled back" if before >= number else "Moved the journal on"
+        print(f"{moved} from round {before} to round {number}. Reputations are unchanged.")
         if before > number:
             print(f"The later checkpoints are in {state.rolled_back} until the next rollback.")

@@ -58,9 +58,9 @@ class RemoteGuard(Guard):
         self._bookmark = bookmark if isinstance(bookmark, Bookmark) else Bookmark(bookmark)
 
     @property
-    def position(self) -> Position:
+    def bookmark(self) -> Bookmark:
         """How far the federation's store had come at the last answer."""
-        return self._bookmark.position
+        return self._bookmark
 
     @property
     def waiting_for(self) -> str:

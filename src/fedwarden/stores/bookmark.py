@@ -22,6 +22,8 @@ class Bookmark:
         self._file = None if file is None else Path(file).absolute()
         self._lock = threading.Lock()
         self.position = _read(self._file) if self._file and self._file.exists() else Position()
+        self.losses = 0
+        """How often the identity has changed under this reader, as when a loss is accepted."""
 
     def advance(self, seen: Position, found: Position) -> None:
         """Move to `found`, which covered `seen`, unless another thread has come further."""
@@ -29,6 +31,7 @@ class Bookmark:
             if found != self.position and (self.position == seen or found.follows(self.position)):
                 if self._file:
                     _write(self._file, found)
+                self.losses += self.position.identity not in ("", found.identity)
                 self.position = found
 
 

@@ -8,7 +8,7 @@ import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-_MARKS = 256
+MARKS = 256
 """A reader that is more steps behind is checked by the identity and the counts alone."""
 _FORMER = 64
 _MISSED = 16
@@ -40,6 +40,7 @@ class Lineage:
     last_review: str = ""
     former: tuple[str, ...] = ()
     missed: tuple[Position, ...] = ()
+    replaced: tuple[int, ...] = ()
 
     def position(self, revision: int) -> Position:
         mark = self.marks[-1] if self.marks else 0
@@ -47,7 +48,7 @@ class Lineage:
 
     def covers(self, revision: int, seen: Position) -> bool:
         """Whether the record, at this revision, has all that a reader saw, or is excused."""
-        if seen.identity in self.former:
+        if seen.identity in self.former or seen.mark in self.replaced:
             return True
         back = self.step - seen.step
         if seen.identity not in ("", self.identity) or revision < seen.revision or back < 0:
@@ -60,7 +61,7 @@ class Lineage:
             self,
             identity=self.identity or secrets.token_hex(8),
             step=self.step + 1,
-            marks=(*self.marks, secrets.randbits(32))[-_MARKS:],
+            marks=(*self.marks, secrets.randbits(32))[-MARKS:],
         )
 
     def missing(self, revision: int, positions: Iterable[Position]) -> "Lineage":
@@ -72,11 +73,8 @@ class Lineage:
                 furthest[each.identity] = each
         return replace(self, missed=tuple(furthest.values())[:_MISSED])
 
-    def excusing(self, identities: Iterable[str]) -> "Lineage":
-        """Covering every position that has one of these identities."""
-        return replace(self, former=(*self.former, *identities)[-_FORMER:])
-
     def accepted(self) -> "Lineage":
         """A new identity, which every reader takes on whatever it saw of the lost history."""
         lost = {each.identity for each in self.missed} | ({self.identity} - {""})
-        return Lineage(step=self.step, former=self.former).excusing(sorted(lost)).advanced()
+        former = (*self.former, *sorted(lost))[-_FORMER:]
+        return Lineage(step=self.step, former=former, replaced=self.replaced).advanced()

@@ -1,5 +1,7 @@
 """Records to and from their protobuf messages, for the wire and for the stores."""
 
+from typing import Any
+
 from fedwarden.errors import FormatError
 from fedwarden.stores.beta import Beta
 from fedwarden.stores.lineage import Lineage, Position
@@ -65,7 +67,8 @@ def decode_position(message: lineage_pb2.Position) -> Position:
 
 
 def encode_lineage(lineage: Lineage) -> lineage_pb2.Lineage:
-    return lineage_pb2.Lineage(**vars(lineage) | {"missed": map(encode_position, lineage.missed)})
+    fields: dict[str, Any] = vars(lineage) | {"missed": map(encode_position, lineage.missed)}
+    return lineage_pb2.Lineage(**fields)
 
 
 def decode_lineage(message: lineage_pb2.Lineage) -> Lineage:
@@ -76,6 +79,7 @@ def decode_lineage(message: lineage_pb2.Lineage) -> Lineage:
         last_review=message.last_review,
         former=tuple(message.former),
         missed=tuple(map(decode_position, message.missed)),
+        replaced=tuple(message.replaced),
     )
 
 

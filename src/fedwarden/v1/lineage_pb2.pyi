@@ -62,6 +62,7 @@ class Lineage(google.protobuf.message.Message):
     LAST_REVIEW_FIELD_NUMBER: builtins.int
     FORMER_FIELD_NUMBER: builtins.int
     MISSED_FIELD_NUMBER: builtins.int
+    REPLACED_FIELD_NUMBER: builtins.int
     identity: builtins.str
     """Drawn at the first write, and again when an operator accepts a loss."""
     step: builtins.int
@@ -82,6 +83,10 @@ class Lineage(google.protobuf.message.Message):
     def missed(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Position]:
         """Positions that a reader saw and this history lacks. While there is one, the federation holds."""
 
+    @property
+    def replaced(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """The marks of the record that an import took the place of. Nobody is held for having seen those."""
+
     def __init__(
         self,
         *,
@@ -91,7 +96,8 @@ class Lineage(google.protobuf.message.Message):
         last_review: builtins.str = ...,
         former: collections.abc.Iterable[builtins.str] | None = ...,
         missed: collections.abc.Iterable[global___Position] | None = ...,
+        replaced: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["former", b"former", "identity", b"identity", "last_review", b"last_review", "marks", b"marks", "missed", b"missed", "step", b"step"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["former", b"former", "identity", b"identity", "last_review", b"last_review", "marks", b"marks", "missed", b"missed", "replaced", b"replaced", "step", b"step"]) -> None: ...
 
 global___Lineage = Lineage

@@ -10,6 +10,7 @@ import pytest
 from fedwarden import admin
 from fedwarden.errors import ConflictError
 from fedwarden.stores import SqliteStore
+from fedwarden.stores.lineage import Lineage, Position
 from fedwarden.stores.records import Change, ClientRecord, FederationRecord, Snapshot
 from fedwarden.stores.remote import RemoteStore
 from fedwarden_reputation.redis_store import RedisStore
@@ -84,6 +85,26 @@ def test_a_commit_on_another_revision_writes_nothing(store, revision):
         store.commit("f", review_change(revision, ["b"]))
     assert store.read("f", ["a", "b"]) == Snapshot(first.federation, {"a": RECORD})
     assert (store.client_ids("f"), store.history("f")) == (["a"], [*first.entries])
+
+
+def test_a_lineage_is_written_only_over_the_expected_step_and_outlasts_other_commits(store):
+    lineage = Lineage("i", 4, (1, 2**32 - 1), "r", ("",), (Position("j", 3, 2, 1, "s"),))
+    store.commit("f", Change(0, FederationRecord(), lineage=lineage))
+    with pytest.raises(ConflictError, match="lineage"):
+        store.commit("f", replace(review_change(1), lineage=Lineage("k", 1)))
+    assert store.read("f", ["a"]) == Snapshot(FederationRecord())
+    assert store.read("f", []).lineage == lineage
+    assert store.read("g", []).lineage == Lineage()
+    admin.ban(store, "f", "a", operator="Zoë", reason="Left the study.")
+    assert store.read("f", []).lineage.missed == lineage.missed
+
+
+def test_a_change_that_restores_replaces_the_history(store):
+    store.commit("f", long_history(5))
+    lineage, entries = store.read("f", []).lineage, (review_entry(2),)
+    store.commit("f", Change(5, FederationRecord(2), {}, entries, lineage, lineage.step, True))
+    assert store.history("f") == [*entries]
+    assert store.read("f", [], "request-4") == Snapshot(FederationRecord(2))
 
 
 def test_of_racing_commits_exactly_one_applies(store):
