@@ -53,8 +53,9 @@ services:
     image: ${REDIS_IMAGE:-redis:8}
     user: redis
     entrypoint: [redis-server]
-    # A verdict is on disk before it is returned.
-    command: [--dir, /data, --appendonly, "yes", --appendfsync, always, --protected-mode, "no"]
+    # A verdict is on disk before it is returned. A full Redis refuses writes, and is not killed.
+    command: [--dir, /data, --appendonly, "yes", --appendfsync, always, --maxmemory, 750mb,
+              --maxmemory-policy, noeviction, --protected-mode, "no"]
     restart: unless-stopped
     networks: [store]
     volumes: [redis:/data]

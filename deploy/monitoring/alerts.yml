@@ -11,6 +11,14 @@ groups:
           summary: Federation {{ $labels.federation }} has finished no round in three deadlines.
           action: Run `fedwarden status`, which says what the round is waiting for.
 
+      # From the detector, whose replicas each read the hold from the store.
+      - alert: FedwardenStoreWentBackwards
+        expr: max by (namespace, federation) (fedwarden_store_held) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: The store has lost reputations of {{ $labels.federation }}, and its rounds hold.
+          action: Run `fedwarden status`, which names the commands that end the hold.
+
       # From the detector, so that it also covers Flower and FLARE. Each replica knows only its own
       # last review, and the newest of those is the federation's.
       - alert: FedwardenMostUpdatesRejected

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from fedwarden import admin
 from fedwarden.errors import FormatError, InputError
 from fedwarden_aggregator import journal, journal_format
 from fedwarden_aggregator.state import StateFolder, read_journal
@@ -32,6 +33,30 @@ def test_training_goes_on_from_format_1(tmp_path, state):
         assert site.play(lambda task: ({"weight": 4 * task.weights["weight"]}, 1))
         assert [each.updates for each in federation.wait_for_round(2).history] == [2, 2]
         np.testing.assert_array_equal(federation.checkpoint(2)["weight"], [3, 3, 3])
+
+
+def test_format_1_gains_an_identity_and_checksums_and_no_model_is_rewritten(state):
+    models = {path: path.read_bytes() for path in state.glob("checkpoints/*")}
+    with StateFolder(state, "default") as folder:
+        run = folder.journal.progress().run
+    assert {path: path.read_bytes() for path in models} == models
+    shutil.copy(*sorted(models))
+    with StateFolder(state, "default") as folder:
+        assert folder.journal.progress().run == run != ""
+        with pytest.raises(FormatError, match="not the one that this run wrote after round 1"):
+            folder.current_model(None)
+
+
+def test_training_goes_on_from_format_3_with_its_bookmark_and_an_export(tmp_path):
+    """In its one finished round, "a" sent ones."""
+    shutil.copytree(FIXTURE.with_name("aggregator-3"), tmp_path / "state")
+    with InProcess(tmp_path, rounds=2, quorum=1) as federation:
+        federation.wait_for(lambda status: "Rounds hold" in status.problem)
+        export = FIXTURE.with_name("reputations-1-lineage.json").read_text()
+        admin.import_federation(federation.store, "default", export)
+        assert federation.site("a").play(lambda task: ({"weight": 2 * task.weights["weight"]}, 1))
+        federation.wait_for_round(2)
+        np.testing.assert_array_equal(federation.checkpoint(2)["weight"], [2, 2, 2])
 
 
 def dump(state):

@@ -27,6 +27,21 @@ tests:
               summary: Federation stuck has finished no round in three deadlines.
               action: Run `fedwarden status`, which says what the round is waiting for.
 
+  - name: a hold that any replica has read counts
+    interval: 1m
+    input_series:
+      - {series: 'fedwarden_store_held{federation="f",instance="a"}', values: 0 1}
+      - {series: 'fedwarden_store_held{federation="f",instance="b"}', values: 0 0}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: FedwardenStoreWentBackwards, exp_alerts: []}
+      - eval_time: 1m
+        alertname: FedwardenStoreWentBackwards
+        exp_alerts:
+          - exp_labels: {federation: f, severity: critical}
+            exp_annotations:
+              summary: The store has lost reputations of f, and its rounds hold.
+              action: Run `fedwarden status`, which names the commands that end the hold.
+
   - name: only the newest review among the replicas counts, and half is not most
     interval: 1m
     input_series:

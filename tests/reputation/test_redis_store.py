@@ -11,6 +11,7 @@ from fedwarden.stores.records import Snapshot
 from fedwarden_reputation.redis_store import RedisStore
 from fedwarden_serving.health import HealthProbe
 from support.certs import Certs
+from support.commands import fedwarden
 from support.detector import reputation
 from support.records import AWKWARD_IDS, RECORD, SCREENING, review_change
 from support.redis_server import RedisServer
@@ -176,6 +177,8 @@ def test_a_redis_that_takes_no_write_makes_the_service_not_ready(server, raw, co
     ):
         wait_until(lambda: cause in problem())
         assert f"Redis at 127.0.0.1:{server.port}" in problem()
+        assert (status := fedwarden("status --json --address", service.address)).code == 3
+        assert cause in status.json["problems"][0]
         raw.execute_command(*undo.split())
         wait_until(lambda: not problem())
     assert raw.dbsize() == 0

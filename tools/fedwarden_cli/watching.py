@@ -13,6 +13,7 @@ from fedwarden.config.settings import Section, load_settings, tls_of
 from fedwarden.errors import FedwardenError, FormatError, InputError, UnavailableError
 from fedwarden.stores import Store
 from fedwarden.stores.records import FederationRecord, Snapshot
+from fedwarden.stores.remote import RemoteStore
 from fedwarden.wire.progress import Status, StatusClient
 from fedwarden_cli.operating import connect, operator_settings
 from fedwarden_operator import Overview
@@ -74,7 +75,11 @@ class Watch:
                 f"The reputations cannot be read: {error}",
             )
             overview = Overview(self.federation, Snapshot(FederationRecord()), (), progress)
-        return replace(overview, problems=(*problems, *overview.problems))
+        problems += overview.problems
+        # A store that can only be read answers all of the above, and takes no review.
+        if not problems and isinstance(self.store, RemoteStore):
+            problems = tuple(f"Held up by {why}" for why in [self.store.why_not_ready()] if why)
+        return replace(overview, problems=problems)
 
 
 @contextmanager

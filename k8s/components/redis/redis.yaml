@@ -33,8 +33,10 @@ spec:
         - name: redis
           image: redis:8
           command: [redis-server]
-          # A verdict is on disk before it is returned.
-          args: [--dir, /data, --appendonly, "yes", --appendfsync, always, --requirepass, $(REDISCLI_AUTH)]
+          # A verdict is on disk before it is returned. Redis does not see the container's limit, so
+          # without maxmemory it would be killed, and again on each start, rather than refuse writes.
+          args: [--dir, /data, --appendonly, "yes", --appendfsync, always, --maxmemory, 1500mb,
+                 --maxmemory-policy, noeviction, --requirepass, $(REDISCLI_AUTH)]
           ports:
             - {name: redis, containerPort: 6379}
           env:

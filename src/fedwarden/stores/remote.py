@@ -117,6 +117,10 @@ class RemoteStore:
         )
         self._link.call(lambda stub, left: stub.Vouch(request, timeout=left))
 
+    def why_not_ready(self) -> str:
+        """After any other call: what the service lacks, such as a Redis that takes writes."""
+        return self._link.why_not_ready()
+
     def close(self) -> None:
         self._link.close()
 

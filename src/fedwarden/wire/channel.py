@@ -108,7 +108,7 @@ class Link(Generic[Stub]):
                 explained = error
             if deadline - time.monotonic() < 2 * pause:
                 # The last attempt often just runs out of time, which names no cause.
-                if cause := explained or self._why_not_ready():
+                if cause := explained or self.why_not_ready():
                     raise ExplainedError(f"Held up for {timeout:g} s by {cause}")
                 raise UnavailableError(f"No answer within {timeout:g} s from {error}")
             if pause >= 1 and not warned:
@@ -142,6 +142,20 @@ class Link(Generic[Stub]):
             wait(error, pause)
             pause = min(2 * pause, 1.0)
 
+    def why_not_ready(self) -> str:
+        """What the service's health check says, over the open connection. Empty if nothing."""
+        with self._lock:
+            channels = self._channels[-1:]
+        try:
+            check: grpc.UnaryUnaryMultiCallable[bytes, bytes]
+            check = channels[0].unary_unary("/grpc.health.v1.Health/Check")
+            # An empty message asks about the whole server.
+            _, call = check.with_call(b"", timeout=_CAUSE_SECONDS)
+        except (grpc.RpcError, IndexError, ValueError):  # No answer, or no open channel.
+            return ""
+        cause = dict(cast(Iterable[tuple[str, bytes]], call.trailing_metadata() or ())).get(CAUSE)
+        return f"{self.address}, which is not ready: {cause.decode()}" if cause else ""
+
     def close(self) -> None:
         """End the calls under way. A later call connects again."""
         with self._lock:
@@ -167,19 +181,6 @@ class Link(Generic[Stub]):
         finally:
             with self._lock:
                 self._attempts -= 1
-
-    def _why_not_ready(self) -> str:
-        """What the service's health check says. An empty message asks about the whole server."""
-        with self._lock:
-            channels = self._channels[-1:]
-        try:
-            check: grpc.UnaryUnaryMultiCallable[bytes, bytes]
-            check = channels[0].unary_unary("/grpc.health.v1.Health/Check")
-            _, call = check.with_call(b"", timeout=_CAUSE_SECONDS)
-        except (grpc.RpcError, IndexError, ValueError):  # No answer, or no open channel.
-            return ""
-        cause = dict(cast(Iterable[tuple[str, bytes]], call.trailing_metadata() or ())).get(CAUSE)
-        return f"{self.address}, which is not ready: {cause.decode()}" if cause else ""
 
     def _disconnect(self) -> None:
         self._stub = None
