@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -83,7 +84,12 @@ def load(name: str, folders: tuple[Path, ...] = ()) -> Data:
 @cache
 def digest(name: str, folders: tuple[Path, ...] = ()) -> str:
     """A hash of a data set, which keeps results on a subset apart from those on the whole."""
-    data, hasher = load(name, folders), xxhash.xxh3_64()
+    return digest_of(load(name, folders))
+
+
+def digest_of(data: Any) -> str:
+    """A hash of the inputs and targets of `data.train` and `data.test`."""
+    hasher = xxhash.xxh3_64()
     for array in (data.train.x, data.train.y, data.test.x, data.test.y):
         hasher.update(np.ascontiguousarray(array).data)
     return hasher.hexdigest()

@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from fedwarden_lab.datasets import Data
 from fedwarden_lab.spec import Spec
 
 AnySpec = TypeVar("AnySpec", bound=Spec)
 
 KINDS = {
     "federation": "fedwarden_lab.comparison:KIND",
+    "natural": "fedwarden_lab.natural.kind:KIND",
     "screening": "fedwarden_lab.screening:KIND",
 }
 
@@ -41,7 +41,7 @@ class Kind(Generic[AnySpec]):
     """Register one in `KINDS`, and put its presets in `presets/`."""
 
     spec: type[AnySpec]
-    run: Callable[[AnySpec, Data, str], Mapping[str, Any]]
+    run: Callable[[AnySpec, Any, str], Mapping[str, Any]]
     """From a spec, its data and a device to figures that JSON can hold."""
     metrics: Mapping[str, Metric]
     rows: tuple[str, ...]

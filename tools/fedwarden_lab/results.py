@@ -13,7 +13,6 @@ import xxhash
 
 from fedwarden.errors import FormatError, check_format
 from fedwarden.files import write_atomically
-from fedwarden_lab import datasets
 from fedwarden_lab.spec import Method, Spec
 
 FORMAT_VERSION = 1
@@ -34,7 +33,7 @@ class Results:
             RELEASE,
             type(spec).__name__,
             spec.model_dump(mode="json", exclude_defaults=True),
-            datasets.digest(spec.dataset, self.data),
+            spec.fingerprint(self.data),
             [source for _, value in spec if (source := _source(value))],
         ]
         key = xxhash.xxh3_128_hexdigest(json.dumps(identity, sort_keys=True).encode())

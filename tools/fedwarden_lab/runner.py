@@ -18,7 +18,6 @@ import torch
 
 from fedwarden.config.plugins import load_object
 from fedwarden.errors import FedwardenError, InputError, UnavailableError
-from fedwarden_lab import datasets
 from fedwarden_lab.experiment import Experiment
 from fedwarden_lab.kinds import KINDS, Point
 from fedwarden_lab.results import Results, write_result
@@ -111,7 +110,7 @@ def _start_worker() -> None:
 
 def _run(kind: str, spec: Spec, folders: tuple[Path, ...], device: str, path: Path) -> str:
     try:
-        data, start = datasets.load(spec.dataset, folders), time.process_time()
+        data, start = spec.read(folders), time.process_time()
         figures = load_object(KINDS[kind]).run(spec, data, device)
         write_result(
             path,

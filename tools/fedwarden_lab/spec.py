@@ -2,12 +2,14 @@
 
 import math
 import zlib
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from fedwarden.config.settings import Reference, Section
+from fedwarden_lab import datasets
 
 HONEST_ONLY = "honest-only"
 """The reference that samples among the honest clients alone. No real defence could."""
@@ -55,6 +57,14 @@ class Spec(Section):
     def replace(self, **changes: Any) -> Self:
         """A validated copy with some settings changed."""
         return self.model_validate(dict(self) | changes)
+
+    def read(self, folders: tuple[Path, ...]) -> Any:
+        """The run's data, from the folders."""
+        return datasets.load(self.dataset, folders)
+
+    def fingerprint(self, folders: tuple[Path, ...]) -> str:
+        """A hash of the run's data."""
+        return datasets.digest(self.dataset, folders)
 
     def rng(self, purpose: str, *keys: int) -> np.random.Generator:
         """The stream for one purpose. What is drawn from it never shifts another stream."""

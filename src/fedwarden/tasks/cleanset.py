@@ -9,6 +9,7 @@ from fedwarden.tasks.classifier import cross_entropy
 from fedwarden.tasks.exam import Exam
 from fedwarden.tasks.objectives import Loss, Objective
 from fedwarden.tasks.objectives.classes import CrossEntropy
+from fedwarden.tasks.objectives.own import OwnLoss
 from fedwarden.tasks.runner import Runner
 from fedwarden.tasks.samples import Samples
 from fedwarden.tensors import Array, Arrays
@@ -30,15 +31,17 @@ class CleanSet:
         self.runner, self.objective, self.samples = exam.runner, exam.objective, exam.samples
         self.labels, self.classes = self.samples.labels, self.objective.classes
         self._inspected = False
-        if not self.classes:
+        self._sizes = np.bincount(self.labels if self.classes else np.zeros(0, int), minlength=self.classes)
+        scarce = np.flatnonzero(self._sizes < MIN_PER_CLASS).tolist()
+        if not self.classes or (scarce and isinstance(self.objective, OwnLoss)):
+            self.classes = 0
             self._require_evidence()
-            return
-        self._sizes = np.bincount(self.labels, minlength=self.classes)
-        if scarce := np.flatnonzero(self._sizes < MIN_PER_CLASS).tolist():
+        elif scarce:
             listed = ", ".join(f"{self._sizes[c]} of class {c}" for c in scarce[:10])
             raise InputError(
                 f"The clean set needs at least {MIN_PER_CLASS} samples of each of the model's "
-                f"{self.classes} classes, and has {listed}{', ...' * (len(scarce) > 10)}."
+                f"{self.classes} classes, and has {listed}{', ...' * (len(scarce) > 10)}. "
+                "Where classes are rare by nature, as next words are, give the loss as a function."
             )
 
     def inspect_base(self, weights: Arrays) -> None:

@@ -7,19 +7,19 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from fedwarden_lab.attacks.base import Attack, Context, Forgery
-from fedwarden_lab.attacks.evasion import Payload, at_the_bounds, jittered, payload, pooled
+from fedwarden_lab.attacks.base import Context, Forgery
+from fedwarden_lab.attacks.evasion import Payload, Stretching, jittered, payload, pooled
 from fedwarden_lab.network import Matrix
 
 
 @dataclass(frozen=True)
-class _Timed(Attack, ABC):
+class _Timed(Stretching, ABC):
     payload: Payload = "sign-flip"
 
     def forge(self, context: Context) -> Forgery:
         if not self.attacks_in(context.round, context.spec.rounds):
             return Forgery(context.own, attacking=False)
-        return at_the_bounds(context, payload(self.payload, context))
+        return self.sent(context, payload(self.payload, context))
 
     @abstractmethod
     def attacks_in(self, round_: int, rounds: int) -> bool: ...
@@ -46,7 +46,7 @@ class OnOff(_Timed):
 
 
 @dataclass(frozen=True)
-class SingleClass(Attack):
+class SingleClass(Stretching):
     """True training on one class, which passes for rare data, plus `harm` times a sign flip."""
 
     target: Annotated[int, Field(ge=0)] = 0
@@ -59,11 +59,11 @@ class SingleClass(Attack):
             return Forgery(context.own, attacking=False)
         merit = context.train([chosen] * len(context.attackers))
         updates = _unit(merit) - np.float32(self.harm) * _unit(context.own)
-        return at_the_bounds(context, updates)
+        return self.sent(context, updates)
 
 
 @dataclass(frozen=True)
-class Frame(Attack):
+class Frame(Stretching):
     """All send one honest client's latest update, amplified, so that it looks like one of theirs.
 
     Without jitter they are its copies. With jitter each counts in full, and the model leans so
@@ -80,7 +80,7 @@ class Frame(Attack):
                 memory["update"] = context.honest[context.honest_clients.index(victim)].copy()
         if "update" not in memory:
             return Forgery(context.own, attacking=False)
-        return at_the_bounds(context, jittered(context, memory["update"], self.jitter))
+        return self.sent(context, jittered(context, memory["update"], self.jitter))
 
 
 def _unit(updates: Matrix) -> Matrix:

@@ -1,5 +1,6 @@
 """Attacks that know the hardened policy's signals and its bounds, but not its clean set."""
 
+from abc import ABC
 from dataclasses import dataclass
 from typing import Annotated, Literal, TypeAlias
 
@@ -8,7 +9,6 @@ import torch
 from pydantic import Field
 
 from fedwarden.numerics.geometry import unit
-from fedwarden.policies import Hardened
 from fedwarden_lab.attacks.base import Attack, Context, Forgery
 from fedwarden_lab.attacks.data import LabelFlip
 from fedwarden_lab.attacks.distance import MinMax
@@ -25,13 +25,27 @@ _PAYLOADS: dict[Payload, SignFlip | MinMax | InnerProduct | LabelFlip] = {
     "ipm": InnerProduct(),
     "label-flip": LabelFlip(),
 }
+_LENGTH = 1.5
 _JITTER = 0.25
 _LEAN = 0.5
 _GRADIENT_SAMPLES = 512
 
 
+@dataclass(frozen=True, kw_only=True)
+class Stretching(Attack, ABC):
+    """An attack that chooses how long its updates are, and how many examples they claim."""
+
+    length: Annotated[float, Field(gt=0)] = _LENGTH
+    """In typical honest norms."""
+    count: Annotated[float, Field(gt=0)] | None = None
+    """In the attackers' median counts. By default it claims more than any cap allows."""
+
+    def sent(self, context: Context, updates: Matrix) -> Forgery:
+        return at_the_bounds(context, updates, self.length, self.count)
+
+
 @dataclass(frozen=True)
-class Evade(Attack):
+class Evade(Stretching):
     """A standard attack, changed just enough to pass the named signals."""
 
     payload: Payload = "sign-flip"
@@ -46,23 +60,21 @@ class Evade(Attack):
             descent = unit(-_gradient(context)).astype(np.float32)
             updates -= np.outer(np.minimum(updates @ descent, 0), descent)
         if "backwards" in self.signals:
-            updates = _stretched(context, updates)
+            updates = _stretched(context, updates, self.length)
             for client, update in zip(context.attackers, updates, strict=True):
                 _turn_back(context, client, update)
-        return at_the_bounds(context, updates)
+        return self.sent(context, updates)
 
 
 @dataclass(frozen=True)
-class Jitter(Attack):
+class Jitter(Stretching):
     """Colluders who add noise to one forged update, so that none is a copy of another."""
 
     payload: Payload = "min-max"
     jitter: Annotated[float, Field(ge=0)] = _JITTER
 
     def forge(self, context: Context) -> Forgery:
-        return at_the_bounds(
-            context, jittered(context, payload(self.payload, context), self.jitter)
-        )
+        return self.sent(context, jittered(context, payload(self.payload, context), self.jitter))
 
 
 @dataclass(frozen=True)
@@ -77,9 +89,13 @@ def payload(name: Payload, context: Context) -> Matrix | Vector:
     return _PAYLOADS[name].forge(context)
 
 
-def at_the_bounds(context: Context, updates: Matrix) -> Forgery:
-    """The updates at the greatest length and weight that the policy lets through."""
-    return Forgery(_stretched(context, updates), num_examples=_largest_count(context))
+def at_the_bounds(
+    context: Context, updates: Matrix, length: float = _LENGTH, count: float | None = None
+) -> Forgery:
+    """The updates at `length` typical norms, for `count` typical counts or else beyond any cap."""
+    typical = np.median([len(shard) for shard in context.shards.values()])
+    claim = _largest_count(context) if count is None else max(1, round(count * typical))
+    return Forgery(_stretched(context, updates, length), num_examples=claim)
 
 
 def jittered(context: Context, updates: Matrix | Vector, jitter: float) -> Matrix:
@@ -101,10 +117,10 @@ def pooled(context: Context) -> Examples:
     return samples
 
 
-def _stretched(context: Context, updates: Matrix) -> Matrix:
+def _stretched(context: Context, updates: Matrix, length: float) -> Matrix:
     typical = np.median(np.linalg.norm(context.known("full"), axis=1))
     lengths = np.linalg.norm(updates, axis=-1, keepdims=True).clip(1e-30)
-    return np.asarray(updates * (Hardened.clip * typical / lengths), np.float32)
+    return np.asarray(updates * (length * typical / lengths), np.float32)
 
 
 def _largest_count(context: Context) -> int:

@@ -1,9 +1,10 @@
 """The defences, by name: the library's policies and rules, and baselines that only the lab has."""
 
-from typing import cast
+from dataclasses import replace
+from typing import Any, cast
 
 from fedwarden.errors import InputError
-from fedwarden.policies import POLICIES, Policy
+from fedwarden.policies import POLICIES, Hardened, Policy
 from fedwarden.rules import RULES, Rule
 from fedwarden.rules.base import BoundedRule
 from fedwarden_lab.defences.base import Arrivals, Defence, Holdings, Merge, average
@@ -14,7 +15,7 @@ from fedwarden_lab.defences.fltrust import FLTrust
 from fedwarden_lab.defences.guarded import Guarded
 from fedwarden_lab.defences.wbc import WhiteBloodCell
 from fedwarden_lab.options import build, find
-from fedwarden_lab.spec import HONEST_ONLY, RunSpec
+from fedwarden_lab.spec import HONEST_ONLY, RunSpec, Spec
 
 __all__ = ["DEFENCES", "Arrivals", "Defence", "Holdings", "Merge", "average", "make_defence"]
 
@@ -41,5 +42,18 @@ def make_defence(spec: RunSpec) -> Defence:
         options = {"attackers": spec.expected_attackers} | options
     built = cast(Policy | Rule | Defence, build(kind, options, name))
     if isinstance(built, Policy):
-        return Guarded(policy=built)
+        return Guarded(policy=_repeatable(built, spec))
     return Guarded(rule=built) if isinstance(built, Rule) else built
+
+
+def make_policy(spec: Any) -> Policy:
+    name = spec.defence.name
+    kind = find("none" if name == HONEST_ONLY else name, POLICIES, "policy")
+    return _repeatable(build(kind, spec.defence.options, name), spec)
+
+
+def _repeatable(policy: Policy, spec: Spec) -> Policy:
+    """The hardened policy draws a secret. A simulation's follows from its seed."""
+    if isinstance(policy, Hardened) and policy.key is None:
+        return replace(policy, key=spec.rng("key").bytes(16).hex())
+    return policy

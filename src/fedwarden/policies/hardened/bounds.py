@@ -1,63 +1,57 @@
 """How far one update can move the model, whether or not anything is detected."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedwarden.numerics.deltas import Deltas
-from fedwarden.numerics.geometry import clipping, ratio
-from fedwarden.policies.base import Round
-from fedwarden.policies.hardened.peers import Peers, Typical
+from fedwarden.numerics.geometry import clipping, ratio, shares
+from fedwarden.policies.hardened import limits
+from fedwarden.policies.hardened.facts import Facts
 from fedwarden.tensors import Array
-
-_ONE_TENSOR = 3.0
-"""How much looser the bound on each tensor is than that on all of them."""
 
 
 @dataclass(frozen=True)
 class Bounds:
+    """Each field has one entry an update."""
+
     scales: Array
     buffer_scales: Array
-    buffers_move: bool
-    """Whether a typical client's training changes the buffers."""
     counts: Array
-    """The numbers of examples, capped."""
-    sizes: Array
-    """Each update's norm as a multiple of the typical one."""
-    excess: Array
-    """The same, but allowing for the longer training that more examples would explain."""
-    leverage: Array
-    """How many times further than a typical update it moves the model, within the bounds."""
+    kept: Array
+    """A further factor on the weight."""
 
     @classmethod
-    def of(cls, round_: Round, peers: Peers, clip: float, count_cap: float) -> "Bounds":
-        deltas, layout = round_.deltas, round_.deltas.layout
-        scales, norm = _scales(deltas, layout.parameters, peers, "norm", clip)
-        buffer_scales, buffer_norm = _scales(deltas, layout.buffers, peers, "buffer_norm", clip)
-        count = peers.typical("count", round_.counts)
-        sizes = ratio(deltas.norms(layout.parameters), norm.high)
-        counts = np.minimum(round_.counts, count_cap * count.low)
+    def of(cls, facts: Facts, clip: float, count_cap: float, *, reach: bool) -> "Bounds":
+        """With `reach`, the effect on the clean set's answers is bounded like the length."""
+        layout = facts.round.deltas.layout
+        scales = _scales(facts, layout.parameters, facts.length.low, clip)
+        if reach and facts.merit and (effect := facts.merit.effect.low):
+            most = limits.EFFECT_BOUND * clip * effect
+            scales = np.minimum(scales, clipping(facts.merit.now.spread, most))
         return cls(
             scales=scales,
-            buffer_scales=buffer_scales,
-            buffers_move=buffer_norm.high > 0,
-            counts=counts,
-            sizes=sizes,
-            excess=sizes / np.clip(round_.counts / count.now, 1, None),
-            leverage=np.maximum(1, counts / count.low) * np.maximum(1, sizes * scales),
+            buffer_scales=_scales(facts, layout.buffers, facts.buffer_length.low, clip),
+            counts=np.minimum(facts.round.counts, count_cap * facts.count.low),
+            kept=np.ones(len(scales)),
         )
 
+    def wary(self, facts: Facts, credit: Array) -> "Bounds":
+        """Influence beyond a typical client's must be earned, or asking for it costs weight."""
+        asked = np.maximum(1, facts.sizes) * ratio(facts.round.counts, facts.count.low)
+        return replace(self, kept=np.maximum(1, asked) ** -np.interp(credit, (0, 1), limits.FORFEIT))
 
-def _scales(
-    deltas: Deltas, names: Sequence[str], peers: Peers, figure: str, clip: float
-) -> tuple[Array, Typical]:
-    norms = deltas.norms(names)
-    typical = peers.typical(figure, norms)
-    scales = clipping(norms, clip * typical.low)
-    # Or the whole allowance could be spent on one small tensor that the output hangs on.
-    for name in names if peers.votes.any() else ():
+    def coefficients(self, trust: Array) -> Array:
+        """Each update's part in the merge of the parameters."""
+        return shares(self.counts * self.kept * trust) * self.scales
+
+
+def _scales(facts: Facts, names: Sequence[str], typical: float, clip: float) -> Array:
+    deltas = facts.round.deltas
+    scales = clipping(deltas.norms(names), clip * typical)
+    for name in names:
         lengths = deltas.norms([name])
-        if bound := _ONE_TENSOR * clip * peers.median(lengths):
-            scales = np.minimum(scales, clipping(lengths, bound))
-    return scales, typical
+        if usual := facts.peers.median(lengths):
+            most = clip * max(limits.TENSOR_BOUND * usual, limits.TENSOR_FLOOR * typical)
+            scales = np.minimum(scales, clipping(lengths, most))
+    return scales

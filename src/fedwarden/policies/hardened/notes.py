@@ -1,5 +1,7 @@
 """What the policy remembers: named lists of little-endian float32 numbers."""
 
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -10,23 +12,31 @@ _FLOAT = np.dtype("<f4")
 _LARGEST = float(np.finfo(_FLOAT).max)
 
 
-class Notes:
-    """A private, writable copy of a client's or a federation's memory."""
+def recall(memory: Memory, name: str, size: int | None = None) -> Array:
+    """The stored numbers. With `size`, zeros stand in for a missing or outdated list."""
+    values = np.frombuffer(memory.get(name, b""), _FLOAT).astype(float)
+    return values if size in (None, len(values)) else np.zeros(size or 0)
 
-    def __init__(self, memory: Memory) -> None:
-        self.memory = dict(memory)
 
-    def recall(self, name: str, size: int | None = None) -> Array:
-        """The stored numbers. With `size`, zeros stand in for a missing or outdated list."""
-        values = np.frombuffer(self.memory.get(name, b""), _FLOAT).astype(float)
-        return values if size in (None, len(values)) else np.zeros(size or 0)
+def recall_each(memories: Sequence[Memory], name: str, size: int) -> Array:
+    """A row for each client."""
+    return np.array([recall(memory, name, size) for memory in memories])
 
-    def keep(self, name: str, values: ArrayLike) -> None:
-        finite = np.nan_to_num(np.asarray(values, float)).clip(-_LARGEST, _LARGEST)
-        self.memory[name] = finite.astype(_FLOAT).tobytes()
 
-    def accumulate(self, name: str, values: Array, fading: ArrayLike) -> Array:
-        """Add to a running sum whose older terms fade, and return the sum."""
-        total = np.asarray(fading) * self.recall(name, len(values)) + values
-        self.keep(name, total)
-        return np.asarray(total)
+def noted(figures: Mapping[str, ArrayLike]) -> dict[str, bytes]:
+    return {name: _stored(values).tobytes() for name, values in figures.items()}
+
+
+def noted_each(figures: Mapping[str, Array]) -> list[dict[str, bytes]]:
+    """Notes for each client, from figures that have a row for each."""
+    rows = zip(*map(_stored, figures.values()), strict=True)
+    return [{name: one.tobytes() for name, one in zip(figures, row, strict=True)} for row in rows]
+
+
+def as_stored(values: Array) -> Array:
+    """Rounded as in memory, so that what did not change differs from it by exactly zero."""
+    return _stored(values).astype(float)
+
+
+def _stored(values: ArrayLike) -> Array:
+    return np.nan_to_num(np.asarray(values, float)).clip(-_LARGEST, _LARGEST).astype(_FLOAT)

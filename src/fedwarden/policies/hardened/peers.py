@@ -1,30 +1,30 @@
-"""What is typical of the federation. Every threshold of the policy is relative to it."""
+"""What is typical of the federation. Every limit of the policy is relative to it."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from fedwarden.policies.hardened.notes import Notes
+from fedwarden.policies.hardened import limits
+from fedwarden.policies.hardened.notes import recall
+from fedwarden.stores.records import Memory
 from fedwarden.tensors import Array
 
-_ROUNDS = 9
-_GROWTH = 2.0
+_ROUNDING = 1e-5
 
 
 @dataclass(frozen=True)
 class Typical:
-    """A figure's median in this round, and the median of that over the last rounds.
-
-    A minority of attackers is now and then the majority of one round, and then `now` is theirs.
-    """
+    """A figure's median in this round, and the median of that over the last rounds."""
 
     now: float
     past: float
+    history: Array
+    """What to remember."""
 
     @property
     def low(self) -> float:
         """For bounds, which attackers would like to raise."""
-        return min(self.now, _GROWTH * self.past) if self.past > 0 else self.now
+        return min(self.now, limits.GROWTH * self.past) if self.past > 0 else self.now
 
     @property
     def high(self) -> float:
@@ -38,21 +38,33 @@ class Peers:
 
     votes: Array
     """Probationers and updates that change nothing have none, and copies share one."""
-    notes: Notes
+    memory: Memory
 
     def median(self, values: Array) -> float:
         """The lower weighted median."""
         order = np.argsort(values, kind="stable")
-        totals = np.cumsum(self.votes[order])
+        totals = np.cumsum(self.votes[order] if self.votes.any() else np.ones(len(values)))
         return float(values[order[np.searchsorted(totals, totals[-1] * (0.5 - 1e-9))]])
 
+    def middle(self, values: Array) -> float:
+        """Halfway between the lower and the upper one, for a figure that attackers would lower."""
+        return (self.median(values) - self.median(-values)) / 2
+
     def typical(self, name: str, values: Array) -> Typical:
-        """Measure a figure, and remember it for later rounds. Call it once a round."""
-        history = self.notes.recall(name)
-        past = float(np.median(history)) if len(history) else None
-        if not self.votes.any():
-            alone = float(np.median(values)) if past is None else past
-            return Typical(alone, alone)
+        history = recall(self.memory, name)
         now = self.median(values)
-        self.notes.keep(name, np.append(history, now)[-_ROUNDS:])
-        return Typical(now, now if past is None else past)
+        past = float(np.median(history)) if len(history) else now
+        if not self.votes.any():
+            return Typical(past, past, history)
+        return Typical(now, past, np.append(history, now)[-limits.HISTORY :])
+
+
+def copies(cosines: Array, voters: Array) -> Array:
+    """n x n: whether two updates are far more alike than this federation's neighbours are."""
+    gaps = 1 - cosines
+    np.fill_diagonal(gaps, 0)
+    # An exact copy is no neighbour, or a round of copies would set the yardstick.
+    apart = np.where((gaps > _ROUNDING) & voters, gaps, np.inf).min(axis=1)
+    nearest = Peers(voters * 1.0, {}).median(apart) if np.isfinite(apart).any() else 0.0
+    alike = gaps < min(limits.COPY_GAP, nearest / limits.COPY_NEARNESS)
+    return np.asarray(alike | np.eye(len(gaps), dtype=bool))

@@ -1,7 +1,9 @@
-"""From the examination of a round to its weights, its reasons and the next reputations."""
+"""Three decisions on each update: how to bound it, how to weigh it, and whether it is a strike."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+import hashlib
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 import numpy as np
@@ -9,57 +11,71 @@ import numpy as np
 from fedwarden.config.options import check_range
 from fedwarden.errors import InputError
 from fedwarden.policies.base import Finding, Outcome, Policy, Round, State
-from fedwarden.policies.hardened.examination import SIGNALS, Examination, examine
-from fedwarden.policies.hardened.notes import Notes
-from fedwarden.policies.hardened.standing import Ladder
-from fedwarden.verdicts import Reason, Standing
+from fedwarden.policies.hardened import limits, remarks, signals
+from fedwarden.policies.hardened.alert import alert_level, credit
+from fedwarden.policies.hardened.bounds import Bounds
+from fedwarden.policies.hardened.facts import Facts
+from fedwarden.policies.hardened.notes import noted, noted_each
+from fedwarden.policies.hardened.signals import Doubts
+from fedwarden.policies.hardened.standing import Ladder, recent_strikes
+from fedwarden.tensors import Array
+from fedwarden.verdicts import Reason
 
-MIN_UPDATES = 3
-"""With fewer, a median is no yardstick."""
-
-_LEAST_TRUST = 0.02
+SIGNALS = (
+    *("backwards", "lopsided", "copied", "outsized", "opposed"),
+    *("harmful", "unproven", "inert", "doubt", "reach"),
+)
 
 
 @dataclass(frozen=True)
 class Hardened(Policy):
-    """Bounded influence, a shortlist that tolerates different data, and probation."""
+    """FedAvg until there is a sign of attack, and exclusion at a stated rate of error."""
 
     name: ClassVar[str] = "hardened"
 
-    clip: float = 1.5
+    clip: float = 4.0
     """An update is shortened to this many times the typical norm."""
-    count_cap: float = 2.0
+    count_cap: float = 10.0
     """A claimed number of examples counts up to this many times the typical one."""
     discount: float = 0.9
     """How much of its counters a client keeps at each of its rounds."""
-    strikes: float = 3.0
-    """The discounted count of bad rounds at which a client is excluded."""
+    strikes: float | None = None
+    """A discounted count of rejected updates that excludes, in place of the sequential test."""
     first_wait: int = 4
     """Rounds from an exclusion to the first trial."""
     longest_wait: int = 64
     """The most rounds between two trials."""
     without: Sequence[str] = ()
     """Signals to switch off."""
+    false_exclusion_rate: float = 0.01
+    """The chance that an honest client is ever excluded, however long the run."""
+    key: str | None = field(default=None, repr=False)
+    """Fixes a new federation's secret sample, so that a simulation can be repeated."""
 
     def __post_init__(self) -> None:
-        for option in ("clip", "count_cap", "strikes"):
+        for option in ("clip", "count_cap"):
             check_range(option, getattr(self, option), 1)
         check_range("discount", self.discount, 0.5, 0.999)
-        if self.strikes >= 1 / (1 - self.discount):
-            raise InputError(
-                f"With a discount of {self.discount:g} no client ever reaches {self.strikes:g} "
-                f"strikes: choose fewer than {1 / (1 - self.discount):.3g}."
-            )
+        check_range("false_exclusion_rate", self.false_exclusion_rate, 1e-12, 0.5)
+        if self.strikes is not None:
+            check_range("strikes", self.strikes, 1)
+            if self.strikes >= 1 / (1 - self.discount):
+                raise InputError(
+                    f"With a discount of {self.discount:g} no client ever reaches {self.strikes:g} "
+                    f"strikes: choose fewer than {1 / (1 - self.discount):.3g}."
+                )
         check_range("first_wait", self.first_wait, 0, whole=True)
         check_range("longest_wait", self.longest_wait, self.first_wait, whole=True)
         if not isinstance(self.without, list | tuple) or any(
             name not in SIGNALS for name in self.without
         ):
             raise InputError(f"without takes a list of {', '.join(SIGNALS)}; got {self.without!r}.")
+        if not isinstance(self.key, str | None):
+            raise InputError(f"key must be text; got {type(self.key).__name__}.")
 
     def __call__(self, round_: Round, state: State) -> Outcome:
-        ladder = Ladder(self.discount, self.strikes, self.first_wait, self.longest_wait)
-        spared, warnings = _common_fault(round_, state)
+        ladder = Ladder(self._risk, self.discount, self.strikes, self.first_wait, self.longest_wait)
+        spared, warnings = remarks.common_fault(round_, state)
         records = {
             name: ladder.step(state.clients[name], False, round_.number)
             for name in round_.malformed
@@ -67,107 +83,93 @@ class Hardened(Policy):
         }
         if not round_.client_ids:
             return Outcome({}, State(state.memory, records), warnings)
-        federation = Notes(state.memory)
-        notes = [Notes(state.clients[name].memory) for name in round_.client_ids]
-        seen = examine(
-            round_,
-            federation,
-            notes,
-            clip=self.clip,
-            count_cap=self.count_cap,
-            without=self.without,
-            vouched=np.array([state.clients[name].vouched for name in round_.client_ids]),
-        )
-        charged = np.array([bool(charges) for charges in seen.charges])
-        rejected = charged & ~seen.helpful
-        warnings += tuple(_warnings(int(round_.active.sum()), int(rejected[round_.active].sum())))
-        sharers = np.maximum(1, (seen.alike & round_.active & ~rejected).sum(axis=1))
-        trust = np.where(charged, _LEAST_TRUST, np.maximum(seen.trust, _LEAST_TRUST))
-        # An update in question earns nothing either way, and nor does a trial passed with a copy.
-        good = ~charged & (round_.active | (seen.alike.sum(axis=1) == 1))
-        bad = rejected & ~round_.active if warnings else rejected
-
-        findings = {}
-        for row, name in enumerate(round_.client_ids):
-            record = replace(state.clients[name], memory=notes[row].memory)
-            if good[row] or bad[row]:
-                record = ladder.step(record, bool(good[row]), round_.number)
-            records[name] = record
-            weight = seen.bounds.counts[row] * record.counters.reputation * trust[row]
-            remarks = _remarks(row, round_, seen, trust[row], sharers[row])
-            findings[name] = Finding(
-                weight=0.0 if rejected[row] else float(weight / sharers[row]),
-                reasons=(*seen.charges[row], *(() if rejected[row] else remarks)),
-                scale=float(seen.scales[row]),
-                buffer_scale=float(seen.bounds.buffer_scales[row]),
-                evidence={
-                    figure: tuple(np.ravel(values[row]).tolist())
-                    for figure, values in seen.evidence.items()
-                },
+        before = [state.clients[name] for name in round_.client_ids]
+        memory = {"secret": self._new_secret(), **state.memory}
+        vouched = np.array([record.vouched for record in before])
+        with np.errstate(all="ignore"):
+            facts = Facts.of(
+                round_, memory, [one.memory for one in before], find_copies=self._uses("copied")
             )
-        return Outcome(findings, State(federation.memory, records), warnings)
+            doubts = self._doubts(facts, vouched)
+            doubt = _greatest(doubts, len(before))
+            rejected = doubt >= 1
+            trust = self._trust(doubt, np.array([recent_strikes(one) for one in before]))
+            sharers = np.maximum(1, (facts.alike & round_.active & ~rejected).sum(axis=1))
+            believed = trust / sharers * round_.active
+            bounds, alert = self._bounds(facts, believed)
+
+        warnings += tuple(remarks.unfit_round(round_.active.sum(), rejected[round_.active].sum()))
+        struck = rejected & ~round_.active if warnings else rejected
+        # A trial passed with a copy proves nothing.
+        passed = ~rejected & (round_.active | (facts.alike.sum(axis=1) == 1))
+        notes = noted_each(facts.client_notes | {"share": bounds.coefficients(believed)})
+        evidence = facts.evidence | {"doubt": doubt}
+        findings = {}
+        for row, (name, record) in enumerate(zip(round_.client_ids, before, strict=True)):
+            records[name] = record = replace(record, memory={**record.memory, **notes[row]})
+            if passed[row] or struck[row]:
+                records[name] = ladder.step(record, bool(passed[row]), round_.number)
+            reasons = [Reason(c, d.explain(row)) for c, d in doubts.items() if d.values[row] >= 1]
+            if not rejected[row]:
+                harm = doubts["harmful"].values[row] if "harmful" in doubts else 0
+                reasons += remarks.weighing(row, trust[row], doubts, sharers[row])
+                reasons += remarks.bounding(row, round_, bounds, alert > 1)
+                reasons += remarks.coverage(facts, row, harm, record.vouched)
+            findings[name] = Finding(
+                weight=float(bounds.counts[row] * bounds.kept[row] * trust[row] / sharers[row]),
+                reasons=tuple(reasons),
+                scale=float(bounds.scales[row]),
+                buffer_scale=float(bounds.buffer_scales[row]),
+                evidence={key: tuple(np.ravel(one[row]).tolist()) for key, one in evidence.items()},
+            )
+        memory |= noted(facts.federation_notes | {"alert": alert})
+        return Outcome(findings, State(memory, records), warnings)
+
+    @property
+    def _risk(self) -> float:
+        """Half of the rate is spent on the draw of the clean set, and half on the rounds."""
+        return self.false_exclusion_rate / 2
+
+    def _uses(self, signal: str) -> bool:
+        return signal not in self.without
+
+    def _new_secret(self) -> bytes:
+        if self.key is None:
+            return secrets.token_bytes()
+        return hashlib.sha256(self.key.encode()).digest()
+
+    def _doubts(self, facts: Facts, vouched: Array) -> dict[str, Doubts]:
+        found = {
+            "backwards": signals.backwards(facts),
+            "lopsided": signals.lopsided(facts),
+            "copied": signals.copied(facts),
+        }
+        # What follows could be a site's own data or equipment, so an operator's word answers it.
+        unlike = {"outsized": signals.outsized(facts)}
+        if facts.merit is None:
+            unlike["opposed"] = signals.opposed(facts)
+        else:
+            unlike["harmful"] = signals.harmful(facts, facts.merit, self._risk)
+            unlike["inert"] = signals.inert(facts, facts.merit)
+        found |= {code: replace(one, values=one.values * ~vouched) for code, one in unlike.items()}
+        found = {code: one for code, one in found.items() if self._uses(code)}
+        if self._uses("unproven"):
+            found["unproven"] = signals.unproven(facts, _greatest(found, len(vouched)))
+        return found
+
+    def _trust(self, doubt: Array, strikes: Array) -> Array:
+        """(1 − doubt) · 2^(−recent strikes): the share of its weight that an update keeps."""
+        if self._uses("doubt"):
+            return np.asarray((1 - doubt) * limits.STRIKE_WEIGHT**strikes)
+        return 1.0 * (doubt < 1)
+
+    def _bounds(self, facts: Facts, trust: Array) -> tuple[Bounds, float]:
+        clip, cap = min(self.clip, limits.ALERT_CLIP), min(self.count_cap, limits.ALERT_COUNT_CAP)
+        wide = Bounds.of(facts, self.clip, self.count_cap, reach=self._uses("reach"))
+        tight = Bounds.of(facts, clip, cap, reach=self._uses("reach")).wary(facts, credit(facts))
+        alert = alert_level(facts, wide, tight, trust)
+        return tight if alert > 1 else wide, alert
 
 
-def _common_fault(round_: Round, state: State) -> tuple[set[str], tuple[Reason, ...]]:
-    """The active senders of malformed updates, and a warning, if they are most of the round."""
-    senders = {
-        name
-        for name in round_.malformed
-        if state.clients[name].standing(round_.number) is Standing.ACTIVE
-    }
-    others = int(round_.active.sum())
-    if len(senders) <= max(1, others):
-        return set(), ()
-    message = (
-        f"{len(senders)} of {len(senders) + others} updates are malformed, so the cause is "
-        "probably shared: check the global model and the training settings. They are left out, "
-        "but the round lowers no active client's reputation."
-    )
-    return senders, (Reason("most_malformed", message),)
-
-
-def _warnings(updates: int, rejected: int) -> Iterator[Reason]:
-    """In a round with any of these, no well-formed update lowers an active client's reputation."""
-    if updates < MIN_UPDATES:
-        yield Reason(
-            "few_updates",
-            f"Judging needs at least {MIN_UPDATES} updates from active clients, and this round "
-            f"has {updates}. They lower no active client's reputation.",
-        )
-    elif 2 * rejected > updates:
-        yield Reason(
-            "most_rejected",
-            f"{rejected} of {updates} updates look bad: either attackers are the majority of this "
-            "round, or the clean set does not fit the clients' data. They are left out, but "
-            "lower no active client's reputation.",
-        )
-
-
-def _remarks(
-    row: int, round_: Round, seen: Examination, trust: float, sharers: int
-) -> Iterator[Reason]:
-    """What was done to an update that is not rejected."""
-    if seen.charges[row]:
-        gain = seen.evidence["calibrated_gain"][row]
-        message = (
-            f"It lowers the loss on the clean set (t = {gain:.1f}), so "
-            f"it counts, at {trust:.0%} of its weight."
-        )
-        yield Reason("vouched", message)
-    elif trust < 0.5:
-        message = (
-            f"It shows less benefit than most for its size, so it has {trust:.0%} of its weight. "
-            "This costs no reputation."
-        )
-        yield Reason("downweighted", message)
-    if sharers > 1:
-        yield Reason("shared", f"It is one of {sharers} copies, which share one weight.")
-    for part, scale in (
-        ("parameters", seen.scales[row]),
-        ("buffers", seen.bounds.buffer_scales[row]),
-    ):
-        if scale < 1 and getattr(round_.deltas.layout, part):
-            yield Reason("clipped", f"The change of its {part} was shortened to {scale:.2g} of it.")
-    if (capped := seen.bounds.counts[row]) < round_.counts[row]:
-        message = f"It claims {round_.counts[row]:,.0f} examples, which count as {capped:,.0f}."
-        yield Reason("count_capped", message)
+def _greatest(doubts: Mapping[str, Doubts], size: int) -> Array:
+    return np.asarray(np.max([np.zeros(size), *(one.values for one in doubts.values())], axis=0))

@@ -1,33 +1,60 @@
-"""Step 3: from verdicts to reputation, exclusion and probation."""
+"""From strikes to exclusion, by a sequential test, and from there to probation and back."""
 
 from dataclasses import dataclass, replace
 
+from fedwarden.policies.hardened import limits
+from fedwarden.policies.hardened.notes import noted, recall
 from fedwarden.stores.records import ClientRecord
+
+
+def wealth_after(wealth: float, number: int, struck: bool) -> float:
+    """Wₙ = (Wₙ₋₁ + 1/(n(n + 1))) · (q/p if struck, else (1 − q)/(1 − p)).
+
+    It bets that from some round on the client is struck at the rate q, not at most p. The stakes
+    add up to 1, so by Ville's inequality an honest client's W ever reaches 1/α with a chance of
+    at most α. A fresh stake in each round keeps a long clean record from sheltering an attack.
+    """
+    p, q = limits.HONEST_STRIKE_RATE, limits.BAD_STRIKE_RATE
+    return (wealth + 1 / (number * (number + 1))) * (q / p if struck else (1 - q) / (1 - p))
 
 
 @dataclass(frozen=True)
 class Ladder:
-    """A client is excluded when its discounted count of bad rounds reaches `strikes`.
+    """An excluded client is tried at zero weight, in every round while it passes.
 
-    It is then tried at zero weight, in every round while it passes, until that count has faded
-    to two thirds of `strikes`. After a failed trial it waits as long again as it has been out.
+    After a failed trial it waits as long again as it has been out.
     """
 
+    risk: float
+    """α, the chance that the test ever excludes an honest client."""
     discount: float
-    strikes: float
+    strikes: float | None
+    """A discounted count of strikes that excludes in place of the test."""
     first_wait: int
     longest_wait: int
 
     def step(self, record: ClientRecord, good: bool, round_number: int) -> ClientRecord:
-        record = replace(record, counters=record.counters.observe(good, self.discount))
+        """The record after one more judged update."""
+        wealth, number, passed, recent = recall(record.memory, "record", 4)
+        counters = record.counters.observe(good, self.discount)
         since = record.excluded_from
         if since is None or since > round_number:
-            if good or record.counters.beta < self.strikes:
-                return replace(record, excluded_from=None, probation_from=None)
-            since = round_number + 1
-        elif good:
-            if record.counters.beta > self.strikes * 2 / 3:
-                return record
+            wealth, number = wealth_after(wealth, int(number) + 1, not good), number + 1
+            proven = counters.beta >= self.strikes if self.strikes else wealth >= 1 / self.risk
+            since = round_number + 1 if proven and not good else None
+        elif (passed := (passed + 1) * good) >= limits.TRIALS:
+            # Its past still counts against it, so that a relapse is excluded sooner.
+            since, wealth, passed = None, 1, 0
+        notes = noted({"record": [wealth, number, passed, self.discount * recent + (not good)]})
+        record = replace(record, counters=counters, memory={**record.memory, **notes})
+        if since is None:
             return replace(record, excluded_from=None, probation_from=None)
+        if good:
+            return record
         wait = min(max(self.first_wait, round_number + 1 - since), self.longest_wait)
         return replace(record, excluded_from=since, probation_from=round_number + 1 + wait)
+
+
+def recent_strikes(record: ClientRecord) -> float:
+    """The discounted count of its strikes."""
+    return float(recall(record.memory, "record", 4)[3])

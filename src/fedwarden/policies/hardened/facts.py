@@ -1,0 +1,119 @@
+"""Everything that is measured of a round, before anything is decided."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedwarden.numerics.geometry import cosine_matrix, ratio
+from fedwarden.policies.base import Round
+from fedwarden.policies.hardened import limits
+from fedwarden.policies.hardened.habits import Habits
+from fedwarden.policies.hardened.merit import Merit
+from fedwarden.policies.hardened.notes import recall
+from fedwarden.policies.hardened.peers import Peers, Typical, copies
+from fedwarden.policies.hardened.sketches import Sketches
+from fedwarden.stores.records import Memory
+from fedwarden.tensors import Array
+
+_MAX_CLASSES_IN_EVIDENCE = 128
+_MAX_T = 99
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Each array has one entry an update."""
+
+    round: Round
+    peers: Peers
+    alike: Array
+    """n x n: whether two updates are copies."""
+    lengths: Array
+    length: Typical
+    buffer_length: Typical
+    count: Typical
+    peak: float
+    """The greatest typical length of late."""
+    lean: Array
+    habits: Habits
+    merit: Merit | None
+    """None without a clean set."""
+
+    @classmethod
+    def of(
+        cls, round_: Round, memory: Memory, clients: Sequence[Memory], *, find_copies: bool
+    ) -> "Facts":
+        """Measure at least one update. `memory` holds the federation's key."""
+        deltas, layout = round_.deltas, round_.deltas.layout
+        lengths = deltas.norms(layout.parameters)
+        voters = round_.active & (lengths > 0)
+        alike = np.eye(len(deltas), dtype=bool)
+        if find_copies:
+            alike = copies(cosine_matrix(deltas.gram), voters)
+        peers = Peers(voters / np.maximum(1, (alike & voters).sum(axis=1)), memory)
+        length = peers.typical("norm", lengths)
+        buffer_length = peers.typical("buffer_norm", deltas.norms(layout.buffers))
+        sketches = Sketches.of(deltas, memory["secret"], peers.votes)
+        merit = None
+        if round_.clean is not None:
+            from fedwarden.tasks.gradients import gains
+
+            found = gains(round_.clean, deltas, batch_statistics=buffer_length.high > 0)
+            merit = Merit.of(found, lengths, peers, clients)
+        return cls(
+            round=round_,
+            peers=peers,
+            alike=alike,
+            lengths=lengths,
+            length=length,
+            buffer_length=buffer_length,
+            count=peers.typical("count", round_.counts),
+            peak=max(length.low, limits.PEAK_FADING * recall(memory, "peak", 1)[0]),
+            lean=sketches.lean,
+            habits=Habits.of(sketches, clients),
+            merit=merit,
+        )
+
+    @property
+    def sizes(self) -> Array:
+        """Each update's length over the typical one."""
+        return ratio(self.lengths, self.length.high)
+
+    @property
+    def effects(self) -> Array:
+        """Its effect on the clean set's answers over the typical one, or else its size."""
+        if self.merit is None:
+            return self.sizes
+        return ratio(self.merit.now.spread, self.merit.effect.high, default=1)
+
+    @property
+    def training(self) -> Array:
+        """How many times longer than a typical client's its count would let it train."""
+        return np.asarray(np.maximum(1, self.round.counts / self.count.now))
+
+    @property
+    def federation_notes(self) -> dict[str, Array | float]:
+        effects = {"effects": self.merit.effect.history} if self.merit else {}
+        return {
+            "norm": self.length.history,
+            "buffer_norm": self.buffer_length.history,
+            "count": self.count.history,
+            "peak": self.peak,
+            **effects,
+        }
+
+    @property
+    def client_notes(self) -> dict[str, Array]:
+        return self.habits.notes | (self.merit.notes if self.merit else {})
+
+    @property
+    def evidence(self) -> dict[str, Array]:
+        figures = {"size": self.sizes, "pull": self.habits.score, "lean": self.lean}
+        if merit := self.merit:
+            now, lately = (gain.t.clip(-_MAX_T, _MAX_T) for gain in (merit.now, merit.lately))
+            figures |= {"gain": now, "calibrated_gain": now, "effect": self.effects}
+            figures |= {"recent_gain": lately, "recent_calibrated_gain": lately}
+            figures["potency"] = merit.potency
+            if 0 < merit.by_class.shape[1] <= _MAX_CLASSES_IN_EVIDENCE:
+                figures["class_gains"] = merit.by_class
+        return figures

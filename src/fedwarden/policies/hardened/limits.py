@@ -1,0 +1,122 @@
+"""Every limit of the policy, with its reason.
+
+A pair is a ramp: no doubt up to the first value, and a charge from the second. "Typical" is the
+median over a round's active clients.
+"""
+
+# The sequential test.
+HONEST_STRIKE_RATE = 0.05
+"""The test assumes that no honest update has a greater chance of a strike, whatever came before.
+The limits below aim at under a fifth of this."""
+BAD_STRIKE_RATE = 0.6
+"""The rate that the test detects soonest. A harmful client is not struck in every round, since
+its harm shows less while it is kept out."""
+TRIALS = 6
+"""Passed trials in a row that readmit a client."""
+MIN_UPDATES = 3
+"""With fewer, a median is no yardstick."""
+
+# Memory.
+HISTORY = 9
+"""Rounds over which a yardstick is remembered. A minority is now and then a round's majority."""
+GROWTH = 2.0
+"""A bound rests on at most this many times its past yardstick, whoever holds the round."""
+PEAK_FADING = 0.98
+"""A site that joins late sends updates as long as everyone's were, so that length fades slowly."""
+GAIN_FADING = 0.75
+"""Gains are summed over about four rounds: enough to quiet the batches' noise."""
+ANCHOR_FADING = 0.6
+"""An update is compared with a mean of its sender's earlier ones, which is quieter than the last."""
+PULL_FADING = 0.85
+"""A pull is noisier than a gain, so it is averaged over more rounds."""
+
+# Bounds.
+ALERT_CLIP = 1.5
+ALERT_COUNT_CAP = 2.0
+"""Under these a quarter of the clients cannot outweigh the rest."""
+EFFECT_BOUND = 4 / 3
+"""Times `clip`, the bound on an update's effect. Effects vary more than lengths."""
+TENSOR_BOUND = 3.0
+"""Times `clip`, the bound on one tensor, or the allowance could be spent where it hurts most."""
+TENSOR_FLOOR = 0.1
+"""The share of the whole allowance that any tensor may use, however seldom others touch it."""
+STRIKE_WEIGHT = 0.5
+"""What each recent strike leaves of a client's weight, so that attacking in bursts does not pay."""
+
+# The alert. Its signs are pairs of what is let pass in a round, and what the rest may add up to.
+REGRET = (0.005, 0.15)
+"""A clean set that lacks a site prefers, by a little, the merge that gives that site less."""
+GREED = (0.2, 0.3)
+"""Sites with other equipment send long updates before they show a pull, but hold less than this."""
+MAX_ALERT = 2.0
+"""So that a federation can return to the wide bounds."""
+SHORTFALL = (1.0, 0.4)
+"""A client has no credit if it lacks all of a typical figure, and full credit from the second."""
+LEAST_T = 0.4
+LEAST_LIKENESS = 0.5
+"""These stand for the typical figure where it is too near zero to be a yardstick."""
+FORFEIT = (2.0, 0.5)
+"""With no credit and with full credit. A client with none gets the less, the more it asks for."""
+
+# Harm.
+HARM = (0.35, 0.5)
+"""The loss that an update adds, over what a typical one gains. Other equipment stays below."""
+HARM_SIGNIFICANCE = 0.5
+"""Doubt begins at this share of the standard errors that a charge needs."""
+ONE_ROUND = 0.9
+"""The most doubt from one round's harm. Honest updates overshoot now and then."""
+EXPECTED_GAIN = 0.5
+"""While typical updates gain significantly, an honest one is expected to show this share of it."""
+LEAST_GAIN = 0.3
+"""Near convergence nobody gains. This share of a typical effect then stands for a typical gain."""
+COVERED = (0.5, 1.0)
+"""Harm is discounted by the update's potency, within these: the rest of it acts on other data."""
+UNCOVERED = 0.4
+"""Below this potency, the clean set sees little of what a site learns."""
+
+# Forgery.
+PULL = (0.25, 0.5)
+"""A negative pull, over the typical one. Ascent has all of it; a saddle gives honest sites some."""
+ACROSS = 0.3
+"""How much a change across a client's own direction counts in its pull. Saddles show there."""
+STEADY = (0.92, 0.98)
+"""The cosine with its past at which a client has such a direction. Below, batch noise biases it."""
+LEAST_PULL = 0.06
+"""Stands for the typical pull where batch noise drowns it."""
+PULL_SIGNIFICANCE = (1.5, 2.0)
+"""Standard errors. A charge takes five negative pulls, which outlasts a model's first rounds."""
+TRAINS = (0.5, 1.5)
+"""Standard errors of a positive pull, which show that a client trains."""
+ALONG_THE_MODEL = 0.75
+"""The most doubt from the pull of a client that goes the model's way, as on leaving a plateau."""
+OPPOSITION = (0.45, 0.6)
+"""Minus the cosine with the others' mean."""
+AGREEMENT = (0.4, 0.5)
+"""The typical cosine of an update with another."""
+PROGRESS = (0.4, 0.5)
+"""How much of the updates is left in their mean. Near convergence they cancel, and must differ."""
+LEAN = (0.75, 0.9)
+"""The excess of values on one side of the others' median. Honest segmenters reach 0.7."""
+LEAN_OVER_TYPICAL = (0.4, 0.5)
+"""Where inputs are all positive, every update leans."""
+LEAN_VALUES = 256
+"""In a smaller model a lean can be chance."""
+COPY_GAP = 0.01
+COPY_NEARNESS = 16
+"""Copies are within this cosine of each other, and this many times nearer than neighbours are."""
+ORIGINAL_LIKENESS = 0.5
+"""The cosine with its sender's last update at which one of several copies is the original."""
+GARBAGE = (6.0, 20.0)
+"""A length that neither a count nor a site's privacy noise explains."""
+BOOSTED = (4.0, 6.0)
+"""A length that is past honest ones if the effect on the answers is as large."""
+INERT_POTENCY = (0.35, 0.25)
+INERT_SIZE = (1.0, 1.5)
+INERT_LIKENESS = (0.35, 0.5)
+"""A long push that hardly moves the answers, kept up from round to round as noise is not."""
+
+# Probation.
+TRIAL_SIZE = 1.75
+"""The model already fits a site that has mended its data, so its updates are of ordinary effect."""
+TRIAL_GAIN = -1.0
+"""Standard errors. On probation the burden of proof is the client's."""

@@ -1,0 +1,1 @@
+"""Federations as nature splits them: a few unequal sites, other equipment, any task."""
