@@ -7,6 +7,7 @@ from typing import cast
 
 from fedwarden.errors import InputError, LimitError
 from fedwarden.names import prefix, translation
+from fedwarden.stored import Stored
 from fedwarden.tensors import Array, Arrays, Weights, as_arrays
 from fedwarden.verdicts import Reason
 
@@ -43,9 +44,16 @@ def check_id(name: str, kind: str = "client id") -> None:
 
 
 def conform(update: Update, base: Arrays) -> Update:
-    """Return the update as NumPy arrays named and ordered as in `base`, or with only a fault."""
+    """Return the update as NumPy arrays named and ordered as in `base`, or with only a fault.
+
+    Weights that are `Stored` stay so, and are not read.
+    """
     check_id(update.client_id)
     fault = update.fault or count_fault(update.num_examples)
+    if fault is None and isinstance(update.weights, Stored):
+        fault = shape_fault({name: spec.shape for name, spec in update.weights.specs.items()}, base)
+        if fault is None and update.weights.keys() == base.keys():
+            return Update(update.client_id, update.weights, int(update.num_examples))
     if fault is None:
         try:
             arrays = as_arrays(update.weights)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Self
 from numpy.typing import ArrayLike
 
 from fedwarden.errors import InputError
+from fedwarden.numerics.executors import Executor
 from fedwarden.review.aggregation import aggregate
 from fedwarden.review.cautions import cautions
 from fedwarden.rules import Rule
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 class Guard(ABC):
     """The defence of one federation."""
+
+    _executor: Executor | None = None
 
     def review(
         self,
@@ -43,7 +46,12 @@ class Guard(ABC):
         rule = Rule.of(rule)
         ruling = self.judge(global_weights, updates, request_id=request_id, buffers=buffers)
         weights = aggregate(
-            global_weights, updates, ruling, rule=rule, previous_weights=previous_weights
+            global_weights,
+            updates,
+            ruling,
+            rule=rule,
+            previous_weights=previous_weights,
+            executor=self._executor,
         )
         return Review(**vars(ruling), weights=weights)
 

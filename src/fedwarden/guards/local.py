@@ -13,8 +13,9 @@ from fedwarden.errors import InputError, RequestReusedError
 from fedwarden.guards.base import Guard
 from fedwarden.layout import Layout
 from fedwarden.names import translation
+from fedwarden.numerics.executors import Executor
 from fedwarden.policies import DEFAULT_POLICY, Policy
-from fedwarden.review.digest import digest
+from fedwarden.review.digest import fingerprint, matches
 from fedwarden.review.reviewer import Reviewer, Submissions
 from fedwarden.stores import SqliteStore, Store
 from fedwarden.stores.base import retry_conflicts
@@ -57,6 +58,7 @@ class LocalGuard(Guard):
         device: Where the model runs, such as "cuda".
         clock: The time to record in the history.
         max_updates: The most updates in one round. A review's memory grows with its square.
+        executor: Where the passes over the updates run. By default, on this process's cores.
     """
 
     def __init__(
@@ -75,12 +77,13 @@ class LocalGuard(Guard):
         device: str = "cpu",
         clock: Callable[[], float] = time.time,
         max_updates: int = MAX_UPDATES,
+        executor: Executor | None = None,
     ) -> None:
         check_id(federation, "federation name")
         self._federation, self._screen, self._clock = federation, screen, clock
         self._runner: Runner | None = None
         self._test: Exam | None = None
-        self._measure, self._max_updates = metrics, max_updates
+        self._measure, self._max_updates, self._executor = metrics, max_updates, executor
         clean_set = None
         if model is not None:
             from fedwarden.tasks import cleanset, exam, objectives, runner, samples
@@ -163,16 +166,16 @@ class LocalGuard(Guard):
             buffers |= set(translation(self._runner.buffers, base).values())
         if self._reviewer.clean is not None:
             self._reviewer.clean.inspect_base(base)
-        sent = Submissions.of(base, Layout.of(base, buffers), updates)
+        sent = Submissions.of(base, Layout.of(base, buffers), updates, self._executor)
         # Nobody can repeat an id that we make up, so only the caller's needs a digest.
-        content = digest(base, updates) if request_id else ""
+        content = fingerprint(sent) if request_id else ""
         name = request_id or uuid.uuid4().hex
         return retry_conflicts(lambda: self._record(name, content, sent))
 
     def _record(self, request_id: str, content: str, sent: Submissions) -> Ruling:
         snapshot = self._store.read(self._federation, list(sent.updates), request_id)
         if (entry := snapshot.recorded) is not None and isinstance(entry.event, Ruling):
-            if entry.digest != content:
+            if not matches(entry.digest, content, sent):
                 raise RequestReusedError(
                     f"The request id {request_id!r} names the review of round "
                     f"{entry.event.round}, which had other content."

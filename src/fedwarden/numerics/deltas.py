@@ -1,37 +1,32 @@
 """A round's updates as differences from the global model, read one small block at a time.
 
-The updates may be mapped files larger than memory, so nothing here holds more than a block of
-them. The global model is subtracted before any product: whole weights that differ by 1e-4 lose
-their distances to float32 rounding.
+The updates may be mapped files or stored objects larger than memory. So every pass is a map over
+jobs that read a bounded part of them, and its results are added in the jobs' order. The global
+model is subtracted before any product: whole weights that differ by 1e-4 lose their distances to
+float32 rounding.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import combinations_with_replacement
 
 import numpy as np
 
 from fedwarden.layout import Layout
+from fedwarden.numerics import measuring, merging
+from fedwarden.numerics.executors import Executor, Threads
+from fedwarden.numerics.jobs import CELL, Job, cut, working_dtype
+from fedwarden.numerics.measuring import Measures, Survey
+from fedwarden.numerics.merging import Linear
 from fedwarden.tensors import Array, Arrays
 
-_BLOCK_VALUES = 1 << 18  # 1 MiB of float32, which stays in a core's cache.
-_MIN_COLUMNS = 4096  # On shorter rows, calling NumPy costs more than the arithmetic.
-_CACHE_LINE = 64
+__all__ = ["BAND", "Deltas", "Measures", "bands", "linear", "working_dtype"]
 
-
-@dataclass(frozen=True)
-class Measures:
-    """What one pass over n updates yields. A non-finite update spoils only its own entries."""
-
-    gram: Array
-    """n x n inner products of the parameters' differences."""
-    squares: dict[str, Array]
-    """For each float tensor, the n squared norms of its differences."""
-
-    def take(self, rows: Sequence[int]) -> "Measures":
-        index = np.asarray(rows, dtype=int)
-        squares = {name: values[index] for name, values in self.squares.items()}
-        return Measures(self.gram[np.ix_(index, index)], squares)
+BAND = 128
+"""The most updates in a job that need not hold them all. A round of up to this many gets its Gram
+matrix from the first pass, where it costs less than any second pass would."""
+_GRAM_BAND = 512
 
 
 @dataclass(frozen=True)
@@ -42,69 +37,106 @@ class Deltas:
     members: Sequence[Arrays]
     layout: Layout
     measured: Measures | None = None
+    executor: Executor = field(default_factory=Threads)
 
     def __len__(self) -> int:
         return len(self.members)
 
     @cached_property
-    def measures(self) -> Measures:
+    def surveyed(self) -> Measures:
+        """What the first pass found."""
         if self.measured is not None:
             return self.measured
-        gram = np.zeros((len(self), len(self)))
-        squares = {name: np.zeros(len(self)) for name in self.layout.floats}
-        with np.errstate(all="ignore"):
-            for name, _, block in self.blocks(self.layout.parameters):
-                products = block @ block.T
-                gram += products
-                squares[name] += products.diagonal()
-            for name, _, block in self.blocks(self.layout.buffers):
-                squares[name] += np.einsum("ij,ij->i", block, block)
-        return Measures(gram, squares)
+        survey = Survey.of(self.layout, with_gram=len(self) <= BAND)
+        size = max(self.executor.job_bytes, 4 * CELL * min(len(self), BAND))
+        jobs = cut(self.base, self.members, self.layout.floats + self.layout.voted, size, BAND)
+        return survey.total(len(self), self.layout, self.executor.map(survey, jobs))
 
     @property
+    def measures(self) -> Measures:
+        """The same with the Gram matrix, however large the round."""
+        return replace(self.surveyed, gram=self.gram)
+
+    @cached_property
     def gram(self) -> Array:
-        return self.measures.gram
+        """All n² inner products of the parameters' differences."""
+        if self.measured is not None and self.measured.gram is not None:
+            return self.measured.gram
+        gram = np.zeros((len(self), len(self)))
+        for left, right in combinations_with_replacement(bands(len(self), _GRAM_BAND), 2):
+            gram[left, right] = self._cross(
+                self.members[left], self.members[right] if right != left else ()
+            )
+            gram[right, left] = gram[left, right].T
+        return gram
+
+    def along(self, vectors: Sequence[Arrays]) -> Array:
+        """n x k inner products with k vectors, each of the same few tensors' flat values."""
+
+        def extra(name: str, columns: slice) -> Array:
+            return np.stack([vector[name][columns] for vector in vectors])
+
+        products = np.zeros((len(self), len(vectors)))
+        jobs = self._jobs(vectors[0], BAND, extra)
+        for rows, part in self.executor.map(measuring.products_with_extras, jobs):
+            products[rows] += part
+        return products
+
+    def sample(self, places: Mapping[str, Array]) -> Array:
+        """n x k: the updates' own values at k places, in rising order within each flat tensor."""
+
+        def extra(name: str, columns: slice) -> Array:
+            first, last = np.searchsorted(places[name], (columns.start, columns.stop))
+            return np.asarray(places[name][first:last] - columns.start)
+
+        parts = self.executor.map(measuring.values_at_extras, self._jobs(places, len(self), extra))
+        return np.hstack([np.zeros((len(self), 0)), *parts])
 
     def norms(self, names: Iterable[str]) -> Array:
         """Each update's norm over the given tensors."""
-        total = sum((self.measures.squares[name] for name in names), np.zeros(len(self)))
+        total = sum((self.surveyed.squares[name] for name in names), np.zeros(len(self)))
         return np.asarray(np.sqrt(total))
 
     def take(self, rows: Iterable[int]) -> "Deltas":
         """Some of the updates, with their measures."""
         index = list(rows)
         members = [self.members[row] for row in index]
-        return Deltas(self.base, members, self.layout, self.measures.take(index))
+        return replace(self, members=members, measured=self.surveyed.take(index))
 
     def blocks(self, names: Iterable[str]) -> Iterator[tuple[str, slice, Array]]:
         """Yield a tensor's name, a range of its flat values, and the n x b differences there.
 
         A block is at least float32. The caller may overwrite it, and the next one will.
         """
-        width = max(_MIN_COLUMNS, _BLOCK_VALUES // max(1, len(self)))
-        for name in names:
-            base = self.base[name].reshape(-1)
-            dtype = working_dtype(base)
-            rows = [member[name].reshape(-1) for member in self.members]
-            block = _scratch(len(rows), min(width, base.size), dtype)
-            outs = list(block)
-            for start in range(0, base.size, width):
-                columns = slice(start, min(start + width, base.size))
-                origin = base[columns].astype(dtype, copy=False)
-                if origin.size < block.shape[1]:
-                    outs = list(block := block[:, : origin.size])
-                for row, out in zip(rows, outs, strict=True):
-                    np.subtract(row[columns], origin, out, dtype=dtype, casting="unsafe")
-                yield name, columns, block
+        for job in self._jobs(names, len(self)):
+            for piece in job.pieces():
+                first = piece.columns.start
+                for columns, block in piece.blocks():
+                    yield piece.name, slice(first + columns.start, first + columns.stop), block
 
     def step(self, names: Iterable[str], reduce: Callable[[Array], Array]) -> dict[str, Array]:
         """w + reduce(U) for the given tensors, each in its own dtype."""
-        result = {name: np.empty(self.base[name].shape, self.base[name].dtype) for name in names}
-        for name, values in result.items():
-            base, flat = self.base[name].reshape(-1), values.reshape(-1)
-            for _, columns, block in self.blocks([name]):
-                origin = base[columns].astype(block.dtype, copy=False)
-                np.add(reduce(block), origin, out=flat[columns], casting="unsafe")
+        result = self._empty(names)
+        origins = {name: self.base[name].reshape(-1) for name in result}
+        jobs = self._jobs(result, BAND if isinstance(reduce, Linear) else len(self))
+        sums: dict[tuple[str, int], Array] = {}
+        for rows, steps in self.executor.map(partial(merging.steps, reduce), jobs):
+            for (name, columns), step in steps:
+                if rows.start:
+                    step = sums.pop((name, columns.start)) + step
+                if rows.stop < len(self):
+                    sums[name, columns.start] = step
+                else:
+                    out, origin = result[name].reshape(-1)[columns], origins[name][columns]
+                    np.add(step, origin, out, dtype=step.dtype, casting="unsafe")
+        return result
+
+    def lower_medians(self, names: Iterable[str]) -> dict[str, Array]:
+        """Each element's lower median over the updates, for tensors that are not averaged."""
+        result = self._empty(names)
+        for medians in self.executor.map(merging.lower_medians, self._jobs(result, len(self))):
+            for (name, columns), values in medians:
+                result[name].reshape(-1)[columns] = values
         return result
 
     def mix(self, coefficients: Array) -> dict[str, Array]:
@@ -123,23 +155,26 @@ class Deltas:
             values += origin
         return result
 
+    def _cross(self, left: Sequence[Arrays], right: Sequence[Arrays]) -> Array:
+        members = [*left, *right]
+        jobs = replace(self, members=members)._jobs(self.layout.parameters, len(members))
+        parts = self.executor.map(partial(measuring.cross_products, len(left)), jobs)
+        return sum(parts, np.zeros((len(left), len(right or left))))
+
+    def _jobs(
+        self, names: Iterable[str], height: int, extra: Callable[[str, slice], Array] | None = None
+    ) -> Iterator[Job]:
+        return cut(self.base, self.members, names, self.executor.job_bytes, height, extra)
+
+    def _empty(self, names: Iterable[str]) -> dict[str, Array]:
+        return {name: np.empty(self.base[name].shape, self.base[name].dtype) for name in names}
+
 
 def linear(coefficients: Array) -> Callable[[Array], Array]:
     """The reduction U ↦ cU, in the block's own precision."""
-    return lambda block: coefficients.astype(block.dtype) @ block
+    return Linear(coefficients)
 
 
-def working_dtype(array: Array) -> np.dtype[np.floating]:
-    """Arithmetic is float32, or float64 for float64 tensors."""
-    return np.dtype(np.float64 if array.dtype == np.float64 else np.float32)
-
-
-def _scratch(rows: int, columns: int, dtype: np.dtype[np.floating]) -> Array:
-    """A matrix whose rows begin on cache lines, which wide stores would otherwise straddle.
-
-    Rows lie an odd number of lines apart, so that a column's values do not compete for one set.
-    """
-    stride = (-(-columns * dtype.itemsize // _CACHE_LINE) | 1) * _CACHE_LINE
-    memory = np.empty(rows * stride + _CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % _CACHE_LINE
-    return np.ndarray((rows, columns), dtype, memory.data, start, (stride, dtype.itemsize))
+def bands(count: int, height: int = BAND) -> list[slice]:
+    """That many rows, a few at a time."""
+    return [slice(start, min(start + height, count)) for start in range(0, count, height)]

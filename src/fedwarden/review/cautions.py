@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from fedwarden.names import translation
+from fedwarden.stored import Stored
 from fedwarden.tensors import Weights, as_array, is_extra_state, place
 from fedwarden.updates import Update, first_of_each
 from fedwarden.verdicts import Reason
@@ -39,6 +40,8 @@ def _sharing(base: Weights, updates: Sequence[Update]) -> set[str]:
     holders: dict[tuple[str, Hashable], dict[str, object]] = defaultdict(dict)
     in_base = {name: place(value) for name, value in base.items()}
     for client_id, update in first_of_each(updates).items():
+        if isinstance(update.weights, Stored):
+            continue
         places = [
             (ours, where, update.weights[theirs])
             for theirs, ours in translation(update.weights, base).items()

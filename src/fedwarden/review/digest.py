@@ -1,7 +1,7 @@
 """A hash of a round's content, which tells a retry from a request id used for something else.
 
 The callers are trusted, so this catches mistakes and need not resist forgery: it is chosen to
-read at the speed of memory. It is stored with each review, so its input never changes.
+read at the speed of memory. It is stored with each review, so a new input needs a new version.
 """
 
 import json
@@ -10,12 +10,42 @@ from collections.abc import Sequence
 import numpy as np
 import xxhash
 
-from fedwarden.tensors import Arrays
+from fedwarden.review.reviewer import Submissions
+from fedwarden.stored import specs_of
+from fedwarden.tensors import DTYPES, Arrays
 from fedwarden.updates import Update, first_of_each
+
+_VERSION = "2:"
+_CODES = {dtype: f"{dtype.name} " for dtype in DTYPES}
+
+
+def fingerprint(sent: Submissions) -> str:
+    """The same for any order of the clients and of the tensors. It reads no update again."""
+    base, measures = sent.deltas.base, sent.deltas.surveyed
+    names = sorted(base)
+    state = xxhash.xxh3_128(json.dumps([(name, base[name].shape) for name in names]).encode())
+
+    def add(header: object, weights: Arrays) -> None:
+        specs = specs_of(weights)
+        dtypes = "".join(_CODES[specs[name].dtype] for name in names) if specs else ""
+        state.update(json.dumps([header, dtypes]).encode())
+
+    add(measures.base_print, base)
+    for name, update in sent.updates.items():
+        add([name, update.num_examples, update.fault and update.fault.code], update.weights)
+    state.update(measures.prints.astype("<u8").tobytes())
+    return _VERSION + state.hexdigest()
+
+
+def matches(recorded: str, content: str, sent: Submissions) -> bool:
+    """Whether a review was recorded of this round, whose `fingerprint` is `content`."""
+    if recorded.startswith(_VERSION):
+        return recorded == content
+    return recorded == digest(sent.deltas.base, list(sent.updates.values()))
 
 
 def digest(base: Arrays, updates: Sequence[Update]) -> str:
-    """The same for any order of the clients and of the tensors."""
+    """The first version, which takes a pass of its own."""
     state = xxhash.xxh3_128()
 
     def add(header: object, arrays: Arrays) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from fedwarden.errors import check_format
 from fedwarden.layout import Layout
 from fedwarden.numerics.deltas import Deltas
+from fedwarden.numerics.executors import Executor, Threads
 from fedwarden.numerics.geometry import shares
 from fedwarden.policies import Finding, Policy, Round, State
 from fedwarden.review.validation import value_faults
@@ -39,11 +40,18 @@ class Submissions:
     deltas: Deltas
 
     @classmethod
-    def of(cls, base: Arrays, layout: Layout, updates: Sequence[Update]) -> "Submissions":
+    def of(
+        cls,
+        base: Arrays,
+        layout: Layout,
+        updates: Sequence[Update],
+        executor: Executor | None = None,
+    ) -> "Submissions":
         first = dict(sorted(first_of_each(updates).items()))
         faults = {name: update.fault for name, update in first.items() if update.fault}
         names = [name for name in first if name not in faults]
-        deltas = Deltas(base, [first[name].weights for name in names], layout)
+        members = [first[name].weights for name in names]
+        deltas = Deltas(base, members, layout, executor=executor or Threads())
         faults |= {names[row]: fault for row, fault in value_faults(deltas).items()}
         rows = {
             name: row

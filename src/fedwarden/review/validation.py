@@ -5,7 +5,8 @@ import numpy as np
 
 from fedwarden.layout import is_counter
 from fedwarden.numerics.deltas import Deltas
-from fedwarden.tensors import FLOAT_DTYPES, Array, cast_to
+from fedwarden.stored import specs_of
+from fedwarden.tensors import FLOAT_DTYPES, Array, Arrays, cast_to
 from fedwarden.verdicts import Reason
 
 MAX_NORM = 1e15
@@ -15,28 +16,38 @@ MAX_NORM = 1e15
 def value_faults(deltas: Deltas) -> dict[int, Reason]:
     """The first fault of each update that has one, by row."""
     faults: dict[int, Reason] = {}
-    for name, squares in deltas.measures.squares.items():
+    for name, squares in deltas.surveyed.squares.items():
         for row in np.flatnonzero(~(squares <= MAX_NORM**2)).tolist():
             if row not in faults:
                 faults[row] = _extreme(name, deltas.members[row][name], deltas.base[name].size)
-    variances = deltas.layout.variances
+    for name, least in deltas.surveyed.least.items():
+        for row in np.flatnonzero(least < 0).tolist():
+            message = f"Tensor {name!r} holds a variance of {least[row]:.3g}."
+            faults.setdefault(row, Reason("negative_variance", message))
     for row, member in enumerate(deltas.members):
-        for name in variances:
-            if row not in faults and (member[name] < 0).any():
-                message = f"Tensor {name!r} holds a variance of {float(member[name].min()):.3g}."
-                faults[row] = Reason("negative_variance", message)
-        for name in deltas.layout.unscored:
-            changed = member[name][member[name] != deltas.base[name]]
-            if row not in faults and not (np.abs(changed.astype(float)) <= MAX_NORM).all():
-                faults[row] = _extreme(name, changed, member[name].size)
-        for name, expected in deltas.base.items():
-            if row not in faults and not _fits(name, member[name], expected.dtype):
-                faults[row] = Reason(
-                    "wrong_dtype",
-                    f"Tensor {name!r} holds {member[name].dtype} values that the global "
-                    f"model's {expected.dtype} cannot.",
-                )
+        if row not in faults and (fault := _unmeasured_fault(member, deltas)):
+            faults[row] = fault
     return faults
+
+
+def _unmeasured_fault(member: Arrays, deltas: Deltas) -> Reason | None:
+    """Only unscored tensors, and those in a dtype that holds more than the model's, are read."""
+    for name in deltas.layout.unscored:
+        values = member[name]
+        changed = values[values != deltas.base[name]]
+        if not (np.abs(changed.astype(float)) <= MAX_NORM).all():
+            return _extreme(name, changed, values.size)
+    specs = specs_of(member)
+    for name, expected in deltas.base.items():
+        sent, dtype = specs[name].dtype, expected.dtype
+        if sent != dtype and not _widens(sent, dtype) and not _fits(name, member[name], dtype):
+            message = f"Tensor {name!r} holds {sent} values that the global model's {dtype} cannot."
+            return Reason("wrong_dtype", message)
+    return None
+
+
+def _widens(sent: np.dtype[np.generic], dtype: np.dtype[np.generic]) -> bool:
+    return {sent, dtype} <= FLOAT_DTYPES and sent.itemsize < dtype.itemsize
 
 
 def _extreme(name: str, values: Array, size: int) -> Reason:
@@ -51,7 +62,7 @@ def _extreme(name: str, values: Array, size: int) -> Reason:
 
 
 def _fits(name: str, values: Array, dtype: np.dtype[np.generic]) -> bool:
-    if values.dtype == dtype or values.size == 0:
+    if values.size == 0:
         return True
     if dtype in FLOAT_DTYPES:
         largest = float(np.abs(values[np.isfinite(values)]).max(initial=0))

@@ -9,7 +9,10 @@ from fedwarden.config.options import build, check_range
 from fedwarden.tensors import Array
 
 Reducer: TypeAlias = Callable[[Array], Array]
-"""Turns an n x b block of differences, which it may overwrite, into b values of the step."""
+"""Turns an n x b block of differences, which it may overwrite, into b values of the step.
+
+Blocks are reduced side by side, so it must not change anything else.
+"""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Adaptive robust clipping, nearest-neighbour mixing, then a trimmed mean (Allouah et al.)."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -34,4 +35,8 @@ class NnmArc(BoundedRule):
         gram, f = cohort.gram(), self.distrusted(len(cohort))
         scales = adaptive_clipping(gram, f)
         mix = linear(neighbour_mixing(gram * np.outer(scales, scales), f) * scales)
-        return lambda block: trimmed_mean(mix(block), f)
+        return partial(_mixed_then_trimmed, mix, f)
+
+
+def _mixed_then_trimmed(mix: Reducer, cut: int, block: Array) -> Array:
+    return trimmed_mean(mix(block), cut)

@@ -1,6 +1,7 @@
 """The coordinate-wise median and trimmed mean (Yin et al., 2018)."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from fedwarden.config.options import check_range
 from fedwarden.rules.base import Cohort, Reducer, Rule
@@ -18,7 +19,7 @@ class Median(Rule):
     """Each coordinate's middle value, or the mean of the middle two."""
 
     def reducer(self, cohort: Cohort) -> Reducer:
-        return lambda block: trimmed_mean(block, (len(cohort) - 1) // 2)
+        return partial(trimmed_mean, cut=(len(cohort) - 1) // 2)
 
 
 @dataclass(frozen=True)
@@ -33,4 +34,4 @@ class TrimmedMean(Rule):
 
     def reducer(self, cohort: Cohort) -> Reducer:
         cut = min(int(self.fraction * len(cohort)), (len(cohort) - 1) // 2)
-        return lambda block: trimmed_mean(block, cut)
+        return partial(trimmed_mean, cut=cut)

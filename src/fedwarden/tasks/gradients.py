@@ -45,7 +45,7 @@ def gains(clean: CleanSet, deltas: Deltas, *, batch_statistics: bool) -> Gains:
         gradients = _gradients(clean, deltas, groups, batch_statistics)
         size = sum(deltas.base[name].nbytes for name in deltas.layout.parameters)
         held = max(1, _GRADIENT_BYTES // max(1, size))
-        parts = [_products(deltas, list(islice(gradients, held))) for _ in groups[::held]]
+        parts = [deltas.along(list(islice(gradients, held))) for _ in groups[::held]]
     by_group = -np.hstack(parts) / [len(rows) for rows in groups]
     members = np.zeros((len(groups), clean.classes))
     for group, rows in enumerate(groups if clean.classes else ()):
@@ -103,11 +103,3 @@ def _gradients(
 def _flat(gradient: torch.Tensor, like: Array) -> Array:
     wide = gradient if gradient.dtype == torch.float64 else gradient.float()
     return wide.reshape(-1).numpy(force=True).astype(working_dtype(like), copy=False)
-
-
-def _products(deltas: Deltas, gradients: list[dict[str, Array]]) -> Array:
-    """n x len(gradients) inner products."""
-    products = np.zeros((len(deltas), len(gradients)))
-    for name, columns, block in deltas.blocks(gradients[0]):
-        products += block @ np.stack([each[name][columns] for each in gradients]).T
-    return products

@@ -1,0 +1,142 @@
+"""A pass over a round, cut into jobs: each is some columns of some updates, and nothing else."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from fedwarden.stored import Span, Stored
+from fedwarden.tensors import Array, Arrays
+
+CELL = 1 << 16
+"""The most columns in a piece. Fingerprints are stored, and depend on it."""
+_MIN_COLUMNS = 1 << 10  # On shorter rows, calling NumPy costs more than the arithmetic.
+_BLOCK_VALUES = 1 << 20  # With fewer, threads spend their time handing Python's lock over.
+_CACHE_LINE = 64
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some columns of one tensor in a job's updates, in memory."""
+
+    name: str
+    columns: slice
+    origin: Array
+    """The global model's values there."""
+    rows: Sequence[Array]
+    extra: Array
+    """Whatever else the pass needs there, along its last axis."""
+    scratch: Array
+
+    def blocks(self) -> Iterator[tuple[slice, Array]]:
+        """Ranges of the piece that fit the cache, and the n x b differences there.
+
+        A block is at least float32. The caller may overwrite it, and the next one will.
+        """
+        size, dtype = self.origin.size, working_dtype(self.origin)
+        width = self.scratch.shape[1] // dtype.itemsize
+        for start in range(0, size, width):
+            columns = slice(start, min(start + width, size))
+            origin = self.origin[columns].astype(dtype, copy=False)
+            block = self.scratch[:, : origin.nbytes].view(dtype)
+            for row, out in zip(self.rows, block, strict=True):
+                np.subtract(row[columns], origin, out, dtype=dtype, casting="unsafe")
+            yield columns, block
+
+
+@dataclass(frozen=True)
+class Job:
+    """It holds views of the arrays that are in memory, and reads stored updates when it runs."""
+
+    rows: slice
+    """Which of the round's updates."""
+    spans: Sequence[Span]
+    origins: Sequence[Array]
+    members: Sequence[Stored | Sequence[Array]]
+    extras: Sequence[Array] = ()
+
+    def values(self) -> Iterator[Sequence[Array]]:
+        """For each span, every update's values."""
+        members = [one.read(self.spans) if isinstance(one, Stored) else one for one in self.members]
+        return ([member[k] for member in members] for k in range(len(self.spans)))
+
+    def pieces(self) -> Iterator[Piece]:
+        widest = max(origin.size for origin in self.origins)
+        width = min(CELL, _width(_BLOCK_VALUES, len(self.members)), 2 * widest)
+        scratch = _scratch(len(self.members), 4 * width)
+        extras = self.extras or self.origins
+        for (name, span), origin, rows, extra in zip(
+            self.spans, self.origins, self.values(), extras, strict=True
+        ):
+            for start in range(0, origin.size, CELL):
+                part = slice(start, min(start + CELL, origin.size))
+                columns = slice(span.start + part.start, span.start + part.stop)
+                parts = [row[part] for row in rows]
+                yield Piece(name, columns, origin[part], parts, extra[..., part], scratch)
+
+
+def cut(
+    base: Arrays,
+    members: Sequence[Arrays],
+    names: Iterable[str],
+    job_bytes: int,
+    height: int,
+    extra: Callable[[str, slice], Array] | None = None,
+) -> Iterator[Job]:
+    """Jobs of `height` updates at most, over the named tensors: by columns, and then by rows.
+
+    `extra` gives a span's `Piece.extra`.
+    """
+    height = max(1, min(height, len(members)))
+
+    @lru_cache(1)
+    def flat(name: str) -> list[Array]:
+        """Flattening copies a tensor whose values are in another order, so it is done once."""
+        return [one[name].reshape(-1) for one in (base, *members) if not isinstance(one, Stored)]
+
+    for spans in _spans(base, names, _width(job_bytes // 4, height)):
+        in_memory = zip(*([row[part] for row in flat(name)] for name, part in spans), strict=True)
+        origins = next(in_memory)
+        parts = [one if isinstance(one, Stored) else next(in_memory) for one in members]
+        extras = [extra(*span) for span in spans] if extra else []
+        for start in range(0, len(members) or 1, height):
+            rows = slice(start, min(start + height, len(members)))
+            yield Job(rows, spans, origins, parts[rows], extras)
+
+
+def working_dtype(array: Array) -> np.dtype[np.floating]:
+    """Arithmetic is float32, or float64 for float64 tensors."""
+    return np.dtype(np.float64 if array.dtype == np.float64 else np.float32)
+
+
+def _width(values: int, rows: int) -> int:
+    """The power of two of columns at which that many rows hold at most these values."""
+    return max(_MIN_COLUMNS, 1 << (values // max(1, rows)).bit_length() >> 1)
+
+
+def _spans(base: Arrays, names: Iterable[str], width: int) -> Iterator[list[Span]]:
+    """Small tensors share a job, since each job is one request for each stored update."""
+    spans: list[Span] = []
+    room = width
+    for name in names:
+        for start in range(0, size := base[name].size, width):
+            stop = min(start + width, size)
+            if stop - start > room:
+                yield spans
+                spans, room = [], width
+            spans.append((name, slice(start, stop)))
+            room -= stop - start
+    if spans:
+        yield spans
+
+
+def _scratch(rows: int, row_bytes: int) -> Array:
+    """Rows of bytes that begin on cache lines, which wide stores would otherwise straddle.
+
+    Rows lie an odd number of lines apart, so that a column's values do not compete for one set.
+    """
+    stride = (-(-row_bytes // _CACHE_LINE) | 1) * _CACHE_LINE
+    memory = np.empty(rows * stride + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    return np.ndarray((rows, row_bytes), np.uint8, memory.data, start, (stride, 1))

@@ -1,0 +1,130 @@
+"""The jobs that measure updates, and how their results add up."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import xxhash
+
+from fedwarden.layout import Layout
+from fedwarden.numerics.jobs import Job, Piece
+from fedwarden.tensors import Array
+
+
+@dataclass(frozen=True)
+class Measures:
+    """What one pass over n updates yields. A non-finite update spoils only its own entries."""
+
+    gram: Array | None
+    """n x n inner products of the parameters' differences, unless the round is too large."""
+    squares: dict[str, Array]
+    """For each float tensor, the n squared norms of its differences."""
+    least: dict[str, Array] = field(default_factory=dict)
+    """For each tensor of variances, the n lowest values, or 0 if that is lower."""
+    prints: Array = field(default_factory=lambda: np.zeros(0, np.uint64))
+    """A hash of each update's bytes: the sum of its pieces' hashes, so any jobs give the same."""
+    base_print: int = 0
+
+    def take(self, rows: Sequence[int]) -> "Measures":
+        """The inner products and the norms of some of the updates."""
+        index = np.asarray(rows, dtype=int)
+        squares = {name: values[index] for name, values in self.squares.items()}
+        return Measures(None if self.gram is None else self.gram[np.ix_(index, index)], squares)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The pass that every review makes. Its jobs must be cut at multiples of `CELL`."""
+
+    parameters: frozenset[str]
+    floats: frozenset[str]
+    variances: frozenset[str]
+    with_gram: bool
+    """If so, every job must hold all the updates."""
+
+    @classmethod
+    def of(cls, layout: Layout, *, with_gram: bool) -> "Survey":
+        parameters, floats = frozenset(layout.parameters), frozenset(layout.floats)
+        return cls(parameters, floats, frozenset(layout.variances), with_gram)
+
+    def __call__(self, job: Job) -> tuple[slice, Measures]:
+        n = len(job.members)
+        gram, prints = np.zeros((n, n)) if self.with_gram else None, np.zeros(1 + n, np.uint64)
+        squares: dict[str, Array] = {}
+        least: dict[str, Array] = {}
+        with np.errstate(all="ignore"):
+            for piece in job.pieces():
+                if (name := piece.name) in self.floats:
+                    sums = _squares(piece, gram if name in self.parameters else None)
+                    squares[name] = squares.get(name, 0) + sums
+                if name in self.variances:
+                    lows = np.array(piece.rows, float).reshape(n, piece.origin.size).min(axis=1)
+                    least[name] = np.fmin(least.get(name, 0), lows)
+                prints += _hashes(piece)
+        return job.rows, Measures(gram, squares, least, prints[1:], int(prints[0]))
+
+    def total(self, n: int, layout: Layout, parts: Iterable[tuple[slice, Measures]]) -> Measures:
+        gram, prints = np.zeros((n, n)) if self.with_gram else None, np.zeros(n, np.uint64)
+        squares = {name: np.zeros(n) for name in layout.floats}
+        least = {name: np.zeros(n) for name in layout.variances}
+        base_print = 0
+        for rows, part in parts:
+            with np.errstate(all="ignore"):
+                if gram is not None and part.gram is not None:
+                    gram += part.gram
+                for name, sums in part.squares.items():
+                    squares[name][rows] += sums
+            for name, lows in part.least.items():
+                least[name][rows] = np.minimum(least[name][rows], lows)
+            prints[rows] += part.prints
+            base_print += part.base_print * (rows.start == 0)
+        return Measures(gram, squares, least, prints, base_print % 2**64)
+
+
+def cross_products(left: int, job: Job) -> Array:
+    """Of the job's first `left` differences with the rest, or with themselves if there is none."""
+    right = left if left < len(job.members) else 0
+    products = np.zeros((left, len(job.members) - right))
+    with np.errstate(all="ignore"):
+        for piece in job.pieces():
+            for _, block in piece.blocks():
+                products += block[:left] @ block[right:].T
+    return products
+
+
+def products_with_extras(job: Job) -> tuple[slice, Array]:
+    """Of each difference with each row of the extras."""
+    products = np.zeros((len(job.members), len(job.extras[0])))
+    with np.errstate(all="ignore"):
+        for piece in job.pieces():
+            for columns, block in piece.blocks():
+                products += block @ piece.extra[:, columns].T
+    return job.rows, products
+
+
+def values_at_extras(job: Job) -> Array:
+    """The updates' values at the places in each span that its extra lists."""
+    parts = [
+        np.array([row[places] for row in rows], float)
+        for rows, places in zip(job.values(), job.extras, strict=True)
+    ]
+    return np.hstack(parts)
+
+
+def _squares(piece: Piece, gram: Array | None) -> Array:
+    """The squared norms of the differences. Their inner products are added to `gram`."""
+    sums = np.zeros(len(piece.rows))
+    for _, block in piece.blocks():
+        if gram is None:
+            sums += (block[:, None] @ block[:, :, None]).reshape(-1)
+        else:
+            gram += (products := block @ block.T)
+            sums += products.diagonal()
+    return sums
+
+
+def _hashes(piece: Piece) -> Array:
+    """Of the global model's bytes and then of each update's, seeded by where they lie."""
+    seed = xxhash.xxh3_64_intdigest(piece.name.encode(errors="replace"), piece.columns.start)
+    rows = (np.ascontiguousarray(row).view(np.uint8).data for row in (piece.origin, *piece.rows))
+    return np.array([xxhash.xxh3_64_intdigest(row, seed) for row in rows], np.uint64)

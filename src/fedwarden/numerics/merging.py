@@ -1,0 +1,60 @@
+"""The jobs that merge updates."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from fedwarden.numerics.jobs import Job, working_dtype
+from fedwarden.stored import Span
+from fedwarden.tensors import Array, cast_to
+
+
+@dataclass(frozen=True)
+class Linear:
+    """The reduction U ↦ cU, in the block's own precision. It can be summed a few rows at a time."""
+
+    coefficients: Array
+
+    def __call__(self, block: Array) -> Array:
+        return np.asarray(self.coefficients.astype(block.dtype) @ block)
+
+
+def clipped(reduce: Callable[[Array], Array], scales: Sequence[float]) -> Callable[[Array], Array]:
+    """The same reduction, of rows that are first multiplied by their scales."""
+    if isinstance(reduce, Linear):
+        return Linear(reduce.coefficients * scales)
+    shrunk = [(row, scale) for row, scale in enumerate(scales) if scale != 1]
+    return partial(_clip_then_reduce, shrunk, reduce)
+
+
+def steps(reduce: Callable[[Array], Array], job: Job) -> tuple[slice, list[tuple[Span, Array]]]:
+    """reduce(U), piece by piece. A `Linear` one gives only the part of the job's rows."""
+    if isinstance(reduce, Linear):
+        reduce = Linear(reduce.coefficients[job.rows])
+    found = []
+    for piece in job.pieces():
+        step = np.empty(piece.origin.size, working_dtype(piece.origin))
+        for columns, block in piece.blocks():
+            step[columns] = reduce(block)
+        found.append(((piece.name, piece.columns), step))
+    return job.rows, found
+
+
+def lower_medians(job: Job) -> list[tuple[Span, Array]]:
+    """Of the values themselves, in the global model's dtype."""
+    found = []
+    for piece in job.pieces():
+        values = np.stack([cast_to(row, piece.origin.dtype) for row in piece.rows])
+        values.sort(axis=0)
+        found.append(((piece.name, piece.columns), values[(len(values) - 1) // 2].copy()))
+    return found
+
+
+def _clip_then_reduce(
+    shrunk: Sequence[tuple[int, float]], reduce: Callable[[Array], Array], block: Array
+) -> Array:
+    for row, scale in shrunk:
+        block[row] *= scale
+    return reduce(block)

@@ -1,0 +1,119 @@
+"""Every pass against plain float64 arithmetic, however its jobs are cut and wherever they run."""
+
+import numpy as np
+import pytest
+
+from fedwarden import LocalGuard, Update
+from fedwarden.layout import Layout
+from fedwarden.numerics.deltas import BAND, Deltas, linear
+from fedwarden.numerics.executors import Threads
+from fedwarden.numerics.jobs import CELL
+from fedwarden.policies import Policy
+from fedwarden.rules import RULES
+from fedwarden.tensors import BFLOAT16
+from support.stored import InFiles, Pickling
+
+EXECUTORS = [Threads(1), Threads(3, job_bytes=1), Pickling(1 << 16)]
+
+
+def round_of(n, seed=0, long=2 * CELL + 77):
+    rng = np.random.default_rng(seed)
+    base = {
+        "long": rng.normal(size=long).astype("f4"),
+        "turned": rng.normal(size=(7, 5)).astype("f4").T,
+        "strided": rng.normal(size=10).astype("f4")[::2],
+        "double": rng.normal(size=1500),
+        "half": rng.normal(size=3).astype(BFLOAT16),
+        "one": np.array(0.5, "f4"),
+        "none": np.zeros((0, 2), "f4"),
+        "bn.running_var": np.ones(4, "f4"),
+        "steps": np.arange(3),
+    }
+
+    def moved(array):
+        spread = 3 if array.dtype.kind == "i" else 0.05
+        return np.asarray(array + spread * rng.normal(size=array.shape)).astype(array.dtype)
+
+    return base, [{name: moved(array) for name, array in base.items()} for _ in range(n)]
+
+
+def flat(weights, names):
+    return np.concatenate([weights[name].astype(float).reshape(-1) for name in names])
+
+
+@pytest.mark.parametrize("executor", EXECUTORS)
+@pytest.mark.parametrize(("n", "long"), [(1, 5), (5, 2 * CELL + 77), (BAND + 3, 2500), (600, 9)])
+def test_each_pass_gives_what_the_whole_matrix_gives(executor, n, long):
+    base, members = round_of(n, long=long)
+    layout, rng = Layout.of(base), np.random.default_rng(n)
+    deltas, names = Deltas(base, members, layout, executor=executor), layout.parameters
+    matrix = np.array([flat(member, names) - flat(base, names) for member in members])
+    close = {"rtol": 1e-5, "atol": 1e-5 * (matrix**2).sum(axis=1).max()}
+
+    assert (deltas.surveyed.gram is None) == (n > BAND)
+    np.testing.assert_allclose(deltas.norms(names), np.linalg.norm(matrix, axis=1), rtol=1e-5)
+    np.testing.assert_allclose(deltas.gram, matrix @ matrix.T, **close)
+    np.testing.assert_allclose(deltas.take(range(n)).measures.gram, matrix @ matrix.T, **close)
+
+    vector = {name: rng.normal(size=base[name].size).astype("f4") for name in names}
+    np.testing.assert_allclose(deltas.along([vector])[:, 0], matrix @ flat(vector, names), **close)
+
+    places = {"double": np.array([0, 1023, 1024]), "long": np.array([1, long - 1])}
+    sampled = [np.concatenate([one[k][at] for k, at in places.items()]) for one in members]
+    np.testing.assert_array_equal(deltas.sample(places), sampled)
+
+    weights = rng.dirichlet(np.ones(n))
+    for reduce in (linear(weights), linear(weights).__call__):
+        merged = deltas.step(names, reduce)
+        for name in set(names) - {"half"}:
+            expected = weights @ np.array([flat(member, [name]) for member in members])
+            np.testing.assert_allclose(flat(merged, [name]), expected, atol=1e-6)
+
+    ordered = np.sort([member["steps"] for member in members], axis=0)
+    assert deltas.lower_medians(["steps"])["steps"].tolist() == ordered[(n - 1) // 2].tolist()
+
+    for name, columns, block in deltas.blocks(["long"]):
+        np.testing.assert_array_equal(block[-1], members[-1][name][columns] - base[name][columns])
+
+
+def test_the_mix_of_no_update_is_the_global_model():
+    base, _ = round_of(0)
+    deltas = Deltas(base, [], Layout.of(base))
+    assert deltas.gram.shape == deltas.surveyed.gram.shape == (0, 0)
+    assert flat(deltas.mix(np.zeros(0)), base).tolist() == flat(base, base).tolist()
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_threads_storage_and_pickling_change_no_bit_of_a_review(rule, tmp_path):
+    base, members = round_of(5)
+    stored = [InFiles(tmp_path / str(k), member) for k, member in enumerate(members)]
+
+    def review(weights, executor):
+        updates = [Update(str(k), one, k + 1) for k, one in enumerate(weights)]
+        with LocalGuard(policy=Policy.of("hardened", key="k"), executor=executor) as guard:
+            return guard.review(base, updates, rule=rule)
+
+    first = review(members, Threads(1, 1 << 20))
+    for other in review(members, Threads(3, 1 << 20)), review(stored, Pickling(1 << 20)):
+        assert other.verdicts == first.verdicts
+        for name, values in first.weights.items():
+            assert other.weights[name].tobytes() == values.tobytes()
+
+
+def test_a_stored_update_is_read_once_to_judge_it_and_once_to_merge_it(tmp_path):
+    base, members = round_of(3)
+    stored = [InFiles(tmp_path / str(k), member) for k, member in enumerate(members)]
+    updates = [Update(str(k), one) for k, one in enumerate(stored)]
+    with LocalGuard(policy="none", executor=Threads(job_bytes=1 << 18)) as guard:
+        guard.review(base, updates, request_id="r")
+    assert sum(stored[0].reads()) == 2 * sum(array.nbytes for array in base.values())
+    assert max(stored[0].reads()) <= 4 * CELL
+
+
+def test_threads_draw_only_a_few_jobs_ahead_and_pass_an_error_on():
+    drawn = []
+    results = Threads(2).map(lambda k: 1 / (k - 50), (drawn.append(k) or k for k in range(1000)))
+    assert next(results) == -1 / 50
+    assert len(drawn) <= 5
+    with pytest.raises(ZeroDivisionError):
+        list(results)
