@@ -1,6 +1,6 @@
 """Reputations in Redis. Each federation has the same five keys, whatever its size:
 
-    fedwarden:{NAME}:state        hash: revision, record, step, lineage, keys
+    fedwarden:{NAME}:state        hash: revision, record, step, lineage, keys, pruned
     fedwarden:{NAME}:clients      hash: record:ID, vouched:ID, memory:ID, screening:ID, embedding:ID
     fedwarden:{NAME}:ids          sorted set of the ids, for paging
     fedwarden:{NAME}:history      hash: review:REQUEST_ID or action:REVISION
@@ -29,7 +29,7 @@ from fedwarden.errors import FormatError, UnavailableError, check_format, needs_
 from fedwarden.stores import messages
 from fedwarden.stores.base import DEFAULT_RETENTION, FORMAT_VERSION, conflict
 from fedwarden.stores.lineage import Lineage
-from fedwarden.stores.records import Change, Entry, Snapshot
+from fedwarden.stores.records import Action, Change, Entry, Snapshot
 from fedwarden.v1 import lineage_pb2, record_pb2, verdict_pb2
 from fedwarden.verdicts import Ruling, Screening
 from fedwarden.wire.verdicts import decode_screening, encode_screening
@@ -45,7 +45,7 @@ _KINDS = ("record", "vouched", "screening", "memory", "embedding")
 
 # Returns nil, or the stored revision on a conflict. Redis refuses a script for want of memory only
 # at its first write, so that is one which needs some. A lowered retention is reached over several
-# commits, so that none of them holds Redis for long.
+# commits, so that none of them holds Redis for long. Up to `pruned`, only actions are left.
 _COMMIT = """
 local state, clients, ids, history, revisions, format = unpack(KEYS)
 local expected, revision, record, retention, version, count = unpack(ARGV, 1, 6)
@@ -55,7 +55,10 @@ local stepped = step ~= '' and (redis.call('HGET', state, 'step') or '0') ~= exp
 if stored ~= expected or stepped then return stored end
 redis.call('HSET', state, 'revision', revision, 'record', record)
 redis.call('SETNX', format, version)
-if restores == '1' then redis.call('UNLINK', history, revisions) end
+if restores == '1' then
+  redis.call('UNLINK', history, revisions)
+  redis.call('HDEL', state, 'pruned')
+end
 local entries = 11 + 4 * count
 for i = 11, entries - 1, 4 do
   redis.call('HSET', clients, 'record:' .. ARGV[i], ARGV[i + 1], 'memory:' .. ARGV[i], ARGV[i + 2])
@@ -70,8 +73,17 @@ for i = entries, #ARGV, 3 do
   redis.call('HSET', history, ARGV[i], ARGV[i + 2])
   redis.call('ZADD', revisions, ARGV[i + 1], ARGV[i])
 end
-for _ = 1, math.min(redis.call('ZCARD', revisions) - retention, 1000) do
-  redis.call('HDEL', history, redis.call('ZPOPMIN', revisions)[1])
+local edge = redis.call('ZREVRANGE', revisions, retention, retention, 'WITHSCORES')[2]
+if edge then
+  local pruned = '(' .. (redis.call('HGET', state, 'pruned') or '0')
+  local old = redis.call('ZRANGEBYSCORE', revisions, pruned, edge, 'WITHSCORES', 'LIMIT', 0, 1000)
+  for i = 1, #old, 2 do
+    if old[i]:sub(1, 7) == 'review:' then
+      redis.call('HDEL', history, old[i])
+      redis.call('ZREM', revisions, old[i])
+    end
+  end
+  if #old > 0 then redis.call('HSET', state, 'pruned', old[#old]) end
 end
 if step ~= '' then
   local keys = redis.call('EXISTS', clients, ids, history, revisions)
@@ -166,7 +178,8 @@ class RedisStore:
         for name, record in change.clients.items():
             unmarked = messages.encode_client(replace(record, vouched=False))
             arguments += [name, *_apart(unmarked, "memory"), int(record.vouched)]
-        for entry in change.entries[-self._retention :]:
+        older, latest = change.entries[: -self._retention], change.entries[-self._retention :]
+        for entry in (*(each for each in older if isinstance(each.event, Action)), *latest):
             field = f"action:{entry.revision}"
             if isinstance(entry.event, Ruling):
                 field = f"review:{entry.event.request_id}"

@@ -29,4 +29,4 @@ class ReputationSettings(ServerSettings):
     redis_key: Location | None = None
     """That certificate's key."""
     retention: PositiveInt = DEFAULT_RETENTION
-    """How many reviews and operator actions each federation keeps in its history."""
+    """How many entries each federation keeps in its history. Older operators' actions stay too."""

@@ -108,6 +108,17 @@ class Review(Ruling):
 
 
 @dataclass(frozen=True)
+class Refusal:
+    """Some rounds in a row for which the screen refused a client's data."""
+
+    first_round: int
+    """0 if it was not recorded."""
+    last_round: int | None
+    """None while the refusal stands."""
+    reasons: tuple[Reason, ...]
+
+
+@dataclass(frozen=True)
 class Screening:
     """The judgement of one client's data, from its Waffle embedding."""
 
@@ -117,6 +128,8 @@ class Screening:
     """Higher is more suspect. Above `threshold`, the client is refused."""
     threshold: float
     embedding: tuple[float, ...] = field(default=(), repr=False)
+    refusals: tuple[Refusal, ...] = field(default=(), repr=False, compare=False)
+    """In a stored screening, the client's latest refusals, oldest first."""
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from fedwarden.stores import SqliteStore, Store
 from fedwarden.stores.base import retry_conflicts
 from fedwarden.stores.holds import refuse_held
 from fedwarden.stores.records import Change, Entry
+from fedwarden.stores.refusals import succeeding
 from fedwarden.stores.witness import Witness
 from fedwarden.tensors import Arrays, Weights, as_arrays
 from fedwarden.updates import MAX_UPDATES, Update, check_id
@@ -126,7 +127,9 @@ class LocalGuard(Guard):
         if recipe is not None and recipe != self._screen.recipe:
             raise InputError(f"The embedding follows {recipe}; the screen needs {self.recipe()}.")
         screening = self._screen.judge(embedding)
-        self._store.record_screening(self._federation, client_id, screening)
+        known = self._store.read(self._federation, [client_id], brief=True)
+        stored = succeeding(known.screenings.get(client_id), screening, known.federation.rounds)
+        self._store.record_screening(self._federation, client_id, stored)
         return screening
 
     def evaluate(self, weights: Weights) -> Evaluation | None:

@@ -12,8 +12,8 @@ from fedwarden.stores.lineage import Lineage
 from fedwarden.stores.records import Entry, Snapshot
 from fedwarden.v1 import lineage_pb2, record_pb2
 
-ARCHIVE_VERSION = 2
-"""Version 2 adds `vouched`. An export with no such mark is version 1, which any release reads."""
+ARCHIVE_VERSION = 3
+"""Version 2 adds `vouched`, and 3 `refusals`. An export has the lowest version that holds it."""
 
 _LINEAGE = "fedwarden.lineage"
 """Its key among the federation's notes, since the first release refuses an unknown field."""
@@ -48,8 +48,9 @@ def whole_history(store: Store, federation: str, revision: int) -> list[Entry]:
 
 def write_archive(snapshot: Snapshot, entries: list[Entry]) -> str:
     marked = any(record.vouched for record in snapshot.clients.values())
+    refused = any(screening.refusals for screening in snapshot.screenings.values())
     archive = record_pb2.Archive(
-        format_version=ARCHIVE_VERSION if marked else 1,
+        format_version=3 if refused else 2 if marked else 1,
         snapshot=messages.encode_snapshot(replace(snapshot, lineage=None)),
         entries=map(messages.encode_entry, entries),
     )

@@ -9,7 +9,10 @@ from fedwarden.verdicts import Screening
 
 FORMAT_VERSION = 1
 DEFAULT_RETENTION = 1000
-"""How many history entries a federation keeps. A request id is remembered as long as its entry."""
+"""How many history entries a federation keeps, besides the operators' actions before them.
+
+A request id is remembered as long as its entry.
+"""
 
 _ATTEMPTS = 100
 _T = TypeVar("_T")
@@ -37,7 +40,7 @@ class Store(Protocol):
         """
 
     def commit(self, federation: str, change: Change) -> None:
-        """Write the whole change and prune old history, or raise `ConflictError` and write none."""
+        """Write the whole change and prune old reviews, or raise `ConflictError` and write none."""
 
     def record_screening(self, federation: str, client_id: str, screening: Screening) -> None:
         """Replace a client's screening. It leaves the revision alone, so joins never conflict."""

@@ -107,6 +107,10 @@ class Snapshot:
     def client(self, client_id: str) -> ClientRecord:
         return self.clients.get(client_id) or ClientRecord()
 
+    def knows(self, client_id: str) -> bool:
+        """A mistyped id that was banned and pardoned leaves a blank record, and is no client."""
+        return client_id in self.screenings or self.client(client_id) != ClientRecord()
+
     def standing(self, client_id: str) -> Standing:
         """The client's standing in the coming round."""
         screening = self.screenings.get(client_id)

@@ -108,7 +108,8 @@ class SqliteStore:
             self._mark(federation, change.clients)
             self._db.executemany("REPLACE INTO history VALUES (?, ?, ?, ?)", entries)
             self._db.execute(
-                """DELETE FROM history WHERE federation = :name AND revision <= (
+                """DELETE FROM history
+                WHERE federation = :name AND request_id IS NOT NULL AND revision <= (
                     SELECT revision FROM history WHERE federation = :name
                     ORDER BY revision DESC LIMIT 1 OFFSET :keep)""",
                 {"name": federation, "keep": self._retention},

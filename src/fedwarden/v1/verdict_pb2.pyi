@@ -260,6 +260,7 @@ class Screening(google.protobuf.message.Message):
     SCORE_FIELD_NUMBER: builtins.int
     THRESHOLD_FIELD_NUMBER: builtins.int
     EMBEDDING_FIELD_NUMBER: builtins.int
+    REFUSALS_FIELD_NUMBER: builtins.int
     accepted: builtins.bool
     """Whether the client may train."""
     score: builtins.float
@@ -274,6 +275,10 @@ class Screening(google.protobuf.message.Message):
     def embedding(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """The embedding that was judged."""
 
+    @property
+    def refusals(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Refusal]:
+        """In a stored screening, the client's latest refusals, oldest first."""
+
     def __init__(
         self,
         *,
@@ -282,7 +287,38 @@ class Screening(google.protobuf.message.Message):
         score: builtins.float = ...,
         threshold: builtins.float = ...,
         embedding: collections.abc.Iterable[builtins.float] | None = ...,
+        refusals: collections.abc.Iterable[global___Refusal] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["accepted", b"accepted", "embedding", b"embedding", "reasons", b"reasons", "score", b"score", "threshold", b"threshold"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["accepted", b"accepted", "embedding", b"embedding", "reasons", b"reasons", "refusals", b"refusals", "score", b"score", "threshold", b"threshold"]) -> None: ...
 
 global___Screening = Screening
+
+@typing.final
+class Refusal(google.protobuf.message.Message):
+    """Some rounds in a row for which the screen refused a client's data."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    FIRST_ROUND_FIELD_NUMBER: builtins.int
+    LAST_ROUND_FIELD_NUMBER: builtins.int
+    REASONS_FIELD_NUMBER: builtins.int
+    first_round: builtins.int
+    """The first of them, or 0 if that was not recorded."""
+    last_round: builtins.int
+    """The last of them. Absent while the refusal stands."""
+    @property
+    def reasons(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Reason]:
+        """Why, at the latest screening among them."""
+
+    def __init__(
+        self,
+        *,
+        first_round: builtins.int = ...,
+        last_round: builtins.int | None = ...,
+        reasons: collections.abc.Iterable[global___Reason] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_last_round", b"_last_round", "last_round", b"last_round"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_last_round", b"_last_round", "first_round", b"first_round", "last_round", b"last_round", "reasons", b"reasons"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_last_round", b"_last_round"]) -> typing.Literal["last_round"] | None: ...
+
+global___Refusal = Refusal

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from fedwarden.v1 import verdict_pb2
-from fedwarden.verdicts import Figures, Mode, Reason, Ruling, Screening, Standing, Verdict
+from fedwarden.verdicts import Figures, Mode, Reason, Refusal, Ruling, Screening, Standing, Verdict
 
 
 def encode_standing(standing: Standing) -> "verdict_pb2.Standing.ValueType":
@@ -85,6 +85,7 @@ def encode_screening(screening: Screening) -> verdict_pb2.Screening:
         score=screening.score,
         threshold=screening.threshold,
         embedding=screening.embedding,
+        refusals=map(_encode_refusal, screening.refusals),
     )
 
 
@@ -95,7 +96,21 @@ def decode_screening(message: verdict_pb2.Screening, brief: bool = False) -> Scr
         score=message.score,
         threshold=message.threshold,
         embedding=() if brief else tuple(message.embedding),
+        refusals=tuple(map(_decode_refusal, message.refusals)),
     )
+
+
+def _encode_refusal(refusal: Refusal) -> verdict_pb2.Refusal:
+    return verdict_pb2.Refusal(
+        first_round=refusal.first_round,
+        last_round=refusal.last_round,
+        reasons=map(encode_reason, refusal.reasons),
+    )
+
+
+def _decode_refusal(message: verdict_pb2.Refusal) -> Refusal:
+    last = message.last_round if message.HasField("last_round") else None
+    return Refusal(message.first_round, last, _decode_reasons(message.reasons))
 
 
 def _decode_reasons(messages: Iterable[verdict_pb2.Reason]) -> tuple[Reason, ...]:

@@ -1,9 +1,11 @@
 """One suite for every store."""
 
 import itertools
+import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -11,8 +13,9 @@ from fedwarden import admin
 from fedwarden.errors import ConflictError
 from fedwarden.stores import SqliteStore
 from fedwarden.stores.lineage import Lineage, Position
-from fedwarden.stores.records import Change, ClientRecord, FederationRecord, Snapshot
+from fedwarden.stores.records import Action, Change, ClientRecord, Entry, FederationRecord, Snapshot
 from fedwarden.stores.remote import RemoteStore
+from fedwarden.verdicts import Refusal
 from fedwarden_reputation.redis_store import RedisStore
 from support.detector import reputation
 from support.records import AWKWARD_IDS, RECORD, SCREENING, review_change, review_entry
@@ -172,6 +175,29 @@ def test_history_is_paged_oldest_first_and_pruned_with_its_request_ids(store):
     assert [entry.revision for entry in store.history("f", 8, 3)] == [9, 10, 11]
     assert store.read("f", [], "request-6").recorded is None
     assert store.read("f", [], "request-7").recorded == review_entry(7)
+
+
+def test_operators_actions_outlast_the_reviews_around_them(store):
+    change = long_history(RETENTION + 5)
+    bans = [Entry(number, 5.0, Action("ban", "a", "Zoë", "Left.")) for number in (2, 7)]
+    entries = {entry.revision: entry for entry in (*change.entries, *bans)}
+    store.commit("f", Change(0, change.federation, {}, tuple(entries.values())))
+    for number in range(RETENTION + 6, RETENTION + 10):
+        store.commit("f", review_change(number))
+    assert store.history("f", limit=1000) == bans + [
+        review_entry(number) for number in range(10, RETENTION + 10)
+    ]
+
+
+def test_the_rounds_of_refusals_are_read_back_from_an_export_of_format_3(store):
+    text = (Path(__file__).parents[2] / "fixtures" / "reputations-3.json").read_text("utf-8")
+    admin.import_federation(store, "f", text)
+    for brief in (False, True):
+        assert store.read("f", ["a"], brief=brief).screenings["a"].refusals == (
+            Refusal(1, 6, SCREENING.reasons),
+            Refusal(9, None, SCREENING.reasons),
+        )
+    assert json.loads(admin.export_federation(store, "f"))["format_version"] == 3
 
 
 def test_a_round_larger_than_a_grpc_message_is_one_commit(store):
