@@ -7,7 +7,7 @@ or yields responses, and refuses by raising a fedwarden error.
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import aclosing
+from contextlib import AsyncExitStack, aclosing
 from datetime import UTC, datetime
 from typing import Any, TypeAlias, TypeVar
 
@@ -22,6 +22,7 @@ from fedwarden.wire.status import ANSWERED, shortened, status_of
 from fedwarden_serving.admission import Admission
 from fedwarden_serving.identity import Caller, Role, identify
 from fedwarden_serving.metrics import CallMetrics
+from fedwarden_serving.revocation import Revocations
 from fedwarden_serving.settings import ServerSettings
 
 Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
@@ -41,6 +42,11 @@ def allow(*roles: Role) -> Callable[[Method], Method]:
     return mark
 
 
+def certificate_of(context: Context) -> bytes | None:
+    """The PEM certificate that TLS has verified, or None on a port without TLS."""
+    return next(iter(context.auth_context().get("x509_pem_cert", ())), None)
+
+
 class Endpoint:
     """One RPC of one server."""
 
@@ -50,8 +56,10 @@ class Endpoint:
         servicer: object,
         settings: ServerSettings,
         admission: Admission,
+        revocations: Revocations | None = None,
     ) -> None:
         self._descriptor, self._settings, self._admission = descriptor, settings, admission
+        self._revocations = revocations
         self._method = getattr(servicer, descriptor.name)
         self._roles = self._method.roles
         self._request_type = GetMessageClass(descriptor.input_type)
@@ -69,11 +77,15 @@ class Endpoint:
         code, details = grpc.StatusCode.CANCELLED, ""
         self._metrics.begin()
         try:
-            if self._settings.tls:
-                (certificate,) = context.auth_context()["x509_pem_cert"]
-                caller = identify(certificate, datetime.now(UTC))
-            caller.require_role(self._roles, self._descriptor.name)
-            with self._admission.admit((caller.role, caller.name or context.peer())):
+            async with AsyncExitStack() as stack:
+                if self._settings.tls:
+                    certificate = certificate_of(context) or b""
+                    caller = identify(certificate, datetime.now(UTC))
+                    if self._revocations:
+                        await stack.enter_async_context(self._revocations.watching(certificate))
+                caller.require_role(self._roles, self._descriptor.name)
+                place = self._admission.admit((caller.role, caller.name or context.peer()))
+                stack.enter_context(place)
                 response = await self._answer(context, caller)
             code = grpc.StatusCode.OK
             return response
@@ -125,7 +137,8 @@ class Endpoint:
             return
         yield header
         # A caller that waits for this go-ahead fills no buffer here until the servicer reads on.
-        await self._promptly(context.send_initial_metadata(()))
+        if not self._descriptor.server_streaming:
+            await self._promptly(context.send_initial_metadata(()))
         while (request := await self._read(context)) is not None:
             yield request
 

@@ -83,10 +83,9 @@ def identify(certificate: bytes, now: datetime) -> Caller:
     return caller
 
 
-@functools.lru_cache(maxsize=16_384)
-def _read(pem: bytes) -> tuple[Caller, datetime]:
+def holder(certificate: x509.Certificate) -> Caller:
+    """Whom a certificate names, whether or not it is valid."""
     try:
-        certificate = x509.load_pem_x509_certificate(pem)
         names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
         uris = names.get_values_for_type(x509.UniformResourceIdentifier)
         claims = [
@@ -102,5 +101,13 @@ def _read(pem: bytes) -> tuple[Caller, datetime]:
             f"where ROLE is {', '.join(Role)}."
         ) from error
     federations = frozenset(text for kind, text in texts if kind == "federation")
-    caller = Caller(name, role, None if _EVERY_FEDERATION in uris else federations)
-    return caller, certificate.not_valid_after_utc
+    return Caller(name, role, None if _EVERY_FEDERATION in uris else federations)
+
+
+@functools.lru_cache(maxsize=16_384)
+def _read(pem: bytes) -> tuple[Caller, datetime]:
+    try:
+        certificate = x509.load_pem_x509_certificate(pem)
+    except ValueError as error:
+        raise DeniedError("The certificate cannot be read.") from error
+    return holder(certificate), certificate.not_valid_after_utc

@@ -29,6 +29,9 @@ CERTIFICATE_EXPIRY = Gauge(
     "When the certificate that the server shows expires.",
     ["server"],
 )
+REVOKED = Gauge(
+    "fedwarden_revoked_certificates", "The certificates on the server's list.", ["server"]
+)
 
 
 class CallMetrics:

@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import grpc
 import structlog
 from google.protobuf.descriptor import ServiceDescriptor
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
 
 from fedwarden.config.addresses import is_loopback, split_address
 from fedwarden.config.settings import tls_of
@@ -23,13 +22,13 @@ from fedwarden.files import write_atomically
 from fedwarden_serving.admission import Admission
 from fedwarden_serving.calls import Endpoint
 from fedwarden_serving.credentials import renewing_credentials
-from fedwarden_serving.health import ExplainedHealth
+from fedwarden_serving.health import LIVENESS as LIVENESS
+from fedwarden_serving.health import Health
 from fedwarden_serving.metrics import READY, serve_metrics
 from fedwarden_serving.pools import run_in
+from fedwarden_serving.revocation import Revocations
 from fedwarden_serving.settings import ServerSettings
-
-LIVENESS = "liveness"
-"""The health check that passes while the process runs, whatever its dependencies do."""
+from fedwarden_serving.standard import REFLECTION, Reflection, health_handler
 
 _OPTIONS = {
     # Otherwise a second server on the same port would silently share its calls.
@@ -81,18 +80,17 @@ class Server:
         self.stop_requested = asyncio.Event()
         """Set it to make `run` return."""
         self._settings, self._services = settings, services
-        self._explained = ExplainedHealth()
-        self._health = self._explained.plain
         self._names = [service.descriptor.full_name for service in services]
+        self._health = Health(self._names)
+        self._revocations = Revocations(name, settings)
 
     async def __aenter__(self) -> Self:
         settings = self._settings
         async with AsyncExitStack() as stack:
-            await self._health.set(LIVENESS, health_pb2.HealthCheckResponse.SERVING)
-            await self._publish(ready=False)
+            self._publish(ready=False)
+            stack.callback(asyncio.create_task(self._revocations.follow()).cancel)
             if settings.health_listen:
-                probes = grpc.aio.server(options=list(_OPTIONS.items()))
-                health_pb2_grpc.add_HealthServicer_to_server(self._health, probes)
+                probes = self._build_probes()
                 self.health_address = await self._start(probes, settings.health_listen, None)
                 stack.push_async_callback(probes.stop, None)
             if address := settings.metrics_listen:
@@ -101,7 +99,7 @@ class Server:
             server = self._build()
             self.address = await self._start(server, settings.listen, tls_of(settings.tls))
             stack.push_async_callback(server.stop, settings.stop_seconds)
-            stack.push_async_callback(self._health.enter_graceful_shutdown)
+            stack.callback(self._health.stop)
             stack.callback(READY.labels(self.name).set, 0)
             # A thread of its own, since calls to a frozen dependency take up all the shared ones.
             thread = ThreadPoolExecutor(1, "readiness")
@@ -130,21 +128,29 @@ class Server:
             "grpc.max_connection_age_ms": int(1000 * self._settings.connection_seconds),
             "grpc.http2.lookahead_bytes": self._settings.limits.stream_window_bytes,
         }
-        server = grpc.aio.server(options=list(options.items()))
-        health_pb2_grpc.add_HealthServicer_to_server(self._explained, server)
-        admission = Admission(self._settings.limits)
-        for service in self._services:
-            handlers = {
-                rpc.name: Endpoint(rpc, service.servicer, self._settings, admission).handler()
+        endpoint = partial(
+            Endpoint,
+            settings=self._settings,
+            admission=Admission(self._settings.limits),
+            revocations=self._revocations,
+        )
+        handlers = [health_handler(self._health, endpoint, self._revocations)]
+        for service in (*self._services, Service(REFLECTION, Reflection(self._names))):
+            methods = {
+                rpc.name: endpoint(rpc, service.servicer).handler()
                 for rpc in service.descriptor.methods
             }
-            server.add_generic_rpc_handlers(
-                [grpc.method_handlers_generic_handler(service.descriptor.full_name, handlers)]
+            handlers.append(
+                grpc.method_handlers_generic_handler(service.descriptor.full_name, methods)
             )
-        reflection.enable_server_reflection(
-            [*self._names, health.SERVICE_NAME, reflection.SERVICE_NAME], server
-        )
-        return server
+        return grpc.aio.server(handlers=handlers, options=list(options.items()))
+
+    def _build_probes(self) -> grpc.aio.Server:
+        """Its callers are counted apart, since they show no certificate."""
+        settings = self._settings.model_copy(update={"tls": None})
+        endpoint = partial(Endpoint, settings=settings, admission=Admission(settings.limits))
+        handlers = [health_handler(self._health, endpoint)]
+        return grpc.aio.server(handlers=handlers, options=list(_OPTIONS.items()))
 
     async def _start(self, server: grpc.aio.Server, address: str, tls: TLS | None) -> str:
         with self._binding(address):
@@ -175,9 +181,9 @@ class Server:
                     await run_in(thread, check)
             except Exception as error:
                 problem = str(error)
-            ready, self._explained.cause = problem is None, problem or ""
+            ready, self._health.cause = problem is None, problem or ""
             if ready != was_ready:
-                await self._publish(ready)
+                self._publish(ready)
                 if ready:
                     _log.info("ready", service=self.name)
                 else:
@@ -185,11 +191,9 @@ class Server:
             was_ready = ready
             await asyncio.sleep(2 if ready else 0.25)
 
-    async def _publish(self, ready: bool) -> None:
+    def _publish(self, ready: bool) -> None:
         READY.labels(self.name).set(ready)
-        statuses = health_pb2.HealthCheckResponse
-        for name in ("", *self._names):
-            await self._health.set(name, statuses.SERVING if ready else statuses.NOT_SERVING)
+        self._health.publish(ready=ready)
 
 
 def run(serving: AbstractAsyncContextManager[Server]) -> None:

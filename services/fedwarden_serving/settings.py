@@ -59,6 +59,8 @@ class ServerSettings(Section):
     """A file that holds the bound address for as long as the server listens."""
     tls: TLSSettings | None = None
     """Mutual TLS, for this server and for the calls that it makes."""
+    revocation_list: Location | None = None
+    """The [revoked certificates](security.md#revoking). By default, `ca.crl` beside `tls.ca`."""
     insecure: bool = False
     """Allow listening beyond loopback without TLS. Anyone who connects can then do anything."""
     stop_seconds: NonNegativeFloat = 20.0

@@ -5,12 +5,15 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import grpc
 import pytest
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
+from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest
+from grpc_reflection.v1alpha.reflection_pb2_grpc import ServerReflectionStub
 
 from fedwarden import InputError
 from fedwarden.v1.detector_pb2 import EligibleRequest
@@ -69,6 +72,52 @@ def test_reflection_describes_the_services():
         assert "fedwarden.v1.ReputationService" in database.get_services()
         file = database.FindFileContainingSymbol("fedwarden.v1.DetectorService")
     assert "Review" in [rpc.name for rpc in file.service[0].method]
+
+
+def test_every_watcher_hears_of_a_change_and_none_holds_a_stop_up(tmp_path):
+    with RedisServer(tmp_path) as redis, ExitStack() as stack:
+        with reputation(redis_url=redis.url, stop_seconds=3600, **PORTS) as server:
+            wait_until(lambda: passes(server))
+            stub = HealthStub(stack.enter_context(open_channel(server.address)))
+            leaving, staying = (stub.Watch(HealthCheckRequest(), timeout=120) for _ in range(2))
+            assert next(leaving).status == next(staying).status == HealthCheckResponse.SERVING
+            leaving.cancel()
+            redis.stop()
+            assert next(staying).status == HealthCheckResponse.NOT_SERVING
+            stranger = HealthCheckRequest(service="another")
+            assert next(stub.Watch(stranger)).status == HealthCheckResponse.SERVICE_UNKNOWN
+            assert outcome(stub.Check, stranger)[0] == "NOT_FOUND"
+        with pytest.raises(grpc.RpcError, match="is stopping"):
+            next(staying)
+
+
+@pytest.mark.parametrize("port", ["address", "health_address"])
+def test_watches_come_under_the_limits_and_a_check_still_answers(port):
+    with (
+        detector(limits={"max_calls_per_caller": 2}, **PORTS) as server,
+        open_channel(getattr(server, port)) as channel,
+    ):
+        stub, request = HealthStub(channel), HealthCheckRequest(service="liveness")
+        watches = [stub.Watch(request) for _ in range(2)]
+        assert all(next(watch).status == HealthCheckResponse.SERVING for watch in watches)
+        assert "max_calls_per_caller = 2" in outcome(stub.Watch, request)[1]
+        assert outcome(stub.Check, request) == ("OK", "")
+
+
+def test_a_reflection_stream_takes_a_place_until_it_has_idled():
+    def ask_twice():
+        yield from [ServerReflectionRequest(list_services="")] * 2
+        ended.wait()
+
+    limits, ended = {"max_concurrent_calls": 1, "stream_idle_seconds": 3}, threading.Event()
+    with detector(limits=limits) as server, open_channel(server.address) as channel:
+        describe = ServerReflectionStub(channel).ServerReflectionInfo
+        idle = describe(ask_twice(), timeout=120)
+        idle.add_done_callback(lambda _: ended.set())
+        assert next(idle) == next(idle)
+        assert "max_concurrent_calls = 1" in outcome(describe, iter([]))[1]
+        assert "stream_idle_seconds = 3" in idle.exception().details()
+        assert outcome(describe, iter([]))[0] == "OK"
 
 
 def test_a_stop_turns_probes_away_and_lets_a_review_finish():

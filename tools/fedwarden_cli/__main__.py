@@ -29,7 +29,7 @@ COMMANDS = {
     "serve": Command("serve", "serving", "Run the aggregator, detector or reputation service."),
     "worker": Command("worker", "worker", "Train as one client of a federation."),
     "waffle": Command("waffle", "waffle", "Train a screen for clients' data, or embed images."),
-    "certs": Command("certs", "serving", "Make a certificate authority and issue certificates."),
+    "certs": Command("certs", "serving", "Make an authority, and issue or revoke certificates."),
     "status": Command("status", "cli", "Show how far a federation has come."),
     "clients": Command("clients", "cli", "List the clients, with their standing and reputation."),
     "explain": Command("explain", "cli", "Tell a client's history, with the evidence."),

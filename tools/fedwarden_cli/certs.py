@@ -1,4 +1,4 @@
-"""`fedwarden certs`: a certificate authority, and the certificates that it issues."""
+"""`fedwarden certs`: a certificate authority, and the certificates that it issues and revokes."""
 
 from datetime import UTC, datetime
 from pathlib import Path
@@ -8,10 +8,14 @@ from urllib.parse import quote
 import typer
 
 from fedwarden.errors import InputError
+from fedwarden_operator.story import count
 from fedwarden_serving.authority import Authority
 from fedwarden_serving.identity import Role
+from fedwarden_serving.register import Register
 
-app = typer.Typer(help="Make the files for mutual TLS.", no_args_is_help=True)
+app = typer.Typer(
+    help="Make the files for mutual TLS, and revoke certificates.", no_args_is_help=True
+)
 
 Folder = Annotated[Path, typer.Option("--dir", help="The authority's folder.")]
 Days = Annotated[int, typer.Option(min=1, max=36_500, help="How long it is valid.")]
@@ -50,7 +54,45 @@ def issue(
         raise InputError("Give --federation or --all-federations, not both.")
     out = out or folder / f"{role}-{quote(name, safe='', errors='replace')}"
     federations = None if all_federations else federation or ["default"]
-    Authority.load(folder).issue(
+    register = Register(folder, Authority.load(folder))
+    register.keep(out / "tls.crt")
+    register.authority.issue(
         out, name, role, federations, host or (), now=datetime.now(UTC), days=days
     )
+    register.keep(out / "tls.crt")
+    if role is Role.SERVICE:
+        register.hand_out(out)
     print(f"Wrote ca.crt, tls.crt and tls.key in {out}, for the {role} {name!r}.")
+
+
+@app.command()
+def revoke(
+    role: Annotated[Role | None, typer.Argument(help="The holder's role.")] = None,
+    name: Annotated[str | None, typer.Argument(help="The holder's id.")] = None,
+    cert: Annotated[
+        Path | None, typer.Option(help="Revoke just this certificate, in place of ROLE and NAME.")
+    ] = None,
+    keep: Annotated[
+        Path | None, typer.Option(help="Spare this certificate, such as the holder's new one.")
+    ] = None,
+    folder: Folder = Path("certs"),
+) -> None:
+    """Revoke every certificate that a holder has had so far. Running services follow ca.crl."""
+    register = Register(folder, Authority.load(folder))
+    if cert and role is None:
+        found = {register.load(cert)}
+    elif role and name is not None and not cert:
+        if not (found := register.issued_to(role, name)):
+            raise InputError(
+                f"{folder} has no certificate of the {role} {name!r}: check the role and the id, "
+                "or name the certificate's file with --cert."
+            )
+    else:
+        raise InputError("Give ROLE and NAME, or --cert.")
+    if keep and not (found := found - {register.load(keep)}):
+        raise InputError(f"Nothing is left to revoke beside {keep}.")
+    services = register.revoke(found, datetime.now(UTC))
+    print(f"Revoked {count(len(found), 'certificate')}, in {register.list_file}.")
+    for service in services:
+        print(f"A service that runs from {service} has the list now.")
+    print("Copy it beside the ca.crt of every other service. None needs a restart.")
