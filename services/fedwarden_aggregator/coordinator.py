@@ -70,7 +70,7 @@ class Coordinator:
         self.attention = asyncio.Event()
         """Set it when a worker has joined or sent, so that the rounds need not wait for a tick."""
         self.detector_problem = self.upload_problem = ""
-        self._problem = self._shortage = ""
+        self._problem = self._shortage = self._no_quorum = ""
         self._run, self._confirmed = progress.run, False
         self._losses = 0
 
@@ -140,6 +140,7 @@ class Coordinator:
         finished, finished_rounds, best = self.finished, self.finished_rounds, self._best
         repeating = "" if finished else self._defence.waiting_for
         history = await self._disk.run(self._state.journal.summaries, after_round, site_rounds)
+        failure = self._problem or self.detector_problem or self.upload_problem or repeating
         if scoring:
             phase, why = Phase.COLLECTING, scoring.why_open(now)
         elif current is None:
@@ -154,7 +155,7 @@ class Coordinator:
             finished_rounds=finished_rounds,
             total_rounds=self._settings.rounds,
             waiting_for=why,
-            problem=self._problem or self.detector_problem or self.upload_problem or repeating,
+            problem=failure or self._no_quorum,
             members=len(self.roster),
             connected=len(self.roster.present(now)),
             selected=len(current.selected) if current else 0,
@@ -190,6 +191,8 @@ class Coordinator:
         if not shortage:
             self.standings = await self.look_up(self.roster.present(time.monotonic()))
             shortage = self.schedule.too_few_active(self.standings)
+            active = sum(standing is Standing.ACTIVE for standing in self.standings.values())
+            self._no_quorum = self.schedule.out_of_reach(number, active)
         if shortage and shortage != self._shortage:
             _log.info("waiting", round=number, cause=shortage)
         self._shortage = shortage
@@ -218,6 +221,7 @@ class Coordinator:
                 current.invite(more, time.monotonic())
                 self.announce()
                 _log.info("substitutes_invited", round=current.number, count=len(more))
+        self._no_quorum = current.out_of_reach(self.roster.present(now), now)
 
     async def _review(self, current: OpenRound) -> None:
         updates = await self._disk.run(self._seal, current)

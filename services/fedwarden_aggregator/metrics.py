@@ -19,7 +19,7 @@ _PROGRESS = _gauge(
 )
 _DEADLINE = _gauge("round_deadline_seconds", "The setting deadline_seconds.")
 _PHASE = _gauge("round_phase", "1 for the current phase.", "phase")
-_HELD_UP = _gauge("round_held_up", "1 while a failure, such as a full disk, holds the rounds up.")
+_HELD_UP = _gauge("round_held_up", "1 while a failure or a lost quorum holds the rounds up.")
 _UPDATES = _gauge("last_round_updates", "The updates of the last finished round.", "outcome")
 _WORKERS = _gauge("workers", "Workers, by how far they have come in the open round.", "state")
 _ACCURACY = _gauge("model_accuracy", "The model's accuracy on the test set, from 0 to 1.")

@@ -3,7 +3,7 @@
 import hashlib
 import heapq
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from fedwarden.verdicts import Standing
@@ -49,6 +49,16 @@ class Schedule:
             f"The quorum is {self.quorum} active workers and {counts[Standing.ACTIVE]} are "
             f"connected, beside {counts[Standing.PROBATION]} on probation, "
             f"{counts[Standing.EXCLUDED]} excluded and {counts[Standing.BANNED]} banned."
+        )
+
+    def out_of_reach(self, number: int, able: int) -> str:
+        """What to do where only `able` workers can count in a round, or nothing if that will do."""
+        if able >= self.quorum:
+            return ""
+        return (
+            f"Round {number} cannot reach its quorum of {self.quorum}: the active workers that are "
+            f"connected or have sent number {able}. Start or add a worker, take one back with "
+            "`fedwarden pardon CLIENT`, or lower aggregator.quorum and restart the aggregator."
         )
 
     def _hash(self, number: int, client_id: str) -> bytes:
@@ -128,6 +138,17 @@ class OpenRound:
         """Those of the connected clients that should make up the shortfall."""
         others = (name for name in _having(Standing.ACTIVE, standings) if name not in self.selected)
         return self._schedule.draw(self.number, others, self.shortfall(now))
+
+    def out_of_reach(self, present: Collection[str], now: float) -> str:
+        """After the substitutes are invited: what to do if the quorum cannot be reached.
+
+        A worker trains in silence, so it is given up only once it is both overdue and absent.
+        """
+        hoped = self._awaited if now < self._next_invitation else self._awaited & set(present)
+        advice = self._schedule.out_of_reach(self.number, self._count_active(self.received | hoped))
+        if advice and hoped != self._awaited:
+            advice += " If the silent ones are still training, raise aggregator.deadline_seconds."
+        return advice
 
     def why_open(self, now: float) -> str:
         """What the round is waiting for, in a sentence."""

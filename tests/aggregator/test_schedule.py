@@ -70,6 +70,25 @@ def test_substitutes_come_once_in_each_deadlines_length():
     assert (current.shortfall(19), current.shortfall(20)) == (0, 1)
 
 
+@pytest.mark.parametrize(
+    ("standing", "present", "now", "lost"),
+    [
+        ("active", "", 9, False),
+        ("active", "b", 10, False),
+        ("active", "a", 10, True),
+        ("probation", "ab", 1, True),
+        ("banned", "ab", 1, True),
+    ],
+)
+def test_the_quorum_is_lost_with_a_standing_or_a_worker_both_overdue_and_absent(
+    standing, present, now, lost
+):
+    current = round_of("ab", received="a")
+    current.observe({"b": Standing(standing)})
+    advice = current.out_of_reach(present, now)
+    assert ("quorum of 2" in advice, "deadline_seconds" in advice) == (lost, lost and now == 10)
+
+
 def test_a_silent_worker_is_absent_until_it_calls_again():
     roster = Members("ab", absent_after=60, now=0)
     roster.hear("b", 30)

@@ -241,6 +241,20 @@ def test_a_quorum_above_min_clients_is_the_number_that_must_join(project):
     assert "once 9 workers join" in fedwarden("check").out
 
 
+def test_a_quorum_that_one_exclusion_would_break_is_a_warning(project, monkeypatch):
+    def warns(*sites):
+        result = fedwarden("check --json", *sites)
+        assert result.code == 0
+        return "one exclusion would stall it" in result.out
+
+    assert not warns()
+    monkeypatch.setenv("FEDWARDEN_AGGREGATOR__MIN_CLIENTS", "4")
+    assert warns()
+    assert not warns(*sorted(Path("data").glob("site-*.npz"))[:5])
+    monkeypatch.setenv("FEDWARDEN_DETECTOR__FEDERATIONS__DEFAULT__OBSERVE_ONLY", "true")
+    assert not warns()
+
+
 def test_a_small_export_is_counted_in_bytes(project):
     assert fedwarden("export --initial start.safetensors").out.endswith(" bytes.\n")
 

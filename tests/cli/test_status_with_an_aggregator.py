@@ -1,5 +1,9 @@
+import re
+import socket
+
 import pytest
 
+from fedwarden_serving.processes import free_address
 from support.commands import fedwarden
 from support.detector import detector
 from support.federation import InProcess
@@ -24,6 +28,32 @@ def test_status_follows_the_rounds(federation):
     result = fedwarden("status --json").json
     assert (result["aggregator"]["phase"], result["clients"]["active"]) == ("finished", 3)
     assert [each["accepted"] for each in result["aggregator"]["history"]] == [3, 3]
+
+
+def test_a_quorum_out_of_reach_is_a_problem_until_its_advice_is_followed(federation):
+    sites = federation.sites("abc")
+    assert sites[0].play()
+    federation.ban("c")
+    federation.wait_for(lambda status: status.problem)
+    stuck = fedwarden("status --json")
+    (problem,) = stuck.json["problems"]
+    assert stuck.code == 3
+    assert problem.startswith("Round 1 cannot reach its quorum of 3")
+    assert "`fedwarden pardon CLIENT`" in problem
+
+    assert fedwarden("pardon c --reason why").code == 0
+    assert all(site.play() for site in sites[1:])
+    federation.wait_for_round(1)
+    assert fedwarden("status").code == 0
+
+
+def test_with_every_service_down_status_names_each_without_retrying(monkeypatch):
+    monkeypatch.delenv("FEDWARDEN_OPERATOR__TIMEOUT_SECONDS")
+    with socket.create_server(("127.0.0.1", 0)) as frozen:
+        gone, silent = free_address(), f"127.0.0.1:{frozen.getsockname()[1]}"
+        message = fedwarden("status --address", gone, "--aggregator", silent).refusal
+    assert re.search(rf"the reputations at {gone} \(.*refused", message)
+    assert f"the aggregator at {silent} (no answer within 1.25 s)" in message
 
 
 def test_with_the_detector_down_status_shows_where_the_aggregator_waits(federation, monkeypatch):

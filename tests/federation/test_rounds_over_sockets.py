@@ -137,7 +137,8 @@ def test_with_too_few_workers_it_waits_and_says_why(tmp_path):
         federation.wait_for(lambda status: "1 of the 2 workers" in status.waiting_for)
         second = federation.site("b")
         status = federation.wait_for(lambda status: "1 banned" in status.waiting_for)
-        assert (status.phase, status.members, status.problem) == (Phase.WAITING, 2, "")
+        assert (status.phase, status.members) == (Phase.WAITING, 2)
+        assert "cannot reach its quorum of 2" in status.problem
 
         federation.pardon("b")
         assert first.play()

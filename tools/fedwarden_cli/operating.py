@@ -49,7 +49,8 @@ class OperatorSettings(Section):
     tls: TLSSettings | None = None
     """A certificate with the role `admin`."""
     timeout_seconds: float = Field(default=10.0, gt=0, le=1e9)
-    """How long one call may take, retries included."""
+    """How long one call may take, retries included. Unless it is set, `status` does not retry
+    while every service is down."""
 
 
 def operator_settings(config: Path | None, **flags: Any) -> OperatorSettings:

@@ -27,7 +27,7 @@ def status(
     file: StoreFile = None,
 ) -> None:
     """Show how far a federation has come. Exits with 3 if something holds it up."""
-    with watch(config, address, federation, file, aggregator) as watched:
+    with watch(config, address, federation, file, aggregator, prompt=True) as watched:
         overview = watched.read(rounds=1, partly=True)
     if federation and not (overview.client_ids or overview.progress or overview.problems):
         raise nothing_recorded(federation)

@@ -16,6 +16,7 @@ from fedwarden.stores.records import FederationRecord, Snapshot
 from fedwarden.stores.remote import RemoteStore
 from fedwarden.wire.progress import Status, StatusClient
 from fedwarden_cli.operating import connect, operator_settings
+from fedwarden_cli.reaching import require_any
 from fedwarden_operator import Overview
 
 _SITE_ROUNDS = 100
@@ -89,7 +90,10 @@ def watch(
     federation: str | None,
     file: Path | None,
     aggregator: str | None = None,
+    *,
+    prompt: bool = False,
 ) -> Iterator[Watch]:
+    """With `prompt` it gives up at once if every service is down, unless a timeout is set."""
     configured = operator_settings(config)
     # The file's aggregator and classes belong to the file's federation.
     same = federation in (None, configured.federation)
@@ -97,6 +101,11 @@ def watch(
         aggregator = configured.aggregator
     with ExitStack() as stack:
         store, name = stack.enter_context(connect(config, address, federation, file))
+        if prompt and file is None and "timeout_seconds" not in configured.model_fields_set:
+            services = {"the reputations": address or configured.address}
+            if aggregator:
+                services["the aggregator"] = aggregator
+            require_any(services, tls_of(configured.tls))
         client = None
         if aggregator:
             # Its answer is small, and a wait for it delays all the rest.

@@ -16,6 +16,7 @@ from fedwarden.data.labels import numbered
 from fedwarden.errors import needs_extra
 from fedwarden_cli.checks.findings import Findings
 from fedwarden_cli.checks.loading import Loaded, check_federation, check_start, check_worker
+from fedwarden_cli.checks.quorum import check_quorum
 from fedwarden_cli.checks.tables import check_tables
 
 _SERVERS = ("aggregator", "detector", "reputation")
@@ -65,6 +66,7 @@ def inspect_project(config: Path, sites: Sequence[Path]) -> Findings:
     trained = loaded.get(joined, Loaded())
     if aggregator:
         check_start(aggregator, trained, findings, worker)
+        check_quorum(aggregator, federations.get(joined), len(sites), findings)
     if worker:
         check_worker(worker, sites or [worker.data], trained, findings)
     elif sites:

@@ -1,0 +1,39 @@
+"""Finding out at once that every service is down, where each call would be retried in turn."""
+
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+
+from fedwarden.config.tls import TLS, read_tls
+from fedwarden.errors import UnavailableError
+from fedwarden.wire.channel import open_channel
+from fedwarden.wire.status import is_unreached
+
+_SECONDS = 1.25
+"""With the command's own start, under 3 s."""
+
+
+def require_any(services: Mapping[str, str], tls: TLS | None) -> None:
+    """Raise unless one of these addresses, given by what to call each, answers anything."""
+    pem = read_tls(tls) if tls else None
+
+    def silence(address: str) -> str:
+        with open_channel(address, pem) as channel:
+            try:
+                channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=_SECONDS)
+            except grpc.RpcError as failure:
+                if failure.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
+                    return f"no answer within {_SECONDS:g} s"
+                if is_unreached(failure):
+                    return failure.details() or "no connection"
+        return ""
+
+    with ThreadPoolExecutor() as pool:
+        causes = dict(zip(services, pool.map(silence, services.values()), strict=True))
+    if all(causes.values()):
+        listed = ", nor ".join(f"{name} at {services[name]} ({causes[name]})" for name in services)
+        raise UnavailableError(
+            f"Cannot reach {listed}. Start the services, name another with --address, "
+            "or set operator.timeout_seconds to wait for them."
+        )
