@@ -17,7 +17,7 @@ setup: .venv/.development
 	touch $@
 
 .venv/.development: .venv/.product
-	$(PIP) --editable '.[all,flower,nvflare]' --group dev
+	$(PIP) --editable '.[all,flower,nvflare,privacy]' --group dev
 	touch $@
 
 demo: .venv/.product

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import xxhash
@@ -84,13 +83,13 @@ def load(name: str, folders: tuple[Path, ...] = ()) -> Data:
 @cache
 def digest(name: str, folders: tuple[Path, ...] = ()) -> str:
     """A hash of a data set, which keeps results on a subset apart from those on the whole."""
-    return digest_of(load(name, folders))
+    data = load(name, folders)
+    return digest_of(data.train.x, data.train.y, data.test.x, data.test.y)
 
 
-def digest_of(data: Any) -> str:
-    """A hash of the inputs and targets of `data.train` and `data.test`."""
+def digest_of(*arrays: Array) -> str:
     hasher = xxhash.xxh3_64()
-    for array in (data.train.x, data.train.y, data.test.x, data.test.y):
+    for array in arrays:
         hasher.update(np.ascontiguousarray(array).data)
     return hasher.hexdigest()
 

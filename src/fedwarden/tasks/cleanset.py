@@ -31,7 +31,8 @@ class CleanSet:
         self.runner, self.objective, self.samples = exam.runner, exam.objective, exam.samples
         self.labels, self.classes = self.samples.labels, self.objective.classes
         self._inspected = False
-        self._sizes = np.bincount(self.labels if self.classes else np.zeros(0, int), minlength=self.classes)
+        labels = self.labels if self.classes else np.zeros(0, int)
+        self._sizes = np.bincount(labels, minlength=self.classes)
         scarce = np.flatnonzero(self._sizes < MIN_PER_CLASS).tolist()
         if not self.classes or (scarce and isinstance(self.objective, OwnLoss)):
             self.classes = 0

@@ -1,7 +1,7 @@
 """The defences, by name: the library's policies and rules, and baselines that only the lab has."""
 
 from dataclasses import replace
-from typing import Any, cast
+from typing import cast
 
 from fedwarden.errors import InputError
 from fedwarden.policies import POLICIES, Hardened, Policy
@@ -15,7 +15,7 @@ from fedwarden_lab.defences.fltrust import FLTrust
 from fedwarden_lab.defences.guarded import Guarded
 from fedwarden_lab.defences.wbc import WhiteBloodCell
 from fedwarden_lab.options import build, find
-from fedwarden_lab.spec import HONEST_ONLY, RunSpec, Spec
+from fedwarden_lab.spec import HONEST_ONLY, Method, RunSpec, Spec
 
 __all__ = ["DEFENCES", "Arrivals", "Defence", "Holdings", "Merge", "average", "make_defence"]
 
@@ -46,10 +46,11 @@ def make_defence(spec: RunSpec) -> Defence:
     return Guarded(rule=built) if isinstance(built, Rule) else built
 
 
-def make_policy(spec: Any) -> Policy:
-    name = spec.defence.name
+def make_policy(defence: Method, spec: Spec) -> Policy:
+    """A defence that must be one of the library's policies."""
+    name = defence.name
     kind = find("none" if name == HONEST_ONLY else name, POLICIES, "policy")
-    return _repeatable(build(kind, spec.defence.options, name), spec)
+    return _repeatable(build(kind, defence.options, name), spec)
 
 
 def _repeatable(policy: Policy, spec: Spec) -> Policy:

@@ -64,7 +64,8 @@ def read(name: str, folders: tuple[Path, ...]) -> Source:
 
 @cache
 def digest(name: str, folders: tuple[Path, ...]) -> str:
-    return datasets.digest_of(read(name, folders))
+    data = read(name, folders)
+    return datasets.digest_of(data.train.x, data.train.y, data.test.x, data.test.y)
 
 
 def _table(path: Path) -> Source:

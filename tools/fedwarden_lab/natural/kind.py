@@ -3,7 +3,6 @@
 from dataclasses import asdict, replace
 
 from fedwarden_lab.comparison import METRICS
-from fedwarden_lab.defences import make_policy
 from fedwarden_lab.kinds import Kind, Metric, Point
 from fedwarden_lab.natural.simulator import simulate
 from fedwarden_lab.natural.spec import NaturalSpec
@@ -35,6 +34,6 @@ KIND = Kind(
     },
     rows=("defence",),
     columns="attack",
-    check=make_policy,
+    check=NaturalSpec.policy,
     complete=_with_references,
 )

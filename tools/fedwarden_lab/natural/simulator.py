@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedwarden import LocalGuard, Review, Standing, Update
-from fedwarden_lab.defences import make_policy
 from fedwarden_lab.natural.files import Source
 from fedwarden_lab.natural.sites import LocalTraining, Tensors, first_model
 from fedwarden_lab.natural.spec import NaturalSpec
@@ -94,7 +93,7 @@ class NaturalRun:
         self.weights = self.training.weights()
 
     def guard(self, device: str) -> LocalGuard:
-        policy = make_policy(self.spec)
+        policy = self.spec.policy()
         if policy.name == "none" or not self.spec.use_clean_set:
             return LocalGuard(policy=policy)
         clean, loss = (self.clean.x, self.clean.y), self.spec.study.goal.for_guard

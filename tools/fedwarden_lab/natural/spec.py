@@ -5,6 +5,8 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from fedwarden.policies import Policy
+from fedwarden_lab.defences import make_policy
 from fedwarden_lab.natural import files
 from fedwarden_lab.natural.studies import STUDIES, Study
 from fedwarden_lab.spec import HONEST_ONLY, Method, Named, Spec
@@ -42,6 +44,9 @@ class NaturalSpec(Spec):
     @property
     def study(self) -> Study:
         return STUDIES[self.dataset]
+
+    def policy(self) -> Policy:
+        return make_policy(self.defence, self)
 
     def read(self, folders: tuple[Path, ...]) -> files.Source:
         return files.read(self.study.file, folders)

@@ -1,4 +1,4 @@
-"""The hardened policy: TriGuardFL's three steps, mended. docs/hardened.md has the reasons."""
+"""The hardened policy: measure a round, then bound, weigh and exclude. See docs/hardened.md."""
 
 from fedwarden.policies.hardened.policy import Hardened
 

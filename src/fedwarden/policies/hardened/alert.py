@@ -55,7 +55,9 @@ def _regret(facts: Facts, clean: "CleanSet", wide: Array, tight: Array) -> float
 
 
 def _record(facts: Facts) -> Array:
-    return np.asarray(np.minimum(_keeps_up(facts, facts.habits.pull, limits.LEAST_PULL), _steady(facts)))
+    return np.asarray(
+        np.minimum(_keeps_up(facts, facts.habits.pull, limits.LEAST_PULL), _steady(facts))
+    )
 
 
 def _steady(facts: Facts) -> Array:

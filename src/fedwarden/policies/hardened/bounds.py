@@ -39,7 +39,9 @@ class Bounds:
     def wary(self, facts: Facts, credit: Array) -> "Bounds":
         """Influence beyond a typical client's must be earned, or asking for it costs weight."""
         asked = np.maximum(1, facts.sizes) * ratio(facts.round.counts, facts.count.low)
-        return replace(self, kept=np.maximum(1, asked) ** -np.interp(credit, (0, 1), limits.FORFEIT))
+        return replace(
+            self, kept=np.maximum(1, asked) ** -np.interp(credit, (0, 1), limits.FORFEIT)
+        )
 
     def coefficients(self, trust: Array) -> Array:
         """Each update's part in the merge of the parameters."""

@@ -53,7 +53,7 @@ class Facts:
         peers = Peers(voters / np.maximum(1, (alike & voters).sum(axis=1)), memory)
         length = peers.typical("norm", lengths)
         buffer_length = peers.typical("buffer_norm", deltas.norms(layout.buffers))
-        sketches = Sketches.of(deltas, memory["secret"], peers.votes)
+        sketches = Sketches.of(deltas, memory["key"], peers.votes)
         merit = None
         if round_.clean is not None:
             from fedwarden.tasks.gradients import gains

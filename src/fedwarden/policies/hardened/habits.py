@@ -34,9 +34,9 @@ class Habits:
     @classmethod
     def of(cls, sketches: Sketches, memories: Sequence[Memory]) -> "Habits":
         updates, model = as_stored(sketches.updates), as_stored(sketches.model)
-        past, share = recall_each(memories, "update", WIDTH), recall_each(memories, "share", 1)
-        known = np.array([["update" in memory] for memory in memories])
-        move = (model - recall_each(memories, "model", WIDTH)) * known
+        past, share = recall_each(memories, "anchor", WIDTH), recall_each(memories, "share", 1)
+        known = np.array([["anchor" in memory] for memory in memories])
+        move = (model - recall_each(memories, "anchor_model", WIDTH)) * known
         pull, seen = pull_of(past, updates, move, share), move.any(axis=1)
         terms = np.stack([pull, pull**2 + 1 / WIDTH, seen], axis=1)
         fading = limits.PULL_FADING ** np.array([1, 2, 1])
@@ -51,8 +51,8 @@ class Habits:
             likeness=_cosines(past, updates),
             rounds=rounds,
             notes={
-                "update": updates + limits.ANCHOR_FADING * (past - updates) * known,
-                "model": model - limits.ANCHOR_FADING * move,
+                "anchor": updates + limits.ANCHOR_FADING * (past - updates) * known,
+                "anchor_model": model - limits.ANCHOR_FADING * move,
                 "pull": sums,
                 "heading": heading,
             },

@@ -26,7 +26,7 @@ PEAK_FADING = 0.98
 GAIN_FADING = 0.75
 """Gains are summed over about four rounds: enough to quiet the batches' noise."""
 ANCHOR_FADING = 0.6
-"""An update is compared with a mean of its sender's earlier ones, which is quieter than the last."""
+"""An update is compared with a mean of its sender's earlier ones: it is quieter than the last."""
 PULL_FADING = 0.85
 """A pull is noisier than a gain, so it is averaged over more rounds."""
 
@@ -42,6 +42,8 @@ TENSOR_FLOOR = 0.1
 """The share of the whole allowance that any tensor may use, however seldom others touch it."""
 STRIKE_WEIGHT = 0.5
 """What each recent strike leaves of a client's weight, so that attacking in bursts does not pay."""
+NOTABLE_TRUST = 0.5
+"""A verdict mentions the loss of weight below this."""
 
 # The alert. Its signs are pairs of what is let pass in a round, and what the rest may add up to.
 REGRET = (0.005, 0.15)
@@ -113,7 +115,9 @@ BOOSTED = (4.0, 6.0)
 INERT_POTENCY = (0.35, 0.25)
 INERT_SIZE = (1.0, 1.5)
 INERT_LIKENESS = (0.35, 0.5)
-"""A long push that hardly moves the answers, kept up from round to round as noise is not."""
+"""A long push that hardly moves the answers, and is kept up as a site's privacy noise is not."""
+ROUNDING = 1e-5
+"""A cosine this near to 1 is that of an exact copy."""
 
 # Probation.
 TRIAL_SIZE = 1.75

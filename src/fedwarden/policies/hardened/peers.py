@@ -9,8 +9,6 @@ from fedwarden.policies.hardened.notes import recall
 from fedwarden.stores.records import Memory
 from fedwarden.tensors import Array
 
-_ROUNDING = 1e-5
-
 
 @dataclass(frozen=True)
 class Typical:
@@ -64,7 +62,7 @@ def copies(cosines: Array, voters: Array) -> Array:
     gaps = 1 - cosines
     np.fill_diagonal(gaps, 0)
     # An exact copy is no neighbour, or a round of copies would set the yardstick.
-    apart = np.where((gaps > _ROUNDING) & voters, gaps, np.inf).min(axis=1)
+    apart = np.where((gaps > limits.ROUNDING) & voters, gaps, np.inf).min(axis=1)
     nearest = Peers(voters * 1.0, {}).median(apart) if np.isfinite(apart).any() else 0.0
     alike = gaps < min(limits.COPY_GAP, nearest / limits.COPY_NEARNESS)
     return np.asarray(alike | np.eye(len(gaps), dtype=bool))

@@ -84,7 +84,7 @@ class Hardened(Policy):
         if not round_.client_ids:
             return Outcome({}, State(state.memory, records), warnings)
         before = [state.clients[name] for name in round_.client_ids]
-        memory = {"secret": self._new_secret(), **state.memory}
+        memory = {"key": self._new_key(), **state.memory}
         vouched = np.array([record.vouched for record in before])
         with np.errstate(all="ignore"):
             facts = Facts.of(
@@ -133,7 +133,7 @@ class Hardened(Policy):
     def _uses(self, signal: str) -> bool:
         return signal not in self.without
 
-    def _new_secret(self) -> bytes:
+    def _new_key(self) -> bytes:
         if self.key is None:
             return secrets.token_bytes()
         return hashlib.sha256(self.key.encode()).digest()

@@ -9,8 +9,6 @@ from fedwarden.policies.hardened.facts import Facts
 from fedwarden.policies.hardened.signals import Doubts
 from fedwarden.verdicts import Reason, Standing
 
-_NOTABLE_TRUST = 0.5
-
 
 def common_fault(round_: Round, state: State) -> tuple[set[str], tuple[Reason, ...]]:
     """The active senders of malformed updates, and a warning, if they are most of the round."""
@@ -35,8 +33,8 @@ def unfit_round(updates: int, rejected: int) -> Iterator[Reason]:
     if updates < limits.MIN_UPDATES:
         yield Reason(
             "few_updates",
-            f"Judging needs at least {limits.MIN_UPDATES} updates from active clients, and this round "
-            f"has {updates}. They lower no active client's reputation.",
+            f"Judging needs at least {limits.MIN_UPDATES} updates from active clients, and this "
+            f"round has {updates}. They lower no active client's reputation.",
         )
     elif 2 * rejected > updates:
         yield Reason(
@@ -67,7 +65,7 @@ def coverage(facts: Facts, row: int, harm: float, vouched: bool) -> Iterator[Rea
 def weighing(
     row: int, trust: float, doubts: Mapping[str, Doubts], sharers: int
 ) -> Iterator[Reason]:
-    if trust < _NOTABLE_TRUST:
+    if trust < limits.NOTABLE_TRUST:
         worst = max(doubts.values(), key=lambda one: one.values[row], default=None)
         cause = worst.explain(row) if worst and worst.values[row] else "It was rejected of late."
         message = f"It has {trust:.0%} of its weight, which costs no reputation. {cause}"

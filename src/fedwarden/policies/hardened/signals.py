@@ -159,9 +159,9 @@ def inert(facts: Facts, merit: Merit) -> Doubts:
             1 - trains(facts),
         ),
         lambda row: (
-            f"It is {facts.sizes[row]:.3g} times as long as a typical update and repeats its "
-            f"sender's last one, yet changes the model's answers {merit.potency[row]:.0%} as much "
-            "for its length."
+            f"It is {facts.sizes[row]:.3g} times as long as a typical update, and repeats both "
+            f"another client's and its sender's earlier ones, yet changes the model's answers "
+            f"{merit.potency[row]:.0%} as much for its length."
         ),
     )
 
