@@ -109,6 +109,7 @@ class Facts:
     @property
     def evidence(self) -> dict[str, Array]:
         figures = {"size": self.sizes, "pull": self.habits.score, "lean": self.lean}
+        figures["likeness"] = self.habits.likeness
         if merit := self.merit:
             now, lately = (gain.t.clip(-_MAX_T, _MAX_T) for gain in (merit.now, merit.lately))
             figures |= {"gain": now, "calibrated_gain": now, "effect": self.effects}

@@ -103,14 +103,15 @@ class Hardened(Policy):
         # A trial passed with a copy proves nothing.
         passed = ~rejected & (round_.active | (facts.alike.sum(axis=1) == 1))
         notes = noted_each(facts.client_notes | {"share": bounds.coefficients(believed)})
-        evidence = facts.evidence | {"doubt": doubt}
+        figures = {key: one for each in doubts.values() for key, one in each.figures.items()}
+        evidence = facts.evidence | figures | {"doubt": doubt}
         findings = {}
         for row, (name, record) in enumerate(zip(round_.client_ids, before, strict=True)):
             records[name] = record = replace(record, memory={**record.memory, **notes[row]})
             if passed[row] or struck[row]:
                 records[name] = ladder.step(record, bool(passed[row]), round_.number)
             reasons = [Reason(c, d.explain(row)) for c, d in doubts.items() if d.values[row] >= 1]
-            if not rejected[row]:
+            if not rejected[row] and round_.active[row]:
                 harm = doubts["harmful"].values[row] if "harmful" in doubts else 0
                 reasons += remarks.weighing(row, trust[row], doubts, sharers[row])
                 reasons += remarks.bounding(row, round_, bounds, alert > 1)

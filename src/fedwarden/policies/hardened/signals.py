@@ -3,8 +3,8 @@
 A doubt runs from 0 to 1. Below 1 it costs weight alone; at 1 it is a charge.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import reduce
 from statistics import NormalDist
 
@@ -25,6 +25,8 @@ class Doubts:
     values: Array
     explain: Callable[[int], str]
     """A sentence on the update in that row."""
+    figures: Mapping[str, Array] = field(default_factory=dict)
+    """What it adds to the evidence."""
 
 
 def ramp(values: ArrayLike, ends: tuple[float, float]) -> Array:
@@ -65,6 +67,7 @@ def harmful(facts: Facts, merit: Merit, risk: float) -> Doubts:
             f"gains (t = {merit.now.t[row]:.1f}), and its sender's recent updates by "
             f"{recent_harm[row]:.2g} times (t = {merit.lately.t[row]:.1f})."
         ),
+        {"harm": harm, "recent_harm": recent_harm},
     )
 
 
@@ -108,6 +111,7 @@ def opposed(facts: Facts) -> Doubts:
             f"It points against the other updates (cosine {-against[row]:.2f}), which agree with "
             "each other, and its sender's earlier rounds do not show that it trains."
         ),
+        {"opposition": against},
     )
 
 
