@@ -15,11 +15,13 @@ from fedwarden.v1 import aggregator_pb2 as pb
 from fedwarden.v1.aggregator_pb2_grpc import AggregatorServiceStub as Stub
 from fedwarden.wire.channel import Link
 from fedwarden.wire.claims import Metrics
+from fedwarden.wire.framing import framed_chunks, framing
 from fedwarden.wire.recipe import decode_recipe, encode_recipe
-from fedwarden.wire.tensors import Packing, assemble, chunk_messages, manifest_of
+from fedwarden.wire.tensors import Packing, assemble, manifest_of
 
 Result = TypeVar("Result")
 
+_STUB = framing(Stub, pb.DESCRIPTOR.services_by_name["AggregatorService"])
 _CALL_SECONDS = 120.0
 # A dead peer is found by keepalive and a stalled stream by the server, so this can be generous.
 _TRANSFER_SECONDS = 24 * 3600.0
@@ -40,7 +42,7 @@ class Session:
     ) -> None:
         if timeout is not None and not timeout > 0:
             raise InputError(f"timeout must be a positive number of seconds; got {timeout!r}.")
-        self._link = Link(Stub, address, tls, _QUIET_SECONDS)
+        self._link = Link(_STUB, address, tls, _QUIET_SECONDS)
         self._client_id, self._timeout = client_id, timeout
         self._stopped = threading.Event()
 
@@ -89,7 +91,7 @@ class Session:
         def parts(turn: threading.Event) -> Iterator[pb.SubmitUpdateRequest]:
             yield pb.SubmitUpdateRequest(header=header)
             turn.wait()
-            yield from chunk_messages(pb.SubmitUpdateRequest, arrays)
+            yield from framed_chunks(pb.SubmitUpdateRequest, arrays)
 
         def upload(stub: Stub) -> pb.SubmitUpdateResponse:
             turn = threading.Event()

@@ -14,10 +14,11 @@ from fedwarden.v1.tensor_pb2 import Chunk
 from fedwarden.v1.verdict_pb2 import Verdict
 from fedwarden.verdicts import Standing
 from fedwarden.wire.claims import Claim, checked_metrics
+from fedwarden.wire.framing import framed_chunks
 from fedwarden.wire.progress import encode_status
 from fedwarden.wire.recipe import decode_recipe, encode_recipe
 from fedwarden.wire.task_config import encode_config
-from fedwarden.wire.tensors import chunk_messages, manifest_of
+from fedwarden.wire.tensors import manifest_of
 from fedwarden.wire.verdicts import encode_screening, encode_standing
 from fedwarden_aggregator.coordinator import Coordinator
 from fedwarden_aggregator.defence import Guards
@@ -130,7 +131,7 @@ class AggregatorServicer:
         self._require_task(client_id, request.task_id)
         model = self._coordinator.model
         yield pb.GetModelResponse(manifest=manifest_of(model.arrays, model.buffers))
-        for response in chunk_messages(pb.GetModelResponse, model.arrays, _DOWNLOAD_CHUNK_BYTES):
+        for response in framed_chunks(pb.GetModelResponse, model.arrays, _DOWNLOAD_CHUNK_BYTES):
             # A slow reader must not keep an old round's model in memory.
             self._require_task(client_id, request.task_id)
             yield response

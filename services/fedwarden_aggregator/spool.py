@@ -9,7 +9,7 @@ import io
 import json
 import struct
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -75,6 +75,10 @@ class Draft:
 
     def add(self, chunk: Chunk) -> None:
         self._assembler.add(chunk)
+
+    def accept(self, chunk: Chunk) -> Callable[[], None]:
+        """As `Assembler.accept`."""
+        return self._assembler.accept(chunk)
 
     def finish(self) -> None:
         """Complete the file, and wait until its content is on the disk."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import ParamSpec, TypeVar
 
-from fedwarden_serving.pools import run_in
+from fedwarden_serving.pools import Behind, run_in
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -21,6 +21,9 @@ class Threads:
         self, work: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Result:
         return await run_in(self._pool, lambda: work(*args, **kwargs))
+
+    def behind(self) -> Behind:
+        return Behind(self._pool)
 
     async def close(self, interrupt: Callable[[], None] = lambda: None) -> None:
         """Wait for the work under way, calling `interrupt` until it has ended."""

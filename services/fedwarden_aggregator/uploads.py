@@ -1,6 +1,5 @@
 """Taking a worker's update from its stream to the disk."""
 
-import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -86,17 +85,12 @@ class Uploads:
         try:
             async with self._lanes.enter() as lane:
                 with self._coordinator.spool.draft(submission) as draft:
-                    chunk = None if submission.fault else await _next(chunks, lane)
-                    while chunk is not None:
+                    writes = self._disk.behind()
+                    while not submission.fault and (chunk := await _next(chunks, lane)):
                         if not current.awaits(client_id):
                             return
-                        # The next chunk arrives while this one is written.
-                        arriving = asyncio.create_task(_next(chunks, lane))
-                        try:
-                            await self._disk.run(draft.add, chunk)
-                            chunk = await arriving
-                        finally:
-                            arriving.cancel()
+                        await writes.start(draft.accept(chunk))
+                    await writes.settle()
                     await self._disk.run(draft.finish)
                     if current.awaits(client_id):
                         draft.publish()

@@ -18,6 +18,7 @@ from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
 
 from fedwarden.errors import FedwardenError, InputError, UnavailableError
+from fedwarden.wire.framing import parser
 from fedwarden.wire.status import ANSWERED, shortened, status_of
 from fedwarden_serving.admission import Admission
 from fedwarden_serving.identity import Caller, Role, identify
@@ -62,7 +63,7 @@ class Endpoint:
         self._revocations = revocations
         self._method = getattr(servicer, descriptor.name)
         self._roles = self._method.roles
-        self._request_type = GetMessageClass(descriptor.input_type)
+        self._parse = parser(GetMessageClass(descriptor.input_type))
         self._metrics = CallMetrics(f"{descriptor.containing_service.name}/{descriptor.name}")
 
     def handler(self) -> "grpc.RpcMethodHandler[Any, Any]":
@@ -148,7 +149,7 @@ class Endpoint:
             return None
         self._metrics.received.inc(len(data))
         try:
-            return self._request_type.FromString(data)
+            return self._parse(data)
         except DecodeError as error:
             raise InputError(f"A message is not a {self._descriptor.input_type.name}.") from error
 

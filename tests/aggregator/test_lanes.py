@@ -36,8 +36,8 @@ def test_a_lane_is_kept_through_a_slow_disk_and_lost_to_a_slow_worker(monkeypatc
 
 def test_a_worker_sends_no_chunk_before_its_turn(tmp_path, monkeypatch):
     monkeypatch.setattr(lanes, "_PATIENCE_SECONDS", 1000)
-    sending, cut = threading.Event(), session.chunk_messages
-    monkeypatch.setattr(session, "chunk_messages", lambda *given: sending.set() or cut(*given))
+    sending, cut = threading.Event(), session.framed_chunks
+    monkeypatch.setattr(session, "framed_chunks", lambda *given: sending.set() or cut(*given))
     with InProcess(tmp_path, concurrent_uploads=1) as federation:
         first, second, _ = federation.sites("abc")
         ahead, result = first.stall(first.train()), second.train()

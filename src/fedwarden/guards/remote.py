@@ -21,10 +21,12 @@ from fedwarden.v1.detector_pb2_grpc import DetectorServiceStub
 from fedwarden.verdicts import Evaluation, Ruling, Screening, Standing
 from fedwarden.wire.channel import IDS_PER_CALL, Link
 from fedwarden.wire.evaluation import decode_evaluation
+from fedwarden.wire.framing import framed_chunks, framing
 from fedwarden.wire.recipe import decode_recipe, encode_recipe
-from fedwarden.wire.tensors import chunk_messages, manifest_of
+from fedwarden.wire.tensors import manifest_of
 from fedwarden.wire.verdicts import decode_ruling, decode_screening, decode_standing, encode_reason
 
+_STUB = framing(DetectorServiceStub, pb.DESCRIPTOR.services_by_name["DetectorService"])
 _MAX_EMBEDDING = 2**18
 
 
@@ -54,7 +56,7 @@ class RemoteGuard(Guard):
     ) -> None:
         check_id(federation, "federation name")
         self._federation = federation
-        self._link = Link(DetectorServiceStub, address, tls, timeout)
+        self._link = Link(_STUB, address, tls, timeout)
         self._bookmark = bookmark if isinstance(bookmark, Bookmark) else Bookmark(bookmark)
 
     @property
@@ -94,7 +96,7 @@ class RemoteGuard(Guard):
 
         def messages() -> Iterator[pb.EvaluateRequest]:
             yield pb.EvaluateRequest(header=header)
-            yield from chunk_messages(pb.EvaluateRequest, arrays)
+            yield from framed_chunks(pb.EvaluateRequest, arrays)
 
         response = self._link.call(lambda stub, left: stub.Evaluate(messages(), timeout=left))
         return decode_evaluation(response.evaluation) if response.HasField("evaluation") else None
@@ -137,10 +139,10 @@ class RemoteGuard(Guard):
 
         def messages() -> Iterator[pb.ReviewRequest]:
             yield pb.ReviewRequest(header=header)
-            yield from chunk_messages(pb.ReviewRequest, base)
+            yield from framed_chunks(pb.ReviewRequest, base)
             for opening, update in zip(openings, updates, strict=True):
                 yield pb.ReviewRequest(update=opening)
-                yield from chunk_messages(pb.ReviewRequest, update.weights)
+                yield from framed_chunks(pb.ReviewRequest, update.weights)
 
         response = self._link.call(lambda stub, left: stub.Review(messages(), timeout=left))
         self._advance(seen, response)

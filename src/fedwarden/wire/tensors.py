@@ -5,6 +5,8 @@ import math
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import repeat
 from typing import IO, Any, Self, TypeVar
 
 import numpy as np
@@ -36,30 +38,31 @@ def manifest_of(arrays: Arrays, buffers: Collection[str] = ()) -> Manifest:
 
 def chunks_of(arrays: Arrays, chunk_bytes: int = CHUNK_BYTES) -> Iterator[Chunk]:
     """Cut the arrays' payload into full chunks, so that small tensors share a message."""
-    return (Chunk(offset=offset, data=data) for offset, data in _cut(arrays, chunk_bytes))
+    for offset, parts in cut_payload(arrays, repeat(chunk_bytes)):
+        yield Chunk(offset=offset, data=b"".join(parts))
 
 
 def chunk_messages(
     kind: Callable[..., _Message], arrays: Arrays, chunk_bytes: int = CHUNK_BYTES
 ) -> Iterator[_Message]:
     """The same chunks, each in the field `chunk` of a message of that kind."""
-    # Given a `Chunk` instead of its fields, protobuf would serialize it and parse it again.
-    return (kind(chunk={"offset": at, "data": data}) for at, data in _cut(arrays, chunk_bytes))
+    return (kind(chunk=chunk) for chunk in chunks_of(arrays, chunk_bytes))
 
 
-def _cut(arrays: Arrays, chunk_bytes: int) -> Iterator[tuple[int, bytes]]:
-    pieces: list[memoryview] = []
-    offset, room = 0, chunk_bytes
+def cut_payload(arrays: Arrays, sizes: Iterator[int]) -> Iterator[tuple[int, list[memoryview]]]:
+    """Each chunk's offset, and the parts of tensors that it holds. The last may be short."""
+    parts: list[memoryview] = []
+    offset, room = 0, (size := next(sizes))
     for array in arrays.values():
         rest = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
         while len(rest) >= room:
-            yield offset, b"".join([*pieces, rest[:room]])
-            rest = rest[room:]
-            pieces, offset, room = [], offset + chunk_bytes, chunk_bytes
-        pieces.append(rest)
+            yield offset, [*parts, rest[:room]]
+            parts, offset, rest = [], offset + size, rest[room:]
+            room = size = next(sizes)
+        parts.append(rest)
         room -= len(rest)
-    if room < chunk_bytes:
-        yield offset, b"".join(pieces)
+    if room < size:
+        yield offset, parts
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,6 +133,10 @@ class Assembler:
         self._received = 0
 
     def add(self, chunk: Chunk) -> None:
+        self.accept(chunk)()
+
+    def accept(self, chunk: Chunk) -> Callable[[], None]:
+        """Check a chunk, and return its writing, which must follow that of the last one."""
         rest = memoryview(chunk.data)
         if not rest:
             raise InputError("A chunk must hold at least one byte.")
@@ -143,13 +150,17 @@ class Assembler:
                 f"The chunks hold more than the {self._layout.payload_bytes} bytes "
                 "that the manifest declares."
             )
+        parts: list[bytes | memoryview] = []
         while self._gaps and (before := self._gaps[0][0] - self._received) < len(rest):
-            self._file.write(rest[:before])
-            self._file.write(bytes(self._gaps.popleft()[1]))
+            parts += rest[:before], bytes(self._gaps.popleft()[1])
             self._received += before
             rest = rest[before:]
-        self._file.write(rest)
         self._received += len(rest)
+        return partial(self._write, [*parts, rest])
+
+    def _write(self, parts: Iterable[bytes | memoryview]) -> None:
+        for part in parts:
+            self._file.write(part)
 
     def finish(self) -> None:
         """Complete the block, or refuse a payload that was cut short."""
