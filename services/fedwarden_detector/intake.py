@@ -3,9 +3,9 @@
 The file has no name, so nothing is left behind however the call or the process ends.
 """
 
-import asyncio
 import tempfile
 from collections.abc import AsyncIterator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,9 +20,11 @@ from fedwarden.verdicts import Reason
 from fedwarden.wire.mapping import map_file
 from fedwarden.wire.tensors import Assembler, Packing, check_limit
 from fedwarden_serving import Limits
+from fedwarden_serving.pools import Behind
 
-_SMALL_PAYLOAD = 2**16
+_SMALL_CHUNK = 2**18
 """Below this, handing a write to a thread costs more than the write."""
+_WRITERS = ThreadPoolExecutor(8, "intake")
 
 
 class PayloadFile:
@@ -31,23 +33,26 @@ class PayloadFile:
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._assembler: Assembler | None = None
-        self._small = True
+        self._writes = Behind(_WRITERS)
 
     def begin(self, layout: Packing | None) -> int:
         """Complete the current payload and return where the next starts. None skips its chunks."""
         if self._assembler:
             self._assembler.finish()
         self._assembler = Assembler(layout, self._file) if layout else None
-        self._small = layout is None or layout.payload_bytes < _SMALL_PAYLOAD
         return self._file.tell()
 
     async def add(self, chunk: Chunk) -> None:
         if self._assembler is None:
             return
-        if self._small:
-            self._assembler.add(chunk)
+        write = self._assembler.accept(chunk)
+        if len(chunk.data) < _SMALL_CHUNK:
+            await self._writes.settle()
+            write()
         else:
-            await asyncio.to_thread(self._assembler.add, chunk)
+            await self._writes.start(write)
+            if self._assembler.complete:
+                await self._writes.settle()
 
     def finish(self) -> Array:
         self.begin(None)

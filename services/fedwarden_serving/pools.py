@@ -37,5 +37,7 @@ class Behind:
     async def settle(self) -> None:
         """Wait for the work under way, and raise what it raised."""
         last, self._last = self._last, None
-        if last is not None:
-            last.result() if last.done() else await asyncio.wrap_future(last)
+        if last is not None and last.done():
+            last.result()
+        elif last is not None:
+            await asyncio.wrap_future(last)

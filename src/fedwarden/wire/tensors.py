@@ -132,6 +132,10 @@ class Assembler:
         self._gaps = deque(layout.gaps)
         self._received = 0
 
+    @property
+    def complete(self) -> bool:
+        return self._received == self._layout.payload_bytes
+
     def add(self, chunk: Chunk) -> None:
         self.accept(chunk)()
 
@@ -165,7 +169,7 @@ class Assembler:
     def finish(self) -> None:
         """Complete the block, or refuse a payload that was cut short."""
         layout = self._layout
-        if self._received != layout.payload_bytes:
+        if not self.complete:
             raise InputError(
                 f"The chunks ended after {self._received} of the {layout.payload_bytes} bytes "
                 "that the manifest declares."
