@@ -18,6 +18,7 @@ _MODELS = {
     "worker": "fedwarden_worker.settings:WorkerSettings",
     "operator": "fedwarden_cli.operating:OperatorSettings",
     "log": "fedwarden_cli.logs:LogSettings",
+    "webhook": "fedwarden_serving.receiver:WebhookSettings",
 }
 
 

@@ -11,18 +11,22 @@ from fedwarden.stores.bookmark import Bookmark
 from fedwarden.v1 import aggregator_pb2
 from fedwarden_aggregator.coordinator import Coordinator
 from fedwarden_aggregator.defence import Guards
+from fedwarden_aggregator.lookout import looking_out
 from fedwarden_aggregator.servicer import AggregatorServicer
 from fedwarden_aggregator.settings import AggregatorSettings
 from fedwarden_aggregator.state import StateFolder
 from fedwarden_aggregator.threads import Threads
 from fedwarden_serving import Server, Service
 from fedwarden_serving.health import HealthProbe
+from fedwarden_serving.receiver import Receiver
 
 _PROMPT_SECONDS = 10.0
 
 
 @asynccontextmanager
-async def serve(settings: AggregatorSettings) -> AsyncIterator[Server]:
+async def serve(
+    settings: AggregatorSettings, receiver: Receiver | None = None
+) -> AsyncIterator[Server]:
     """Run the federation's rounds and serve its workers, from wherever `state_dir` left off."""
     tls = tls_of(settings.tls)
 
@@ -53,6 +57,8 @@ async def serve(settings: AggregatorSettings) -> AsyncIterator[Server]:
         servicer = AggregatorServicer(settings, coordinator, state.journal, defence, disk)
         descriptor = aggregator_pb2.DESCRIPTOR.services_by_name["AggregatorService"]
         server = Server("aggregator", settings, [Service(descriptor, servicer, check_detector)])
+        if receiver:
+            await stack.enter_async_context(looking_out(settings, coordinator, receiver))
         await stack.enter_async_context(server)
         stack.callback(servicer.release_waiting_workers)
         tasks = await stack.enter_async_context(asyncio.TaskGroup())

@@ -3,6 +3,7 @@
 lock                       held by the one process that may use the folder
 journal.sqlite             the run's identity, members, the open round, outcomes, checksums
 store.json                 how far the reputation store had come
+webhook.json               the events that wait for the webhook, if there is one
 checkpoints/N.safetensors  the model after round N; 0 is the initial one
 optimizer/N.safetensors    the server optimiser's moments after round N
 updates/                   the open round's updates

@@ -11,13 +11,16 @@ holds the version of this layout. A record's memory and a screening's embedding 
 the rest, so that looking up standings moves a few bytes a client. The mark `vouched` lies apart
 because a release that does not know it drops it from any record that it rewrites.
 
+The list `fedwarden:outbox` has the events that wait for the webhook, and `fedwarden:outbox:turn`
+exists while a replica sends them.
+
 Redis evicts and deletes a key at a time. So `keys` counts the other four that existed at the last
 step, and with fewer the federation reads as one that has lost its own position.
 """
 
 import itertools
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -39,6 +42,7 @@ with needs_extra("reputation"):
     import redis
 
 _FORMAT_KEY = "fedwarden:format"
+_OUTBOX_KEY = "fedwarden:outbox"
 _IDS_PER_COMMAND = 250
 _STATE = ("record", "lineage", "keys")
 _KINDS = ("record", "vouched", "screening", "memory", "embedding")
@@ -47,7 +51,7 @@ _KINDS = ("record", "vouched", "screening", "memory", "embedding")
 # at its first write, so that is one which needs some. A lowered retention is reached over several
 # commits, so that none of them holds Redis for long. Up to `pruned`, only actions are left.
 _COMMIT = """
-local state, clients, ids, history, revisions, format = unpack(KEYS)
+local state, clients, ids, history, revisions, format, outbox = unpack(KEYS)
 local expected, revision, record, retention, version, count = unpack(ARGV, 1, 6)
 local lineage, expected_step, step, restores = unpack(ARGV, 7, 10)
 local stored = redis.call('HGET', state, 'revision') or '0'
@@ -69,7 +73,9 @@ for i = 11, entries - 1, 4 do
   end
   redis.call('ZADD', ids, 0, ARGV[i])
 end
-for i = entries, #ARGV, 3 do
+local outgoing = #ARGV - ARGV[#ARGV]
+for i = outgoing, #ARGV - 1 do redis.call('RPUSH', outbox, ARGV[i]) end
+for i = entries, outgoing - 1, 3 do
   redis.call('HSET', history, ARGV[i], ARGV[i + 2])
   redis.call('ZADD', revisions, ARGV[i + 1], ARGV[i])
 end
@@ -161,7 +167,7 @@ class RedisStore:
                 _lineage(lineage, stored.revision, whole=present >= int(counted or 0)),
             )
 
-    def commit(self, federation: str, change: Change) -> None:
+    def commit(self, federation: str, change: Change, *, outgoing: Sequence[bytes] = ()) -> None:
         lineage = change.lineage
         arguments: list[int | str | bytes] = [
             change.expected_revision,
@@ -184,13 +190,21 @@ class RedisStore:
             if isinstance(entry.event, Ruling):
                 field = f"review:{entry.event.request_id}"
             arguments += [field, entry.revision, messages.encode_entry(entry).SerializeToString()]
+        arguments += [*outgoing, len(outgoing)]
         with self._errors():
             self._results(self._pipeline())
-            stored = self._commit([*_Keys.of(federation), _FORMAT_KEY], arguments)
+            stored = self._commit([*_Keys.of(federation), _FORMAT_KEY, _OUTBOX_KEY], arguments)
         if stored is not None:
             raise conflict(federation, int(stored), change)
 
-    def record_screening(self, federation: str, client_id: str, screening: Screening) -> None:
+    def record_screening(
+        self,
+        federation: str,
+        client_id: str,
+        screening: Screening,
+        *,
+        outgoing: Sequence[bytes] = (),
+    ) -> None:
         keys = _Keys.of(federation)
         data, embedding = _apart(encode_screening(screening), "embedding")
         with self._errors():
@@ -198,6 +212,8 @@ class RedisStore:
             transaction = self._redis.pipeline().setnx(_FORMAT_KEY, FORMAT_VERSION)
             transaction.hset(keys.clients, f"screening:{client_id}", data)
             transaction.hset(keys.clients, f"embedding:{client_id}", embedding)
+            if outgoing:
+                transaction.rpush(_OUTBOX_KEY, *outgoing)
             transaction.zadd(keys.ids, {client_id: 0}).execute()
 
     def client_ids(self, federation: str, after: str = "", limit: int = 1000) -> list[str]:
@@ -214,6 +230,24 @@ class RedisStore:
                 pipeline.hget(keys.history, field)
             # An entry can be pruned between the two reads.
             return [_entry(data) for data in self._results(pipeline) if data is not None]
+
+    def backlog(self) -> int:
+        with self._errors():
+            return int(self._results(self._pipeline().llen(_OUTBOX_KEY))[0])
+
+    @contextmanager
+    def outgoing(self, limit: int, seconds: float) -> Iterator[list[bytes]]:
+        turn = self._redis.lock(f"{_OUTBOX_KEY}:turn", timeout=seconds, blocking=False)
+        with self._errors(), ExitStack() as stack:
+            bodies = []
+            if turn.acquire():
+                stack.callback(turn.release)
+                (bodies,) = self._results(self._pipeline().lrange(_OUTBOX_KEY, 0, limit - 1))
+            yield bodies
+
+    def dismiss(self, body: bytes) -> None:
+        with self._errors():
+            self._results(self._pipeline().lrem(_OUTBOX_KEY, 1, body))
 
     def check(self) -> None:
         """Raise, within seconds, unless Redis would take a write. It writes nothing."""

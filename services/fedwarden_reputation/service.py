@@ -8,18 +8,21 @@ import structlog
 from fedwarden.stores import SqliteStore, Store
 from fedwarden.stores.witness import Witness
 from fedwarden.v1 import reputation_pb2
+from fedwarden_reputation.herald import Herald
 from fedwarden_reputation.servicer import ReputationServicer
 from fedwarden_reputation.settings import ReputationSettings
 from fedwarden_serving import Limits, Server, Service
+from fedwarden_serving.receiver import Receiver
 
 _log = structlog.get_logger()
 
 
-def open_store(settings: ReputationSettings) -> Store:
-    """Redis if it is configured, and otherwise SQLite."""
+def open_store(settings: ReputationSettings, receiver: Receiver | None = None) -> Store:
+    """Redis if it is configured, and otherwise SQLite. Its events go to the `receiver`."""
     if settings.redis_url is None:
         _log.info("store", place=str(settings.sqlite_path))
-        return Witness(SqliteStore(settings.sqlite_path, retention=settings.retention))
+        file = SqliteStore(settings.sqlite_path, retention=settings.retention)
+        return Witness(Herald(file, receiver))
     from fedwarden_reputation.redis_store import RedisStore
 
     store = RedisStore(
@@ -31,7 +34,7 @@ def open_store(settings: ReputationSettings) -> Store:
         retention=settings.retention,
     )
     _log.info("store", place=store.name)
-    return Witness(store)
+    return Witness(Herald(store, receiver))
 
 
 def reputation_service(
@@ -50,13 +53,16 @@ def reputation_service(
 
 def _check_of(store: Store) -> Callable[[], object]:
     """A federation on hold leaves the service ready, since the restore goes through it."""
-    inner = store.store if isinstance(store, Witness) else store
-    return getattr(inner, "check", lambda: inner.read("", []))
+    while isinstance(store, Witness | Herald):
+        store = store.store
+    return getattr(store, "check", lambda: store.read("", []))
 
 
 @asynccontextmanager
-async def serve(settings: ReputationSettings) -> AsyncIterator[Server]:
-    with closing(open_store(settings)) as store:
+async def serve(
+    settings: ReputationSettings, receiver: Receiver | None = None
+) -> AsyncIterator[Server]:
+    with closing(open_store(settings, receiver)) as store:
         services = [reputation_service(store, settings.limits)]
         async with Server("reputation", settings, services) as server:
             yield server

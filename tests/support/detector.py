@@ -20,15 +20,16 @@ from support.serving import in_thread
 _QUICK = {"listen": "127.0.0.1:0", "stop_seconds": 0}
 
 
-def detector(**settings):
+def detector(receiver=None, **settings):
     """Yields the server. Unless it is given `reputation`, its store is in memory."""
     embedded = ReputationSettings(sqlite_path=":memory:")
-    return in_thread(serve_detector(DetectorSettings(**_QUICK | settings), embedded))
+    return in_thread(serve_detector(DetectorSettings(**_QUICK | settings), embedded, receiver))
 
 
-def reputation(**settings):
+def reputation(receiver=None, **settings):
     """Yields the server. Unless it is given a store, that is in memory."""
-    return in_thread(serve(ReputationSettings(**_QUICK | {"sqlite_path": ":memory:"} | settings)))
+    settings = _QUICK | {"sqlite_path": ":memory:"} | settings
+    return in_thread(serve(ReputationSettings(**settings), receiver))
 
 
 @contextmanager

@@ -193,8 +193,11 @@ class Federation(ExitStack):
 class InProcess(Federation):
     """The detector and the aggregator on threads of the test's process."""
 
-    def __init__(self, folder, *, detector=None, certs=None, initial=INITIAL, **aggregator):
+    def __init__(
+        self, folder, *, detector=None, certs=None, initial=INITIAL, receiver=None, **aggregator
+    ):
         super().__init__(folder, certs=certs, initial=initial)
+        self._receiver = receiver
         self._judging = {"policy": "none"} if detector is None else detector
         self._settings = {"rounds": 1, **aggregator}
         self._detector = self.enter_context(ExitStack())
@@ -218,7 +221,7 @@ class InProcess(Federation):
             **self._server("detector", self.detector_address),
         )
         store = ReputationSettings(sqlite_path=self.folder / "reputation.sqlite")
-        self._detector.enter_context(in_thread(serve_detector(settings, store)))
+        self._detector.enter_context(in_thread(serve_detector(settings, store, self._receiver)))
 
     def stop_detector(self):
         self._detector.close()
@@ -232,7 +235,7 @@ class InProcess(Federation):
             **self._server("aggregator", self.address),
             **self._settings,
         )
-        self._aggregator.enter_context(in_thread(serve(settings)))
+        self._aggregator.enter_context(in_thread(serve(settings, self._receiver)))
 
     def stop_aggregator(self):
         self._aggregator.close()

@@ -20,8 +20,10 @@ def require_any(services: Mapping[str, str], tls: TLS | None) -> None:
 
     def silence(address: str) -> str:
         with open_channel(address, pem) as channel:
+            check: grpc.UnaryUnaryMultiCallable[bytes, bytes]
+            check = channel.unary_unary("/grpc.health.v1.Health/Check")
             try:
-                channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=_SECONDS)
+                check(b"", timeout=_SECONDS)
             except grpc.RpcError as failure:
                 if failure.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
                     return f"no answer within {_SECONDS:g} s"

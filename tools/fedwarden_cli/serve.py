@@ -14,6 +14,7 @@ from fedwarden_detector.settings import DetectorSettings
 from fedwarden_reputation.service import serve as serve_reputation
 from fedwarden_reputation.settings import ReputationSettings
 from fedwarden_serving import processes, run
+from fedwarden_serving.receiver import Receiver, WebhookSettings
 
 if TYPE_CHECKING:
     from fedwarden_aggregator.settings import AggregatorSettings
@@ -45,10 +46,11 @@ def detector(
     flags = _begin(config, listen, insecure, address_file, stop_with_stdin)
     settings = load_settings(DetectorSettings, "detector", config, reputation=reputation, **flags)
     _require_loaded_base(settings, config)
-    embedded = None
+    embedded = receiver = None
     if settings.reputation is None:
         embedded = load_settings(ReputationSettings, "reputation", config)
-    run(servers.serve_detector(settings, embedded))
+        receiver = _receiver(config)
+    run(servers.serve_detector(settings, embedded, receiver))
 
 
 @app.command()
@@ -61,7 +63,8 @@ def reputation(
 ) -> None:
     """Keep reputations and history, in Redis or SQLite."""
     flags = _begin(config, listen, insecure, address_file, stop_with_stdin)
-    run(serve_reputation(load_settings(ReputationSettings, "reputation", config, **flags)))
+    settings = load_settings(ReputationSettings, "reputation", config, **flags)
+    run(serve_reputation(settings, _receiver(config)))
 
 
 @app.command()
@@ -78,7 +81,7 @@ def aggregator(
     settings = _aggregator_settings(config, detector=detector, **flags)
     from fedwarden_aggregator.service import serve
 
-    run(serve(settings))
+    run(serve(settings, _receiver(config)))
 
 
 @app.command("all")
@@ -94,7 +97,8 @@ def everything(
     detector = load_settings(DetectorSettings, "detector", config, insecure=flags["insecure"])
     reputation = load_settings(ReputationSettings, "reputation", config, insecure=flags["insecure"])
     _require_loaded_base(detector, config)
-    run(servers.serve_all(_aggregator_settings(config, **flags), detector, reputation))
+    aggregator = _aggregator_settings(config, **flags)
+    run(servers.serve_all(aggregator, detector, reputation, _receiver(config)))
 
 
 def _begin(
@@ -109,6 +113,11 @@ def _begin(
         processes.stop_with_stdin()
     configure_logging(config)
     return {"listen": listen, "insecure": insecure or None, "address_file": address_file}
+
+
+def _receiver(config: Path | None) -> Receiver | None:
+    settings = load_settings(WebhookSettings, "webhook", config)
+    return Receiver(settings) if settings.url else None
 
 
 def _require_loaded_base(settings: DetectorSettings, config: Path | None) -> None:

@@ -14,6 +14,7 @@ from fedwarden_reputation import service as reputation_server
 from fedwarden_reputation.settings import ReputationSettings
 from fedwarden_serving import Server
 from fedwarden_serving.health import HealthProbe
+from fedwarden_serving.receiver import Receiver
 
 if TYPE_CHECKING:
     from fedwarden_aggregator.settings import AggregatorSettings
@@ -24,11 +25,14 @@ _STORE_TIMEOUT = 10
 
 @asynccontextmanager
 async def serve_detector(
-    settings: DetectorSettings, embedded: ReputationSettings | None = None
+    settings: DetectorSettings,
+    embedded: ReputationSettings | None = None,
+    receiver: Receiver | None = None,
 ) -> AsyncIterator[Server]:
     """The detector, with the reputation RPCs beside its own so that operators need one address.
 
-    `embedded` describes its store where `settings` names no reputation service.
+    Where `settings` names no reputation service, `embedded` describes its store, whose events go
+    to the `receiver`.
     """
     with ExitStack() as stack:
         store: Store
@@ -38,7 +42,7 @@ async def serve_detector(
             store = RemoteStore(settings.reputation, tls=tls, timeout=_STORE_TIMEOUT)
             probe = stack.enter_context(closing(HealthProbe(settings.reputation, tls)))
         else:
-            store = reputation_server.open_store(embedded or ReputationSettings())
+            store = reputation_server.open_store(embedded or ReputationSettings(), receiver)
         stack.callback(store.close)
         services = [
             stack.enter_context(detector_service(settings, store, probe)),
@@ -52,18 +56,21 @@ async def serve_detector(
 
 @asynccontextmanager
 async def serve_all(
-    aggregator: "AggregatorSettings", detector: DetectorSettings, reputation: ReputationSettings
+    aggregator: "AggregatorSettings",
+    detector: DetectorSettings,
+    reputation: ReputationSettings,
+    receiver: Receiver | None = None,
 ) -> AsyncIterator[Server]:
     """The three services. An address that the settings leave out is the one that was bound."""
     from fedwarden_aggregator.service import serve as serve_aggregator
 
-    async with reputation_server.serve(reputation) as first:
+    async with reputation_server.serve(reputation, receiver) as first:
         if detector.reputation is None:
             detector = detector.model_copy(update={"reputation": _from_here(first)})
         async with serve_detector(detector) as second:
             if "detector" not in aggregator.model_fields_set:
                 aggregator = aggregator.model_copy(update={"detector": _from_here(second)})
-            async with serve_aggregator(aggregator) as third:
+            async with serve_aggregator(aggregator, receiver) as third:
                 yield third
 
 

@@ -24,7 +24,7 @@ with needs_extra("cli"):
     from pydantic import AfterValidator, BeforeValidator, ValidationInfo
     from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
-SECTIONS = ("aggregator", "detector", "reputation", "worker", "operator", "log")
+SECTIONS = ("aggregator", "detector", "reputation", "worker", "operator", "log", "webhook")
 _BACKSLASHES = "In double quotes a backslash begins an escape: write paths in single quotes"
 
 

@@ -36,12 +36,14 @@ _SCHEMA = (
 # it rewrites. The first row makes each table, so opening a file never changes it.
 _LINEAGES = "CREATE TABLE IF NOT EXISTS lineages (name TEXT PRIMARY KEY, lineage BLOB NOT NULL)"
 _VOUCHED = "CREATE TABLE IF NOT EXISTS vouched (federation TEXT, id TEXT, UNIQUE (federation, id))"
+_OUTBOX = "CREATE TABLE IF NOT EXISTS outbox (place INTEGER PRIMARY KEY, body BLOB NOT NULL)"
 
 
 class SqliteStore:
     """A `Store` whose commits are on disk when they return.
 
-    It follows its path: a file that is deleted, emptied or replaced is opened afresh.
+    It follows its path: a file that is deleted, emptied or replaced is opened afresh. What a write
+    is given as `outgoing` joins an outbox in the same transaction, for the services' webhook.
     """
 
     def __init__(
@@ -80,7 +82,7 @@ class SqliteStore:
             recorded = self._entries("request_id = ?", federation, request_id or None)
         return Snapshot(state, clients, screenings, recorded[0] if recorded else None, lineage)
 
-    def commit(self, federation: str, change: Change) -> None:
+    def commit(self, federation: str, change: Change, *, outgoing: Sequence[bytes] = ()) -> None:
         state = messages.encode_federation(change.federation).SerializeToString()
         clients = [(federation, name, _unmarked(record)) for name, record in change.clients.items()]
         entries = [
@@ -106,6 +108,7 @@ class SqliteStore:
             self._db.execute("REPLACE INTO federations VALUES (?, ?)", (federation, state))
             self._db.executemany(_upsert("record"), clients)
             self._mark(federation, change.clients)
+            self._post(outgoing)
             self._db.executemany("REPLACE INTO history VALUES (?, ?, ?, ?)", entries)
             self._db.execute(
                 """DELETE FROM history
@@ -115,10 +118,18 @@ class SqliteStore:
                 {"name": federation, "keep": self._retention},
             )
 
-    def record_screening(self, federation: str, client_id: str, screening: Screening) -> None:
+    def record_screening(
+        self,
+        federation: str,
+        client_id: str,
+        screening: Screening,
+        *,
+        outgoing: Sequence[bytes] = (),
+    ) -> None:
         data = encode_screening(screening).SerializeToString()
         with self._transaction("IMMEDIATE"):
             self._db.execute(_upsert("screening"), (federation, client_id, data))
+            self._post(outgoing)
 
     def client_ids(self, federation: str, after: str = "", limit: int = 1000) -> list[str]:
         query = "SELECT id FROM clients WHERE federation = ? AND id > ? ORDER BY id LIMIT ?"
@@ -128,6 +139,23 @@ class SqliteStore:
     def history(self, federation: str, after: int = 0, limit: int = 100) -> list[Entry]:
         with self._transaction():
             return self._entries("revision > ? ORDER BY revision LIMIT ?", federation, after, limit)
+
+    def backlog(self) -> int:
+        with self._transaction():
+            query = "SELECT count(*) FROM outbox"
+            return int(self._db.execute(query).fetchone()[0]) if self._has_table("outbox") else 0
+
+    @contextmanager
+    def outgoing(self, limit: int, seconds: float) -> Iterator[list[bytes]]:
+        """A file has one service, which need not take turns."""
+        with self._transaction():
+            query = "SELECT body FROM outbox ORDER BY place LIMIT ?"
+            bodies = [body for (body,) in self._db.execute(query, (limit,))]
+        yield bodies
+
+    def dismiss(self, body: bytes) -> None:
+        with self._transaction("IMMEDIATE"):
+            self._db.execute("DELETE FROM outbox WHERE body = ?", (body,))
 
     def close(self) -> None:
         with self._lock:
@@ -196,6 +224,11 @@ class SqliteStore:
                 self._db.execute("INSERT INTO vouched VALUES (?, ?)", key)
             elif not record.vouched and name in vouched:
                 self._db.execute("DELETE FROM vouched WHERE federation = ? AND id = ?", key)
+
+    def _post(self, bodies: Sequence[bytes]) -> None:
+        if bodies:
+            self._db.execute(_OUTBOX)
+            self._db.executemany("INSERT INTO outbox (body) VALUES (?)", zip(bodies))
 
     def _rows(
         self, federation: str, client_ids: Sequence[str]

@@ -27,6 +27,7 @@ _SECTIONS = {
     "worker": ("fedwarden_worker.settings:WorkerSettings", "worker"),
     "operator": ("fedwarden_cli.operating:OperatorSettings", "cli"),
     "log": ("fedwarden_cli.logs:LogSettings", "cli"),
+    "webhook": ("fedwarden_serving.receiver:WebhookSettings", "serving"),
 }
 
 
@@ -121,6 +122,10 @@ def _check_connections(sections: dict[str, Any], findings: Findings) -> None:
         with findings.trying(name):
             if tls := tls_of(getattr(section, "tls", None)):
                 read_tls(tls)
+            if name == "webhook" and section.url:
+                from fedwarden_serving.receiver import Receiver
+
+                findings.add("ok", name, f"Events go to {Receiver(section).host}; none was sent.")
             if name in _SERVERS:
                 from fedwarden_serving import Server
 

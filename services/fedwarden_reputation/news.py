@@ -1,0 +1,89 @@
+"""The events in a write to the store."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from typing import Any
+
+from fedwarden.stores.holds import hold_of
+from fedwarden.stores.records import Action, Change, Snapshot
+from fedwarden.verdicts import Reason, Ruling, Screening, Standing
+from fedwarden_serving.events import Event, Kind
+
+BACKDOOR = "backdoor"
+"""The code of a verdict's reason that makes a suspected backdoor."""
+
+
+def cause_of(change: Change) -> Ruling | Action | None:
+    """The review or the action that it records. An import only repeats old news."""
+    return None if change.restores or len(change.entries) != 1 else change.entries[0].event
+
+
+def news_of_change(federation: str, before: Snapshot, change: Change) -> Iterator[Event]:
+    """`before` holds the change's clients, if it has a cause."""
+    after = Snapshot(change.federation, change.clients, before.screenings, lineage=change.lineage)
+    if (hold := hold_of(federation, after)) and not hold_of(federation, before):
+        yield Event(Kind.STORE_HELD, federation, hold)
+    if (cause := cause_of(change)) is None:
+        return
+    for name in change.clients:
+        if _is_out(before, name) != _is_out(after, name):
+            yield _turn(federation, name, after, cause)
+    if isinstance(cause, Ruling):
+        yield from _backdoors(federation, cause)
+
+
+def news_of_screening(
+    federation: str, before: Snapshot, name: str, screening: Screening
+) -> Iterator[Event]:
+    after = replace(before, screenings={name: screening})
+    if _is_out(before, name) != _is_out(after, name):
+        yield _turn(federation, name, after, screening)
+
+
+def _is_out(snapshot: Snapshot, name: str) -> bool:
+    """Probation is part of an exclusion, and one that is set for a later round counts from now.
+
+    So this changes only by a write to the client, never by the passing of rounds.
+    """
+    pending = snapshot.client(name).excluded_from is not None
+    return pending or snapshot.standing(name) is not Standing.ACTIVE
+
+
+def _turn(federation: str, name: str, after: Snapshot, cause: Ruling | Action | Screening) -> Event:
+    out, standing = _is_out(after, name), after.standing(name)
+    details: dict[str, Any] = {"client": name, "standing": standing}
+    outcome = "excluded" if out else "readmitted"
+    if isinstance(cause, Action):
+        details |= {"by": cause.kind, "operator": cause.operator}
+        reasons: tuple[Reason, ...] = (Reason(cause.kind, cause.reason),)
+        text = f"{cause.operator!r} has {'banned' if standing is Standing.BANNED else outcome} "
+        text += f"{name!r}."
+    elif isinstance(cause, Screening):
+        details |= {"by": "screen"}
+        reasons = cause.reasons
+        text = f"The screen has {'refused' if out else 'passed'} the data of {name!r}."
+    else:
+        details |= {"by": "policy", "round": cause.round, "enforced": cause.enforced}
+        reasons = cause.verdicts[name].reasons if name in cause.verdicts else ()
+        when = f"after round {cause.round}"
+        if out and standing is Standing.ACTIVE:
+            when = f"from round {after.client(name).excluded_from}, unless its reputation recovers"
+        text = f"{name!r} {'is' if cause.enforced else 'would be'} {outcome} {when}."
+    message = " ".join([text, *(reason.message for reason in reasons)])
+    details["reasons"] = [asdict(reason) for reason in reasons]
+    return Event(Kind.EXCLUDED if out else Kind.READMITTED, federation, message, details)
+
+
+def _backdoors(federation: str, ruling: Ruling) -> Iterator[Event]:
+    suspects = [
+        {"client": name, "merged": name in ruling.merged, "message": reason.message}
+        for name, verdict in ruling.verdicts.items()
+        for reason in verdict.reasons
+        if reason.code == BACKDOOR
+    ]
+    if suspects:
+        names = ", ".join(repr(each["client"]) for each in suspects[:10])
+        more = f" and {len(suspects) - 10} more" * (len(suspects) > 10)
+        message = f"In round {ruling.round} the policy suspects a backdoor from {names}{more}."
+        details = {"round": ruling.round, "enforced": ruling.enforced, "suspects": suspects}
+        yield Event(Kind.BACKDOOR, federation, message, details)
