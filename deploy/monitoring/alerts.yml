@@ -11,6 +11,57 @@ groups:
           summary: Federation {{ $labels.federation }} has finished no round in three deadlines.
           action: Run `fedwarden status`, which says what the round is waiting for.
 
+      - alert: FedwardenRoundHeld
+        expr: fedwarden_round_held_up == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A failure or a lost quorum holds up the rounds of {{ $labels.federation }}.
+          action: Run `fedwarden status`, which names the cause and the remedy.
+
+      - alert: FedwardenTrainingFinished
+        expr: |
+          max by (namespace, federation) (fedwarden_round_phase{phase="finished"}) == 1
+          unless max by (namespace, federation) (
+            last_over_time(fedwarden_round_phase{phase="finished"}[1h] offset 15m)
+          ) == 1
+        labels: {severity: info}
+        annotations:
+          summary: Federation {{ $labels.federation }} has finished training.
+          action: Take the model with `fedwarden export`.
+
+      # These three come from whichever service has the store, and so under any stack. Each fires
+      # for 15 minutes after its event, even if the replica that saw it has gone.
+      - alert: FedwardenClientExcluded
+        expr: |
+          time() - max by (namespace, federation) (
+            max_over_time(fedwarden_last_event_timestamp_seconds{type="client.excluded"}[15m])
+          ) < 900
+        labels: {severity: warning}
+        annotations:
+          summary: A client of {{ $labels.federation }} was excluded, or would be if it enforced.
+          action: Run `fedwarden clients`, then `fedwarden explain` for that client.
+
+      - alert: FedwardenClientReadmitted
+        expr: |
+          time() - max by (namespace, federation) (
+            max_over_time(fedwarden_last_event_timestamp_seconds{type="client.readmitted"}[15m])
+          ) < 900
+        labels: {severity: info}
+        annotations:
+          summary: A client of {{ $labels.federation }} was readmitted.
+          action: Run `fedwarden clients`.
+
+      - alert: FedwardenBackdoorSuspected
+        expr: |
+          time() - max by (namespace, federation) (
+            max_over_time(fedwarden_last_event_timestamp_seconds{type="backdoor.suspected"}[15m])
+          ) < 900
+        labels: {severity: critical}
+        annotations:
+          summary: The policy of {{ $labels.federation }} gave a verdict the reason backdoor.
+          action: The event news in the log of the store's service names the clients.
+
       # From the detector, whose replicas each read the hold from the store.
       - alert: FedwardenStoreWentBackwards
         expr: max by (namespace, federation) (fedwarden_store_held) == 1
@@ -61,6 +112,14 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of the calls to {{ $labels.rpc }} fail."
           action: The events named call in the service's log have the causes.
+
+      - alert: FedwardenWebhookFailing
+        expr: max by (namespace, outbox) (fedwarden_webhook_waiting) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Events from the {{ $labels.outbox }} outbox have waited for 10 minutes.
+          action: The event webhook_failed in the service's log has the cause.
 
       - alert: FedwardenCertificateExpiring
         expr: fedwarden_certificate_expiry_timestamp_seconds - time() < 14 * 86400

@@ -27,6 +27,81 @@ tests:
               summary: Federation stuck has finished no round in three deadlines.
               action: Run `fedwarden status`, which says what the round is waiting for.
 
+  - name: a hold alerts after a minute, and a brief failure does not
+    interval: 1m
+    input_series:
+      - {series: 'fedwarden_round_held_up{federation="stuck"}', values: 0 1 1}
+      - {series: 'fedwarden_round_held_up{federation="brief"}', values: 0 0 1}
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: FedwardenRoundHeld
+        exp_alerts:
+          - exp_labels: {federation: stuck, severity: critical}
+            exp_annotations:
+              summary: A failure or a lost quorum holds up the rounds of stuck.
+              action: Run `fedwarden status`, which names the cause and the remedy.
+
+  - name: the end of training alerts for a while, and not again after a restart
+    interval: 1m
+    input_series:
+      - {series: 'fedwarden_round_phase{federation="f",phase="finished",instance="a"}', values: 0x19 1x19 stale}
+      - {series: 'fedwarden_round_phase{federation="f",phase="finished",instance="b"}', values: _x50 1x20}
+    alert_rule_test:
+      - {eval_time: 19m, alertname: FedwardenTrainingFinished, exp_alerts: []}
+      - eval_time: 20m
+        alertname: FedwardenTrainingFinished
+        exp_alerts:
+          - exp_labels: {federation: f, severity: info}
+            exp_annotations:
+              summary: Federation f has finished training.
+              action: Take the model with `fedwarden export`.
+      - {eval_time: 36m, alertname: FedwardenTrainingFinished, exp_alerts: []}
+      - {eval_time: 60m, alertname: FedwardenTrainingFinished, exp_alerts: []}
+
+  - name: an event alerts from its first sample, outlasts its replica, and ends
+    interval: 1m
+    input_series:
+      - {series: 'fedwarden_last_event_timestamp_seconds{federation="f",type="client.excluded"}', values: _ 60 stale}
+      - {series: 'fedwarden_last_event_timestamp_seconds{federation="g",type="client.readmitted"}', values: _ 60x30}
+      - {series: 'fedwarden_last_event_timestamp_seconds{federation="h",type="backdoor.suspected"}', values: _ 60x30}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: FedwardenClientExcluded
+        exp_alerts:
+          - exp_labels: {federation: f, severity: warning}
+            exp_annotations:
+              summary: A client of f was excluded, or would be if it enforced.
+              action: Run `fedwarden clients`, then `fedwarden explain` for that client.
+      - eval_time: 1m
+        alertname: FedwardenClientReadmitted
+        exp_alerts:
+          - exp_labels: {federation: g, severity: info}
+            exp_annotations: {summary: A client of g was readmitted., action: Run `fedwarden clients`.}
+      - eval_time: 1m
+        alertname: FedwardenBackdoorSuspected
+        exp_alerts:
+          - exp_labels: {federation: h, severity: critical}
+            exp_annotations:
+              summary: The policy of h gave a verdict the reason backdoor.
+              action: The event news in the log of the store's service names the clients.
+      - {eval_time: 17m, alertname: FedwardenClientExcluded, exp_alerts: []}
+      - {eval_time: 17m, alertname: FedwardenClientReadmitted, exp_alerts: []}
+      - {eval_time: 17m, alertname: FedwardenBackdoorSuspected, exp_alerts: []}
+
+  - name: events that wait for ten minutes alert
+    interval: 1m
+    input_series:
+      - {series: 'fedwarden_webhook_waiting{outbox="reputation"}', values: 2x12}
+      - {series: 'fedwarden_webhook_waiting{outbox="aggregator"}', values: 1x5 0 1x5}
+    alert_rule_test:
+      - eval_time: 11m
+        alertname: FedwardenWebhookFailing
+        exp_alerts:
+          - exp_labels: {outbox: reputation, severity: warning}
+            exp_annotations:
+              summary: Events from the reputation outbox have waited for 10 minutes.
+              action: The event webhook_failed in the service's log has the cause.
+
   - name: a hold that any replica has read counts
     interval: 1m
     input_series:
