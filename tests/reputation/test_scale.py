@@ -64,6 +64,8 @@ def test_choosing_among_100000_clients_takes_small_commands_and_moves_no_notes(s
         eligible = LocalGuard(store=store, federation="f").eligible(names)
         commands, sent = raw.info("commandstats"), raw.info("stats")["total_net_output_bytes"]
     assert eligible == [name for name in names if not name.endswith("7")]
-    assert commands["cmdstat_hmget"]["calls"] == len(names) / 250
+    # One for each 250 clients, and one for the federation's own state in each call.
+    calls = len(names) / 250 + len(names) / channel.IDS_PER_CALL
+    assert commands["cmdstat_hmget"]["calls"] == calls
     assert sum(each["calls"] for each in commands.values()) < len(names) / 100
     assert sent < 50 * len(names)
