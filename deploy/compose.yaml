@@ -28,11 +28,21 @@ x-service: &service
   environment: &service-environment
     <<: *environment
     FEDWARDEN_CONFIG: /fedwarden.toml
+    # For the probe, which so needs no certificate when the settings turn TLS on.
+    FEDWARDEN_AGGREGATOR__HEALTH_LISTEN: 127.0.0.1:50060
+    FEDWARDEN_DETECTOR__HEALTH_LISTEN: 127.0.0.1:50060
+    FEDWARDEN_REPUTATION__HEALTH_LISTEN: 127.0.0.1:50060
+    # On a volume, since /tmp is memory.
+    FEDWARDEN_DETECTOR__SPOOL_DIR: /var/lib/fedwarden/spool
+    # Passed on where they are set.
+    FEDWARDEN_WEBHOOK__URL:
+    FEDWARDEN_WEBHOOK__SECRET:
 
 x-health: &health
   interval: 10s
   timeout: 30s
   start_period: 3m
+  test: [CMD, python, /opt/fedwarden/probe.py, "127.0.0.1:50060"]
 
 x-site: &site
   <<: *confined
@@ -68,7 +78,7 @@ services:
     command: [serve, reputation]
     networks: [backend, store]
     depends_on: [redis]
-    healthcheck: {<<: *health, test: [CMD, python, /opt/fedwarden/probe.py, "127.0.0.1:50052"]}
+    healthcheck: *health
 
   detector:
     <<: *service
@@ -76,8 +86,9 @@ services:
     build: {<<: *build, target: full}
     command: [serve, detector]
     ports: ["127.0.0.1:${DETECTOR_PORT-50051}:50051"]
+    volumes: [spool:/var/lib/fedwarden]
     depends_on: [reputation]
-    healthcheck: {<<: *health, test: [CMD, python, /opt/fedwarden/probe.py, "127.0.0.1:50051"]}
+    healthcheck: *health
 
   # Runs the model's factory once, so that the aggregator needs neither torch nor the code.
   initial-model:
@@ -102,7 +113,7 @@ services:
     depends_on:
       detector: {condition: service_started}
       initial-model: {condition: service_completed_successfully}
-    healthcheck: {<<: *health, test: [CMD, python, /opt/fedwarden/probe.py, "127.0.0.1:50050"]}
+    healthcheck: *health
 
   site-00: {<<: *site, command: ["0"]}
   site-01: {<<: *site, command: ["1"]}
@@ -120,6 +131,7 @@ networks:
 volumes:
   redis:
   aggregator:
+  spool:
 
 configs:
   fedwarden.toml: {file: fedwarden.toml}

@@ -1,4 +1,7 @@
-"""Exit with 0 if the service at HOST:PORT is ready. Docker has no gRPC health check of its own."""
+"""Exit with 0 if the service at HOST:PORT is ready. Docker has no gRPC health check of its own.
+
+Give it the service's `health_listen`, which needs no certificate even under TLS.
+"""
 
 import sys
 

@@ -77,7 +77,7 @@ spec:
             preStop:
               sleep: {seconds: 5}
           resources:
-            requests: {cpu: 250m, memory: 512Mi}
+            requests: {cpu: 250m, memory: 512Mi, ephemeral-storage: 10Gi}
             limits: {cpu: "2", memory: 2Gi}
           securityContext:
             allowPrivilegeEscalation: false
@@ -95,9 +95,9 @@ spec:
           secret: {secretName: detector-tls, defaultMode: 0440}
         - name: data
           secret: {secretName: federation-data, defaultMode: 0440, optional: true}
-        # A round's updates lie here during its review.
+        # A round's updates lie here during its review, on the node's disk that is requested above.
         - name: spool
-          emptyDir: {sizeLimit: 20Gi}
+          emptyDir: {sizeLimit: 10Gi}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -58,6 +58,12 @@ spec:
             - name: FEDWARDEN_REPUTATION__REDIS_PASSWORD
               valueFrom:
                 secretKeyRef: {name: redis, key: password}
+            - name: FEDWARDEN_WEBHOOK__URL
+              valueFrom:
+                secretKeyRef: {name: webhook, key: url, optional: true}
+            - name: FEDWARDEN_WEBHOOK__SECRET
+              valueFrom:
+                secretKeyRef: {name: webhook, key: secret, optional: true}
           startupProbe:
             grpc: {port: 50060, service: liveness}
             periodSeconds: 2

@@ -44,7 +44,7 @@ spec:
               valueFrom:
                 resourceFieldRef: {resource: limits.cpu}
           resources:
-            requests: {cpu: 250m, memory: 1Gi}
+            requests: {cpu: 250m, memory: 1Gi, ephemeral-storage: 2Gi}
             limits: {cpu: "1", memory: 4Gi}
           securityContext:
             allowPrivilegeEscalation: false

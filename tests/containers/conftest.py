@@ -19,9 +19,11 @@ class Compose:
     def __init__(self):
         self.name = f"fedwarden-test-{uuid.uuid4().hex[:8]}"
         self.variables = {"AGGREGATOR_PORT": "", "DETECTOR_PORT": ""}
+        self.variables |= {"FEDWARDEN_WEBHOOK__URL": "", "FEDWARDEN_WEBHOOK__SECRET": ""}
+        self.files = [ROOT / "deploy/compose.yaml"]
 
     def __call__(self, *arguments):
-        command = ["docker", "compose", "-f", ROOT / "deploy/compose.yaml", "-p", self.name]
+        command = ["docker", "compose", "-p", self.name, *(f"--file={each}" for each in self.files)]
         return run(*command, *arguments, env=os.environ | self.variables)
 
     def container(self, service):

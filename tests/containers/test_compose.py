@@ -1,10 +1,14 @@
+import json
 import time
 
 import pytest
 from safetensors.numpy import load_file
 
+from fedwarden import TLS, RemoteGuard
 from support import deployed
+from support.certs import Certs, tls_variables
 from support.deployed import ENDLESS, HONEST, POISONER, advance, poll, run
+from support.detector import small_round
 
 pytestmark = pytest.mark.timeout(1800)
 
@@ -39,6 +43,28 @@ def test_the_federation_learns_and_excludes_the_poisoner_through_every_fault(com
     assert "finished" in compose("exec", "-T", "detector", *STATUS).lower()
     compose("cp", "aggregator:/var/lib/fedwarden/state/model.safetensors", tmp_path)
     assert load_file(tmp_path / "model.safetensors")
+
+
+def test_the_probe_passes_with_tls_on_and_the_spool_is_on_disk(compose, tmp_path):
+    certs = Certs(tmp_path / "ca")
+    own = certs.issue("detector", "service")
+    own.key.chmod(0o644)  # The container's user is not the test's.
+    variables = tls_variables("detector", TLS("/tls/ca.crt", "/tls/tls.crt", "/tls/tls.key"))
+    (settings := tmp_path / "fedwarden.toml").write_text('[detector]\nlisten = "0.0.0.0:50051"\n')
+    variables["FEDWARDEN_REPUTATION__SQLITE_PATH"] = "/tmp/reputation.sqlite"
+    changes = {
+        "services": {"detector": {"environment": variables, "volumes": [f"{own.ca.parent}:/tls"]}},
+        "configs": {"fedwarden.toml": {"file": str(settings)}},
+    }
+    (override := tmp_path / "tls.json").write_text(json.dumps(changes))
+    compose.files.append(override)
+
+    compose("up", "--detach", "--no-deps", "--wait", "detector")
+    address = compose("port", "detector", 50051).strip()
+    with RemoteGuard(address, tls=certs.issue("flower", "stack")) as guard:
+        assert guard.judge(*small_round("a")).round == 1
+    kind = 'stat --file-system --format=%T "$FEDWARDEN_DETECTOR__SPOOL_DIR"'
+    assert compose("exec", "-T", "detector", "sh", "-c", kind).strip() not in ("tmpfs", "ramfs")
 
 
 def kill_a_worker(compose, client):

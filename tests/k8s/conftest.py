@@ -59,6 +59,10 @@ class Namespace:
         folder = self.certs / f"{role}-{name}"
         return TLS(folder / "ca.crt", folder / "tls.crt", folder / "tls.key")
 
+    def revoke(self, role, name):
+        run(BIN / "fedwarden", "certs", "revoke", role, name, "--dir", self.certs)
+        self.make_secrets("--revoked")
+
     def ready(self, name, count):
         """Wait until there are just that many pods, all ready, and return their names."""
 

@@ -7,12 +7,14 @@ from functools import partial
 
 import numpy as np
 import pytest
+import yaml
 
 from fedwarden import RemoteGuard, Update
 from fedwarden.data import load_dataset
+from fedwarden.errors import DeniedError
 from fedwarden_worker import Worker
 from support import deployed
-from support.deployed import ROOT, with_variable
+from support.deployed import ROOT, poll, run, with_variable
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -26,6 +28,22 @@ def test_the_server_accepts_it_without_a_warning(namespace, path):
     namespace.apply(path, "--selector=pod-security.kubernetes.io/warn=restricted")
     accepted = namespace.apply(path, "--dry-run=server").splitlines()
     assert len(accepted) == namespace("kustomize", namespace.folder).count("\nkind: ")
+
+
+@pytest.mark.parametrize("path", [*OVERLAYS, "lab"])
+def test_each_pod_requests_the_disk_that_its_scratch_folders_may_fill(path):
+    def size(quantity):
+        return int(quantity[:-2]) * 1024 ** ("KMG".index(quantity[-2]) + 1)
+
+    made = yaml.safe_load_all(run("kubectl", "kustomize", ROOT / "k8s" / path))
+    pods = [each["spec"]["template"]["spec"] for each in made if "template" in each.get("spec", {})]
+    assert pods
+    for pod in pods:
+        folders = [each["emptyDir"] for each in pod.get("volumes", []) if "emptyDir" in each]
+        asked = (each["resources"]["requests"] for each in pod["containers"])
+        assert sum(size(each.get("ephemeral-storage", "0Ki")) for each in asked) >= sum(
+            size(each["sizeLimit"]) for each in folders if "medium" not in each
+        )
 
 
 def test_workers_outside_train_the_users_own_model_in_production(namespace):
@@ -62,7 +80,7 @@ def test_workers_outside_train_the_users_own_model_in_production(namespace):
     assert [(each.mode, sorted(each.verdicts)) for each in rulings] == [("clean_set", names)] * 2
 
 
-def test_another_stack_gets_verdicts_from_the_detector_alone(namespace):
+def test_another_stack_gets_verdicts_from_the_detector_alone_until_it_is_revoked(namespace):
     namespace.make_secrets()
     password = namespace("get", "secret", "redis", "-o", "jsonpath={.data.password}")
     namespace.apply("overlays/detector")
@@ -80,6 +98,10 @@ def test_another_stack_gets_verdicts_from_the_detector_alone(namespace):
         closing(RemoteGuard(address, federation="default", tls=tls)) as guard,
     ):
         review = guard.review(weights, updates)
+
+        namespace.revoke("stack", "flower")
+        with pytest.raises(DeniedError, match="is revoked"):
+            poll(partial(guard.eligible, ["a"]), lambda eligible: not eligible)
     assert [name for name, verdict in review.verdicts.items() if not verdict.accepted] == ["e"]
 
 

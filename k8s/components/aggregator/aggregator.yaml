@@ -72,6 +72,12 @@ spec:
             - {name: FEDWARDEN_AGGREGATOR__DETECTOR, value: "detector:50051"}
             - {name: FEDWARDEN_AGGREGATOR__STATE_DIR, value: /var/lib/fedwarden/state}
             - {name: FEDWARDEN_AGGREGATOR__INITIAL_MODEL, value: /var/lib/fedwarden/initial.safetensors}
+            - name: FEDWARDEN_WEBHOOK__URL
+              valueFrom:
+                secretKeyRef: {name: webhook, key: url, optional: true}
+            - name: FEDWARDEN_WEBHOOK__SECRET
+              valueFrom:
+                secretKeyRef: {name: webhook, key: secret, optional: true}
           startupProbe:
             grpc: {port: 50060, service: liveness}
             periodSeconds: 2
@@ -86,7 +92,7 @@ spec:
             periodSeconds: 3
             timeoutSeconds: 3
           resources:
-            requests: {cpu: 100m, memory: 256Mi}
+            requests: {cpu: 100m, memory: 256Mi, ephemeral-storage: 1Gi}
             limits: {cpu: "2", memory: 2Gi}
           securityContext:
             allowPrivilegeEscalation: false

@@ -38,7 +38,7 @@ spec:
               valueFrom:
                 resourceFieldRef: {resource: limits.cpu}
           resources:
-            requests: {cpu: 50m, memory: 384Mi}
+            requests: {cpu: 50m, memory: 384Mi, ephemeral-storage: 100Mi}
             limits: {cpu: "1", memory: 1Gi}
           securityContext:
             allowPrivilegeEscalation: false

@@ -1,0 +1,106 @@
+"""The Helm chart: it makes what the overlays make, and it installs and upgrades."""
+
+import json
+import os
+import re
+import tomllib
+from contextlib import closing
+
+import pytest
+import yaml
+
+from fedwarden import RemoteGuard
+from fedwarden.stores.holds import hold_of
+from support.deployed import ROOT, run
+from support.detector import small_round
+
+pytestmark = pytest.mark.timeout(1200)
+
+CHART, PRODUCTION = ROOT / "k8s/chart", ROOT / "k8s/overlays/production"
+WITH_AN_AGGREGATOR = (
+    "--set=aggregator.enabled=true",
+    rf"--set-file=files.model\.py={PRODUCTION}/model.py",
+)
+
+
+def objects(text):
+    """By kind and name, without the ways in which the two tools restart pods for new settings."""
+    text = re.sub(r"\bsettings-\w{10}\b", "settings", text)
+    found = {}
+    for each in filter(None, yaml.safe_load_all(re.sub(r" *fedwarden/settings: .*\n", "", text))):
+        each["metadata"].pop("namespace", None)
+        if each["kind"] == "ConfigMap":
+            each["data"]["fedwarden.toml"] = tomllib.loads(each["data"]["fedwarden.toml"])
+        if each["kind"] != "Namespace":
+            found[each["kind"], each["metadata"]["name"]] = each
+    return found
+
+
+@pytest.mark.parametrize(
+    ("overlay", "flags"),
+    [
+        ("detector", ()),
+        ("production", (*WITH_AN_AGGREGATOR, f"--set-file=settings={PRODUCTION}/fedwarden.toml")),
+    ],
+)
+def test_the_chart_makes_what_the_overlay_makes(overlay, flags):
+    run("helm", "lint", "--strict", CHART, *flags)
+    made = objects(run("helm", "template", CHART, *flags))
+    assert made == objects(run("kubectl", "kustomize", ROOT / "k8s/overlays" / overlay))
+
+
+def test_the_chart_has_the_products_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+    assert chart["version"] == chart["appVersion"] == version
+
+
+def test_the_values_for_another_cluster_take_effect():
+    values = (
+        "redis.enabled=false,imagePullSecrets[0].name=registry,detector.spool=50Gi,"
+        "aggregator.storageClass=fast,aggregator.serviceAnnotations.internal=yes"
+    )
+    made = objects(run("helm", "template", CHART, "--set", values, *WITH_AN_AGGREGATOR))
+    assert [kind for kind, name in made if name == "redis"] == []
+    pod = made["Deployment", "detector"]["spec"]["template"]["spec"]
+    assert pod["imagePullSecrets"] == [{"name": "registry"}]
+    assert pod["containers"][0]["resources"]["requests"]["ephemeral-storage"] == "50Gi"
+    (claim,) = made["StatefulSet", "aggregator"]["spec"]["volumeClaimTemplates"]
+    assert claim["spec"]["storageClassName"] == "fast"
+    assert made["Service", "aggregator-public"]["metadata"]["annotations"] == {"internal": "yes"}
+
+
+def test_an_upgrade_applies_new_settings_adds_the_aggregator_and_keeps_the_reputations(namespace):
+    prefix, tag = os.environ.get("IMAGE_PREFIX", ""), os.environ.get("TAG", "local")
+    images = {"full": f"{prefix}fedwarden:{tag}", "slim": f"{prefix}fedwarden-slim:{tag}"}
+    images["redis"] = os.environ.get("REDIS_IMAGE", "redis:8")
+    values = {"images": images, "detector": {"replicas": 1, "maxReplicas": 1}}
+    values["aggregator"] = {"serviceType": "ClusterIP"}
+    (folder := namespace.folder).joinpath("values.json").write_text(json.dumps(values))
+    release = "fedwarden", CHART, "--namespace", namespace.name, "--values", folder / "values.json"
+    namespace.make_secrets()
+    namespace("label", "namespace", namespace.name, "pod-security.kubernetes.io/enforce=restricted")
+    admin, stack = namespace.identity("admin", "tester"), namespace.identity("stack", "flower")
+
+    run("helm", "install", *release, "--wait", "--timeout=8m")
+    with namespace.store(admin) as store:
+        store.ban("default", "z", operator="tester", reason="A test.")
+    (old,) = namespace.ready("detector", 1)
+    with (
+        namespace.forward(old, 50051) as address,
+        closing(RemoteGuard(address, tls=stack)) as guard,
+    ):
+        assert not guard.judge(*small_round("a", "z")).verdicts["z"].accepted
+
+    (folder / "fedwarden.toml").write_text(
+        '[aggregator]\nrounds = 7\n[reputation]\nredis_url = "redis://redis:6379/0"\n'
+        '[detector.federations.default]\nmodel = "model.py:build"\n'
+    )
+    settings = f"--set-file=settings={folder}/fedwarden.toml"
+    run("helm", "upgrade", *release, settings, *WITH_AN_AGGREGATOR, "--wait", "--timeout=8m")
+    assert namespace.ready("detector", 1) != [old]
+    with namespace.status(admin) as client, namespace.store(admin) as store:
+        assert client.read().total_rounds == 7
+        snapshot = store.read("default", ["z"])
+    assert (snapshot.federation.rounds, snapshot.standing("z")) == (1, "banned")
+    assert not hold_of("default", snapshot)
