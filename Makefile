@@ -6,19 +6,23 @@ PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest \
 NOT_SLOW := -m 'not slow' --numprocesses 2 --dist loadfile
 QUICK := $(addprefix tests/,aggregator cli detector federation library release reputation serving worker)
 
-.PHONY: setup demo check test lint bench speed programs test-lowest test-containers test-k8s
+.PHONY: setup demo check test lint bench speed programs
+.PHONY: test-quick test-slow test-lowest test-containers test-k8s
 
 setup: .venv/.development
 
-.venv/.product: pyproject.toml constraints.txt
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
-	$(PIP) 'pip>=25.1'
+
+.venv/.product: pyproject.toml constraints.txt | $(BIN)/pip
 	$(PIP) --editable '.[all]'
 	touch $@
 
-.venv/.development: .venv/.product
+# It holds all of the product, which is then not installed again.
+.venv/.development: pyproject.toml constraints.txt | $(BIN)/pip
+	$(PIP) 'pip>=25.1'
 	$(PIP) --editable '.[all,flower,nvflare,privacy]' --group dev
-	touch $@
+	touch $@ .venv/.product
 
 demo: .venv/.product
 	$(BIN)/fedwarden demo
@@ -29,9 +33,13 @@ programs:
 check: lint programs
 	$(PYTEST) $(NOT_SLOW) $(QUICK)
 
+test: test-quick test-slow
+
+test-quick: setup programs
+	$(PYTEST) $(NOT_SLOW) --durations 10
+
 # The slow tests start many processes, so they run one at a time.
-test: setup programs
-	$(PYTEST) $(NOT_SLOW)
+test-slow: setup programs
 	$(PYTEST) -m slow --durations 10
 
 lint: setup

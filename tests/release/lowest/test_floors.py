@@ -44,6 +44,7 @@ def lowest(wheel, extra):
         print(run(*install, "--resolution", "lowest-direct", *wanted, timeout=1800))
         run(*install, "--no-deps", wheel)
         env = {"PYTHONPATH": str(CHECKOUT / "tests"), "FLWR_TELEMETRY_ENABLED": "0"}
+        env["PYTHONDONTWRITEBYTECODE"] = ""  # uv compiles nothing, and each process imports torch.
         yield partial(run, python, env=os.environ | env | {"COLUMNS": "200", "TERM": "dumb"})
 
 
