@@ -23,7 +23,7 @@ def charges(rounds):
 
 
 @pytest.mark.parametrize("name", ["jitter", "evade", "single-class", "frame"])
-def test_it_takes_the_greatest_length_and_weight_that_get_through(name):
+def test_it_takes_the_greatest_length_and_weight_of_the_tight_bounds(name):
     (seen,) = rounds_of(name)
     honest, forged = (np.linalg.norm(each, axis=1) for each in sides(seen))
     assert forged == pytest.approx(1.5 * np.median(honest), rel=1e-4)
@@ -35,21 +35,31 @@ def test_jittered_colluders_agree_without_being_copies():
     assert 0.9 < cosine_matrix(forged @ forged.T)[0, 1] < 0.99
 
 
-@pytest.mark.parametrize(
-    ("payload", "signal", "code"),
-    [
-        ("min-max", "lopsided", "lopsided"),
-        ("min-max", "copied", "shared"),
-        ("sign-flip", "backwards", "backwards"),
-    ],
-)
-def test_evasion_passes_the_signal_that_catches_its_payload(payload, signal, code):
-    policy = {"name": "hardened", "without": ["harmful", "opposed"]}
+def test_its_length_and_its_claim_can_be_chosen():
+    (seen,) = rounds_of("evade", length=4, count=0.01)
+    honest, forged = (np.linalg.norm(each, axis=1) for each in sides(seen))
+    assert forged == pytest.approx(4 * np.median(honest), rel=1e-4)
+    assert np.sort(seen.round.counts)[1] < np.median(seen.round.counts) / 20
+
+
+@pytest.mark.parametrize(("signal", "code"), [("lopsided", "lopsided"), ("copied", "shared")])
+def test_evasion_passes_the_signal_that_catches_its_payload(signal, code):
+    others = [name for name in ("harmful", "opposed", "inert", "lopsided") if name != signal]
+    policy = {"name": "hardened", "without": others}
     plain, evading = (
-        charges(rounds_of("evade", 10, policy, payload=payload, signals=signals))
+        charges(rounds_of("evade", 3, policy, payload="min-max", signals=signals))
         for signals in ([], [signal])
     )
     assert code in plain - evading
+
+
+def test_turning_back_hides_the_pull_of_a_sign_flip_at_first():
+    def pull(signals):
+        seen = rounds_of("evade", 3, "hardened", signals=signals)[-1]
+        verdicts = seen.decision.review.verdicts
+        return np.mean([verdicts[str(name)].evidence["pull"][0] for name in seen.attackers])
+
+    assert pull([]) < -1 < pull(["backwards"])
 
 
 def test_evading_the_clean_set_removes_most_of_the_first_order_harm():

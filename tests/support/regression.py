@@ -10,8 +10,9 @@ SIZE = 300
 class Regression:
     """`play` runs rounds. `attacks` maps a client to a function from honest steps to its own."""
 
-    def __init__(self, guard, names="abcdefgh", seed=0):
+    def __init__(self, guard, names="abcdefgh", seed=0, counts=None):
         self.guard, self.names, self.rng = guard, list(names), np.random.default_rng(seed)
+        self.counts = dict.fromkeys(names, 100) | (counts or {})
         self.truth = self.rng.normal(size=SIZE)
         self.optima = {name: self.truth + 2 * self.rng.normal(size=SIZE) for name in names}
         self.weights = {"w": np.zeros(SIZE)}
@@ -26,7 +27,7 @@ class Regression:
             steps = {name: self.step(name) for name in self.names}
             sent = steps | {name: attack(steps) for name, attack in attacks.items()}
             updates = [
-                Update(name, {"w": self.weights["w"] + sent[name]}, 100)
+                Update(name, {"w": self.weights["w"] + sent[name]}, self.counts[name])
                 for name in self.guard.eligible(self.names)
             ]
             reviews.append(self.guard.review(self.weights, updates))

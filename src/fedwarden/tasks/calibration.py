@@ -1,4 +1,4 @@
-"""The model's errors on the clean set, once its bias and its overconfidence are taken away.
+"""The model's errors on the clean set, once its bias is taken away.
 
 A site with a skewed mix of labels, or with targets above the mean, shifts all answers one way.
 Against the calibrated model such a shift neither gains nor harms.
@@ -41,20 +41,18 @@ def calibrated_errors(
 def errors_at_best(
     scores: torch.Tensor, loss: Callable[[torch.Tensor], torch.Tensor]
 ) -> torch.Tensor:
-    """N times the gradient of the mean `loss` at s·(scores − mean) + b, for the best s ≤ 1 and b.
+    """N times the gradient of the mean `loss` at scores + b, for the best b.
 
     The errors are centred, so that no shift gains however far the fit is from converging.
     """
     if not (torch.isfinite(scores).all() and loss(scores.clone().requires_grad_()).requires_grad):
         return torch.zeros_like(scores)
     centre = scores.mean(dim=0)
-    bias, sharpness = centre.clone().requires_grad_(), scores.new_ones((), requires_grad=True)
-    optimizer = torch.optim.LBFGS(
-        [bias, sharpness], max_iter=_ITERATIONS, line_search_fn="strong_wolfe"
-    )
+    bias = centre.clone().requires_grad_()
+    optimizer = torch.optim.LBFGS([bias], max_iter=_ITERATIONS, line_search_fn="strong_wolfe")
 
     def fitted() -> torch.Tensor:
-        return sharpness.clamp(0, 1) * (scores - centre) + bias
+        return scores - centre + bias
 
     def closure() -> torch.Tensor:
         optimizer.zero_grad()
