@@ -53,6 +53,10 @@ class Revocations:
 
     def __init__(self, server: str, settings: ServerSettings) -> None:
         self._server, self._path = server, settings.revocation_list
+        if self._path and not settings.tls:
+            raise InputError(
+                f"{server}.revocation_list needs [{server}.tls]: it has no effect alone."
+            )
         if self._path and not self._path.exists():
             raise InputError(
                 f"There is no file {self._path}, which {server}.revocation_list names."

@@ -53,7 +53,8 @@ def test_with_every_service_down_status_names_each_without_retrying(monkeypatch)
         gone, silent = free_address(), f"127.0.0.1:{frozen.getsockname()[1]}"
         message = fedwarden("status --address", gone, "--aggregator", silent).refusal
     assert re.search(rf"the reputations at {gone} \(.*refused", message)
-    assert f"the aggregator at {silent} (no answer within 1.25 s)" in message
+    assert f"the aggregator at {silent} (no answer within 1 s)" in message
+    assert message.count("--address") == 1
 
 
 def test_with_the_detector_down_status_shows_where_the_aggregator_waits(federation, monkeypatch):

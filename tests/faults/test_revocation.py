@@ -151,6 +151,11 @@ def test_a_list_that_is_damaged_or_gone_readmits_nobody_and_stops_a_start(office
         detector(tls=tls_table(own), revocation_list=file),
     ):
         pass
+    with (
+        pytest.raises(InputError, match=r"needs \[detector\.tls\]"),
+        detector(revocation_list=file),
+    ):
+        pass
     file.write_bytes(whole[:-30])
     with pytest.raises(InputError, match=r"ca\.crl is not"), detector(tls=tls_table(own)):
         pass

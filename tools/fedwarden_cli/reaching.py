@@ -10,7 +10,7 @@ from fedwarden.errors import UnavailableError
 from fedwarden.wire.channel import open_channel
 from fedwarden.wire.status import is_unreached
 
-_SECONDS = 1.25
+_SECONDS = 1.0
 """With the command's own start, under 3 s."""
 
 
@@ -28,7 +28,7 @@ def require_any(services: Mapping[str, str], tls: TLS | None) -> None:
                 if failure.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
                     return f"no answer within {_SECONDS:g} s"
                 if is_unreached(failure):
-                    return failure.details() or "no connection"
+                    return (failure.details() or "no connection").rpartition("last error: ")[2]
         return ""
 
     with ThreadPoolExecutor() as pool:

@@ -99,13 +99,13 @@ def watch(
     same = federation in (None, configured.federation)
     if aggregator is None and same and file is None:
         aggregator = configured.aggregator
+    if prompt and file is None and "timeout_seconds" not in configured.model_fields_set:
+        services = {"the reputations": address or configured.address}
+        if aggregator:
+            services["the aggregator"] = aggregator
+        require_any(services, tls_of(configured.tls))
     with ExitStack() as stack:
         store, name = stack.enter_context(connect(config, address, federation, file))
-        if prompt and file is None and "timeout_seconds" not in configured.model_fields_set:
-            services = {"the reputations": address or configured.address}
-            if aggregator:
-                services["the aggregator"] = aggregator
-            require_any(services, tls_of(configured.tls))
         client = None
         if aggregator:
             # Its answer is small, and a wait for it delays all the rest.
