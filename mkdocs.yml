@@ -25,6 +25,7 @@ nav:
   - Operate:
       - operating.md
       - deployment.md
+      - scaling.md
       - monitoring.md
       - security.md
       - recovery.md

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pydantic.fields import FieldInfo
 
+from fedwarden.cluster.settings import RaySettings, StorageSettings
 from fedwarden.config.settings import SECTIONS, Section, TLSSettings
 from fedwarden_aggregator.settings import AggregatorSettings
 from fedwarden_cli.logs import LogSettings
@@ -15,6 +16,7 @@ from fedwarden_detector.settings import DetectorSettings, FederationSettings
 from fedwarden_reputation.settings import ReputationSettings
 from fedwarden_serving import Limits, ServerSettings
 from fedwarden_serving.receiver import WebhookSettings
+from fedwarden_serving.settings import RoundSettings
 from fedwarden_worker.settings import WorkerSettings
 
 PAGE = Path(__file__).parents[1] / "docs" / "configuration.md"
@@ -22,6 +24,9 @@ TABLES: dict[str, type[Section]] = {
     "server": ServerSettings,
     "tls": TLSSettings,
     "limits": Limits,
+    "rounds": RoundSettings,
+    "storage": StorageSettings,
+    "ray": RaySettings,
     "aggregator": AggregatorSettings,
     "detector": DetectorSettings,
     "federation": FederationSettings,

@@ -1,23 +1,25 @@
-"""Models on disk: ordinary safetensors files, with a format version and a checksum."""
+"""Stored models: ordinary safetensors files, with a format version and a checksum."""
 
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import safetensors.numpy
 import xxhash
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError, deserialize
 
 from fedwarden.errors import FormatError, InputError, check_format
-from fedwarden.tensors import Arrays, as_arrays
-from fedwarden_aggregator.disk import replace_durably
+from fedwarden.tensors import BFLOAT16, DTYPES, Arrays
+from fedwarden_aggregator.disk import Folder, Place, replace_durably
 
 FORMAT_VERSION = 1
 _PREFIX = "fedwarden."
+_MAX_HEADER_BYTES = 10**8  # As in safetensors itself.
+_NAMES = {np.dtype(bool): "BOOL", BFLOAT16: "BF16"}
+_DTYPES = {_NAMES.get(each, f"{each.kind.upper()}{8 * each.itemsize}"): each for each in DTYPES}
 
 
 class DamagedModelError(FormatError):
@@ -43,49 +45,87 @@ class Label:
 
 def save_model(path: Path, model: Model, *, run: str = "", name: str = "") -> str:
     """Write a model that `safetensors.torch.load_file` accepts, and return its checksum."""
-    arrays = {key: np.require(array, requirements="C") for key, array in model.arrays.items()}
-    checksum = _checksum(Model(arrays, model.buffers))
-    ours = {"format": str(FORMAT_VERSION), "buffers": json.dumps(model.buffers)}
-    ours |= {"checksum": checksum, "run": run, "name": name}
-    metadata = {_PREFIX + key: value for key, value in ours.items() if value}
-    replace_durably(path, safetensors.numpy.save(arrays, metadata))
+    content, checksum = encode_model(model, run, name)
+    replace_durably(path, content)
     return checksum
 
 
 def load_model(path: Path) -> Model:
     """Read and verify a checkpoint, or read any other safetensors file. Names come sorted."""
-    with _opened(path) as (file, ours):
-        arrays = as_arrays({name: file.get_tensor(name) for name in sorted(file.keys())})
+    return read_model(Folder(Path()), str(path))[0]
+
+
+def encode_model(model: Model, run: str, name: str) -> tuple[bytes, str]:
+    """The file's content, and its checksum."""
+    arrays = {key: np.require(array, requirements="C") for key, array in model.arrays.items()}
+    checksum = _checksum(Model(arrays, model.buffers))
+    ours = {"format": str(FORMAT_VERSION), "buffers": json.dumps(model.buffers)}
+    ours |= {"checksum": checksum, "run": run, "name": name}
+    metadata = {_PREFIX + key: value for key, value in ours.items() if value}
+    return safetensors.numpy.save(arrays, metadata), checksum
+
+
+def read_model(place: Place, key: str) -> tuple[Model, Label]:
+    with _reading(where := place.where(key)):
+        ours = _metadata(content := place.read(key), where)
+        arrays = {}
+        for name, tensor in sorted(deserialize(content)):  # type: ignore[no-untyped-call]
+            if (dtype := _DTYPES.get(tensor["dtype"])) is None:
+                raise ValueError(f"{name!r:.200} has the unsupported dtype {tensor['dtype']}")
+            arrays[name] = np.frombuffer(tensor["data"], dtype).reshape(tensor["shape"])
         model = Model(arrays, tuple(json.loads(ours.get("buffers", "[]"))))
     if ours and ours.get("checksum") != _checksum(model):
-        raise DamagedModelError(f"The model {path} is damaged: its checksum does not match.")
-    return model
+        raise DamagedModelError(f"The model {where} is damaged: its checksum does not match.")
+    return model, _label(ours)
 
 
-def label_of(path: Path) -> Label:
+def read_label(place: Place, key: str) -> Label:
     """It reads no tensor, and so verifies none."""
-    with _opened(path) as (_, ours):
-        return Label(ours.get("checksum", ""), ours.get("run", ""), ours.get("name", ""))
+    with _reading(where := place.where(key)):
+        return _label(_metadata(_header(place, key), where))
+
+
+def tensor_names(place: Place, key: str) -> frozenset[str]:
+    with _reading(place.where(key)):
+        return frozenset(json.loads(_header(place, key)[8:])) - {"__metadata__"}
+
+
+def _header(place: Place, key: str) -> bytes:
+    return place.read(key, _header_end(place.read(key, 8)))
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple[Any, dict[str, str]]]:
-    """The file, and our part of its metadata. With any such part, it needs a known version."""
+def _reading(where: str) -> Iterator[None]:
     try:
-        with safe_open(path, framework="numpy") as file:
-            metadata = (file.metadata() or {}).items()
-            ours = {k.removeprefix(_PREFIX): v for k, v in metadata if k.startswith(_PREFIX)}
-            version = int(ours.get("format", 0))
-            if ours and version < 1:
-                raise ValueError(f"its metadata lacks a valid {_PREFIX}format")
-            check_format(version, FORMAT_VERSION, f"The model {path}")
-            yield file, ours
+        yield
     except OSError as error:
-        raise InputError(f"Cannot read the model {path}: {error}.") from error
-    except (SafetensorError, TypeError, ValueError) as error:
+        raise InputError(f"Cannot read the model {where}: {error.strerror or error}.") from error
+    except (SafetensorError, AttributeError, RecursionError, TypeError, ValueError) as error:
         raise DamagedModelError(
-            f"The model {path} is damaged or not safetensors: {error}."
+            f"The model {where} is damaged or not safetensors: {error}."
         ) from error
+
+
+def _header_end(start: bytes) -> int:
+    size = int.from_bytes(start[:8], "little")
+    if not 0 < size <= _MAX_HEADER_BYTES:
+        raise ValueError("it has no header")
+    return 8 + size
+
+
+def _metadata(start: bytes, where: str) -> dict[str, str]:
+    """Our part of a file's metadata. With any such part, it needs a known version."""
+    metadata = json.loads(start[8 : _header_end(start)]).get("__metadata__") or {}
+    ours = {k.removeprefix(_PREFIX): v for k, v in metadata.items() if k.startswith(_PREFIX)}
+    version = int(ours.get("format", 0))
+    if ours and version < 1:
+        raise ValueError(f"its metadata lacks a valid {_PREFIX}format")
+    check_format(version, FORMAT_VERSION, f"The model {where}")
+    return ours
+
+
+def _label(ours: dict[str, str]) -> Label:
+    return Label(ours.get("checksum", ""), ours.get("run", ""), ours.get("name", ""))
 
 
 def _checksum(model: Model) -> str:

@@ -20,6 +20,7 @@ from fedwarden.errors import FedwardenError, UnavailableError
 from fedwarden.updates import Update
 from fedwarden.verdicts import Standing
 from fedwarden.wire.progress import Phase, Status, Summary
+from fedwarden_aggregator.bucket_spool import BucketSpool
 from fedwarden_aggregator.checkpoints import save_model
 from fedwarden_aggregator.defence import Guards
 from fedwarden_aggregator.merging import Merger
@@ -48,8 +49,12 @@ class Coordinator:
         self._settings, self._state, self._defence, self._disk = settings, state, defence, disk
         self.schedule = settings.schedule()
         self.metrics = RoundMetrics(settings.federation, settings.deadline_seconds)
-        self.spool = Spool(state.updates)
         self.model = state.current_model(settings.initial_model)
+        self.spool = (
+            BucketSpool(state.updates, state.bucket, self.model.arrays)
+            if state.bucket
+            else Spool(state.updates)
+        )
         self.model_id = uuid.uuid4().hex
         self._merger = Merger(settings, state)
         self._outcomes = Outcomes(settings, state, self.spool)
@@ -256,7 +261,7 @@ class Coordinator:
         senders = sorted(current.received)
         self.spool.sync()
         self._state.journal.record_round(current.request_id, senders, sealed=True)
-        return [self.spool.read(current.request_id, name, verify=True) for name in senders]
+        return self.spool.read_all(current.request_id, senders)
 
     def _scoring(self, request_id: str, answered: Iterable[str] = ()) -> Scoring:
         now = time.monotonic()

@@ -2,7 +2,11 @@
 
 import asyncio
 from collections.abc import Iterable, Sequence
+from functools import partial
 
+import structlog
+
+from fedwarden.cluster.objects import BucketWeights, without_key
 from fedwarden.errors import FedwardenError, InputError, UnavailableError
 from fedwarden.guards.remote import RemoteGuard
 from fedwarden.recipe import Recipe
@@ -11,6 +15,8 @@ from fedwarden.updates import Update
 from fedwarden.verdicts import Evaluation, Ruling, Screening, Standing
 from fedwarden_aggregator.checkpoints import Model
 from fedwarden_aggregator.threads import Threads
+
+_log = structlog.get_logger()
 
 
 class Guards:
@@ -67,9 +73,15 @@ class Guards:
             raise _not_the_workers_fault(error) from error
 
     async def judge(self, model: Model, updates: Sequence[Update], request_id: str) -> Ruling:
-        return await self._rounds.run(
-            self._patient.judge, model.arrays, updates, request_id=request_id, buffers=model.buffers
-        )
+        """A detector that has no bucket, or is of the first release, is sent the bytes instead."""
+        judge = partial(self._patient.judge, request_id=request_id, buffers=model.buffers)
+        try:
+            return await self._rounds.run(judge, model.arrays, updates)
+        except InputError as error:
+            if not any(isinstance(update.weights, BucketWeights) for update in updates):
+                raise
+            _log.warning("detector_refused_keys", cause=str(error), then="sending the updates")
+        return await self._rounds.run(judge, model.arrays, list(map(without_key, updates)))
 
     async def evaluate(self, model: Model) -> Evaluation | None:
         return await self._rounds.run(self._patient.evaluate, model.arrays)

@@ -24,6 +24,7 @@ class Merger:
     def __init__(self, settings: AggregatorSettings, state: StateFolder) -> None:
         self._state = state
         self._rule, self._optimizer = settings.merge_rule(), settings.optimizer()
+        self._executor = settings.executor()
         finished = state.journal.progress().finished
         self._before(finished)  # A damaged file is refused now, not a round later.
         if self._optimizer and finished:
@@ -34,7 +35,14 @@ class Merger:
     def merge(self, base: Model, updates: Sequence[Update], ruling: Ruling, number: int) -> Model:
         """Save the model after round `number`, and the optimiser's state beside it."""
         previous = self._before(number - 1)
-        arrays = aggregate(base.arrays, updates, ruling, rule=self._rule, previous_weights=previous)
+        arrays = aggregate(
+            base.arrays,
+            updates,
+            ruling,
+            rule=self._rule,
+            previous_weights=previous,
+            executor=self._executor,
+        )
         moments = self._state.moments(number - 1) if self._optimizer else {}
         # With nobody accepted the model stands still, rather than coast on its momentum.
         if self._optimizer and ruling.merged:

@@ -45,10 +45,14 @@ async def serve(
 
     # Closed in reverse, so the folder stays locked until the last thread has stopped writing.
     async with AsyncExitStack() as stack:
-        state = stack.enter_context(StateFolder(settings.state_dir, settings.federation))
+        bucket = settings.bucket(settings.federation)
+        state = stack.enter_context(
+            StateFolder(settings.state_dir, settings.federation, bucket=bucket)
+        )
         bookmark = Bookmark(state.bookmark)
-        disk = Threads("disk", 8)
-        stack.push_async_callback(disk.close)
+        # Uploads that wait for the storage leave threads for the journal.
+        disk = Threads("disk", 8 + settings.concurrent_uploads)
+        stack.push_async_callback(disk.close, settings.hang_up)
         defence = Guards(guard(_PROMPT_SECONDS), guard(settings.review_seconds))
         stack.push_async_callback(defence.close)
         probe = HealthProbe(settings.detector, tls)

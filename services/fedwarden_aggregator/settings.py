@@ -13,10 +13,10 @@ from fedwarden_aggregator.best import Criterion, lower_is_better
 from fedwarden_aggregator.rounds import Schedule
 from fedwarden_aggregator.scoring import OUTVOTING_SITES
 from fedwarden_aggregator.task_config import TaskConfig
-from fedwarden_serving.settings import ServerSettings
+from fedwarden_serving.settings import RoundSettings
 
 
-class AggregatorSettings(ServerSettings):
+class AggregatorSettings(RoundSettings):
     """How one federation trains."""
 
     listen: Address = "127.0.0.1:50050"

@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
-from fedwarden.errors import FedwardenError, FormatError, InputError
+from fedwarden.errors import FormatError, InputError
 from fedwarden.tensors import Arrays
 from fedwarden_aggregator.checkpoints import (
     DamagedModelError,
     Label,
     Model,
-    label_of,
-    load_model,
-    save_model,
+    encode_model,
+    read_label,
+    read_model,
 )
+from fedwarden_aggregator.disk import Place
 from fedwarden_aggregator.journal import Journal
 
 MODELS, MOMENTS = "checkpoints", "optimizer"
@@ -23,16 +23,19 @@ def file_name(kind: str, number: int) -> str:
     return f"{kind}/{number:06}.safetensors"
 
 
-def rounds_on_disk(folder: Path, kind: str = MODELS) -> list[int]:
-    stems = (path.stem for path in (folder / kind).glob("*.safetensors"))
-    return sorted(int(stem) for stem in stems if stem.isdecimal())
+def stored_rounds(place: Place, kind: str = MODELS) -> list[int]:
+    parts = (name.partition(".") for name in place.names(kind))
+    return sorted(int(stem) for stem, _, end in parts if stem.isdecimal() and end == "safetensors")
 
 
 class Shelf:
-    """Without a journal, a file is checked by its own checksum and label alone."""
+    """Without a journal, a file is checked by its own checksum and label alone.
 
-    def __init__(self, folder: Path, journal: Journal | None) -> None:
-        self._folder, self._journal = folder, journal
+    A bucket that cannot be reached is an `UnavailableError`, never a file that is not sound.
+    """
+
+    def __init__(self, place: Place, journal: Journal | None) -> None:
+        self._place, self._journal = place, journal
 
     def model(self, number: int) -> Model:
         """The model after a round, or a `FormatError` with the way on."""
@@ -44,28 +47,29 @@ class Shelf:
 
     def expects(self, kind: str, number: int) -> bool:
         """Whether there is such a file, or ought to be."""
-        return (kind, number) in self._recorded() or self.path(kind, number).exists()
+        return (kind, number) in self._recorded() or self._place.exists(file_name(kind, number))
 
-    def path(self, kind: str, number: int) -> Path:
-        return self._folder / file_name(kind, number)
+    def recorded_rounds(self, kind: str = MODELS) -> list[int]:
+        """Those that ought to have a file, so that losing one changes no decision."""
+        return sorted(number for found, number in self._recorded() if found == kind)
 
     def rounds(self, kind: str = MODELS) -> list[int]:
-        """Those that have a file or ought to, so that losing one changes no decision."""
-        recorded = (number for found, number in self._recorded() if found == kind)
-        return sorted({*recorded, *rounds_on_disk(self._folder, kind)})
+        """Those that have a file or ought to."""
+        return sorted({*self.recorded_rounds(kind), *stored_rounds(self._place, kind)})
 
     def save(self, kind: str, number: int, model: Model) -> None:
         assert self._journal is not None
-        run, name = self._journal.progress().run, file_name(kind, number)
-        checksum = save_model(self.path(kind, number), model, run=run, name=name)
+        name = file_name(kind, number)
+        content, checksum = encode_model(model, self._journal.progress().run, name)
+        self._place.write(name, content)
         self._journal.record_files({(kind, number): checksum})
 
     def labels(self) -> Iterator[tuple[tuple[str, int], Label]]:
         """What each readable file says of itself, the newest checkpoint last."""
         for kind in (MOMENTS, MODELS):
-            for number in rounds_on_disk(self._folder, kind):
-                with suppress(FedwardenError):
-                    yield (kind, number), label_of(self.path(kind, number))
+            for number in stored_rounds(self._place, kind):
+                with suppress(FormatError, InputError):
+                    yield (kind, number), read_label(self._place, file_name(kind, number))
 
     def adopt(self) -> None:
         """Record the finished rounds' files that have no record, as in a folder of format 1."""
@@ -89,7 +93,7 @@ class Shelf:
     def is_sound(self, number: int) -> bool:
         try:
             self.verify(number)
-        except FedwardenError:
+        except (FormatError, InputError):
             return False
         return True
 
@@ -102,7 +106,7 @@ class Shelf:
 
     def candidates(self) -> list[int]:
         """The rounds that a rollback may name: finished ones, or any if the journal is behind."""
-        rounds = rounds_on_disk(self._folder)
+        rounds = stored_rounds(self._place)
         if self._journal is None or self.is_ahead(rounds):
             return rounds
         finished = self._journal.progress().finished
@@ -111,9 +115,8 @@ class Shelf:
     def advice(self) -> str:
         newest = next(filter(self.is_sound, reversed(self.candidates())), None)
         if newest is None:
-            return (
-                f"No checkpoint is sound: restore {self._folder}, or move it away to start afresh."
-            )
+            where = self._place.where()
+            return f"No checkpoint is sound: restore {where}, or move it away to start afresh."
         return (
             "Restore it, or go on from the newest sound checkpoint: with the aggregator stopped, "
             f"run `fedwarden rollback {newest}`."
@@ -129,12 +132,33 @@ class Shelf:
             raise FormatError(f"{error} {self.advice()}") from error
 
     def _load(self, kind: str, number: int) -> Model:
-        path = self.path(kind, number)
-        model, label = load_model(path), label_of(path)
-        if label.name not in ("", file_name(kind, number)):
+        name = file_name(kind, number)
+        path, (model, label) = self._place.where(name), read_model(self._place, name)
+        if label.name not in ("", name):
             raise DamagedModelError(f"The model {path} was written as {label.name!r:.100}.")
         if self._recorded().get((kind, number), label.checksum) != label.checksum:
             raise DamagedModelError(
                 f"The model {path} is not the one that this run wrote after round {number}."
             )
         return model
+
+
+def move_files(source: Place, target: Place) -> None:
+    """Move every checkpoint and its moments, unless the target has others. Safe to repeat."""
+
+    def keys(place: Place) -> set[str]:
+        kinds = (MODELS, MOMENTS)
+        return {file_name(kind, each) for kind in kinds for each in stored_rounds(place, kind)}
+
+    if not (ours := keys(source)):
+        return
+    theirs = keys(target)
+    nested = ours <= theirs or theirs <= ours
+    if not nested or any(source.read(key) != target.read(key) for key in ours & theirs):
+        raise InputError(
+            f"{source.where()} and {target.where()} have different checkpoints. Give this run a "
+            f"storage.prefix of its own, or move {source.where(MODELS)} and {MOMENTS} away."
+        )
+    for key in sorted(ours - theirs):
+        target.write(key, source.read(key))
+    source.remove(sorted(ours))

@@ -1,6 +1,6 @@
 """The open round's updates, one file each, which the review maps instead of reading.
 
-A file holds the tensors as a block of `fedwarden.wire.tensors.Layout`, the serialized manifest, a
+A file holds the tensors as a block of `fedwarden.wire.tensors.Packing`, the serialized manifest, a
 JSON description, and a footer. It gets its final name only when it is whole and on the disk.
 """
 
@@ -9,7 +9,7 @@ import io
 import json
 import struct
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -20,7 +20,7 @@ from google.protobuf.message import DecodeError
 
 from fedwarden.errors import FormatError, check_format
 from fedwarden.files import draft_of, sync
-from fedwarden.tensors import Array
+from fedwarden.tensors import Array, Arrays
 from fedwarden.updates import Update
 from fedwarden.v1.tensor_pb2 import Chunk, Manifest
 from fedwarden.verdicts import Reason
@@ -55,7 +55,7 @@ class Submission:
     metrics: Metrics = field(default_factory=dict)
 
 
-class _HashingWriter(io.BufferedWriter):
+class HashingWriter(io.BufferedWriter):
     def __init__(self, path: Path) -> None:
         super().__init__(io.FileIO(path, "w"))
         self.path = path
@@ -69,9 +69,9 @@ class _HashingWriter(io.BufferedWriter):
 class Draft:
     """An update that is being uploaded."""
 
-    def __init__(self, submission: Submission, file: _HashingWriter, path: Path) -> None:
+    def __init__(self, submission: Submission, file: HashingWriter, path: Path) -> None:
         self._submission, self._file, self._path = submission, file, path
-        self._assembler = Assembler(_layout(submission.manifest), file)
+        self._assembler = Assembler(packing_of(submission.manifest), file)
 
     def add(self, chunk: Chunk) -> None:
         self._assembler.add(chunk)
@@ -81,7 +81,7 @@ class Draft:
         return self._assembler.accept(chunk)
 
     def finish(self) -> None:
-        """Complete the file, and wait until its content is on the disk."""
+        """Complete the file, and wait until its content would survive a crash."""
         self._assembler.finish()
         submission = self._submission
         manifest = submission.manifest.SerializeToString()
@@ -94,6 +94,9 @@ class Draft:
             _FOOTER.pack(len(manifest), len(description), checksum, FORMAT_VERSION, _MAGIC)
         )
         self._file.flush()
+        self._secure()
+
+    def _secure(self) -> None:
         sync(self._file.path)
 
     def publish(self) -> None:
@@ -112,9 +115,9 @@ class Spool:
         """A draft, which is removed unless it was published."""
         path = self._path(submission.task_id, submission.client_id)
         with writing(self._folder), draft_of(path) as partial:
-            file = _HashingWriter(partial)
+            file = HashingWriter(partial)
             try:
-                yield Draft(submission, file, path)
+                yield self._draft(submission, file, path)
             finally:
                 with suppress(OSError):  # What a full disk left in the buffer is not wanted.
                     file.close()
@@ -125,38 +128,18 @@ class Spool:
 
     def read(self, task_id: str, client_id: str, *, verify: bool = False) -> Update:
         """Map an update. `verify` reads all of it, to check it against its checksum."""
-        stored, manifest, description = self._open(task_id, client_id, verify)
+        weights, description = self._open(task_id, client_id, verify)
         fault = Reason(**description["fault"]) if description["fault"] else None
-        weights = _layout(manifest).view(stored)
         return Update(client_id, weights, description["num_examples"], fault=fault)
+
+    def read_all(self, task_id: str, client_ids: Sequence[str]) -> list[Update]:
+        """The updates for a review, from which no damaged value can be read."""
+        return [self.read(task_id, client_id, verify=True) for client_id in client_ids]
 
     def claim(self, task_id: str, client_id: str) -> Claim:
         """What the worker said of its training."""
-        _, _, description = self._open(task_id, client_id, False)
+        description = self._description(task_id, client_id)
         return Claim(description["num_examples"], description.get("metrics", {}))
-
-    def _open(self, task_id: str, client_id: str, verify: bool) -> tuple[Array, Manifest, Any]:
-        path = self._path(task_id, client_id)
-        damaged = f"The update of {client_id!r}, {path}, is damaged"
-        try:
-            with path.open("rb") as file:
-                stored = map_file(file)
-            body = stored[: -_FOOTER.size]
-            manifest_bytes, described, checksum, version, magic = _FOOTER.unpack(
-                stored[-_FOOTER.size :].data
-            )
-            if magic != _MAGIC:
-                raise ValueError("it is cut short")
-            check_format(version, FORMAT_VERSION, f"The update {path}")
-            if verify and xxhash.xxh3_128_digest(body.data) != checksum:
-                raise ValueError("its checksum does not match")
-            manifest = Manifest.FromString(body[-described - manifest_bytes : -described].tobytes())
-            description = json.loads(body[-described:].tobytes())
-            if description.get("name", path.name) != path.name:
-                raise ValueError("it is another client's or another round's")
-        except (OSError, ValueError, struct.error, DecodeError) as error:
-            raise DamagedUpdateError(f"{damaged}: {error}.") from error
-        return stored, manifest, description
 
     def holds(self, task_id: str, client_id: str) -> bool:
         return self._path(task_id, client_id).exists()
@@ -168,12 +151,54 @@ class Spool:
             for path in set(self._folder.glob(f"*{_SUFFIX}")) - wanted:
                 path.unlink()
 
+    def _draft(self, submission: Submission, file: HashingWriter, path: Path) -> Draft:
+        return Draft(submission, file, path)
+
+    def _description(self, task_id: str, client_id: str) -> Any:
+        return self._open(task_id, client_id, False)[1]
+
+    def _open(self, task_id: str, client_id: str, verify: bool) -> tuple[Arrays, Any]:
+        path = self._path(task_id, client_id)
+        try:
+            return self._contents(path, verify)
+        except (OSError, ValueError, struct.error, DecodeError) as error:
+            raise DamagedUpdateError(
+                f"The update of {client_id!r}, {self._where(path)}, is damaged: {error}."
+            ) from error
+
+    def _contents(self, path: Path, verify: bool) -> tuple[Arrays, Any]:
+        with path.open("rb") as file:
+            stored = map_file(file)
+        manifest, description = parse_ending(stored, path, verify=verify)
+        return packing_of(manifest).view(stored), description
+
+    def _where(self, path: Path) -> str:
+        return str(path)
+
     def _path(self, task_id: str, client_id: str) -> Path:
         # Ids are arbitrary text, so they never reach a file's name.
         name = hashlib.sha256(f"{task_id}:{client_id}".encode()).hexdigest()
         return self._folder / f"{name}{_SUFFIX}"
 
 
-def _layout(manifest: Manifest) -> Packing:
+def parse_ending(stored: Array, path: Path, *, verify: bool) -> tuple[Manifest, Any]:
+    """The manifest and the description with which a file ends. `verify` needs all of it."""
+    body = stored[: -_FOOTER.size]
+    manifest_bytes, described, checksum, version, magic = _FOOTER.unpack(
+        stored[-_FOOTER.size :].data
+    )
+    if magic != _MAGIC:
+        raise ValueError("it is cut short")
+    check_format(version, FORMAT_VERSION, f"The update {path}")
+    if verify and xxhash.xxh3_128_digest(body.data) != checksum:
+        raise ValueError("its checksum does not match")
+    manifest = Manifest.FromString(body[-described - manifest_bytes : -described].tobytes())
+    description = json.loads(body[-described:].tobytes())
+    if description.get("name", path.name) != path.name:
+        raise ValueError("it is another client's or another round's")
+    return manifest, description
+
+
+def packing_of(manifest: Manifest) -> Packing:
     # The configured limits were checked when the update came, and may have changed since.
     return Packing.of(manifest, max_model_bytes=sys.maxsize, max_tensors=sys.maxsize)

@@ -9,24 +9,27 @@ optimizer/N.safetensors    the server optimiser's moments after round N
 updates/                   the open round's updates
 model.safetensors          the trained model, once the last round has finished
 rolled-back/               the files that the last rollback set aside
+
+With a bucket, `checkpoints`, `optimizer`, `updates` and `rolled-back` lie there instead.
 """
 
 import fcntl
 import secrets
-import shutil
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
+from fedwarden.cluster.bucket import Bucket
 from fedwarden.errors import ConflictError, FormatError, InputError
 from fedwarden.files import PARTIAL, sync
 from fedwarden.tensors import Arrays
 from fedwarden_aggregator.checkpoints import Model, load_model
-from fedwarden_aggregator.disk import writing
+from fedwarden_aggregator.disk import Folder, Place, writing
 from fedwarden_aggregator.journal import Journal, LostJournalError
-from fedwarden_aggregator.shelf import MODELS, MOMENTS, Shelf, file_name, rounds_on_disk
+from fedwarden_aggregator.shelf import MODELS, MOMENTS, Shelf, file_name, move_files, stored_rounds
 
 TRAINED_MODEL = "model.safetensors"
+ROLLED_BACK = "rolled-back"
 _JOURNAL = "journal.sqlite"
 
 
@@ -34,12 +37,16 @@ def checkpoint_path(folder: Path, number: int) -> Path:
     return folder / file_name(MODELS, number)
 
 
-def checkpoint_rounds(folder: Path) -> list[int]:
+def place_of(folder: Path, bucket: Bucket | None) -> Place:
+    return bucket or Folder(folder)
+
+
+def checkpoint_rounds(folder: Path, bucket: Bucket | None = None) -> list[int]:
     """The rounds that have a checkpoint, in rising order."""
-    return rounds_on_disk(folder)
+    return stored_rounds(place_of(folder, bucket))
 
 
-def require_checkpoint(folder: Path, number: int, kept: list[int]) -> None:
+def require_checkpoint(folder: Path | str, number: int, kept: list[int]) -> None:
     if number not in kept:
         raise InputError(
             f"{folder} has no checkpoint of round {number}. "
@@ -47,20 +54,23 @@ def require_checkpoint(folder: Path, number: int, kept: list[int]) -> None:
         )
 
 
-def read_journal(folder: Path, federation: str | None) -> Journal:
+def read_journal(folder: Path, federation: str | None, bucket: Bucket | None = None) -> Journal:
     """A copy of the folder's journal, which needs no lock. It must agree with the checkpoints."""
-    rounds = checkpoint_rounds(folder)  # First, since training may go on.
+    place = place_of(folder, bucket)
+    rounds = stored_rounds(place)  # First, since training may go on.
     with ExitStack() as stack:
-        journal = _open_journal(folder, federation, copy=True)
+        journal = _open_journal(folder, place, federation, copy=True)
         stack.callback(journal.close)
-        _require_current(folder, Shelf(folder, journal), journal, rounds)
+        _require_current(folder, Shelf(place, journal), journal, rounds)
         stack.pop_all()
     return journal
 
 
-def _open_journal(folder: Path, federation: str | None, *, copy: bool = False) -> Journal:
+def _open_journal(
+    folder: Path, place: Place, federation: str | None, *, copy: bool = False
+) -> Journal:
     """A journal that has no identity takes that of the checkpoints, or a new one."""
-    files = Shelf(folder, None)
+    files = Shelf(place, None)
     runs = [label.run for _, label in files.labels() if label.run]
     try:
         with ExitStack() as stack:
@@ -72,7 +82,7 @@ def _open_journal(folder: Path, federation: str | None, *, copy: bool = False) -
                 raise LostJournalError(
                     f"The journal {folder / _JOURNAL} and the checkpoints are of different runs."
                 )
-            Shelf(folder, journal).adopt()
+            Shelf(place, journal).adopt()
             stack.pop_all()
     except LostJournalError as error:
         raise LostJournalError(f"{error} {files.advice()}") from error
@@ -92,17 +102,20 @@ class StateFolder:
     """Sole use of a state folder, until it is closed or the process dies.
 
     With `mend`, a lost journal is set aside for an empty one, from which a rollback can go on.
+    With a `bucket`, checkpoints that are still in the folder move there.
     """
 
-    def __init__(self, folder: Path, federation: str, *, mend: bool = False) -> None:
-        self.folder = folder
+    def __init__(
+        self, folder: Path, federation: str, *, mend: bool = False, bucket: Bucket | None = None
+    ) -> None:
+        self.folder, self.bucket = folder, bucket
+        self.place = place = place_of(folder, bucket)
         self.bookmark = folder / "store.json"
         self.updates = folder / "updates"
         self.trained_model = folder / TRAINED_MODEL
-        self.rolled_back = folder / "rolled-back"
-        self._checkpoints = checkpoint_path(folder, 0).parent
+        self.rolled_back = folder / ROLLED_BACK
         with ExitStack() as stack, writing(folder):
-            self._checkpoints.mkdir(parents=True, exist_ok=True)
+            (folder / MODELS).mkdir(parents=True, exist_ok=True)
             self.updates.mkdir(exist_ok=True)
             try:
                 fcntl.flock(
@@ -112,16 +125,18 @@ class StateFolder:
                 raise ConflictError(
                     f"An aggregator is already running on {folder}: stop it first."
                 ) from None
+            if bucket:
+                move_files(Folder(folder), bucket)
             try:
-                self.journal = _open_journal(folder, federation)
+                self.journal = _open_journal(folder, place, federation)
             except LostJournalError:
                 if not mend:
                     raise
                 for path in folder.glob(f"{_JOURNAL}*"):
                     path.replace(folder / f"lost-{path.name}")
-                self.journal = _open_journal(folder, federation)
+                self.journal = _open_journal(folder, place, federation)
             stack.callback(self.journal.close)
-            self.shelf = Shelf(folder, self.journal)
+            self.shelf = Shelf(place, self.journal)
             for partial in folder.rglob(f"*{PARTIAL}"):
                 partial.unlink()
             sync(folder)
@@ -132,11 +147,12 @@ class StateFolder:
         return checkpoint_path(self.folder, number)
 
     def checkpoints(self) -> list[int]:
-        return self.shelf.rounds()
+        """The rounds that ought to have one. The journal says so, even with the bucket down."""
+        return self.shelf.recorded_rounds()
 
     def current_model(self, initial_model: Path | None) -> Model:
         """The model after the last finished round. A new folder starts from `initial_model`."""
-        _require_current(self.folder, self.shelf, self.journal, checkpoint_rounds(self.folder))
+        _require_current(self.folder, self.shelf, self.journal, stored_rounds(self.place))
         finished = self.journal.progress().finished
         if not finished and not self.shelf.expects(MODELS, 0):
             if initial_model is None:
@@ -155,14 +171,10 @@ class StateFolder:
         return self.shelf.moments(number)
 
     def save_moments(self, number: int, moments: Arrays) -> None:
-        if not moments:
+        if moments:
+            self.shelf.save(MOMENTS, number, Model(moments))
+        else:
             self._remove([(MOMENTS, number)])  # An earlier attempt may have left them.
-            return
-        with writing(folder := self.folder / MOMENTS):
-            if not folder.exists():
-                folder.mkdir()
-                sync(self.folder)
-        self.shelf.save(MOMENTS, number, Model(moments))
 
     def prune(self, finished: int, keep: int, best: int = 0) -> None:
         """Remove all checkpoints but the initial one, the last `keep`, and that of `best`."""
@@ -177,21 +189,21 @@ class StateFolder:
         Earlier rounds that are not sound are set aside with the later ones.
         """
         before = self.journal.progress().finished
-        require_checkpoint(self.folder, number, self.shelf.candidates())
+        require_checkpoint(self.place.where(), number, self.shelf.candidates())
         self.shelf.verify(number)
-        kept = {number, *filter(self.shelf.is_sound, [n for n in self.checkpoints() if n < number])}
+        kept = {
+            number,
+            *filter(self.shelf.is_sound, [n for n in self.shelf.rounds() if n < number]),
+        }
         undone = [key for key in self._files() if key[1] not in kept]
-        present = [key for key in undone if self.shelf.path(*key).exists()]
+        present = [name for key in undone if self.place.exists(name := file_name(*key))]
+        Folder(self.folder).remove([TRAINED_MODEL])
+        if present:
+            self.place.remove([f"{ROLLED_BACK}/{name}" for name in self.place.names(ROLLED_BACK)])
         # The files move first: a journal that names a missing one is refused, whatever it knew.
-        with writing(self.rolled_back):
-            self.trained_model.unlink(missing_ok=True)
-            if present:
-                shutil.rmtree(self.rolled_back, ignore_errors=True)
-                self.rolled_back.mkdir()
-            for kind, found in present:
-                path = self.shelf.path(kind, found)
-                path.rename(self.rolled_back / f"{f'{kind}-' * (kind != MODELS)}{path.name}")
-            sync(self._checkpoints)
+        for name in present:
+            aside = name.removeprefix(f"{MODELS}/").replace("/", "-")
+            self.place.move(name, f"{ROLLED_BACK}/{aside}")
         self.journal.forget_files(undone)
         self.journal.roll_back(number)
         return before
@@ -201,9 +213,7 @@ class StateFolder:
 
     def _remove(self, keys: list[tuple[str, int]]) -> None:
         self.journal.forget_files(keys)
-        for key in keys:
-            with writing(path := self.shelf.path(*key)):
-                path.unlink(missing_ok=True)
+        self.place.remove([file_name(*key) for key in keys])
 
     def close(self) -> None:
         self._held.close()

@@ -4,6 +4,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
+from fedwarden.cluster.bucket import BucketError
 from fedwarden.errors import DeniedError, UnavailableError
 from fedwarden.updates import count_fault, shape_fault
 from fedwarden.v1.aggregator_pb2 import SubmissionHeader
@@ -95,7 +96,7 @@ class Uploads:
                     if current.awaits(client_id):
                         draft.publish()
                         current.receive(client_id)
-        except DiskError as error:
+        except (DiskError, BucketError) as error:
             self._coordinator.upload_problem = str(error)
             raise
         finally:

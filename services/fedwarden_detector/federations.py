@@ -13,6 +13,7 @@ from fedwarden.data import Dataset, as_model_input
 from fedwarden.data.labels import numbered
 from fedwarden.errors import FedwardenError, InputError
 from fedwarden.guards.local import LocalGuard
+from fedwarden.numerics.executors import Executor
 from fedwarden.policies import Policy
 from fedwarden.stores import Store
 from fedwarden.tasks.frozen import unloaded_base
@@ -28,18 +29,25 @@ _ANY_NUMBER = sys.maxsize  # The intake has held the round to `limits.max_update
 class Federations:
     """Refuses to be built if anything that a federation names cannot be loaded."""
 
-    def __init__(self, settings: Mapping[str, FederationSettings], store: Store) -> None:
-        self._settings, self._store = settings, store
+    def __init__(
+        self,
+        settings: Mapping[str, FederationSettings],
+        store: Store,
+        executor: Executor | None = None,
+    ) -> None:
+        self._settings, self._store, self._executor = settings, store, executor
         self._guards = {}
         for name, each in settings.items():
             try:
-                self._guards[name] = build_guard(name, each, store)
+                self._guards[name] = build_guard(name, each, store, executor)
             except FedwardenError as error:
                 raise type(error)(f"Federation {name!r}: {error}") from error
 
     def guard(self, name: str) -> LocalGuard:
         if not self._guards:
-            return LocalGuard(store=self._store, federation=name, max_updates=_ANY_NUMBER)
+            return LocalGuard(
+                store=self._store, federation=name, max_updates=_ANY_NUMBER, executor=self._executor
+            )
         require_served(name, self._guards)
         return self._guards[name]
 
@@ -48,7 +56,9 @@ class Federations:
         return settings is not None and bool(settings.test_set or settings.test_set_factory)
 
 
-def build_guard(name: str, settings: FederationSettings, store: Store) -> LocalGuard:
+def build_guard(
+    name: str, settings: FederationSettings, store: Store, executor: Executor | None = None
+) -> LocalGuard:
     model = None
     if settings.model:
         model = build_model(settings.model, settings.base_weights, extra="detector")
@@ -68,6 +78,7 @@ def build_guard(name: str, settings: FederationSettings, store: Store) -> LocalG
         metrics=load_function(settings.metrics) if settings.metrics else None,
         device=settings.device,
         max_updates=_ANY_NUMBER,
+        executor=executor,
     )
 
 

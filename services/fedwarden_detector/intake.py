@@ -1,6 +1,7 @@
 """Receiving a round: its models go to one unnamed file, which is then mapped.
 
-The file has no name, so nothing is left behind however the call or the process ends.
+The file has no name, so nothing is left behind however the call or the process ends. An update
+that comes as a key stays in the bucket.
 """
 
 import tempfile
@@ -11,6 +12,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, cast
 
+from fedwarden.cluster.bucket import Bucket
+from fedwarden.cluster.objects import BucketWeights
 from fedwarden.errors import InputError, UnavailableError
 from fedwarden.tensors import Array, Arrays
 from fedwarden.updates import Update, shape_fault
@@ -78,7 +81,7 @@ class ReceivedRound:
     stored: Array
     layout: Packing
     pending: list[tuple[Update, Packing | None, int]]
-    """Each update without its tensors, and where those lie."""
+    """Each update, and where its tensors lie if they are in the file."""
 
     def base(self) -> Arrays:
         return self.layout.view(self.stored)
@@ -95,6 +98,7 @@ async def receive_round(
     rest: AsyncIterator[pb.ReviewRequest],
     spool: PayloadFile,
     limits: Limits,
+    bucket: Bucket | None = None,
 ) -> ReceivedRound:
     check_limit("The number of updates", header.update_count, "max_updates", limits.max_updates)
     base = limits.layout(header.manifest)
@@ -113,6 +117,9 @@ async def receive_round(
             content = _content(opening, header, base, limits)
             if isinstance(content, Reason):
                 pending.append((replace(update, fault=content), None, spool.begin(None)))
+            elif opening.HasField("stored"):
+                weights = _stored(opening, header, base, bucket)
+                pending.append((replace(update, weights=weights), None, spool.begin(None)))
             else:
                 pending.append((update, content, spool.begin(content)))
     if len(pending) != header.update_count:
@@ -121,6 +128,15 @@ async def receive_round(
             "that the header declares."
         )
     return ReceivedRound(spool.finish(), base, pending)
+
+
+def _stored(
+    opening: pb.UpdateHeader, header: pb.ReviewHeader, base: Packing, bucket: Bucket | None
+) -> BucketWeights:
+    if bucket is None:
+        raise InputError("This detector has no storage, so it needs the updates' chunks.")
+    manifest = opening.manifest if opening.HasField("manifest") else header.manifest
+    return BucketWeights.of(bucket, opening.stored.key, opening.stored.seed, manifest, base.slots)
 
 
 def _content(

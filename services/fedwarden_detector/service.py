@@ -20,7 +20,10 @@ def detector_service(
 ) -> Iterator[Service]:
     """Load every federation, or raise. `check` says whether the store can be reached."""
     census = Census(store, settings.federations)
-    federations = Federations(settings.federations, CountingStore(store, census))
+    federations = Federations(
+        settings.federations, CountingStore(store, census), settings.executor()
+    )
+    settings.bucket("")  # A missing extra is better found now, too.
     if settings.spool_dir:
         settings.spool_dir.mkdir(parents=True, exist_ok=True)
     with open_spool(settings.spool_dir):
@@ -36,4 +39,5 @@ def detector_service(
         )
     finally:
         census.close()
+        settings.hang_up()
         arithmetic.shutdown(wait=False, cancel_futures=True)

@@ -35,6 +35,7 @@ class DetectorServicer:
     ) -> None:
         self._federations, self._arithmetic = federations, arithmetic
         self._limits, self._spool_dir = settings.limits, settings.spool_dir
+        self._bucket = settings.bucket
 
     @allow(Role.STACK, Role.SERVICE, Role.ADMIN)
     async def GetScreenRecipe(
@@ -92,7 +93,8 @@ class DetectorServicer:
             self._limits.checked_id(header.request_id, "request id")
         await asyncio.to_thread(confirm, guard.store, header)
         with open_spool(self._spool_dir) as spool:
-            received = await receive_round(header, requests, spool, self._limits)
+            bucket = self._bucket(header.federation)
+            received = await receive_round(header, requests, spool, self._limits, bucket)
 
         def judge() -> pb.ReviewResponse:
             ruling = guard.judge(

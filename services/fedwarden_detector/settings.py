@@ -8,7 +8,7 @@ from fedwarden.config.losses import LossSetting
 from fedwarden.config.settings import Address, Channels, Location, Options, Reference, Section
 from fedwarden.policies import DEFAULT_POLICY, Policy
 from fedwarden.updates import check_id
-from fedwarden_serving.settings import ServerSettings
+from fedwarden_serving.settings import RoundSettings
 
 
 class FederationSettings(Section):
@@ -82,7 +82,7 @@ class FederationSettings(Section):
         return self
 
 
-class DetectorSettings(ServerSettings):
+class DetectorSettings(RoundSettings):
     """The detector."""
 
     listen: Address = "127.0.0.1:50051"

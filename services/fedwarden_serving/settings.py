@@ -1,8 +1,13 @@
 """The settings that every server has."""
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from typing import Literal, Self
 
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from fedwarden.cluster.bucket import Bucket
+from fedwarden.cluster.settings import RaySettings, StorageSettings
 from fedwarden.config.settings import Address, Location, Section, TLSSettings
+from fedwarden.numerics.executors import Executor
 from fedwarden.updates import MAX_ID_BYTES, check_id
 from fedwarden.v1.tensor_pb2 import Manifest
 from fedwarden.wire.tensors import MAX_MODEL_BYTES, MAX_TENSORS, Packing, check_limit
@@ -69,3 +74,40 @@ class ServerSettings(Section):
     """How often callers reconnect, and so find new replicas. Calls under way are not cut."""
     limits: Limits = Field(default_factory=Limits)
     """What the server accepts."""
+
+
+class RoundSettings(ServerSettings):
+    """The base of the two services that read a round's updates."""
+
+    storage: StorageSettings | None = None
+    """A bucket for [updates and checkpoints](scaling.md). Give both services the same one."""
+    engine: Literal["local", "ray"] = "local"
+    """Where the passes over updates in the bucket run: on this process's cores, or on Ray."""
+    ray: RaySettings | None = None
+    """The cluster for `engine = "ray"`."""
+
+    @model_validator(mode="after")
+    def _check_engine(self) -> Self:
+        if self.engine == "ray" and not (self.ray and self.storage):
+            raise ValueError(
+                'engine = "ray" needs ray.address, and a storage for its tasks to read'
+            )
+        return self
+
+    def bucket(self, federation: str) -> Bucket | None:
+        return self.storage.of(federation) if self.storage else None
+
+    def executor(self) -> Executor | None:
+        """None is the library's own."""
+        if self.engine == "local" or self.ray is None:
+            return None
+        from fedwarden.cluster.ray import RayExecutor
+
+        return RayExecutor(self.ray.address, self.ray.task_bytes, self.ray.task_seconds)
+
+    def hang_up(self) -> None:
+        """End the engine's work under way."""
+        if self.engine == "ray":
+            from fedwarden.cluster.ray import Connection
+
+            Connection.hang_up()

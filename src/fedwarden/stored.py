@@ -54,3 +54,12 @@ class Stored(Mapping[str, Array]):
 def specs_of(weights: Arrays) -> Mapping[str, Spec]:
     """The dtypes and shapes of weights that may be stored, without reading them."""
     return weights.specs if isinstance(weights, Stored) else weights
+
+
+def loaded(weights: Arrays) -> Arrays:
+    """The weights in memory. Stored ones are read at once."""
+    if not isinstance(weights, Stored):
+        return weights
+    shapes = {name: spec.shape for name, spec in weights.specs.items()}
+    flat = weights.read([(name, slice(0, int(np.prod(shape)))) for name, shape in shapes.items()])
+    return {name: values.reshape(shapes[name]) for name, values in zip(shapes, flat, strict=True)}

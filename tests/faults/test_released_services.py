@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from benchmarks.seaweed import Seaweed
 
 from fedwarden import admin
 from fedwarden.stores.remote import RemoteStore
@@ -21,8 +22,8 @@ SECTIONS = {
 
 
 class Mixed(Deployment):
-    def __init__(self, folder, released):
-        super().__init__(folder, SECTIONS)
+    def __init__(self, folder, released, sections=SECTIONS):
+        super().__init__(folder, sections)
         self.released = released
         with tarfile.open(ARCHIVE) as archive:
             archive.extraction_filter = getattr(tarfile, "data_filter", None)
@@ -55,3 +56,13 @@ def test_rounds_run_and_todays_reputation_service_holds_them_for_the_others(tmp_
         assert all(site.submit(update) for site, update in zip(sites, updates, strict=True))
         federation.wait_for_round(2)
         assert federation.records()["a"].reviews == 2
+
+
+@pytest.mark.slow
+def test_an_aggregator_with_a_bucket_sends_the_released_detector_the_bytes(tmp_path):
+    with Seaweed(tmp_path / "seaweed") as seaweed:
+        sections = SECTIONS | {"aggregator.storage": seaweed.table()}
+        with Mixed(tmp_path, "detector", sections) as federation:
+            assert all(site.play() for site in federation.sites("ab"))
+            assert federation.wait_for_round(1).history[0].accepted == 2
+    assert "detector_refused_keys" in (tmp_path / "aggregator.log").read_text()

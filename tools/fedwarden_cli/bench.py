@@ -5,7 +5,7 @@ import os
 import re
 import time
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,9 +15,7 @@ from typer import Option
 from fedwarden.errors import FedwardenError, InputError
 
 if TYPE_CHECKING:
-    from fedwarden_lab.experiment import Experiment
-    from fedwarden_lab.kinds import Point
-    from fedwarden_lab.results import Results
+    from fedwarden_lab.runner import Finished
 
 app = typer.Typer()
 
@@ -56,6 +54,9 @@ def bench(
     report_only: Annotated[
         bool, Option("--report-only", help="Run nothing; report on what has finished.")
     ] = False,
+    ray: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Run on the Ray cluster at this address.")
+    ] = None,
 ) -> None:
     """Compare defences under attack, in simulation."""
     if show:
@@ -69,7 +70,7 @@ def bench(
     from fedwarden_lab.experiment import Overrides, load_experiment
     from fedwarden_lab.report import write_report
     from fedwarden_lab.results import Results
-    from fedwarden_lab.runner import pending
+    from fedwarden_lab.runner import execute, execute_on_ray, pending
 
     overrides = Overrides(
         settings=fixed | ({"rounds": rounds} if rounds else {}),
@@ -81,32 +82,28 @@ def bench(
     loaded, results = load_experiment(experiment, overrides), Results(out, tuple(data or ()))
     out.mkdir(parents=True, exist_ok=True)
     points = [] if report_only else pending(loaded, results, part, fresh)
-    failures = _run(loaded, points, results, jobs or (_cores() if device == "cpu" else 1), device)
+    if ray is None:
+        jobs = jobs or (_cores() if device == "cpu" else 1)
+        runs = execute(loaded.kind_name, points, results, jobs, device)
+    else:
+        runs = execute_on_ray(loaded.kind_name, points, results, jobs, device, ray)
+    failures = _follow(runs, len(points))
     print(write_report(loaded, results))
     typer.echo(f"\nAll tables and the plots: {out / loaded.name}.md", err=True)
     if failures:
         raise FedwardenError(f"{failures} of {len(points)} runs failed; the others are kept.")
 
 
-def _run(
-    experiment: "Experiment",
-    points: Sequence["Point[Any]"],
-    results: "Results",
-    jobs: int,
-    device: str,
-) -> int:
+def _follow(runs: Iterable["Finished"], count: int) -> int:
     """Show progress, a line a run, and count the failures."""
-    from fedwarden_lab.runner import execute
     from fedwarden_lab.tables import escape
 
-    typer.echo(f"Runs to do: {len(points)}.", err=True)
+    typer.echo(f"Runs to do: {count}.", err=True)
     failures, start = 0, time.monotonic()
-    for done, run in enumerate(execute(experiment.kind_name, points, results, jobs, device), 1):
-        minutes = (time.monotonic() - start) / done * (len(points) - done) / 60
+    for done, run in enumerate(runs, 1):
+        minutes = (time.monotonic() - start) / done * (count - done) / 60
         labels = escape(", ".join(filter(None, run.point.place.values())))
-        line = (
-            f"[{done}/{len(points)}, {minutes:.0f} min left] seed {run.point.spec.seed}, {labels}"
-        )
+        line = f"[{done}/{count}, {minutes:.0f} min left] seed {run.point.spec.seed}, {labels}"
         typer.echo(f"{line} failed: {run.error}" if run.error else line, err=True)
         failures += bool(run.error)
     return failures

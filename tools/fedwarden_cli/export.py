@@ -22,6 +22,7 @@ from fedwarden_aggregator.shelf import Shelf
 from fedwarden_aggregator.state import (
     checkpoint_path,
     checkpoint_rounds,
+    place_of,
     read_journal,
     require_checkpoint,
 )
@@ -73,8 +74,9 @@ def export(
         _write(out, "the initial model", _initial(_named(model), base_weights))
         return
     folder, federation = settings().state_dir, settings().federation
-    with closing(read_journal(folder, federation if best else None)) as journal:
-        shelf = Shelf(folder, journal)
+    bucket = settings().bucket(federation)
+    with closing(read_journal(folder, federation if best else None, bucket)) as journal:
+        shelf = Shelf(place_of(folder, bucket), journal)
         number = _chosen_round(folder, number, shelf, journal.progress().finished)
         if chosen := _best(settings(), journal, shelf.rounds()) if best else None:
             number = chosen.summary.round if chosen.summary else number
@@ -150,7 +152,8 @@ def ensure_initial_model(settings: AggregatorSettings, config: Path | None) -> N
     A child process runs the factory, so that the aggregator's own never loads torch.
     """
     first = checkpoint_path(settings.state_dir, 0)
-    if settings.initial_model or checkpoint_rounds(settings.state_dir):
+    places = {None, settings.bucket(settings.federation)}
+    if settings.initial_model or any(checkpoint_rounds(settings.state_dir, at) for at in places):
         return
     configured = _configured(settings.federation, config)
     if configured.model is None:

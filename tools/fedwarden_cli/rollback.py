@@ -8,7 +8,7 @@ import typer
 from fedwarden.config.settings import load_settings
 from fedwarden.errors import InputError
 from fedwarden_aggregator.settings import AggregatorSettings
-from fedwarden_aggregator.state import StateFolder, checkpoint_path
+from fedwarden_aggregator.state import ROLLED_BACK, StateFolder, checkpoint_path
 from fedwarden_cli.options import Config
 
 app = typer.Typer()
@@ -26,9 +26,11 @@ def rollback(
     settings = load_settings(AggregatorSettings, "aggregator", config, state_dir=state_dir)
     if not checkpoint_path(settings.state_dir, 0).parent.is_dir():
         raise InputError(f"{settings.state_dir} is not an aggregator's state folder.")
-    with StateFolder(settings.state_dir, settings.federation, mend=True) as state:
+    bucket = settings.bucket(settings.federation)
+    with StateFolder(settings.state_dir, settings.federation, mend=True, bucket=bucket) as state:
         before = state.roll_back(number)
         moved = "Rolled back" if before >= number else "Moved the journal on"
         print(f"{moved} from round {before} to round {number}. Reputations are unchanged.")
         if before > number:
-            print(f"The later checkpoints are in {state.rolled_back} until the next rollback.")
+            aside = state.place.where(ROLLED_BACK)
+            print(f"The later checkpoints are in {aside} until the next rollback.")

@@ -1,4 +1,4 @@
-"""Running the unfinished part of a grid in worker processes."""
+"""Running the unfinished part of a grid in worker processes, or on a Ray cluster."""
 
 import multiprocessing
 import os
@@ -6,16 +6,18 @@ import signal
 import threading
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from fedwarden.config.addresses import split_address
 from fedwarden.config.plugins import load_object
 from fedwarden.errors import FedwardenError, InputError, UnavailableError
 from fedwarden_lab.experiment import Experiment
@@ -32,6 +34,10 @@ WORKER_ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
 }
+
+
+_Outcome = tuple[Mapping[str, Any], dict[str, Any]] | str
+"""A run's figures and the facts about it, or why it failed."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +78,29 @@ def execute(
             ) from error
 
 
+def execute_on_ray(
+    kind: str,
+    points: Sequence[Point[Any]],
+    results: Results,
+    jobs: int | None,
+    device: str,
+    address: str,
+) -> Iterator[Finished]:
+    """The same on a cluster's nodes, by default on all of its cores. Results are written here."""
+    split_address(address)
+    from fedwarden.cluster.ray import Connection
+
+    if not points:
+        return
+    work = partial(_run_on_node, kind, tuple(each.resolve() for each in results.data), device)
+    runs = [(each.spec, each.spec.fingerprint(results.data)) for each in points]
+    with closing(Connection.to(address)) as cluster:
+        most, gpus = jobs or max(1, cluster.cores()), int(device.startswith("cuda"))
+        for index, outcome in cluster.as_completed(work, runs, most, gpus):
+            spec = points[index].spec
+            yield Finished(points[index], _keep(results.path(spec), spec, outcome))
+
+
 def _check_device(device: str) -> None:
     try:
         torch.empty(1, device=device).cpu()
@@ -109,19 +138,35 @@ def _start_worker() -> None:
 
 
 def _run(kind: str, spec: Spec, folders: tuple[Path, ...], device: str, path: Path) -> str:
+    return _keep(path, spec, _outcome(kind, spec, folders, device))
+
+
+def _run_on_node(
+    kind: str, folders: tuple[Path, ...], device: str, run: tuple[Spec, str]
+) -> _Outcome:
+    spec, fingerprint = run
+    if spec.fingerprint(folders) != fingerprint:
+        raise InputError("A Ray node has other data than this machine: give each the same files.")
+    return _outcome(kind, spec, folders, device)
+
+
+def _outcome(kind: str, spec: Spec, folders: tuple[Path, ...], device: str) -> _Outcome:
     try:
         data, start = spec.read(folders), time.process_time()
         figures = load_object(KINDS[kind]).run(spec, data, device)
-        write_result(
-            path,
-            spec,
-            figures,
-            train_samples=len(data.train),
-            device=device,
-            cpu_seconds=round(time.process_time() - start, 2),
-        )
+        seconds = round(time.process_time() - start, 2)
+        return figures, {"train_samples": len(data.train), "device": device, "cpu_seconds": seconds}
     except (FedwardenError, OSError) as error:
         return str(error)
     except Exception:
         return traceback.format_exc()
+
+
+def _keep(path: Path, spec: Spec, outcome: _Outcome) -> str:
+    if isinstance(outcome, str):
+        return outcome
+    try:
+        write_result(path, spec, outcome[0], **outcome[1])
+    except OSError as error:
+        return str(error)
     return ""

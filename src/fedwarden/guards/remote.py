@@ -7,10 +7,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fedwarden.cluster.objects import BucketWeights
 from fedwarden.config.tls import TLS
-from fedwarden.errors import InputError
+from fedwarden.errors import FedwardenError, InputError
 from fedwarden.guards.base import Guard
 from fedwarden.recipe import Recipe
+from fedwarden.stored import loaded, specs_of
 from fedwarden.stores.bookmark import Bookmark
 from fedwarden.stores.lineage import Position
 from fedwarden.stores.messages import decode_position, encode_position
@@ -136,15 +138,24 @@ class RemoteGuard(Guard):
             seen=encode_position(seen),
         )
         openings = [_update_header(update, base) for update in updates]
+        unread: list[FedwardenError] = []
 
         def messages() -> Iterator[pb.ReviewRequest]:
             yield pb.ReviewRequest(header=header)
             yield from framed_chunks(pb.ReviewRequest, base)
             for opening, update in zip(openings, updates, strict=True):
+                try:
+                    payload = {} if opening.HasField("stored") else loaded(update.weights)
+                except FedwardenError as error:
+                    unread.append(error)
+                    return  # The detector refuses a round that is cut short.
                 yield pb.ReviewRequest(update=opening)
-                yield from framed_chunks(pb.ReviewRequest, update.weights)
+                yield from framed_chunks(pb.ReviewRequest, payload)
 
-        response = self._link.call(lambda stub, left: stub.Review(messages(), timeout=left))
+        try:
+            response = self._link.call(lambda stub, left: stub.Review(messages(), timeout=left))
+        except InputError as error:
+            raise (unread or [error])[-1] from None
         self._advance(seen, response)
         return decode_ruling(response.ruling)
 
@@ -159,8 +170,15 @@ def _update_header(update: Update, base: Arrays) -> pb.UpdateHeader:
     header = pb.UpdateHeader(client_id=update.client_id, num_examples=update.num_examples)
     if update.fault:
         header.fault.CopyFrom(encode_reason(update.fault))
-    elif any(update.weights[name].dtype != array.dtype for name, array in base.items()):
+        return header
+    specs = specs_of(update.weights)
+    if [(name, spec.dtype) for name, spec in specs.items()] != [
+        (name, array.dtype) for name, array in base.items()
+    ]:
         header.manifest.CopyFrom(manifest_of(update.weights))
+    if isinstance(update.weights, BucketWeights):
+        header.stored.key = update.weights.content.key
+        header.stored.seed = update.weights.content.seed
     return header
 
 

@@ -276,6 +276,7 @@ class UpdateHeader(google.protobuf.message.Message):
     NUM_EXAMPLES_FIELD_NUMBER: builtins.int
     MANIFEST_FIELD_NUMBER: builtins.int
     FAULT_FIELD_NUMBER: builtins.int
+    STORED_FIELD_NUMBER: builtins.int
     client_id: builtins.str
     """The client. Of several updates under one id, only the first is judged."""
     num_examples: builtins.int
@@ -292,6 +293,12 @@ class UpdateHeader(google.protobuf.message.Message):
         chunks. The code is kept up to 100 characters, and the message up to 2,000.
         """
 
+    @property
+    def stored(self) -> global___StoredPayload:
+        """Where the detector reads the tensors itself. No chunks follow. A detector with no bucket
+        answers INVALID_ARGUMENT, and one that finds the object lost or damaged DATA_LOSS.
+        """
+
     def __init__(
         self,
         *,
@@ -299,12 +306,38 @@ class UpdateHeader(google.protobuf.message.Message):
         num_examples: builtins.int = ...,
         manifest: fedwarden.v1.tensor_pb2.Manifest | None = ...,
         fault: fedwarden.v1.verdict_pb2.Reason | None = ...,
+        stored: global___StoredPayload | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["content", b"content", "fault", b"fault", "manifest", b"manifest"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["client_id", b"client_id", "content", b"content", "fault", b"fault", "manifest", b"manifest", "num_examples", b"num_examples"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["content", b"content", "fault", b"fault", "manifest", b"manifest", "stored", b"stored"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["client_id", b"client_id", "content", b"content", "fault", b"fault", "manifest", b"manifest", "num_examples", b"num_examples", "stored", b"stored"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["content", b"content"]) -> typing.Literal["manifest", "fault"] | None: ...
 
 global___UpdateHeader = UpdateHeader
+
+@typing.final
+class StoredPayload(google.protobuf.message.Message):
+    """An object in the detector's own bucket. It begins with the tensors in the manifest's order, each
+    padded in front to a multiple of its item size, and the whole padded to a multiple of 64 bytes.
+    After every 32 KiB of those, and after the rest, comes that frame's XXH3-64, little-endian.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: builtins.int
+    SEED_FIELD_NUMBER: builtins.int
+    key: builtins.str
+    """Its name within the federation's folder: plain words between slashes, never a URL."""
+    seed: builtins.int
+    """Frame i's checksum is seeded with seed + i, modulo 2^64. Other content needs another seed."""
+    def __init__(
+        self,
+        *,
+        key: builtins.str = ...,
+        seed: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["key", b"key", "seed", b"seed"]) -> None: ...
+
+global___StoredPayload = StoredPayload
 
 @typing.final
 class ReviewResponse(google.protobuf.message.Message):

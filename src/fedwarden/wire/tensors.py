@@ -12,6 +12,7 @@ from typing import IO, Any, Self, TypeVar
 import numpy as np
 
 from fedwarden.errors import InputError, LimitError
+from fedwarden.stored import specs_of
 from fedwarden.tensors import DTYPES, Array, Arrays
 from fedwarden.v1.tensor_pb2 import TENSOR_ROLE_BUFFER, Chunk, Dtype, Manifest, TensorSpec
 
@@ -29,7 +30,7 @@ _DTYPES = {code: dtype for dtype, code in _CODES.items()}
 def manifest_of(arrays: Arrays, buffers: Collection[str] = ()) -> Manifest:
     """Describe arrays that `as_arrays` returned."""
     manifest = Manifest()
-    for name, array in arrays.items():
+    for name, array in specs_of(arrays).items():
         spec = manifest.tensors.add(name=name, dtype=_CODES[array.dtype], shape=array.shape)
         if name in buffers:
             spec.role = TENSOR_ROLE_BUFFER

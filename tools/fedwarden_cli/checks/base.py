@@ -6,33 +6,39 @@ from typing import TYPE_CHECKING
 
 from fedwarden.config.factories import build_model
 from fedwarden.config.settings import load_settings, read_tables
-from fedwarden.errors import InputError
+from fedwarden.errors import FedwardenError, InputError
 from fedwarden.tasks.frozen import ModelSettings, differing, left_out, unloaded_base
 from fedwarden_cli.checks.findings import Findings
 
 if TYPE_CHECKING:
     import torch
 
+    from fedwarden_aggregator.disk import Place
     from fedwarden_aggregator.settings import AggregatorSettings
     from fedwarden_detector.settings import DetectorSettings
 
 _WASTED_BYTES = 10**7
 
 
-def starting_model(settings: "AggregatorSettings") -> Path | None:
-    """The file that decides what rounds carry, unless the aggregator has yet to make it."""
-    from fedwarden_aggregator.state import checkpoint_path
+def starting_model(settings: "AggregatorSettings") -> "tuple[Place, str, bool] | None":
+    """Where the file lies that decides what rounds carry, and whether a run has begun with it.
 
-    first = checkpoint_path(settings.state_dir, 0)
-    return first if first.exists() else settings.initial_model
+    None if the aggregator has yet to make it.
+    """
+    from fedwarden_aggregator.disk import Folder
+    from fedwarden_aggregator.shelf import MODELS, file_name
+
+    for place in Folder(settings.state_dir), settings.bucket(settings.federation):
+        if place and place.exists(first := file_name(MODELS, 0)):
+            return place, first, True
+    return (Folder(Path()), str(settings.initial_model), False) if settings.initial_model else None
 
 
 def require_loaded_base(settings: "DetectorSettings", config: Path | None) -> None:
     """Stop a detector if the same file shows that its base is random, and not the workers'."""
     if config is None or not {"aggregator", "worker"} <= read_tables(config).keys():
         return
-    from safetensors import SafetensorError, safe_open
-
+    from fedwarden_aggregator.checkpoints import tensor_names
     from fedwarden_aggregator.settings import AggregatorSettings
     from fedwarden_worker.settings import WorkerSettings
 
@@ -45,14 +51,13 @@ def require_loaded_base(settings: "DetectorSettings", config: Path | None) -> No
         if same_source(ours, worker):
             return
         model, carried = build_model(ours.model, ours.base_weights, extra="detector"), None
-        if path := starting_model(aggregator):
-            with safe_open(path, "numpy") as file:
-                carried = frozenset(file.keys())
+        if start := starting_model(aggregator):
+            carried = tensor_names(*start[:2])
         carried = carried or exported_tensors(model, ours)
         if not (caution := unloaded_base(model, ours, carried)):
             return
         theirs = build_model(worker.model, worker.base_weights, extra="worker")
-    except (InputError, OSError, SafetensorError):
+    except (FedwardenError, OSError):
         return  # Each part reports its own faults, and its files may be on another host.
     if differing(model, theirs, carried):
         raise InputError(f"{caution} The workers have other values, so they would look harmful.")

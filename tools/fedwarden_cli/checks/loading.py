@@ -116,32 +116,29 @@ def check_start(
 ) -> None:
     """The model from which the aggregator starts or goes on."""
     with findings.trying("aggregator"):
-        from fedwarden_aggregator.checkpoints import load_model
+        from fedwarden_aggregator.checkpoints import read_model
 
-        path = starting_model(settings)
-        resumes = path != settings.initial_model
-        if path is None and not (loaded.settings and loaded.settings.model):
+        found, home = starting_model(settings), ""
+        if found is None and not (loaded.settings and loaded.settings.model):
             raise InputError(
                 "It has no model: set aggregator.initial_model, or the detector's model."
             )
-        if path is not None:
-            arrays = load_model(path).arrays
+        if found is not None:
+            place, key, resumes = found
+            path, home = place.where(key), place.where() * resumes
+            arrays = read_model(place, key)[0].arrays
             try:
                 if loaded.model:
                     loaded.model.check(arrays)
             except InputError as error:
-                remedy = (
-                    f"remove {settings.state_dir}"
-                    if resumes
-                    else "run `fedwarden export --initial` again"
-                )
+                remedy = f"remove {home}" if resumes else "run `fedwarden export --initial` again"
                 raise InputError(
                     f"{path} is of another model. {error} Restore that model, or {remedy}."
                 ) from error
             loaded.carried = frozenset(arrays)
         elif loaded.module is not None and loaded.settings:
             loaded.carried = exported_tensors(loaded.module, loaded.settings)
-        start = f"goes on from {settings.state_dir}" if resumes else "starts afresh"
+        start = f"goes on from {home}" if home else "starts afresh"
         schedule = f"{settings.rounds} rounds, once {settings.schedule().min_clients} workers join"
         findings.add("ok", "aggregator", f"{schedule}; it {start}")
     if loaded.module is not None and loaded.settings and loaded.carried is not None:

@@ -1,0 +1,156 @@
+"""A federation's folder in S3-compatible storage."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from fedwarden.errors import InputError, UnavailableError, needs_extra
+
+if TYPE_CHECKING:
+    from obstore.store import S3Store
+
+_WORD = r"[A-Za-z0-9_-][A-Za-z0-9._-]{0,99}"
+_KEY = re.compile(rf"{_WORD}(/{_WORD}){{0,7}}")
+_PART_BYTES = 2**23
+"""The most that one request carries, so that its time limit can suit objects of any size."""
+
+
+class BucketError(UnavailableError):
+    """The storage cannot be reached, or refuses. Nothing that was stored before is harmed."""
+
+
+def check_key(key: str) -> None:
+    """A key is plain words between slashes, which can name neither a host nor a parent folder."""
+    if not _KEY.fullmatch(key):
+        raise InputError(
+            f"{key!r:.200} is not a key: give up to 8 words of letters, digits, '.', '_' and '-' "
+            "between slashes, and no URL."
+        )
+
+
+def folder_of(federation: str) -> str:
+    """A federation's name is any text, so only a plain one stands in a key as it is."""
+    if re.fullmatch(r"[A-Za-z0-9_-]{1,64}", federation):
+        return federation
+    return f"sha256.{hashlib.sha256(federation.encode()).hexdigest()}"
+
+
+@dataclass(frozen=True)
+class Bucket:
+    """The objects under `prefix`. Reading a missing one is a `FileNotFoundError`.
+
+    It holds no connection, so it can be sent to another process. What is None there comes from
+    that process's `AWS_*` variables or its machine's role.
+    """
+
+    name: str
+    prefix: str
+    endpoint: str | None = None
+    region: str | None = None
+    access_key_id: str | None = None
+    secret_access_key: str | None = field(default=None, repr=False)
+    request_seconds: float = 30.0
+
+    def __post_init__(self) -> None:
+        with needs_extra("s3"):
+            import obstore  # noqa: F401
+
+    def where(self, key: str = "") -> str:
+        """The object's name for people."""
+        return f"s3://{self.name}/{self.prefix}/{key}".removesuffix("/")
+
+    def names(self, folder: str) -> list[str]:
+        with self._calling("list", folder) as store:
+            batches = store.list(f"{folder}/")
+            return [each["path"].removeprefix(f"{folder}/") for some in batches for each in some]
+
+    def size(self, key: str) -> int:
+        with self._calling("read", key) as store:
+            return store.head(key)["size"]
+
+    def exists(self, key: str) -> bool:
+        try:
+            self.size(key)
+        except FileNotFoundError:
+            return False
+        return True
+
+    def read(self, key: str, most: int | None = None) -> bytes:
+        """The object, or at most that many bytes from its start."""
+        size = self.size(key)
+        return b"".join(self.ranges(key, [(0, size if most is None else min(size, most))]))
+
+    def ranges(self, key: str, ranges: Sequence[tuple[int, int]]) -> list[memoryview]:
+        """The bytes from each start to its stop, in parts. They are fetched side by side."""
+        parts = [
+            (at, min(at + _PART_BYTES, stop))
+            for start, stop in ranges
+            for at in range(start, stop, _PART_BYTES)
+        ]
+        if not parts:
+            return []
+        starts, ends = zip(*parts, strict=True)
+        with self._calling("read", key) as store:
+            # The library would join neighbours again.
+            fetched = store.get_ranges(key, starts=starts, ends=ends, coalesce=0)
+        return [memoryview(part) for part in fetched]
+
+    def write(self, key: str, content: bytes | Iterable[bytes | memoryview]) -> None:
+        """A reader sees the old content or the new, never a mixture."""
+        with self._calling("write", key) as store:
+            store.put(key, content, chunk_size=_PART_BYTES, max_concurrency=4)
+
+    def move(self, key: str, target: str) -> None:
+        self.write(target, self.read(key))  # S3 copies no more than 5 GB by itself.
+        self.remove([key])
+
+    def remove(self, keys: Sequence[str]) -> None:
+        """It is no error if some are gone already."""
+        if keys:
+            with self._calling("remove", keys[0]) as store:
+                store.delete(keys)
+
+    @contextmanager
+    def _calling(self, verb: str, key: str) -> Iterator["S3Store"]:
+        check_key(key)
+        from obstore.exceptions import BaseError
+
+        try:
+            yield _client(self)
+        except FileNotFoundError as error:
+            if verb != "read":
+                raise BucketError(f"There is no bucket {self.name!r}: create it.") from error
+            raise FileNotFoundError("there is no such object") from error
+        except BaseException as error:
+            # The library panics on what a header cannot hold, such as a key with a line break.
+            if not isinstance(error, BaseError) and type(error).__name__ != "PanicException":
+                raise
+            cause = " ".join(str(error).partition("\n\n")[0].split())
+            if "416 Range Not Satisfiable" in cause:
+                raise ValueError("it is cut short") from error
+            raise BucketError(f"Cannot {verb} {self.where(key)}: {cause:.500}") from error
+
+
+@lru_cache(64)
+def _client(bucket: Bucket) -> "S3Store":
+    from obstore.store import S3Store
+
+    given: dict[str, Any] = {
+        key: value
+        for key in ("endpoint", "region", "access_key_id", "secret_access_key")
+        if (value := getattr(bucket, key))
+    }
+    limit = timedelta(seconds=bucket.request_seconds)
+    return S3Store(
+        bucket.name,
+        prefix=bucket.prefix,
+        client_options={"timeout": limit, "allow_http": str(bucket.endpoint).startswith("http:")},
+        # A longer outage is the caller's to wait out, where people can see it.
+        retry_config={"max_retries": 2, "retry_timeout": limit},
+        **given,
+    )
