@@ -24,6 +24,7 @@ nav:
       - own-stack.md
   - Operate:
       - operating.md
+      - report.md
       - deployment.md
       - scaling.md
       - monitoring.md

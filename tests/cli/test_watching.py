@@ -16,7 +16,7 @@ from fedwarden.stores.beta import Beta
 from fedwarden.stores.records import ClientRecord
 from fedwarden.stores.remote import RemoteStore
 from fedwarden_operator import Overview
-from fedwarden_operator.story import split_evidence
+from fedwarden_operator.evidence import split_evidence
 from fedwarden_serving.processes import free_address
 from support.certs import Certs, tls_table, tls_variables
 from support.commands import fedwarden
@@ -81,19 +81,23 @@ def test_explain_gives_the_recorded_reasons_and_evidence(served, monkeypatch):
     assert f"After round {number} it was excluded." in text
     assert all(f"{reason.message} [{reason.code}]" in text for reason in last.reasons)
     losses = (last.evidence[name][9] for name in ("class_losses", "reference_losses"))
-    assert ["9", "j", *(f"{loss:.3g}" for loss in losses)] == text.splitlines()[-1].split()
-    assert text.count("The evidence is defined in fedwarden's docs/methods.md.") == 1
+    assert ["9", "j", *(f"{loss:.3g}" for loss in losses)] in map(str.split, text.splitlines())
+    assert f"Cosine {last.evidence['cosine'][0]:.3g}, which decided. Others: " in text
+    assert text.count("How closely it points along the round's mean update") == 1
+    assert (
+        f"Rounds {number + 1} to {ROUNDS}: Kept out by the policy since round {number + 1}." in text
+    )
     assert not any(other in text for other in HONEST)
     (only,) = fedwarden(f"explain --json --round {number}", POISONER).json["history"]
     assert only["evidence"]["class_losses"] == list(last.evidence["class_losses"])
     assert "too blurred" in fedwarden("explain", BLURRED).out
-    assert "weight 0.143" in fedwarden("explain --round 1", POISONER).out
+    assert "with a share of 14.3%" in fedwarden("explain --round 1", POISONER).out
 
 
 def test_classes_are_named_as_the_detectors_settings_name_them(served):
     settings = f"[detector.federations.default]\nmodel = 'm.py:f'\nclasses = {list('abcdefghij')}"
     Path("fedwarden.toml").write_text(settings)
-    assert fedwarden("explain", POISONER).out.splitlines()[-1].split()[:2] == ["9", "j"]
+    assert re.search("^ +9 j ", fedwarden("explain", POISONER).out, re.M)
 
 
 @pytest.mark.parametrize("name", HONEST)
@@ -179,7 +183,7 @@ def test_a_site_that_the_screen_refused_is_given_no_reputation(store_file):
         LocalGuard(store=store, observe_only=True).review(*small_round(BLURRED))
     text = fedwarden("explain --store", store_file, BLURRED).out
     assert "no reputation yet" in text
-    assert "would have been rejected, with no effect on its reputation." in text
+    assert "would have been kept out, with no effect on its reputation." in text
 
 
 def test_a_round_that_accepts_nobody_needs_attention_and_its_infinities_are_null():
@@ -235,6 +239,12 @@ def test_the_latest_rounds_are_found_behind_actions_in_a_pruned_history(rounds, 
         ("report --federation other", "name another with --federation"),
         ("report --out .", "Cannot write the report"),
         ("report --store reputation.sqlite --out reputation.sqlite", "names the store itself"),
+        ("explain =1+1 --store reputation.sqlite --out reputation.sqlite", "the store itself"),
+        ("explain =1+1 --out .", "Cannot write"),
+        ("history --store reputation.sqlite --out reputation.sqlite", "names the store itself"),
+        ("history --out .", "Cannot write the history"),
+        ("history --client 'Hopital Nord'", "Did you mean 'Hôpital Nord'?"),
+        ("history --federation other", "name another with --federation"),
         ("pardon stranger --reason why", "knows no client 'stranger'"),
         ("ban a --reason ' '", "say why"),
         ("status --store missing.sqlite", "There is no file missing.sqlite"),
@@ -262,7 +272,7 @@ import sys
 from contextlib import suppress
 from fedwarden_cli.__main__ import main
 import fedwarden_cli.dashboard, fedwarden_cli.init, fedwarden_cli.check
-for command in (["status"], ["clients"], ["explain", "=1+1"], ["report"]):
+for command in (["status"], ["clients"], ["explain", "=1+1"], ["history"], ["report"]):
     with suppress(SystemExit):
         main([*command, "--store", {str(store_file)!r}])
 print(sorted({{"torch", "torchvision", "matplotlib", "cryptography", "scipy"}} & set(sys.modules)))

@@ -22,7 +22,9 @@ def browser():
 def page(browser, tmp_path, monkeypatch):
     """A tab that remembers its requests. A script's error, or a blocked load, fails the test."""
     monkeypatch.chdir(tmp_path)
-    tab, errors = browser.new_page(viewport={"width": 1400, "height": 1000}), []
+    # A proxy's certificate comes from the test's own authority.
+    tab = browser.new_page(viewport={"width": 1400, "height": 1000}, ignore_https_errors=True)
+    errors = []
     tab.set_default_timeout(300_000)
     tab.requested = []
     tab.on("request", lambda request: tab.requested.append(request.url))

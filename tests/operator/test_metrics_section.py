@@ -1,13 +1,11 @@
 """The report's metrics, from a federation with a liar, in headless Chromium."""
 
-from pathlib import Path
-
 import pytest
 from playwright.sync_api import expect
 
 from support.commands import fedwarden
 from support.federation import InProcess
-from support.pages import traces
+from support.pages import open_file, traces
 from support.study import AUC, broken, liar, run_study
 
 
@@ -16,7 +14,7 @@ def test_it_draws_each_site_and_the_median_and_marks_the_best(page, tmp_path):
         run_study(federation, **{"<i>d</i>": liar, "e": broken})
         services = "--address", federation.detector_address, "--aggregator", federation.address
         assert fedwarden("report", *services).code == 0
-    page.goto(Path("report.html").resolve().as_uri())
+    open_file(page)
     expect(page.locator("#summary")).to_contain_text("Round 3, by the sites' auc of 0.775")
     page.select_option("#client", "b")
     drawn = traces(page, "#metric-curves")

@@ -12,17 +12,17 @@ from fedwarden.stores import SqliteStore
 from fedwarden.verdicts import Evaluation, Screening
 from fedwarden.wire.progress import Phase, Status, Summary
 from fedwarden_operator import Overview, write_report
-from fedwarden_operator.view import project
+from fedwarden_operator.embeddings import project
 from support.commands import fedwarden
 from support.detector import small_round
 from support.histories import BLURRED, HONEST, POISONER, ROUNDS, crowd
-from support.pages import map_shape, placed_row_labels, point_at, row_labels, traces
+from support.pages import map_extent, open_file, painted, point_at, row_labels, traces
 from support.waiting import wait_until
 
 
 def show(page, overview, **options):
     write_report("report.html", overview, **options)
-    page.goto(Path("report.html").resolve().as_uri())
+    open_file(page)
 
 
 def test_ids_and_names_stay_text_and_nothing_is_fetched(page, played):
@@ -33,9 +33,9 @@ def test_ids_and_names_stay_text_and_nothing_is_fetched(page, played):
     assert {POISONER, "=1+1", "18446744073709551615", "__proto__", "Hôpital Nord (<q>n</q>)"} < {
         *labels
     }
-    assert page.locator("#evidence .xtick").first.text_content() == "0 <s>c</s>"
+    assert page.locator("#classes .xtick").first.text_content() == "0 <s>c</s>"
     assert POISONER in page.locator("#curves .legendtext").all_text_contents()
-    point_at(page, labels.index(POISONER), 0)
+    point_at(page, POISONER, 1)
     expect(page.locator("#tip")).to_contain_text("<b>x</b>, round 1")
     page.select_option("#client", BLURRED)
     expect(page.locator("#standing")).to_contain_text("too blurred")
@@ -48,24 +48,24 @@ def test_a_cell_gives_its_reasons_on_hover_and_its_evidence_on_a_click(page, pla
     show(page, overview := Overview.read(played))
     verdicts = [ruling.verdicts.get(POISONER) for _, ruling in overview.reviews()]
     column, verdict = next((i, each) for i, each in enumerate(verdicts) if not each.accepted)
-    row = row_labels(page).index(POISONER)
     page.select_option("#client", HONEST[0])
-    place = point_at(page, row, column)
+    place = point_at(page, POISONER, column + 1)
     for reason in verdict.reasons:
         expect(page.locator("#tip")).to_contain_text(reason.message)
     page.mouse.click(*place)
     expect(page.locator("#client")).to_have_value(POISONER)
     expect(page.locator("#round")).to_have_value(str(column + 1))
-    drawn = traces(page, "#evidence .js-plotly-plot")
-    assert drawn["Class losses"][1] == pytest.approx(verdict.evidence["class_losses"], rel=1e-3)
-    assert len(drawn["Reference losses"][1]) == 10
-    point_at(page, row, ROUNDS - 1)
-    expect(page.locator("#tip")).to_contain_text("it was kept out")
+    drawn = traces(page, "#classes .js-plotly-plot")
+    assert drawn["Its loss"][1] == pytest.approx(verdict.evidence["class_losses"], rel=1e-3)
+    assert len(drawn["The others' loss"][1]) == 10
+    expect(page.locator("#deciding")).to_contain_text("Suspect below `cosine_threshold`")
+    point_at(page, POISONER, ROUNDS)
+    expect(page.locator("#tip")).to_contain_text("It gets no trial: only a pardon ends that.")
 
     sent = list(filter(None, verdicts))
     curve = traces(page, "#curves")["&lt;b&gt;x&lt;/b&gt;"][1][:-1]
     assert curve == pytest.approx([each.reputation for each in sent], rel=1e-3)
-    page.select_option("#figure", "cosine")
+    page.select_option("#figure", label="Cosine")
     curve = traces(page, "#curves")["&lt;b&gt;x&lt;/b&gt;"][1][:-1]
     assert curve == pytest.approx([each.evidence["cosine"][0] for each in sent], rel=1e-3)
     embeddings = traces(page, "#embeddings")
@@ -99,8 +99,7 @@ def test_a_gap_is_shown_as_kept_out_from_a_ban_to_a_pardon(page):
             action(store, "default", "a", operator="me", reason="why")
         guard.review(*small_round("b"))
         show(page, Overview.read(store))
-    outcomes = page.evaluate("$('map').data[0].z[0].map(code => Object.keys(OUTCOMES)[code])")
-    assert outcomes == ["accepted", "absent", "out", "absent"]
+    assert painted(page, "a") == ["accepted", "absent", "banned", "absent"]
 
 
 def test_two_hundred_clients_over_two_hundred_rounds_stay_readable(page):
@@ -109,8 +108,8 @@ def test_two_hundred_clients_over_two_hundred_rounds_stay_readable(page):
         last = store.history("default", 199)[0].event
     assert "200 clients over 200 rounds" in fedwarden("report --store crowd.sqlite").out
     assert Path("report.html").stat().st_size < 10e6
-    page.goto(Path("report.html").resolve().as_uri())
-    assert map_shape(page) == [200, 200]
+    open_file(page)
+    assert map_extent(page) == (200, 1, 200)
     assert page.locator("#map").bounding_box()["height"] < 700
     assert len(traces(page, "#scores")["Refused"][0]) == 4
     frame = page.locator("#scores .nsewdrag").bounding_box()
@@ -121,11 +120,11 @@ def test_two_hundred_clients_over_two_hundred_rounds_stay_readable(page):
     page.select_option("#order", "id")
     labels = row_labels(page)
     assert labels[:4] == [POISONER, "site-1", "site-2", "site-3"]
-    tops = [top for top, _ in placed_row_labels(page)]
+    tops = page.locator("#rows li").evaluate_all("all => all.map(each => each.offsetTop)")
     assert len(tops) == 200
-    assert np.diff(tops).min() >= 13
+    assert set(np.diff(tops)) == {page.locator("#cells").bounding_box()["height"] / 200} == {14}
     name = next(each for each in labels if each in last.verdicts and last.verdicts[each].accepted)
-    point_at(page, labels.index(name), 199)
+    point_at(page, name, 200)
     expect(page.locator("#tip")).to_contain_text(f"{name}, round 200")
 
     page.set_viewport_size({"width": 420, "height": 800})

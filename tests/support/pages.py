@@ -1,4 +1,24 @@
-"""Reading and pointing at the report's charts, as drawn in a browser."""
+"""Reading and pointing at the report, as drawn in a browser."""
+
+from pathlib import Path
+
+_MIDDLE = """([row, number]) => {
+    const map = $("cells");
+    const place = () => new DOMPoint(number, row + 0.5).matrixTransform(map.getScreenCTM());
+    if (place().y < 150 || place().y > innerHeight - 50) scrollBy(0, place().y - innerHeight / 2);
+    return [place().x, place().y];
+}"""
+_COLOURS = """(row) => {
+    const {x, width} = $("cells").viewBox.baseVal;
+    const shapes = [...$("cells").querySelectorAll(".cell")];
+    const middle = (i) => new DOMPoint(x + i + 0.5, row + 0.5);
+    const at = (i) => shapes.filter((shape) => shape.isPointInFill(middle(i)));
+    return Array.from({length: width}, (_, i) => at(i).map((shape) => shape.classList[1]).join());
+}"""
+
+
+def open_file(page, name="report.html"):
+    page.goto(Path(name).resolve().as_uri())
 
 
 def traces(page, chart):
@@ -9,25 +29,53 @@ def traces(page, chart):
     )
 
 
-def map_shape(page):
-    return page.evaluate("() => { const {z} = $('map').data[0]; return [z.length, z[0].length] }")
+def map_extent(page):
+    """The number of rows, and the first and the last round."""
+    left, _, width, rows = map(float, page.locator("#cells").get_attribute("viewBox").split())
+    return rows, left + 0.5, left + width - 0.5
 
 
 def row_labels(page):
-    return [text for _, text in placed_row_labels(page)]
+    return page.locator("#rows li").all_text_contents()
 
 
-def placed_row_labels(page):
-    """The height and the text of each of the map's labels, from the top."""
-    script = "all => all.map(each => [each.getBoundingClientRect().y, each.textContent])"
-    return sorted(page.locator("#map .ytick text").evaluate_all(script))
+def painted(page, label):
+    """The treatment in whose colour each of a row's cells is drawn."""
+    return page.evaluate(_COLOURS, row_labels(page).index(label))
 
 
-def point_at(page, row, column):
-    """Move the mouse to a cell of the map, and return its place."""
-    rows, columns = map_shape(page)
-    box = page.locator("#map .nsewdrag").bounding_box()
-    x = box["x"] + box["width"] * (column + 0.5) / columns
-    y = box["y"] + box["height"] * (row + 0.5) / rows
-    page.mouse.move(x, y)
-    return x, y
+def point_at(page, label, number):
+    """Move the mouse to a client's cell of a round, and return its place."""
+    place = page.evaluate(_MIDDLE, [row_labels(page).index(label), number])
+    page.mouse.move(*place)
+    return place
+
+
+def click_cell(page, label, number):
+    """Return what the panel then says of that round."""
+    page.mouse.click(*point_at(page, label, number))
+    return page.locator("#verdict").inner_text()
+
+
+def drag(page, start, end):
+    page.mouse.move(*start)
+    page.mouse.down()
+    page.mouse.move(*end, steps=3)
+    page.mouse.up()
+
+
+def zoom_map(page, first, last):
+    label = row_labels(page)[0]
+    drag(page, point_at(page, label, first), point_at(page, label, last))
+
+
+def zoom_chart(page, name):
+    """To the middle half of its width."""
+    (chart := page.locator(f"#{name} .nsewdrag")).scroll_into_view_if_needed()
+    frame = chart.bounding_box()
+    y = frame["y"] + frame["height"] / 2
+    drag(page, *((frame["x"] + frame["width"] * share, y) for share in (0.25, 0.75)))
+
+
+def x_range(page, name):
+    return page.evaluate("name => $(name).layout.xaxis.range", name)

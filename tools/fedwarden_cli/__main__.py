@@ -33,6 +33,7 @@ COMMANDS = {
     "status": Command("status", "cli", "Show how far a federation has come."),
     "clients": Command("clients", "cli", "List the clients, with their standing and reputation."),
     "explain": Command("explain", "cli", "Tell a client's history, with the evidence."),
+    "history": Command("history", "cli", "Write a federation's history as CSV, for an audit."),
     "report": Command("report", "dashboard", "Write a federation's history as one HTML file."),
     "dashboard": Command("dashboard", "dashboard", "Serve that report live and read-only."),
     "ban": Command("ban", "cli", "Keep a client out until it is pardoned."),

@@ -33,7 +33,7 @@ def ban(
         before = store.read(name, [client])
         act("ban", store, name, client, reason)
         after = store.read(name, [client])
-    known = bool(before.clients or before.screenings)
+    known = before.knows(client)
     if as_json:
         print_json({"federation": name, **client_json(after, client), "known": known})
         return

@@ -76,7 +76,10 @@ def clients(
             (_row(snapshot, each, tallies[each]) for each in listed), _HEADER, right=(2, 3, 4)
         )
         if overview.observe_only:
-            say("The federation only observes: of these standings, only a ban is enforced.")
+            say(
+                "The federation only observes, so this is what would have happened. Only bans "
+                "and the rejection of malformed updates are enforced."
+            )
     else:
         say(f"Federation {name!r} has no {'such ' * bool(everyone)}clients.")
     if exit_code and not all(snapshot.standing(each).eligible for each in listed):

@@ -2,6 +2,7 @@
 
 import signal
 from contextlib import suppress
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -9,7 +10,7 @@ import typer
 from fedwarden_cli.operating import Federation, StoreFile, Target
 from fedwarden_cli.options import Config
 from fedwarden_cli.watching import Aggregator, Rounds, watch
-from fedwarden_operator.overview import DEFAULT_ROUNDS
+from fedwarden_operator.overview import DEFAULT_ROUNDS, history
 from fedwarden_operator.server import Dashboard
 
 app = typer.Typer()
@@ -35,7 +36,12 @@ def dashboard(
     with (
         watch(config, address, federation, file, aggregator) as watched,
         Dashboard(
-            listen, watched.read, rounds=rounds, classes=watched.classes, insecure=insecure
+            listen,
+            watched.read,
+            rounds=rounds,
+            classes=watched.classes,
+            insecure=insecure,
+            history=partial(history, watched.store, watched.federation),
         ) as server,
         suppress(KeyboardInterrupt),
     ):

@@ -1,14 +1,12 @@
 """`fedwarden explain`: the answer to a site that asks why it was rejected."""
 
-import difflib
 from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from fedwarden.errors import InputError
-from fedwarden.verdicts import Figures
 from fedwarden_cli.operating import (
     NEEDS_ATTENTION,
     Client,
@@ -18,23 +16,26 @@ from fedwarden_cli.operating import (
     client_json,
 )
 from fedwarden_cli.options import Config
+from fedwarden_cli.telling import refuse_overwriting, unknown_client
 from fedwarden_cli.terminal import AsJson, print_json, print_table, say
-from fedwarden_cli.watching import nothing_recorded, watch
-from fedwarden_operator import story
+from fedwarden_cli.watching import watch
+from fedwarden_operator.explanation import Explanation
+from fedwarden_operator.letter import letter
 from fedwarden_operator.overview import Overview, history
-from fedwarden_operator.story import Acted, Judged
+from fedwarden_operator.page import save
+from fedwarden_operator.story import Acted, Judged, Passage, verdict_heading
+from fedwarden_operator.treatments import share_of
 
 app = typer.Typer()
 
 _MOST_CLASSES = 20
-_PAGES = {"hardened": "docs/hardened.md, under Reasons", "triguard": "docs/methods.md"}
 
 
 @app.command()
 def explain(
     client: Client,
     number: Annotated[
-        int | None, typer.Option("--round", min=1, metavar="N", help="Show this verdict in full.")
+        int | None, typer.Option("--round", min=1, metavar="N", help="Show this round in full.")
     ] = None,
     exit_code: Annotated[
         bool, typer.Option("--exit-code", help="Exit with 3 if the client is excluded or banned.")
@@ -44,103 +45,80 @@ def explain(
     address: Target = None,
     federation: Federation = None,
     file: StoreFile = None,
+    out: Annotated[
+        Path | None, typer.Option(help="Save it as an HTML page, to send to the site.")
+    ] = None,
 ) -> None:
     """Tell a client's history in plain sentences, with the evidence. It names no other client."""
+    refuse_overwriting(file, out)
     with watch(config, address, federation, file) as watched:
-        store, name = watched.store, watched.federation
+        store, name, classes = watched.store, watched.federation, watched.classes or ()
         overview = Overview.read(store, name, rounds=1, brief=True)
         snapshot = overview.snapshot
-        events = list(
-            story.events_of(client, history(store, name, 0, snapshot.federation.revision))
-        )
-    if not events and client not in overview.client_ids:
-        raise _unknown(overview, client)
-    forgotten = snapshot.client(client).reviews > sum(isinstance(e, Judged) for e in events)
-    if number is not None:
-        events = [_verdict_in(number, client, events)]
-    standing = story.standing_text(snapshot, client, overview.observe_only)
+        entries = history(store, name, 0, snapshot.federation.revision)
+        told = Explanation.of(overview, client, entries)
+    if not told.events and client not in overview.client_ids:
+        raise unknown_client(overview, client)
+    passages = told.passages() if number is None else [told.passage_on(number)]
+    if out:
+        save(out, letter(told, passages, classes))
     if as_json:
-        result = {"federation": name, "enforced": not overview.observe_only, "summary": standing}
-        print_json(result | client_json(snapshot, client) | {"history": list(map(_json, events))})
+        head = {"federation": name, "enforced": not overview.observe_only, "summary": told.standing}
+        print_json(head | client_json(snapshot, client) | _history_json(told, number))
+    elif out:
+        say(f"Wrote {out}, which names no other client.")
     else:
-        say(f"Client {client!r} of federation {name!r}")
-        say(standing)
-        if screening := snapshot.screenings.get(client):
-            say(story.screening_text(screening))
-        if forgotten:
-            say("Its earliest verdicts are no longer in the store's history.")
-        _print_history(events, watched.classes or (), in_full=number is not None)
+        for line in (f"Client {client!r} of federation {name!r}", told.standing, *told.notes):
+            say(line)
+        _print_passages(passages, classes, None if number else _MOST_CLASSES)
     if exit_code and not snapshot.standing(client).eligible:
         raise typer.Exit(NEEDS_ATTENTION)
 
 
-def _unknown(overview: Overview, client: str) -> InputError:
-    if not overview.client_ids:
-        return nothing_recorded(overview.federation)
-    close = difflib.get_close_matches(client, overview.client_ids, 1)
-    hint = f"Did you mean {close[0]!r}?" if close else "`fedwarden clients` lists them."
-    return InputError(f"Federation {overview.federation!r} knows no client {client!r}. {hint}")
-
-
-def _verdict_in(number: int, client: str, events: Sequence[Judged | Acted]) -> Judged:
-    rounds = {event.round: event for event in events if isinstance(event, Judged)}
-    if number in rounds:
-        return rounds[number]
-    nearest = min(rounds, key=lambda each: abs(each - number), default=None)
-    hint = f" The nearest is in round {nearest}." if nearest else ""
-    raise InputError(f"The history has no verdict on {client!r} in round {number}.{hint}")
-
-
-def _print_history(events: Sequence[Judged | Acted], classes: Sequence[str], in_full: bool) -> None:
-    passages = list(story.passages(events))
-    examples = [passage.example for passage in passages if passage.example]
-    # One table of classes is enough: that of the last rejection which has any.
-    tabled = next((each for each in reversed(examples) if _by_class(each.verdict.evidence)), None)
-    pages = dict(_PAGES)
+def _print_passages(passages: Sequence[Passage], classes: Sequence[str], most: int | None) -> None:
+    # The figures are defined once: at the last rejection of an active client, if there is one.
+    examples = [each.example for each in passages if each.example and each.example.readings]
+    fullest = max(examples, key=lambda each: (each.treatment.faulted, each.round), default=None)
     for passage in passages:
         say()
         say(passage.text)
-        judged = events[0] if in_full else passage.example
-        if not isinstance(judged, Judged):
-            continue
-        verdict = judged.verdict
-        say(f"In round {judged.round}, at {story.moment(judged.time)}, under {judged.policy}:", 2)
-        for reason in verdict.reasons:
+        if judged := passage.example:
+            say(verdict_heading(judged), 2)
+        for reason in judged.verdict.reasons if judged else passage.reasons:
             say(f"- {reason.message} [{reason.code}]", 2)
+        if judged is None:
+            continue
         for reason in judged.warnings:
             say(f"- Of the whole round: {reason.message} [{reason.code}]", 2)
-        figures, _ = story.split_evidence(verdict.evidence)
-        if in_full:
-            figures |= {"weight": verdict.weight, "scale": verdict.scale}
-        if singles := [f"{_words(name)} {value:.3g}" for name, value in figures.items()]:
-            say(f"Evidence: {', '.join(singles)}.", 2)
-        if verdict.evidence and (page := pages.pop(judged.policy, None)):
-            say(f"The evidence is defined in fedwarden's {page}.", 2)
-        if in_full or judged is tabled:
-            _print_classes(judged, classes, None if in_full else _MOST_CLASSES)
+        _print_readings(judged, in_full=judged is fullest)
+        if judged is fullest or most is None:
+            _print_classes(judged, classes, most)
+
+
+def _print_readings(judged: Judged, in_full: bool) -> None:
+    for each in judged.readings:
+        if in_full or each.decided:
+            head = f"{each.gauge.title} {each.value:.3g}{', which decided' * each.decided}."
+            say(f"{head} {each.others_text}".rstrip(), 2)
+        if in_full and each.gauge.meaning:
+            say(f"{each.gauge.meaning} {each.gauge.limit}", 4)
 
 
 def _print_classes(judged: Judged, classes: Sequence[str], most: int | None) -> None:
-    lists = _by_class(judged.verdict.evidence)
-    for length in sorted({len(values) for values in lists.values()}):
-        columns = {name: values for name, values in lists.items() if len(values) == length}
-        labels = [f"{i} {name}" if name != str(i) else name for i, name in enumerate(classes)]
-        labels = labels if len(labels) == length else list(map(str, range(length)))
-        rows = [
-            (label, *(f"{v[i]:.3g}" for v in columns.values())) for i, label in enumerate(labels)
-        ]
-        header = ["Class", *(_words(name).capitalize() for name in columns)]
+    for table in judged.class_tables:
+        header, *rows = table.rows(classes)
+        say(f"By class. {table.meaning}".rstrip(), 2)
         print_table(rows[:most], header, right=range(1, len(header)), indent=4)
-        if len(rows[:most]) < length:
-            say(f"--round {judged.round} shows all {length} classes.", 4)
+        if len(rows[:most]) < len(rows):
+            say(f"--round {judged.round} shows all {len(rows)} classes.", 4)
 
 
-def _by_class(evidence: Figures) -> Figures:
-    return story.split_evidence(evidence)[1]
-
-
-def _words(name: str) -> str:
-    return name.replace("_", " ")
+def _history_json(told: Explanation, number: int | None) -> dict[str, Any]:
+    events, absences = list(told.events), list(told.absences())
+    if number is not None:
+        events = [each for each in events if isinstance(each, Judged) and each.round == number]
+        absences = [each for each in absences if each.first <= number <= each.last]
+    return {"history": list(map(_json, events)), "absences": list(map(asdict, absences))}
 
 
 def _json(event: Judged | Acted) -> dict[str, Any]:
@@ -148,7 +126,18 @@ def _json(event: Judged | Acted) -> dict[str, Any]:
     if isinstance(event, Acted):
         fields = {"time": event.time, **asdict(event.action)}
     else:
-        fields = {"kind": "verdict", **asdict(event)}
-        fields |= fields.pop("verdict")
+        fields = {
+            "kind": "verdict",
+            "round": event.round,
+            "time": event.time,
+            "request_id": event.request_id,
+            "policy": event.policy,
+            "enforced": event.enforced,
+            "warnings": list(map(asdict, event.warnings)),
+            **asdict(event.verdict),
+            "treatment": event.treatment,
+            "share": share_of(event.verdict, event.enforced),
+            "deciding": [each.name for each in event.readings if each.decided],
+        }
     del fields["client_id"]
     return fields

@@ -37,6 +37,8 @@ def pardon(
         after = store.read(name, [client])
     if as_json:
         print_json({"federation": name, **client_json(after, client), "pardoned": needed})
+    elif needed and not after.knows(client):
+        print(f"Lifted the ban on {client!r}, which has never joined federation {name!r}.")
     elif needed:
         print(f"Pardoned {client!r} in federation {name!r}.")
     else:

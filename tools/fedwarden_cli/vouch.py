@@ -40,7 +40,7 @@ def vouch(
         act("vouch", store, name, client, reason, withdraw=withdraw)
         after = store.read(name, [client])
     if as_json:
-        facts = {"known": _knows(before), "changed": _changed(before, after, client)}
+        facts = {"known": before.knows(client), "changed": _changed(before, after, client)}
         print_json({"federation": name, **client_json(after, client), **facts})
     else:
         print(*(_withdrawn if withdraw else _vouched)(before, after, client, name), sep="\n")
@@ -53,7 +53,7 @@ def _vouched(before: Snapshot, after: Snapshot, client: str, federation: str) ->
     yield f"{verb} for {client!r} in federation {federation!r}."
     if after.client(client).banned:
         yield "It is still banned: only `fedwarden pardon` lifts a ban."
-    elif not _knows(before):
+    elif not before.knows(client):
         yield "No client of that id had been seen there: check the spelling of both."
     elif before.client(client).screened_out(before.screenings.get(client)):
         yield "It now takes part, although the screen refused its data."
@@ -68,10 +68,6 @@ def _withdrawn(before: Snapshot, after: Snapshot, client: str, federation: str) 
     yield f"No longer vouching for {client!r} in federation {federation!r}."
     if after.client(client).screened_out(after.screenings.get(client)):
         yield "The screen refused its data, so it is out until it passes the screen."
-
-
-def _knows(snapshot: Snapshot) -> bool:
-    return bool(snapshot.clients or snapshot.screenings)
 
 
 def _changed(before: Snapshot, after: Snapshot, client: str) -> bool:

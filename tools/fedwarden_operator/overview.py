@@ -64,7 +64,8 @@ class Overview:
     def client_ids(self) -> list[str]:
         """Also those whose updates were all turned away before a record was made."""
         judged = (name for _, ruling in self.reviews() for name in ruling.verdicts)
-        return sorted({*self.snapshot.clients, *self.snapshot.screenings, *judged})
+        recorded = filter(self.snapshot.knows, self.snapshot.clients)
+        return sorted({*recorded, *self.snapshot.screenings, *judged})
 
     @property
     def latest(self) -> tuple[float, Ruling] | None:

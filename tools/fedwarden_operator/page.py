@@ -6,18 +6,19 @@ import hashlib
 import html
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 from string import Template
 
 from fedwarden.errors import InputError, needs_extra
 from fedwarden.files import write_atomically
+from fedwarden.stores.records import Entry
 from fedwarden_operator.overview import Overview
 from fedwarden_operator.view import view
 
 _ASSETS = files("fedwarden_operator") / "assets"
-_SCRIPTS = ("model.js", "charts.js", "client.js", "metrics.js", "page.js")
+_SCRIPTS = ("dom", "model", "plot", "map", "curves", "screen", "metrics", "client", "live", "page")
 
 
 def render(
@@ -27,30 +28,21 @@ def render(
     baseline: Sequence[float] = (),
     notes: Mapping[str, str] | None = None,
     live_rounds: int = 0,
+    earlier: Iterable[Entry] = (),
 ) -> str:
-    """The page, with its scripts and data. With `live_rounds` it polls, and keeps that many."""
-    data = {
-        "view": view(overview),
-        "classes": list(classes or ()),
-        "baseline": list(baseline),
-        "notes": list((notes or {}).items()),
-        "liveRounds": live_rounds,
-    }
-    library, own = plotting_library(), "\n".join(map(_asset, _SCRIPTS))
-    # The browser itself then refuses any other script, and anything from the network.
-    policy = (
-        f"default-src 'none'; script-src {_source(library)} {_source(own)}; "
-        "style-src 'unsafe-inline'; img-src data: blob:; base-uri 'none'; form-action 'none'"
+    """The page, with its scripts and data. With `live_rounds` it keeps itself current."""
+    return _page(
+        overview.federation,
+        live=bool(live_rounds),
+        view=view(overview, earlier=earlier) | {"classes": list(classes or ())},
+        baseline=list(baseline),
+        notes=list((notes or {}).items()),
     )
-    return Template(_asset("page.html")).substitute(
-        policy=policy + "; connect-src 'self'" * bool(live_rounds),
-        federation=html.escape(overview.federation),
-        style=_asset("page.css"),
-        # Without "<", no id or reason can end the element that holds the data.
-        data=json.dumps(data, allow_nan=False, separators=(",", ":")).replace("<", "\\u003c"),
-        library=library,
-        script=own,
-    )
+
+
+def empty_dashboard() -> str:
+    """A live page that asks for all of its data, so it loads whatever else is down."""
+    return _page("Dashboard", live=True, view=None, baseline=[], notes=[])
 
 
 def write_report(
@@ -60,6 +52,7 @@ def write_report(
     classes: Sequence[str] | None = None,
     baseline: Sequence[float] = (),
     notes: Mapping[str, str] | None = None,
+    earlier: Iterable[Entry] = (),
 ) -> None:
     """Write one HTML file that needs nothing else.
 
@@ -67,10 +60,17 @@ def write_report(
         classes: Names for the per-class evidence, in the order of the model's outputs.
         baseline: The accuracy of each round of the same federation without the defence.
         notes: A few words to show beside some clients' ids.
+        earlier: The history before the overview's, which says why a client was out already.
     """
-    page = render(overview, classes=classes, baseline=baseline, notes=notes)
+    save(
+        Path(path),
+        render(overview, classes=classes, baseline=baseline, notes=notes, earlier=earlier),
+    )
+
+
+def save(path: Path, page: str) -> None:
     try:
-        write_atomically(Path(path), page.encode(), parents=True)
+        write_atomically(path, page.encode(), parents=True)
     except OSError as error:
         raise InputError(f"Cannot write the report to {path}: {error.strerror}.") from error
 
@@ -84,8 +84,27 @@ def plotting_library() -> str:
     return str(get_plotlyjs())
 
 
-def _asset(name: str) -> str:
+def asset(name: str) -> str:
     return (_ASSETS / name).read_text(encoding="utf-8")
+
+
+def _page(title: str, *, live: bool, **data: object) -> str:
+    library, own = plotting_library(), "\n".join(asset(f"{name}.js") for name in _SCRIPTS)
+    # The browser itself then refuses any other script, and anything from the network.
+    policy = (
+        f"default-src 'none'; script-src {_source(library)} {_source(own)}; "
+        "style-src 'unsafe-inline'; img-src data: blob:; base-uri 'none'; form-action 'none'"
+    )
+    given = json.dumps(data | {"live": live}, allow_nan=False, separators=(",", ":"))
+    return Template(asset("page.html")).substitute(
+        policy=policy + "; connect-src 'self'" * live,
+        title=html.escape(title),
+        style=asset("common.css") + asset("page.css"),
+        # Without "<", no id or reason can end the element that holds the data.
+        data=given.replace("<", "\\u003c"),
+        library=library,
+        script=own,
+    )
 
 
 def _source(script: str) -> str:

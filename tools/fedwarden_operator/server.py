@@ -3,27 +3,28 @@
 import json
 import logging
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any, TypeAlias
-from urllib.parse import urlsplit
+from typing import Any
+from urllib.parse import parse_qs, urlsplit
 
 from fedwarden.config.addresses import is_loopback, split_address
-from fedwarden.errors import FedwardenError, InputError
-from fedwarden_operator.overview import DEFAULT_ROUNDS, Overview
-from fedwarden_operator.page import plotting_library, render
-from fedwarden_operator.view import view
-
-Read: TypeAlias = Callable[[int, int], Overview]
-"""From a number of rounds and a revision to an overview, as `Overview.read` takes them."""
+from fedwarden.errors import InputError
+from fedwarden_operator.feed import Feed, History
+from fedwarden_operator.feed import Read as Read
+from fedwarden_operator.overview import DEFAULT_ROUNDS
+from fedwarden_operator.page import empty_dashboard
 
 _log = logging.getLogger("fedwarden.dashboard")
 
 
 class Dashboard(ThreadingHTTPServer):
-    """Listens once it is made; `serve_forever` answers. It keeps nothing between requests."""
+    """Listens once it is made; `serve_forever` answers.
+
+    With `history`, the rounds before those that are shown are read a few at a time.
+    """
 
     def __init__(
         self,
@@ -33,6 +34,7 @@ class Dashboard(ThreadingHTTPServer):
         rounds: int = DEFAULT_ROUNDS,
         classes: Sequence[str] | None = None,
         insecure: bool = False,
+        history: History | None = None,
     ) -> None:
         host, port = split_address(listen)
         if not (insecure or is_loopback(host)):
@@ -40,8 +42,8 @@ class Dashboard(ThreadingHTTPServer):
                 f"The dashboard has no login, so it will not listen on {listen}: use 127.0.0.1 "
                 "with an SSH tunnel, or pass --insecure behind a proxy that has one."
             )
-        plotting_library()  # A missing extra is better found now than by the first request.
-        self._read, self._rounds, self._classes, self._insecure = read, rounds, classes, insecure
+        self._page, self._insecure = empty_dashboard(), insecure
+        self._feed = Feed(read, history, rounds, classes or ())
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
             super().__init__((host.strip("[]"), port), _Handler)
@@ -59,13 +61,11 @@ class Dashboard(ThreadingHTTPServer):
             return HTTPStatus.FORBIDDEN, "text/plain", f"Open the dashboard as {self.url}"
         path, _, query = target.partition("?")
         if path == "/":
-            overview = self._read(self._rounds, 0)
-            page = render(overview, classes=self._classes, live_rounds=self._rounds)
-            return HTTPStatus.OK, "text/html", page
-        if path == "/changes" and query.startswith("after="):
-            after = max(0, int(query.removeprefix("after=")))
-            changes = view(self._read(self._rounds, after), after)
-            return HTTPStatus.OK, "application/json", json.dumps(changes)
+            return HTTPStatus.OK, "text/html", self._page
+        if path == "/changes":
+            asked = {key: values[-1] for key, values in parse_qs(query).items()}
+            changes = self._feed.changes(int(asked.get("after", 0)), asked.get("mark"))
+            return HTTPStatus.OK, "application/json", json.dumps(changes, separators=(",", ":"))
         return HTTPStatus.NOT_FOUND, "text/plain", "There is no such page."
 
 
@@ -76,8 +76,6 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         try:
             status, kind, text = self.server.answer(self.headers.get("Host", ""), self.path)
-        except FedwardenError as error:
-            status, kind, text = HTTPStatus.SERVICE_UNAVAILABLE, "text/plain", str(error)
         except ValueError:
             status, kind, text = HTTPStatus.BAD_REQUEST, "text/plain", "The request is malformed."
         body = text.encode()

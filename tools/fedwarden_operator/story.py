@@ -3,11 +3,21 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from itertools import groupby
 
 from fedwarden.stores.records import Action, Entry, Snapshot
-from fedwarden.verdicts import Figures, Reason, Screening, Standing, Verdict
+from fedwarden.verdicts import Reason, Screening, Standing, Verdict
+from fedwarden_operator.evidence import ClassTable, Evidence, Reading
+from fedwarden_operator.treatments import (
+    Treatment,
+    codes_of,
+    has_reputation,
+    share_of,
+    treatment_of,
+)
+from fedwarden_operator.wording import count as count
+from fedwarden_operator.wording import moment as moment
+from fedwarden_operator.wording import percent, rounds_text
 
 _BECAME = {
     Standing.ACTIVE: "active again",
@@ -21,8 +31,6 @@ _DONE = {
     "vouch": "vouched for",
     "unvouch": "vouching withdrawn",
 }
-_UNREVIEWED = {"banned", "screened_out", "no_examples"}
-"""The reasons of a verdict that the policy had no part in, and that leaves no reputation."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,12 @@ class Judged:
     enforced: bool
     warnings: tuple[Reason, ...]
     verdict: Verdict
+    readings: Sequence[Reading] = ()
+    class_tables: Sequence[ClassTable] = ()
+
+    @property
+    def treatment(self) -> Treatment:
+        return treatment_of(self.verdict, self.enforced)
 
 
 @dataclass(frozen=True)
@@ -50,6 +64,8 @@ class Passage:
 
     text: str
     example: Judged | None = None
+    reasons: tuple[Reason, ...] = ()
+    """Those that no verdict gives."""
 
 
 def events_of(client_id: str, entries: Iterable[Entry]) -> Iterator[Judged | Acted]:
@@ -60,7 +76,9 @@ def events_of(client_id: str, entries: Iterable[Entry]) -> Iterator[Judged | Act
                 yield Acted(entry.time, event)
         elif verdict := event.verdicts.get(client_id):
             about = (event.request_id, event.policy, event.enforced, event.warnings)
-            yield Judged(event.round, entry.time, *about, verdict)
+            evidence = Evidence(event)
+            figures = evidence.readings(client_id), evidence.class_tables(client_id)
+            yield Judged(event.round, entry.time, *about, verdict, *figures)
 
 
 def standing_text(snapshot: Snapshot, client_id: str, observe_only: bool) -> str:
@@ -83,6 +101,8 @@ def standing_text(snapshot: Snapshot, client_id: str, observe_only: bool) -> str
             f"It is active, but {'would' if observe_only else 'will'} be excluded from round "
             f"{record.excluded_from} unless its reputation recovers."
         )
+    elif not snapshot.knows(client_id):
+        return "No client of this id has joined."
     else:
         text = "It is active."
     if observe_only and standing in (Standing.EXCLUDED, Standing.PROBATION):
@@ -111,72 +131,56 @@ def action_text(acted: Acted) -> str:
     return f"{moment(acted.time)}: {done} by {action.operator}. Reason: {action.reason}"
 
 
-def passages(events: Iterable[Judged | Acted]) -> Iterator[Passage]:
+def verdict_heading(judged: Judged) -> str:
+    """What leads to a verdict's reasons."""
+    where = f"In round {judged.round}, at {moment(judged.time)}, under {judged.policy}"
+    share = share_of(judged.verdict, judged.enforced)
+    if judged.enforced or not share or not judged.verdict.reasons:
+        return f"{where}:"
+    return f"{where}, it was merged with a share of {percent(share)}. Not enforced:"
+
+
+def passages(events: Iterable[Judged | Acted | Passage]) -> Iterator[Passage]:
     """The history, in which a run of verdicts of one kind is told once."""
-    standing: Standing | None = None
+    standing = Standing.ACTIVE
     for _, group in groupby(events, _kind):
-        run = list(group)
-        yield from (Passage(action_text(each)) for each in run if isinstance(each, Acted))
-        if not (verdicts := [each for each in run if isinstance(each, Judged)]):
-            standing = None
+        verdicts = []
+        for event in group:
+            if isinstance(event, Judged):
+                verdicts.append(event)
+            elif isinstance(event, Acted):
+                standing = Standing.ACTIVE
+                yield Passage(action_text(event))
+            else:
+                yield event
+        if not verdicts:
             continue
         text = run_text(verdicts)
-        for each in verdicts:
-            if each.verdict.standing not in (standing or Standing.ACTIVE, Standing.BANNED):
+        for each in (one for one in verdicts if has_reputation(one.verdict)):
+            if each.verdict.standing is not standing:
                 verb = "was" if each.enforced else "would have been"
                 text += f" After round {each.round} it {verb} {_BECAME[each.verdict.standing]}."
             standing = each.verdict.standing
-        yield Passage(text, None if verdicts[-1].verdict.accepted else verdicts[-1])
+        yield Passage(text, next((one for one in verdicts[::-1] if one.verdict.reasons), None))
 
 
 def run_text(run: Sequence[Judged]) -> str:
-    first, last = run[0], run[-1]
-    outcome = "accepted" if last.verdict.accepted else "rejected"
-    if any(reason.code == "probation" for reason in last.verdict.reasons):
-        outcome = "judged on probation" if last.enforced else "would have been on probation"
-    elif not last.enforced and not last.verdict.accepted and last.verdict.plain_weight:
-        outcome = "would have been rejected"
-    if len(run) == 1:
-        text = f"Round {last.round}: {outcome}"
-    else:
-        text = f"Rounds {first.round} to {last.round}: {outcome} {len(run)} times"
-    notes = Counter(reason.code for each in run for reason in each.verdict.reasons)
+    last = run[-1]
+    treatment = Treatment.ACCEPTED if last.verdict.accepted else last.treatment
+    done, comma, rest = treatment.label.lower().partition(",")
+    text = f"{rounds_text(run[0].round, last.round)}: {done}"
+    text += f" {len(run)} times" * (len(run) > 1 and treatment is not Treatment.BANNED)
+    text += comma + rest.replace("would be", "would have been")
+    notes = Counter(code for each in run for code in codes_of(each.verdict))
     if last.verdict.accepted and notes:
         listed = (code if len(run) == 1 else f"{code} in {n}" for code, n in notes.items())
-        text += f" ({', '.join(listed)})"
-    if not last.verdict.accepted and notes.keys() & _UNREVIEWED:
-        return f"{text}, with no effect on its reputation."
-    return f"{text}, leaving a reputation of {last.verdict.reputation:.2f}."
+        text += f" ({'not enforced: ' * (not last.enforced)}{', '.join(listed)})"
+    if has_reputation(last.verdict):
+        return f"{text}, leaving a reputation of {last.verdict.reputation:.2f}."
+    return f"{text}, with no effect on its reputation."
 
 
-def _kind(event: Judged | Acted) -> object:
-    if isinstance(event, Acted):
+def _kind(event: Judged | Acted | Passage) -> object:
+    if not isinstance(event, Judged):
         return None
-    verdict = event.verdict
-    codes = () if verdict.accepted else tuple(reason.code for reason in verdict.reasons)
-    return verdict.accepted, event.enforced, codes
-
-
-def split_evidence(evidence: Figures) -> tuple[dict[str, float], Figures]:
-    """The single figures, and those with a value for each class.
-
-    The latter are named `class_*`, or end as such a one does, like `reference_losses`.
-    """
-    endings = {name.rpartition("_")[2] for name in evidence if name.startswith("class_")}
-    singles, by_class = {}, {}
-    for name, values in sorted(evidence.items()):
-        if name.rpartition("_")[2] in endings:
-            by_class[name] = values
-        elif len(values) == 1:
-            singles[name] = values[0]
-        else:
-            singles |= {f"{name} #{place}": value for place, value in enumerate(values, 1)}
-    return singles, by_class
-
-
-def moment(seconds: float) -> str:
-    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return event.enforced, event.verdict.accepted or (event.treatment, codes_of(event.verdict))

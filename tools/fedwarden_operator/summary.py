@@ -6,7 +6,7 @@ from fedwarden.verdicts import Mode, Standing
 from fedwarden.wire.progress import Phase, Status
 from fedwarden_operator.figures import best_text, listed
 from fedwarden_operator.overview import Overview
-from fedwarden_operator.story import count, moment
+from fedwarden_operator.wording import count, moment
 
 
 def standings(overview: Overview) -> dict[Standing, int]:
@@ -20,20 +20,35 @@ def summary(overview: Overview) -> dict[str, str]:
         time, ruling = latest
         accepted = sum(verdict.accepted for verdict in ruling.verdicts.values())
         updates = count(len(ruling.verdicts), "update")
-        lines["Last review"] = (
-            f"Round {ruling.round}: {accepted} of {updates} accepted, at {moment(time)}"
-        )
+        outcome = f"{accepted} of {updates} accepted"
+        if not ruling.enforced:
+            outcome = f"{len(ruling.merged)} of {updates} merged, {accepted} would be accepted"
+        lines["Last review"] = f"Round {ruling.round}: {outcome}, at {moment(time)}"
         evidence = "with" if ruling.mode is Mode.CLEAN_SET else "without"
-        effect = "enforced" if ruling.enforced else "observe-only, so only bans are enforced"
+        effect = "enforced" if ruling.enforced else "observe-only"
         lines["Policy"] = f"{ruling.policy}, {evidence} a clean set; {effect}"
     counted = [
-        f"{number} {'on ' * (standing is Standing.PROBATION)}{standing}"
+        f"{number} {standing_label(standing, overview.observe_only)}"
         for standing, number in standings(overview).items()
         if number
     ]
     if counted:
         lines["Clients"] = ", ".join(counted)
     return lines
+
+
+def standing_label(standing: Standing, observe_only: bool) -> str:
+    label = "on probation" if standing is Standing.PROBATION else standing
+    unenforced = observe_only and standing in (Standing.PROBATION, Standing.EXCLUDED)
+    return "would be " * unenforced + label
+
+
+def banner(overview: Overview) -> str:
+    """What a reader must know before any verdict."""
+    return overview.observe_only * (
+        "Observe-only: every well-formed update is merged in full, whatever its verdict. Only "
+        "bans and the rejection of malformed updates are enforced."
+    )
 
 
 def warnings(overview: Overview) -> list[str]:

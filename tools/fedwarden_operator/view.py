@@ -1,72 +1,115 @@
-"""An overview as the plain data that the page draws."""
+"""An overview as the plain data that the page draws. Every sentence in it is final."""
 
 import math
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
-from typing import Any
+from itertools import chain
+from typing import Any, TypeAlias
 
-import numpy as np
-
-from fedwarden.stores.records import Action, Entry
-from fedwarden.verdicts import Ruling, Screening, Verdict
+from fedwarden.policies.gauge import Gauge, Span
+from fedwarden.stores.records import Entry
+from fedwarden.verdicts import Ruling, Screening, Standing, Verdict
 from fedwarden.wire.progress import Status
 from fedwarden_operator import figures, story
+from fedwarden_operator.cells import Cell, judged_cell, silent_cell
+from fedwarden_operator.chronicle import Chronicle
+from fedwarden_operator.embeddings import project
+from fedwarden_operator.evidence import Evidence
+from fedwarden_operator.legends import LEGENDS, legend_name
 from fedwarden_operator.overview import Overview
-from fedwarden_operator.summary import summary, warnings
+from fedwarden_operator.summary import banner, standing_label, summary, warnings
+from fedwarden_operator.treatments import Treatment
+from fedwarden_operator.wording import labels, moment
+
+Plain: TypeAlias = dict[str, Any]
 
 _CURVE_ROUNDS = 1000
 
 
-def view(overview: Overview, after: int = 0) -> dict[str, Any]:
-    """`after` leaves out the history that the page already has."""
-    snapshot, observing = overview.snapshot, overview.observe_only
-    entries = [entry for entry in overview.entries if entry.revision > after]
-    points = project(snapshot.screenings)
+def view(overview: Overview, after: int = 0, *, earlier: Iterable[Entry] = ()) -> Plain:
+    """`after` leaves out the rounds that a page has. `earlier` is the history before them all."""
+    chronicle = Chronicle(chain(earlier, overview.entries))
+    first = min((ruling.round for _, ruling in overview.reviews()), default=1)
+    rounds = [
+        round_view(entry, entry.event)
+        for entry in overview.entries
+        if isinstance(entry.event, Ruling) and entry.revision > after
+    ]
+    return present_view(overview, chronicle, first) | {"rounds": rounds}
+
+
+def present_view(overview: Overview, chronicle: Chronicle, first: int) -> Plain:
+    """All that a new round can change, for a page that shows the rounds from `first`."""
+    names = sorted({*overview.client_ids, *chronicle.last_judged})
+    short, points = labels(names), project(overview.snapshot.screenings)
+    clients: list[Plain] = [
+        _client(overview, chronicle, name, first)
+        | {
+            "label": short[name],
+            "screening": _screening(overview.snapshot.screenings.get(name), points.get(name)),
+        }
+        for name in names
+    ]
+    neediest = min(
+        clients,
+        key=lambda each: (chronicle.last_faulted.get(each["id"], 0) < first, each["rank"]),
+        default=None,
+    )
     return {
         "federation": overview.federation,
-        "revision": snapshot.federation.revision,
+        "revision": overview.snapshot.federation.revision,
         "summary": list(summary(overview).items()),
-        "alerts": [*overview.problems, *warnings(overview)],
-        "clients": [
-            {
-                "id": name,
-                "standing": snapshot.standing(name),
-                "reputation": _number(snapshot.client(name).counters.reputation),
-                "vouched": snapshot.client(name).vouched,
-                "text": story.standing_text(snapshot, name, observing),
-                "screening": _screening(snapshot.screenings.get(name), points.get(name)),
-            }
-            for name in overview.client_ids
-        ],
-        "rounds": [_round(each, each.event) for each in entries if isinstance(each.event, Ruling)],
-        "actions": [
-            {
-                "client": each.event.client_id,
-                "kind": each.event.kind,
-                "revision": each.revision,
-                "text": story.action_text(story.Acted(each.time, each.event)),
-            }
-            for each in entries
-            if isinstance(each.event, Action)
-        ],
-        "training": [
-            [each.request_id, each.round, each.evaluation and _number(each.evaluation.accuracy)]
-            for each in (overview.progress.history if overview.progress else ())
-        ],
-        **_metrics(overview.progress),
+        "banner": banner(overview),
+        "problems": list(overview.problems),
+        "warnings": warnings(overview),
+        "first": first,
+        "stretches": [each._asdict() for each in chronicle.stretches if each.last >= first],
+        "treatments": {
+            each: {"label": each.label, "byStanding": each.by_standing} for each in Treatment
+        },
+        "silence": _cell(Cell()),
+        "legends": {
+            name: {key: _gauge(gauge) for key, gauge in legend.items() if gauge}
+            for name, legend in LEGENDS.items()
+        },
+        "clients": clients,
+        "opening": neediest and neediest["id"],
+        **progress_view(overview.progress),
     }
 
 
-def _metrics(status: Status | None) -> dict[str, Any]:
+def round_view(entry: Entry, ruling: Ruling) -> Plain:
+    """What never changes once a round is reviewed."""
+    evidence = Evidence(ruling)
+    return {
+        "number": ruling.round,
+        "revision": entry.revision,
+        "request": ruling.request_id,
+        "time": moment(entry.time),
+        "warnings": [reason.message for reason in ruling.warnings],
+        "legend": legend_name(ruling),
+        "figures": [[name, _span(evidence.others(name))] for name in evidence.names],
+        "unlisted": {key: _gauge(gauge) for key, gauge in evidence.unlisted.items()},
+        "verdicts": [
+            _verdict(each, ruling.enforced, evidence) for each in ruling.verdicts.values()
+        ],
+    }
+
+
+def progress_view(status: Status | None) -> Plain:
+    """What only the aggregator knows."""
     if status is None:
-        return {"curves": [], "tables": [], "best": None}
+        return {"training": [], "curves": [], "tables": [], "best": None}
 
     def points(values: Mapping[int, float]) -> list[tuple[int, float | None]]:
         return [(number, _number(value)) for number, value in values.items()]
 
     best = status.best
     return {
+        "training": [
+            [each.request_id, each.round, each.evaluation and _number(each.evaluation.accuracy)]
+            for each in status.history
+        ],
         "curves": [
             {
                 "source": curve.source,
@@ -83,25 +126,69 @@ def _metrics(status: Status | None) -> dict[str, Any]:
     }
 
 
-def project(screenings: Mapping[str, Screening]) -> dict[str, tuple[float, float]]:
-    """Each embedding of the commonest length, on the first two principal components."""
-    sizes = Counter(len(each.embedding) for each in screenings.values() if each.embedding)
-    size = max(sizes, key=sizes.__getitem__, default=None)
-    names = [name for name, each in screenings.items() if len(each.embedding) == size]
-    if not names:
-        return {}
-    values = np.nan_to_num(np.array([screenings[name].embedding for name in names], float))
-    # A column of whole numbers counts images, and says nothing of how they look.
-    values = values[:, (values != np.rint(values)).any(axis=0)]
-    values -= values.mean(axis=0)
-    left, lengths, _ = np.linalg.svd(values, full_matrices=False)
-    points = np.pad(left * lengths, ((0, 0), (0, 2)))[:, :2]
-    # A component's sign is arbitrary; fixing it keeps the live plot from flipping.
-    points *= np.where((points**3).sum(axis=0) < 0, -1, 1)
-    return {name: (x, y) for name, (x, y) in zip(names, points.tolist(), strict=True)}
+def _client(overview: Overview, chronicle: Chronicle, name: str, first: int) -> Plain:
+    snapshot = overview.snapshot
+    standing, reputation = snapshot.standing(name), snapshot.client(name).counters.reputation
+    rounds = (each.get(name, 0) for each in (chronicle.last_faulted, chronicle.last_judged))
+    return {
+        "id": name,
+        "active": standing is Standing.ACTIVE,
+        "standing": standing_label(standing, overview.observe_only),
+        "rank": round(reputation, 2) - (standing is not Standing.ACTIVE),
+        "focus": next((each for each in rounds if each >= first), snapshot.federation.rounds),
+        "text": story.standing_text(snapshot, name, overview.observe_only),
+        "actions": [story.action_text(deed.acted) for deed in chronicle.deeds(name)],
+        "spells": [
+            {"first": each.first, "last": each.last, "cause": each.cause} | _cell(silent_cell(each))
+            for each in chronicle.spells(name, snapshot)
+            if each.last >= first
+        ],
+    }
 
 
-def _screening(screening: Screening | None, point: Sequence[float] | None) -> dict[str, Any] | None:
+def _cell(cell: Cell) -> Plain:
+    reasons = [[reason.code, reason.message] for reason in cell.reasons]
+    return {"treatment": cell.treatment, "text": cell.text, "reasons": reasons}
+
+
+def _gauge(gauge: Gauge) -> Plain:
+    return {
+        "title": gauge.title,
+        "meaning": gauge.meaning,
+        "limit": gauge.limit,
+        "marks": gauge.marks,
+    }
+
+
+def _verdict(verdict: Verdict, enforced: bool, evidence: Evidence) -> list[Any]:
+    """A list, since there is one for each cell of the map. It ends with what few cells have."""
+    name, cell = verdict.client_id, judged_cell(verdict, enforced)
+    values = evidence.figures(name)
+    rare = {
+        "reasons": _cell(cell)["reasons"],
+        "deciding": evidence.deciding(name),
+        "others": {
+            figure: _span(others)
+            for figure in evidence.names
+            if (others := evidence.others(figure, name)) != evidence.others(figure)
+        },
+        "byClass": [
+            {key: [*map(_number, each)] for key, each in table.columns.items()}
+            for table in evidence.class_tables(name)
+        ],
+    }
+    return [
+        name,
+        cell.treatment,
+        cell.text,
+        _number(verdict.reputation),
+        _number(cell.share),
+        [_figure(values.get(figure)) for figure in evidence.names],
+        {key: value for key, value in rare.items() if value},
+    ]
+
+
+def _screening(screening: Screening | None, point: Sequence[float] | None) -> Plain | None:
     if screening is None:
         return None
     return {
@@ -113,32 +200,14 @@ def _screening(screening: Screening | None, point: Sequence[float] | None) -> di
     }
 
 
-def _round(entry: Entry, ruling: Ruling) -> dict[str, Any]:
-    return {
-        "number": ruling.round,
-        "revision": entry.revision,
-        "request": ruling.request_id,
-        "time": story.moment(entry.time),
-        "enforced": ruling.enforced,
-        "warnings": [reason.message for reason in ruling.warnings],
-        "verdicts": [_verdict(verdict) for verdict in ruling.verdicts.values()],
-    }
+def _span(span: Span | None) -> list[float | None] | None:
+    return span and [_number(end) for end in span]
 
 
-def _verdict(verdict: Verdict) -> list[Any]:
-    """A list, not an object, since there is one for each cell of the map."""
-    singles, by_class = story.split_evidence(verdict.evidence)
-    return [
-        verdict.client_id,
-        verdict.accepted,
-        verdict.standing,
-        _number(verdict.reputation),
-        _number(verdict.weight),
-        _number(verdict.scale),
-        [[reason.code, reason.message] for reason in verdict.reasons],
-        {name: _number(value) for name, value in singles.items()},
-        {name: list(map(_number, values)) for name, values in by_class.items()},
-    ]
+def _figure(value: float | None) -> float | str | None:
+    """None if the verdict lacks it, and text if JSON has no such number."""
+    number = None if value is None else _number(value)
+    return f"{value:.3g}" if number is None and value is not None else number
 
 
 def _number(value: float) -> float | None:

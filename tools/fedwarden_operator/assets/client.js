@@ -1,85 +1,105 @@
-// The panel of the chosen client: where it stands, one of its verdicts, and the evidence.
+// The panel of the chosen client: where it stands, one of its rounds, and the evidence.
 
 const SERIES = [BLUE, "#b4bcc7", "#e08a1e", "#b07aa1", "#3a9d7c"];
 
-function fill(select, options, value) {
-  // Replacing the options would close a list that the reader has open.
-  const same = JSON.stringify(options) === select.listed;
-  if (!same) select.replaceChildren(...options.map(([key, label]) => new Option(label, key)));
-  select.listed = JSON.stringify(options);
-  select.value = value;
-}
-
-function verdictLines(round, verdict) {
-  const outcome = outcomeOf(verdict);
-  const observed = round.enforced ? "" : " (observed, not enforced)";
-  const reasons = element("ul", ...verdict.reasons.map(
-    ([code, message]) => element("li", message, " ", element("code", code)),
-  ));
-  reasons.className = "reasons";
-  const reputation = `Reputation ${verdict.reputation.toFixed(2)}.`;
-  return [element("p", swatch(outcome), `${OUTCOMES[outcome].label}${observed}. ${reputation}`), reasons];
+function cellLines(client, round) {
+  const cell = cellAt(client, round), judged = round.verdicts.has(client.id);
+  const cause = judged && known.treatments[cell.treatment].byStanding && spellAt(client, round)?.cause;
+  const reason = ([code, message]) => element("li", message, " ", element("code", code));
+  return [
+    element("p.told", swatch(cell.treatment), cell.text, cause && ` ${cause}`),
+    element("ul.reasons", ...cell.reasons.map(reason)),
+  ];
 }
 
 function drawClient() {
-  const client = known.clients.get(chosen.client);
-  const label = ({ id, standing }) => (standing === "active" ? nameOf(id) : `${nameOf(id)}: ${standing}`);
-  fill($("client"), clientsInOrder("id").map((each) => [each.id, label(each)]), client.id);
-  const actions = known.actions.filter((action) => action.client === client.id).map((action) => action.text);
-  const lines = [client.text, client.screening?.text, ...actions].filter(Boolean);
-  $("standing").replaceChildren(...lines.map((line) => element("p", line)));
+  const client = known.clients.get(chosen.client), round = roundAt(chosen.round);
+  const option = (id) => {
+    const { label, active, standing } = known.clients.get(id);
+    return [id, active ? nameOf(id, label) : `${nameOf(id, label)}: ${standing}`];
+  };
+  fill($("client"), [...new Set([...matching(sortedIds("id")), client.id])].map(option), client.id);
+  const lines = [client.label !== client.id && client.id, client.text, client.screening?.text, ...client.actions];
+  put($("standing"), ...lines.filter(Boolean).map((line) => element("p", line)));
+  $("round-section").hidden = !round;
+  if (!round) return;
 
-  const rounds = known.rounds.filter((round) => round.verdicts.has(client.id));
-  const outcome = (round) => outcomeOf(round.verdicts.get(client.id));
-  $("round-section").hidden = !rounds.length;
-  if (!rounds.length) return;
-  const round = rounds.find((each) => each.number === chosen.round)
-    ?? rounds.findLast((each) => outcome(each) === "rejected")
-    ?? rounds.at(-1);
-  const name = (each) => `Round ${each.number}: ${OUTCOMES[outcome(each)].label.toLowerCase()}`;
-  fill($("round"), rounds.map((each) => [each.number, name(each)]), round.number);
-
-  const verdict = round.verdicts.get(client.id);
+  const name = (each) => `Round ${each.number}: ${known.treatments[cellAt(client, each).treatment].label.toLowerCase()}`;
+  fill($("round"), known.rounds.map((each) => [each.number, name(each)]), round.number);
   const training = known.training.get(round.request)?.round ?? round.number;
-  const when = element("p", round.time, training === round.number ? "" : `, the aggregator's round ${training}`);
-  when.className = "note";
-  const scalars = Object.entries(verdict.figures)
-    .filter(([key]) => key !== "reputation")
-    .map(([key, value]) => element("tr", element("td", titleOf(key)), element("td", numberText(value))));
-  const warnings = round.warnings.map((text) => element("p", `Of the whole round: ${text}`));
-  $("verdict").replaceChildren(when, ...verdictLines(round, verdict), ...warnings);
-  $("figures").replaceChildren(...scalars);
-  drawEvidence(Object.entries(verdict.byClass));
+  put(
+    $("verdict"),
+    element("p.note", round.time, training !== round.number && `, the aggregator's round ${training}`),
+    ...cellLines(client, round),
+    ...round.warnings.map((text) => element("p", `Of the whole round: ${text}`)),
+  );
+  drawEvidence(round, round.verdicts.get(client.id) ?? { values: [], deciding: [], byClass: [] });
 }
 
-/** A chart for each kind of per-class figure. Names that end in the same word are one kind. */
-function drawEvidence(figures) {
-  for (const chart of $("evidence").querySelectorAll(".js-plotly-plot")) Plotly.purge(chart);
-  $("evidence").replaceChildren();
-  const kinds = new Map();
-  for (const [name, values] of figures) {
-    const key = `${name.split("_").at(-1)} ${values.length}`;
-    kinds.set(key, [...(kinds.get(key) ?? []), [name, values]]);
-  }
-  for (const series of kinds.values()) {
-    const [name, { length }] = series[0], chart = element("div");
-    const named = given.classes.length === length;
-    const label = (i) => (named && given.classes[i] !== String(i) ? `${i} ${given.classes[i]}` : String(i));
-    const title = titleOf(series.length > 1 ? name.split("_").at(-1) : name.replace(/^class_/, ""));
-    $("evidence").append(element("h3", `${title} by class`), chart);
+function drawEvidence(round, verdict) {
+  const readings = new Map();
+  round.figures.forEach(([name, range], column) => {
+    const value = verdict.values[column] ?? null;
+    if (value === null) return;
+    const others = Object.hasOwn(verdict.others, name) ? verdict.others[name] : range;
+    readings.set(name, reading(gaugeOf(round, name), value, others, verdict.deciding.includes(name)));
+  });
+  const rest = [...readings].filter(([name]) => !verdict.deciding.includes(name)).map(([, made]) => made);
+  $("key").hidden = !readings.size;
+  put($("deciding"), ...verdict.deciding.map((name) => readings.get(name)));
+  put($("figures"), rest.length > 0 && element("h3", verdict.deciding.length ? "Other figures" : "Figures"), ...rest);
+  drawClasses(round, verdict.byClass);
+}
+
+function reading({ title, meaning, limit, marks }, value, others, decided) {
+  return element(
+    decided ? "div.reading.decided" : "div.reading",
+    element("p", element("strong", title), decided && element("span.tag", "decided"), element("span.value", numberText(value))),
+    typeof value === "number" && (others || marks.length > 0) && scale(value, others, marks),
+    element("p.note", `${meaning} ${limit} `, others && element("span.others", `Others: ${others.map(numberText).join(" to ")}.`)),
+  );
+}
+
+/** The value as a dot, beside the others' range and the limits. */
+function scale(value, others, marks) {
+  const all = [value, ...(others ?? []), ...marks], low = Math.min(...all), span = Math.max(...all) - low;
+  const at = (number) => (span ? (number - low) / span : 0.5);
+  return element(
+    "div.scale",
+    others && styled(element("span.range"), { left: percent(at(others[0])), width: percent(at(others[1]) - at(others[0])) }),
+    ...marks.map((mark) => styled(element("span.limit"), { left: percent(at(mark)) })),
+    styled(element("span.dot"), { left: percent(at(value)) }),
+  );
+}
+
+/** A chart for each kind of figure that has a value for each class. */
+function drawClasses(round, tables) {
+  const holder = $("classes"), shown = JSON.stringify([round.legend, known.classes, tables]);
+  if (holder.shown === shown) return;
+  holder.shown = shown;
+  for (const chart of holder.querySelectorAll(".js-plotly-plot")) Plotly.purge(chart);
+  holder.replaceChildren();
+  for (const table of tables) {
+    const series = Object.entries(table).map(([name, y]) => ({ ...gaugeOf(round, name), y }));
+    const { length } = series[0].y, named = known.classes.length === length, chart = element("div");
+    const label = (i) => (named && known.classes[i] !== String(i) ? `${i} ${known.classes[i]}` : String(i));
+    const gaps = series.some(({ y }) => y.includes(null)) && " Values that are not finite are left out.";
+    holder.append(
+      element("h3", series.length > 1 ? "By class" : `${series[0].title} by class`),
+      element("p.note", series.map(({ meaning }) => meaning).join(" "), gaps),
+      chart,
+    );
     const index = Array.from({ length }, (_, i) => i);
-    const labels = { tickvals: index, ticktext: index.map((i) => plain(label(i), 16)) };
+    const labels = { tickvals: index, ticktext: index.map((i) => plain([...label(i)].slice(0, 16).join(""))) };
     const ticks = length <= 20 ? { ...labels, tickangle: named ? -50 : 0, ticklabeloverflow: "allow" } : {};
-    const traces = series.map(([key, y], i) => ({
-      name: plain(titleOf(key)), x: index, y, meta: titleOf(key),
+    const traces = series.map(({ title, y }, i) => ({
+      name: plain(title), x: index, y, meta: title,
       ...(length <= 40 ? { type: "bar" } : { mode: "markers" }),
       marker: { color: SERIES[i % SERIES.length] },
     }));
     draw(chart, traces, {
-      height: named ? 240 : 200, showlegend: series.length > 1, xaxis: axis("", ticks), yaxis: axis("", { zeroline: true }),
+      height: named ? 220 : 180, showlegend: series.length > 1,
+      xaxis: axis("", { ...ticks, fixedrange: true }), yaxis: axis("", { zeroline: true, fixedrange: true }),
     }, { tip: ({ x, y, data }) => [element("p", `${data.meta}, class ${label(x)}: ${numberText(y)}`)] });
-    if (series.some(([, values]) => values.includes(null))) {
-      $("evidence").append(element("p", "Values that are not finite are left out."));
-    }
   }
 }

@@ -4,7 +4,7 @@ const SOURCES = { sites: "on the sites' held-out data", detector: "on the detect
 
 function drawMetrics() {
   $("metrics-section").hidden = !known.curves.length && !known.tables.length;
-  $("site-tables").replaceChildren(...known.tables.map(siteTable));
+  put($("site-tables"), ...known.tables.map(siteTable));
   $("metric").hidden = $("metric-curves").hidden = !known.curves.length;
   if (!known.curves.length) return;
   const key = ({ source, metric }) => `${source} ${metric}`;
@@ -21,7 +21,7 @@ function drawMetrics() {
   };
   const traces = [
     ...ofSites("Sites", { color: "#b4bcc7", width: 1 }, (id) => id !== chosen.client),
-    ...ofSites(plain(chosen.client, 16), { color: INK, width: 1.5 }, (id) => id === chosen.client),
+    ...ofSites(plain(labelOf(chosen.client)), { color: INK, width: 1.5 }, (id) => id === chosen.client),
     { name: curve.source === "detector" ? "Test set" : "Median", line: { color: BLUE, width: 2.5 }, ...along(curve.overall) },
   ];
   if (curve === decisive) {
@@ -32,10 +32,11 @@ function drawMetrics() {
   draw($("metric-curves"), traces, {
     height: 272, showlegend: true,
     xaxis: axis("The aggregator's round", { showgrid: false, ...ticks }),
-    yaxis: axis("", { uirevision: key(curve), ...rangeWithoutOutliers(curve) }),
+    yaxis: axis("", rangeWithoutOutliers(curve)),
   }, {
+    subject: key(curve),
     tip: ({ x, y, customdata, data }) => [heading(customdata ?? data.name, `, round ${x}: ${numberText(y)}`)],
-    pick: ({ customdata }) => known.clients.has(customdata) && choose(customdata),
+    click: ({ customdata }) => known.clients.has(customdata) && pick(customdata),
   });
 }
 

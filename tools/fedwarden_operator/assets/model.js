@@ -1,98 +1,79 @@
-"use strict";
-// What the page knows, and what the reader has chosen. Ids are keys of Maps, never of objects.
+// What the page was told, and what the reader has chosen. Ids are keys of Maps, never of objects.
 
-const given = JSON.parse(document.getElementById("data").textContent);
+const given = JSON.parse($("data").textContent);
 const notes = new Map(given.notes);
-const known = { rounds: [], actions: [] };
-const chosen = { client: null, round: null, figure: "reputation", metric: null, order: "reputation" };
-
-// The colours differ in lightness too, so that they hold for colour-blind readers.
-const OUTCOMES = {
-  absent: { label: "No update", colour: "#f1f3f6" },
-  accepted: { label: "Accepted", colour: "#9cc9ea" },
-  clipped: { label: "Accepted, clipped", colour: "#4f97cf" },
-  trial: { label: "On probation", colour: "#f3c444" },
-  rejected: { label: "Rejected", colour: "#c9401a" },
-  out: { label: "Kept out", colour: "#5d6470" },
-};
 const byId = new Intl.Collator("en", { numeric: true }).compare;
+const PLOTTED = [["reputation", "Reputation"], ["share", "Share of the model"]];
+let known, chosen;
 
-/** Take in a view from view.py, whose history follows the one that is known. */
+function forget() {
+  known = null;
+  chosen = { client: null, round: null, figure: "reputation", metric: null, rows: [], zoom: null };
+}
+
+/** Take in a view from view.py, whose rounds follow those that are known. */
 function absorb(view) {
-  const rounds = view.rounds.map((round) => ({
-    ...round,
-    verdicts: new Map(round.verdicts.map((fields) => [fields[0], verdictOf(fields)])),
-  }));
-  Object.assign(known, view, {
-    rounds: [...known.rounds, ...rounds].slice(-given.liveRounds),
-    actions: [...known.actions, ...view.actions],
-    clients: new Map([...(known.clients ?? []), ...view.clients.map((each) => [each.id, each])]),
+  const begun = known?.rounds.length > 0;
+  known = {
+    ...view,
+    rounds: [...(known?.rounds ?? []), ...view.rounds.map(roundOf)].filter(({ number }) => number >= view.first),
+    clients: new Map(view.clients.map((each) => [each.id, each])),
     training: new Map(view.training.map(([id, round, accuracy]) => [id, { round, accuracy }])),
-  });
+  };
+  // Once there is a map, only the reader moves its rows or its choice.
+  chosen.rows = [...new Set([...(begun ? chosen.rows : []), ...sortedIds()])].filter((id) => known.clients.has(id));
+  if (!begun || !known.clients.has(chosen.client)) choose(view.opening);
+  if (!roundAt(chosen.round)) choose(chosen.client);
 }
 
-function verdictOf([, accepted, standing, reputation, weight, scale, reasons, singles, byClass]) {
-  return { accepted, standing, reputation, scale, reasons, byClass, figures: { reputation, weight, scale, ...singles } };
+function roundOf(round) {
+  const verdictOf = ([id, treatment, text, reputation, share, values, rare]) => (
+    [id, { treatment, text, reputation, share, values, reasons: [], deciding: [], others: {}, byClass: [], ...rare }]
+  );
+  return { ...round, verdicts: new Map(round.verdicts.map(verdictOf)) };
 }
 
-function isKeptOut(standing) {
-  return standing === "excluded" || standing === "banned";
+function choose(client, round = null) {
+  const wanted = round ?? known.clients.get(client)?.focus;
+  Object.assign(chosen, { client, round: (roundAt(wanted) ?? known.rounds.at(-1))?.number ?? null });
 }
 
-function outcomeOf(verdict) {
-  if (verdict.accepted) return verdict.scale < 1 ? "clipped" : "accepted";
-  const codes = verdict.reasons.map(([code]) => code);
-  if (["banned", "excluded", "screened_out"].some((code) => codes.includes(code))) return "out";
-  return codes.includes("probation") ? "trial" : "rejected";
+function roundAt(number) {
+  return known.rounds.find((round) => round.number === number);
 }
 
-function standingAfter({ kind }, standing, refused) {
-  if (kind === "ban") return "banned";
-  if (kind === "pardon") return "active";
-  if (standing === "banned") return standing;
-  if (kind === "vouch") return "active";
-  return refused ? "excluded" : standing;
+function shownRounds() {
+  return chosen.zoom ?? [known.rounds[0].number, known.rounds.at(-1).number];
 }
 
-/** A client's outcome in each round. A gap counts as "out" if it was last known to be kept out. */
-function outcomesOf(client) {
-  const actions = known.actions.filter((action) => action.client === client.id);
-  const silent = known.rounds.every((round) => !round.verdicts.has(client.id));
-  let standing = silent && !actions.length ? client.standing : "active";
-  const refused = client.screening?.accepted === false;
-  const vouchedBefore = client.vouched && !actions.some((action) => action.kind === "vouch");
-  if (silent && refused && !vouchedBefore) standing = "excluded";
-  return known.rounds.map((round) => {
-    while (actions[0]?.revision < round.revision) standing = standingAfter(actions.shift(), standing, refused);
-    const verdict = round.verdicts.get(client.id);
-    standing = verdict?.standing ?? standing;
-    if (verdict) return outcomeOf(verdict);
-    return standing === "banned" || (standing === "excluded" && round.enforced) ? "out" : "absent";
-  });
+function spellAt(client, { number }) {
+  return client.spells.find(({ first, last }) => first <= number && number <= last);
 }
 
-function clientsInOrder(order) {
-  const trust = (client) => client.reputation - isKeptOut(client.standing) - (client.standing !== "active");
-  const first = order === "id" ? () => 0 : (a, b) => trust(a) - trust(b);
-  return [...known.clients.values()].sort((a, b) => first(a, b) || byId(a.id, b.id));
+function cellAt(client, round) {
+  return round.verdicts.get(client.id) ?? spellAt(client, round) ?? known.silence;
 }
 
-function figureNames() {
-  const names = new Set();
-  for (const round of known.rounds) {
-    for (const { figures } of round.verdicts.values()) for (const name in figures) names.add(name);
-  }
-  return [...names];
+function sortedIds(order = $("order").value) {
+  const first = order === "id" ? () => 0 : (a, b) => a.rank - b.rank;
+  return [...known.clients.values()].sort((a, b) => first(a, b) || byId(a.id, b.id)).map(({ id }) => id);
 }
 
-function nameOf(id) {
-  return notes.has(id) ? `${id} (${notes.get(id)})` : id;
+/** Those with the searched text anywhere in their name, whatever its case and accents. */
+function matching(ids) {
+  const bare = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
+  const wanted = bare($("search").value.trim());
+  return wanted ? ids.filter((id) => bare(nameOf(id)).includes(wanted)) : ids;
 }
 
-function titleOf(name) {
-  return name.charAt(0).toUpperCase() + name.slice(1).replaceAll("_", " ");
+function gaugeOf(round, name) {
+  return round.unlisted[name] ?? known.legends[round.legend][name];
 }
 
-function numberText(value) {
-  return value === null ? "not finite" : String(Number(value.toPrecision(3)));
+function nameOf(id, shown = id) {
+  return notes.has(id) ? `${shown} (${notes.get(id)})` : shown;
+}
+
+function labelOf(id) {
+  return known.clients.get(id).label;
 }

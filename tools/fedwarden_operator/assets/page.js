@@ -1,76 +1,94 @@
-// Putting the page together, and keeping it current when it is live.
+// Putting the page together, and answering the reader.
 
-const POLL_MILLISECONDS = 2000;
-
-function choose(client, round = null) {
-  Object.assign(chosen, { client, round, byReader: true });
-  drawPage();
-}
-
-function drawAlerts(texts) {
-  const alert = (text) => Object.assign(element("p", text), { className: "alert" });
-  $("alerts").replaceChildren(...texts.map(alert));
-}
+const DOUBLE_CLICK_MILLISECONDS = 500;
+const RESTARTED = "The store now holds another history, so the page was loaded afresh.";
+const clicks = { count: 0, node: null, before: null, revealing: null };
 
 function drawPage() {
-  drawAlerts(known.alerts);
-  const card = ([label, text]) => Object.assign(
-    element("div", element("dt", label), element("dd", text)), { className: text.length > 48 ? "wide" : "" },
-  );
-  $("summary").replaceChildren(...known.summary.map(card));
+  document.title = `${known.federation} · fedwarden`;
+  put($("federation"), known.federation);
+  drawNotices();
+  put($("alerts"), ...[link.restarted && RESTARTED, known.banner, ...known.warnings].map((text) => text && element("p.alert", text)));
+  const card = ([label, text]) => element(text.length > 40 ? "div.wide" : "div", element("dt", label), element("dd", text));
+  put($("summary"), ...known.summary.map(card));
   const reviewed = known.rounds.length > 0 && known.clients.size > 0;
-  for (const node of [$("map"), $("order").closest(".controls"), $("curves").closest(".pair")]) node.hidden = !reviewed;
-  document.querySelector("aside").hidden = $("screen").hidden = !known.clients.size;
-  $("map-note").textContent = "No update has been reviewed yet.";
-  if (!known.clients.size) return;
-  if (!chosen.byReader) {
-    // Open on the client that most needs explaining.
-    const clients = clientsInOrder("reputation");
-    chosen.client = (clients.find((each) => outcomesOf(each).includes("rejected")) ?? clients[0]).id;
-  }
+  document.querySelector("main").hidden = false;
+  for (const node of document.querySelectorAll(".reviewed")) node.hidden = !reviewed;
+  document.querySelector("aside").hidden = !known.clients.size;
   if (reviewed) {
-    fill($("figure"), figureNames().map((name) => [name, titleOf(name)]), chosen.figure);
     drawMap();
     drawAccuracy();
     drawCurves();
-    const first = known.rounds[0].number;
-    if (first > 1) $("map-note").append(` The rounds before ${first} are left out.`);
+  } else {
+    put($("map-note"), "No update has been reviewed yet.");
   }
   drawMetrics();
   drawScreen();
-  drawClient();
+  if (known.clients.size) drawClient();
 }
 
-async function poll(previous) {
-  try {
-    const response = await fetch(`changes?after=${known.revision}`), text = await response.text();
-    if (!response.ok) throw new Error(text);
-    if (text !== previous) {
-      const view = JSON.parse(text);
-      // A lower revision is another store, whose history does not follow this one.
-      if (view.revision < known.revision) return location.reload();
-      absorb(view);
-      drawPage();
-    }
-    previous = text;
-    $("live").textContent = `Live, as of ${new Date().toLocaleTimeString()}`;
-  } catch (error) {
-    previous = null;
-    $("live").textContent = "Not live";
-    drawAlerts([`This is the last state that could be read. ${error.message}`]);
-  }
-  setTimeout(poll, POLL_MILLISECONDS, previous);
+/** Choose by a click, and bring the answer into view unless a second click follows. */
+function pick(client, round = null) {
+  if (clicks.count > 1) return;
+  choose(client, round);
+  drawPage();
+  clearTimeout(clicks.revealing);
+  clicks.revealing = setTimeout(reveal, DOUBLE_CLICK_MILLISECONDS);
 }
 
-$("client").onchange = ({ target }) => choose(target.value);
-$("round").onchange = ({ target }) => choose(chosen.client, Number(target.value));
-$("tall").onchange = drawPage;
-for (const key of ["figure", "metric", "order"]) {
-  $(key).onchange = ({ target }) => {
-    chosen[key] = target.value;
+function reveal() {
+  const panel = document.querySelector("aside");
+  panel.scrollTop = 0;
+  if (getComputedStyle(panel).position === "sticky") return;
+  hideTip();
+  panel.style.scrollMarginTop = `${$("notices").offsetHeight + 8}px`;
+  panel.scrollIntoView();
+}
+
+/** A double click zooms out, and takes back what its first click chose. */
+function listenToClicks() {
+  addEventListener("mousedown", ({ detail, target }) => {
+    Object.assign(clicks, { count: detail, node: target.closest?.(".zoomable") });
+    if (detail === 1) clicks.before = [chosen.client, chosen.round];
+  }, true);
+  addEventListener("mouseup", () => {
+    if (clicks.count !== 2 || !clicks.node) return;
+    clearTimeout(clicks.revealing);
+    clicks.node.zoomOut();
+    choose(...clicks.before);
+    setTimeout(drawPage);
+  }, true);
+}
+
+function listenToControls() {
+  const on = (id, kind, change) => $(id).addEventListener(kind, ({ target }) => {
+    change(target.value);
     drawPage();
-  };
+  });
+  const sort = () => (chosen.rows = sortedIds());
+  on("client", "change", (id) => choose(id));
+  on("round", "change", (number) => choose(chosen.client, Number(number)));
+  on("figure", "change", (figure) => (chosen.figure = figure));
+  on("metric", "change", (metric) => (chosen.metric = metric));
+  on("order", "change", sort);
+  on("sort", "click", sort);
+  on("unzoom", "click", () => $("grid").zoomOut());
+  on("search", "input", () => {
+    const found = matching(chosen.rows);
+    if (found.length === 1) choose(found[0]);
+  });
+  $("tall").onchange = drawMap;
 }
-absorb(given.view);
-drawPage();
-if (given.liveRounds) poll(null);
+
+forget();
+listenToMap();
+listenToClicks();
+listenToControls();
+if (given.view) {
+  absorb(given.view);
+  drawPage();
+}
+if (given.live) {
+  drawNotices();
+  poll();
+}

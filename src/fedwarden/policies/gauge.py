@@ -1,0 +1,34 @@
+"""How a policy describes the figures of its evidence to a reader."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+Span: TypeAlias = tuple[float, float]
+ANY: Span = (-math.inf, math.inf)
+
+
+@dataclass(frozen=True)
+class Gauge:
+    """One figure."""
+
+    title: str
+    meaning: str = ""
+    limit: str = ""
+    marks: tuple[float, ...] = ()
+    """The limits to draw."""
+    decides: Mapping[str, Span] = field(default_factory=dict)
+    """By the code of a reason, the values at which this figure is among its grounds."""
+
+
+Legend: TypeAlias = Mapping[str, Gauge | None]
+"""By the evidence's keys, in the order of reading. None hides a figure that repeats another."""
+
+
+def above(limit: float) -> Span:
+    return limit, math.inf
+
+
+def below(limit: float) -> Span:
+    return -math.inf, limit

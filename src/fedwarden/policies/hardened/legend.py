@@ -1,0 +1,112 @@
+"""What each figure of the evidence means, and which of the limits it is held against."""
+
+from fedwarden.policies.gauge import ANY, Gauge, Legend, above, below
+from fedwarden.policies.hardened import limits
+from fedwarden.policies.hardened.policy import Hardened
+
+_SIGNIFICANT = "Harm counts only if this is far enough below the others' to be no chance."
+
+LEGEND: Legend = {
+    "harm": Gauge(
+        "Harm",
+        "The loss that it adds on the clean set, over what a typical update gains.",
+        f"Costs weight from {limits.HARM[0]:g}. One round's harm alone never rejects.",
+        limits.HARM[:1],
+        dict.fromkeys(("harmful", "downweighted"), above(limits.HARM[0])),
+    ),
+    "recent_harm": Gauge(
+        "Recent harm",
+        "The loss that its sender's recent updates add, over what typical ones gain.",
+        f"Rejects from {limits.HARM[1]:g}, if it is no chance and this update does harm too.",
+        limits.HARM[1:],
+        dict.fromkeys(("harmful", "downweighted"), above(limits.HARM[0])),
+    ),
+    "gain": Gauge(
+        "Gain",
+        "How much it lowers the loss on the clean set, in standard errors.",
+        f"Below 0 it does harm. {_SIGNIFICANT}",
+        (0,),
+        {"harmful": below(0)},
+    ),
+    "recent_gain": Gauge(
+        "Recent gain",
+        "How much its sender's recent updates lower that loss, in standard errors.",
+        f"{_SIGNIFICANT} A trial fails below {limits.TRIAL_GAIN:g}.",
+        (0,),
+        {"harmful": below(0), "unproven": below(limits.TRIAL_GAIN)},
+    ),
+    "calibrated_gain": None,
+    "recent_calibrated_gain": None,
+    "pull": Gauge(
+        "Pull",
+        "Whether its sender's updates pull back when the model moves, as training does, in "
+        "standard errors.",
+        f"Rejects below {-limits.PULL_SIGNIFICANCE[1]:g}, if it is also strong beside the others'.",
+        (-limits.PULL_SIGNIFICANCE[1],),
+        dict.fromkeys(("backwards", "downweighted"), below(-limits.PULL_SIGNIFICANCE[0])),
+    ),
+    "opposition": Gauge(
+        "Opposition",
+        "How squarely it points against the others' mean: 1 is their mirror image.",
+        f"Rejects from {limits.OPPOSITION[1]:g}, if the others agree and it shows no pull.",
+        limits.OPPOSITION[1:],
+        dict.fromkeys(("opposed", "downweighted"), above(limits.OPPOSITION[0])),
+    ),
+    "size": Gauge(
+        "Size",
+        "Its length, over that of a typical update.",
+        f"Shortened above {Hardened.clip:g} by default, or {limits.ALERT_CLIP:g} after a sign of "
+        f"attack. Rejects from {limits.GARBAGE[1]:g} times what its count explains, or from "
+        f"{limits.BOOSTED[1]:g} if its effect is as large.",
+        (Hardened.clip, limits.GARBAGE[1]),
+        {
+            "outsized": ANY,
+            "inert": ANY,
+            "clipped": above(limits.ALERT_CLIP),
+            "unproven": above(limits.TRIAL_SIZE),
+            "downweighted": above(limits.BOOSTED[0]),
+        },
+    ),
+    "effect": Gauge(
+        "Effect",
+        "How far it moves the model's answers on the clean set, over a typical update.",
+        f"Shortened above {limits.EFFECT_BOUND * Hardened.clip:.2g} by default. A trial fails "
+        f"above {limits.TRIAL_SIZE:g}.",
+        (limits.EFFECT_BOUND * Hardened.clip,),
+        {
+            "outsized": above(limits.BOOSTED[1]),
+            "clipped": above(limits.EFFECT_BOUND * limits.ALERT_CLIP),
+            "unproven": above(limits.TRIAL_SIZE),
+        },
+    ),
+    "potency": Gauge(
+        "Potency",
+        "Its effect for its length, over that of a typical update.",
+        f"Below {limits.UNCOVERED:g} the clean set may not cover the site. A long, repeated push "
+        f"is rejected below {limits.INERT_POTENCY[1]:g}.",
+        (limits.UNCOVERED,),
+        {"inert": ANY, "uncovered": below(limits.UNCOVERED)},
+    ),
+    "lean": Gauge(
+        "Lean",
+        "Whether its values lie below (-1) or above (1) the others' median. Training has no side.",
+        f"Rejects beyond ±{limits.LEAN[1]:g}, unless the others lean too.",
+        (-limits.LEAN[1], limits.LEAN[1]),
+        {"lopsided": ANY},
+    ),
+    "likeness": Gauge(
+        "Likeness",
+        "Its cosine with its sender's recent updates.",
+        f"Of several copies, the original is the one above {limits.ORIGINAL_LIKENESS:g}.",
+        decides={"copied": ANY, "inert": ANY},
+    ),
+    "doubt": Gauge(
+        "Doubt",
+        "The strongest doubt from any check, from 0 to 1.",
+        "Rejects at 1. Less costs that share of its weight.",
+        (1,),
+    ),
+    "class_gains": Gauge(
+        "Gain", "How much it lowers each class's loss on the clean set. Below 0 is harm."
+    ),
+}

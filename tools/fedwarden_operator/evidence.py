@@ -1,0 +1,138 @@
+"""A review's evidence for a reader: each figure with its meaning, its limit and the others'."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fedwarden.policies.gauge import Gauge, Span
+from fedwarden.verdicts import Figures, Ruling
+from fedwarden_operator.legends import LEGENDS, legend_name
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One figure of one update."""
+
+    name: str
+    value: float
+    gauge: Gauge
+    others: Span | None
+    decided: bool
+
+    @property
+    def others_text(self) -> str:
+        return "Others: {:.3g} to {:.3g}.".format(*self.others) if self.others else ""
+
+
+@dataclass(frozen=True)
+class ClassTable:
+    """Figures of one kind that have a value for each class."""
+
+    gauges: dict[str, Gauge]
+    columns: dict[str, tuple[float, ...]]
+
+    @property
+    def meaning(self) -> str:
+        return " ".join(gauge.meaning for gauge in self.gauges.values() if gauge.meaning)
+
+    def rows(self, classes: Sequence[str]) -> list[list[str]]:
+        """With a header. The classes' names are used if there are as many."""
+        rows = [
+            [f"{value:.3g}" for value in row] for row in zip(*self.columns.values(), strict=True)
+        ]
+        names = classes if len(classes) == len(rows) else [""] * len(rows)
+        return [
+            ["Class", *(gauge.title for gauge in self.gauges.values())],
+            *(
+                [f"{i} {name}" if name not in ("", str(i)) else str(i), *row]
+                for i, (name, row) in enumerate(zip(names, rows, strict=True))
+            ),
+        ]
+
+
+class Evidence:
+    """The figures of one review. "The others" are those of its other accepted updates."""
+
+    def __init__(self, ruling: Ruling) -> None:
+        self._ruling, legend = ruling, LEGENDS.get(legend_name(ruling), {})
+        self._split = {name: split_evidence(one.evidence) for name, one in ruling.verdicts.items()}
+        singles = {name for figures, _ in self._split.values() for name in figures}
+        by_class = {name for _, figures in self._split.values() for name in figures}
+        self.unlisted = {
+            name: Gauge(name.replace("_", " ").capitalize())
+            for name in sorted((singles | by_class) - legend.keys())
+        }
+        """The figures that the legend lacks."""
+        self._gauges = {name: gauge for name, gauge in legend.items() if gauge} | self.unlisted
+        self.names = [name for name in self._gauges if name in singles]
+        """Of the single figures, in the order of reading."""
+        self._ends = {name: self._ends_of(name) for name in self.names}
+
+    def figures(self, client_id: str) -> dict[str, float]:
+        return self._split[client_id][0]
+
+    def others(self, name: str, client_id: str | None = None) -> Span | None:
+        """The lowest and the highest, if there are at least two."""
+        values = [value for value, owner in self._ends[name] if owner != client_id]
+        return (values[0], values[-1]) if len(values) >= 2 else None
+
+    def deciding(self, client_id: str) -> list[str]:
+        """The figures on which the verdict's reasons rest."""
+        figures, found = self.figures(client_id), []
+        for reason in self._ruling.verdicts[client_id].reasons:
+            for name in self.names:
+                span = self._gauges[name].decides.get(reason.code)
+                if span and span[0] <= figures.get(name, math.nan) <= span[1]:
+                    found.append(name)
+        return list(dict.fromkeys(found))
+
+    def readings(self, client_id: str) -> list[Reading]:
+        """The deciding ones first."""
+        figures, deciding = self.figures(client_id), self.deciding(client_id)
+        names = (name for name in dict.fromkeys(deciding + self.names) if name in figures)
+        return [
+            Reading(
+                name=name,
+                value=figures[name],
+                gauge=self._gauges[name],
+                others=self.others(name, client_id),
+                decided=name in deciding,
+            )
+            for name in names
+        ]
+
+    def class_tables(self, client_id: str) -> list[ClassTable]:
+        """Figures of one length whose names end in the same word are of one kind."""
+        kinds: dict[tuple[str, int], ClassTable] = {}
+        for name, values in self._split[client_id][1].items():
+            table = kinds.setdefault((_ending(name), len(values)), ClassTable({}, {}))
+            table.gauges[name], table.columns[name] = self._gauges[name], values
+        return list(kinds.values())
+
+    def _ends_of(self, name: str) -> list[tuple[float, str]]:
+        """The two lowest and the two highest, with their owners, since a reader is one of them."""
+        accepted = (owner for owner, verdict in self._ruling.verdicts.items() if verdict.accepted)
+        values = ((self.figures(owner).get(name, math.nan), owner) for owner in accepted)
+        ranked = sorted(each for each in values if math.isfinite(each[0]))
+        return ranked[:2] + ranked[2:][-2:]
+
+
+def split_evidence(evidence: Figures) -> tuple[dict[str, float], Figures]:
+    """The single figures, and those with a value for each class.
+
+    The latter are named `class_*`, or end as such a one does, like `reference_losses`.
+    """
+    endings = {_ending(name) for name in evidence if name.startswith("class_")}
+    singles, by_class = {}, {}
+    for name, values in sorted(evidence.items()):
+        if _ending(name) in endings:
+            by_class[name] = values
+        elif len(values) == 1:
+            singles[name] = values[0]
+        else:
+            singles |= {f"{name} #{place}": value for place, value in enumerate(values, 1)}
+    return singles, by_class
+
+
+def _ending(name: str) -> str:
+    return name.rpartition("_")[2]

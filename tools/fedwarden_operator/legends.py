@@ -1,0 +1,90 @@
+"""The legend for a review's evidence, by the policy that wrote it."""
+
+from fedwarden.policies import Hardened, TriGuard
+from fedwarden.policies.gauge import ANY, Gauge, Legend, above, below
+from fedwarden.policies.hardened.legend import LEGEND
+from fedwarden.verdicts import Ruling
+
+_TRIGUARD: Legend = {
+    "cosine": Gauge(
+        "Cosine",
+        "How closely it points along the round's mean update, from -1 to 1.",
+        f"Suspect below `cosine_threshold`, which is {TriGuard.cosine_threshold:g} by default.",
+        (TriGuard.cosine_threshold,),
+        {"low_cosine": ANY},
+    ),
+    "class_losses": Gauge(
+        "Its loss",
+        "A suspect is cleared if its model has a significantly lower loss on some classes of the "
+        "clean set than the others' model.",
+    ),
+    "reference_losses": Gauge("The others' loss"),
+}
+
+# Stored reviews outlive the code that made them, so these limits are a record and never change.
+_FIRST_HARDENED: Legend = {
+    "calibrated_gain": Gauge(
+        "Calibrated gain",
+        "How much it lowers the clean set's loss, whatever its label mix, in standard errors.",
+        "Rejects below -3.5, if the plain gain agrees. From 3 it clears a suspect.",
+        (-3.5,),
+        {"harmful": below(-3.5), "vouched": ANY},
+    ),
+    "recent_calibrated_gain": Gauge(
+        "Recent calibrated gain",
+        "The calibrated gain of its sender's recent updates.",
+        "Rejects below -3, if the plain gain agrees. A trial can fail below 0.",
+        (-3,),
+        {"harmful": below(-3), "unproven": below(0)},
+    ),
+    "gain": Gauge(
+        "Gain",
+        "How much it lowers the loss on the clean set, in standard errors.",
+        "Below -1.5 it confirms the calibrated gain.",
+        (-1.5,),
+    ),
+    "recent_gain": Gauge(
+        "Recent gain",
+        "The gain of its sender's recent updates.",
+        "Below -1.5 it confirms the recent calibrated gain.",
+        (-1.5,),
+    ),
+    "pull": Gauge(
+        "Pull",
+        "Whether its sender's updates pull back when the model moves, as training does, in "
+        "standard errors.",
+        "Suspect below -2, or below -1.2 for a client already in doubt.",
+        (-2,),
+        {"backwards": ANY, "downweighted": below(-1 / 3)},
+    ),
+    "size": Gauge(
+        "Size",
+        "Its length, over that of a typical update.",
+        "Shortened above 1.5 by default. Suspect from 3.5 times what its count explains.",
+        (1.5,),
+        {"outsized": ANY, "inert": ANY, "clipped": above(1.5)},
+    ),
+    "effect": Gauge(
+        "Effect",
+        "How far it moves the model's answers on the clean set, over a typical update.",
+        "Shortened above 2. A long update is suspect below a quarter of its size.",
+        (2,),
+        {"inert": ANY, "clipped": above(2)},
+    ),
+    "lean": Gauge(
+        "Lean",
+        "Whether it lowers (-1) or raises (1) the weights. Training has no side.",
+        "Suspect beyond ±0.55, unless the others lean too.",
+        (-0.55, 0.55),
+        {"lopsided": ANY},
+    ),
+    "class_gains": LEGEND["class_gains"],
+}
+
+LEGENDS = {Hardened.name: LEGEND, "hardened 0.1": _FIRST_HARDENED, TriGuard.name: _TRIGUARD}
+
+
+def legend_name(ruling: Ruling) -> str:
+    """A key of `LEGENDS`, unless the policy is the user's own."""
+    doubted = any("doubt" in verdict.evidence for verdict in ruling.verdicts.values())
+    return "hardened 0.1" if ruling.policy == Hardened.name and not doubted else ruling.policy
