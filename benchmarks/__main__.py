@@ -14,6 +14,8 @@ ROWS = {
     "median": "arithmetic:median",
     "trimmed-mean": "arithmetic:trimmed_mean",
     "clean-set": "clean_set:clean_set",
+    "round": "whole_round:whole_round",
+    "large-round": "large_round:large_round",
     "upload": "upload:upload",
     "memory": "crowds:memory",
     "workers": "crowds:workers",

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache, partial
+from statistics import median as median_of
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from flwr.serverapp.strategy.multikrum import select_multikrum
 from flwr.serverapp.strategy.strategy_utils import aggregate_arrayrecords
 
 from benchmarks import models
-from benchmarks.measuring import Line, Scale, cpu_seconds, require
+from benchmarks.measuring import Laps, Line, Scale, cpu_seconds, require
 from fedwarden import LocalGuard, Update
 from fedwarden.review.aggregation import aggregate
 from fedwarden.rules import Median, MultiKrum, Rule, TrimmedMean
@@ -59,21 +60,18 @@ _round = lru_cache(1)(Round)
 
 
 def review(scale: Scale) -> Iterator[Line]:
-    round_ = _round(scale.model)
-
-    def ours(guard: LocalGuard, named: bool) -> Any:
-        request_id = uuid.uuid4().hex if named else None
-        return guard.review(round_.base, round_.updates, request_id=request_id).weights
-
+    round_, ours, theirs = _round(scale.model), Laps(), Laps()
     flower = partial(aggregate_arrayrecords, round_.records(), _COUNT)
-    theirs, average = cpu_seconds(flower, scale.repeats)
-    for work, named in (("Review and merge", False), ("The same with a request id", True)):
-        with LocalGuard(policy="hardened") as guard:
-            seconds, weights = cpu_seconds(partial(ours, guard, named), scale.repeats)
-        _require_same(weights, average.to_numpy_ndarrays(), "Flower's FedAvg")
-        beside = f"Flower's FedAvg, {theirs:.3g} s"
-        target = {} if named else {"at_least": 1}
-        yield Line(work, f"{seconds:.3g} s", beside, theirs / seconds, "× as fast", **target)
+    with LocalGuard(policy="hardened") as guard:
+        for _ in range(3 * scale.repeats):  # In turns, so that a change of load falls on both.
+            work = partial(guard.review, round_.base, round_.updates, request_id=uuid.uuid4().hex)
+            weights, average = ours.time(work).weights, theirs.time(flower)
+    _require_same(weights, average.to_numpy_ndarrays(), "Flower's FedAvg")
+    for clock, target in (("elapsed", 0.5), ("cpu", 0.8)):
+        seconds, beside = (median_of(getattr(laps, clock)) for laps in (ours, theirs))
+        cells = f"{seconds:.3g} s", f"Flower's FedAvg, {beside:.3g} s"
+        work = f"Review with a request id, and merge: {clock.replace('cpu', 'CPU')} time"
+        yield Line(work, *cells, seconds / beside, "×", at_most=target)
 
 
 def multi_krum(scale: Scale) -> Iterator[Line]:

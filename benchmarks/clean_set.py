@@ -1,45 +1,38 @@
-"""A review with the clean set, beside the training that it reviews."""
+"""A review with the clean set, in the time of one forward pass over that set."""
 
 from collections.abc import Iterator
 from functools import partial
 
-import torch
-
 from benchmarks import models
-from benchmarks.measuring import Line, Scale, cpu_seconds, require
+from benchmarks.measuring import Laps, Line, Scale, require
 from fedwarden import LocalGuard, Update
-from fedwarden.tensors import as_arrays
+from fedwarden.tasks.cleanset import CleanSet
+from fedwarden.tasks.runner import Runner
+from fedwarden.tasks.samples import Samples
 from fedwarden.verdicts import Mode
-from fedwarden_worker import Task
-from fedwarden_worker.trainer import TorchTrainer
 
-CLIENTS = 16
+_TARGETS = 8, 12
 
 
 def clean_set(scale: Scale) -> Iterator[Line]:
-    """Every client does the same arithmetic, so one epoch is timed and counted 16 times."""
-    base = models.weights(scale.model)
-    task = Task(1, base, 0)
-
-    def trainer(images: int) -> TorchTrainer:
-        optimizer = partial(torch.optim.SGD, lr=0.01)
-        return TorchTrainer(models.build(scale.model), *models.images(images), optimizer)
-
-    trainer(2)(task)  # Torch loads much of itself on first use.
-    epoch, (trained, count) = cpu_seconds(partial(trainer(scale.client_images), task))
+    """Counts are unequal, so the policy compares two merges on the clean set: its dearest case."""
+    base, clean = models.weights(scale.model), models.images(scale.clean_images)
+    samples = Samples.with_targets(clean, "clean set")
+    # The review's own way to run the model, which is faster than the module as it was built.
+    forward = partial(CleanSet(Runner(models.build(scale.model)), samples).logits, base)
     updates = [
-        Update(f"{k:02}", models.nearby(as_arrays(trained), 1e-3, k), count) for k in range(CLIENTS)
+        Update(f"{k:02}", models.nearby(base, 1e-3, k), 1500 if k % 4 else 6000)
+        for k in range(max(scale.clean_updates))
     ]
-    clean = models.images(scale.clean_images)
-    with LocalGuard(models.build(scale.model), clean, policy="hardened") as guard:
-        seconds, review = cpu_seconds(partial(guard.review, base, updates))
-    probed = [verdict for verdict in review.verdicts.values() if verdict.evidence["effect"][0] > 0]
-    require(review.mode is Mode.CLEAN_SET and len(probed) == CLIENTS, "An update was not probed.")
-    yield Line(
-        f"Review with {scale.clean_images} clean images",
-        f"{seconds:.3g} s",
-        f"{CLIENTS} epochs of {scale.client_images} images, {epoch:.3g} s each",
-        100 * seconds / (CLIENTS * epoch),
-        "%",
-        at_most=10,
-    )
+    passes, reviews = Laps(), Laps()
+    for count in scale.clean_updates:
+        passes.time(forward)
+        with LocalGuard(models.build(scale.model), clean, policy="hardened") as guard:
+            review = reviews.time(partial(guard.review, base, updates[:count], request_id="1"))
+        probed = [one for one in review.verdicts.values() if one.evidence["effect"][0] > 0]
+        require(review.mode is Mode.CLEAN_SET and len(probed) == count, "An update was not probed.")
+    unit = min(passes.cpu)
+    for count, seconds, target in zip(scale.clean_updates, reviews.cpu, _TARGETS, strict=True):
+        work = f"Review of {count} updates with {scale.clean_images} clean images"
+        cells = f"{seconds:.3g} s", f"A forward pass, {unit:.3g} s"
+        yield Line(work, *cells, seconds / unit, "passes", at_most=target)

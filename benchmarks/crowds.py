@@ -1,22 +1,17 @@
 """Whole rounds in which every worker downloads and uploads at the same moment."""
 
 import asyncio
-import threading
 import time
-from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Iterator
 
 import numpy as np
-import psutil
 
 from benchmarks import models, swarm
 from benchmarks.measuring import MIB, Line, Scale, require
+from benchmarks.memory import peaks_of, private
 from benchmarks.services import Services
+from benchmarks.sites import small_model
 from fedwarden.tensors import Arrays
-
-_SAMPLE_SECONDS = 0.005
-_SMALL_MODEL = {"hidden": (64, 784), "bias": (64,), "output": (10, 64)}
 
 
 def memory(scale: Scale) -> Iterator[Line]:
@@ -29,8 +24,8 @@ def memory(scale: Scale) -> Iterator[Line]:
     for count in scale.memory_updates:
         updates = _updates(base, count)
         with Services(base, count, federation=federation) as services:
-            idle = {name: _private(process) for name, process in services.processes.items()}
-            with _peaks(services.processes) as peaks:
+            idle = {name: private(process) for name, process in services.processes.items()}
+            with peaks_of(services.processes) as peaks:
                 asyncio.run(swarm.play(services.address, updates, lambda: None))
                 accepted = _finish(services, count)
         for name, peak in peaks.items():
@@ -45,7 +40,7 @@ def memory(scale: Scale) -> Iterator[Line]:
 
 
 def workers(scale: Scale) -> Iterator[Line]:
-    base = {name: np.zeros(shape, np.float32) for name, shape in _SMALL_MODEL.items()}
+    base = small_model()
     (few, many), results = scale.workers, []
     for count in scale.workers:
         with Services(base, count) as services:
@@ -88,27 +83,3 @@ def _updates(base: Arrays, count: int) -> list[Arrays]:
         for shift, update in enumerate(updates):
             update[name] = values[shift : shift + array.size].reshape(array.shape)
     return list(updates)
-
-
-def _private(process: psutil.Process) -> int:
-    """Resident memory without mapped files, whose pages the kernel can drop."""
-    info = process.memory_info()
-    return int(info.rss - info.shared)
-
-
-@contextmanager
-def _peaks(processes: Mapping[str, psutil.Process]) -> Iterator[dict[str, int]]:
-    peaks, done = dict.fromkeys(processes, 0), threading.Event()
-
-    def sample() -> None:
-        while not done.wait(_SAMPLE_SECONDS):
-            for name, process in processes.items():
-                peaks[name] = max(peaks[name], _private(process))
-
-    with ThreadPoolExecutor(1) as pool:
-        sampling = pool.submit(sample)
-        try:
-            yield peaks
-        finally:
-            done.set()
-        sampling.result()

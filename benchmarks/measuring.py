@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
 
@@ -16,15 +16,20 @@ class Scale:
     """A function of `benchmarks.models`."""
     repeats: int
     clean_images: int
-    client_images: int
+    clean_updates: tuple[int, int]
+    nodes: int
+    rounds: int
+    large_rounds: tuple[int, int]
     memory_updates: tuple[int, ...]
     workers: tuple[int, int]
     known_clients: int
     embedded_images: int
 
 
-FULL = Scale("resnet18", 5, 500, 1500, (16, 160), (100, 1000), 100_000, 100)
-TINY = Scale("small", 1, 20, 32, (3,), (3, 6), 300, 20)
+FULL = Scale(
+    "resnet18", 5, 500, (16, 64), 16, 2, (1000, 10_000), (16, 160), (100, 1000), 100_000, 100
+)
+TINY = Scale("small", 1, 20, (4, 5), 3, 1, (5, 140), (3,), (3, 6), 300, 20)
 
 
 class WrongResultError(Exception):
@@ -66,3 +71,18 @@ def cpu_seconds(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
         result = work()
         seconds.append(time.process_time() - start)
     return median(seconds), result
+
+
+@dataclass
+class Laps:
+    """The elapsed time and this process's CPU time of each run of some work."""
+
+    elapsed: list[float] = field(default_factory=list)
+    cpu: list[float] = field(default_factory=list)
+
+    def time(self, work: Callable[[], Any]) -> Any:
+        start, used = time.perf_counter(), time.process_time()
+        result = work()
+        self.elapsed.append(time.perf_counter() - start)
+        self.cpu.append(time.process_time() - used)
+        return result

@@ -1,6 +1,7 @@
 """A detector and an aggregator as `fedwarden serve` runs them, and workers that do no training."""
 
 import json
+import os
 import signal
 import tempfile
 import time
@@ -23,7 +24,8 @@ from fedwarden_serving.authority import Authority
 from fedwarden_serving.processes import ServiceProcess, free_address
 from fedwarden_worker.session import Session
 
-_ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parent.parent
+PYTHONPATH = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 _PATIENCE_SECONDS = 1800.0
 
 
@@ -40,7 +42,7 @@ class Site(Session):
 
 
 class Services(ExitStack):
-    """Default settings, but for one round that opens when `workers` have joined."""
+    """Default settings, but for a few rounds that begin when `workers` have joined."""
 
     def __init__(
         self,
@@ -50,6 +52,7 @@ class Services(ExitStack):
         federation: dict[str, Any] | None = None,
         tls: bool = False,
         parent: str | None = None,
+        rounds: int = 1,
     ) -> None:
         super().__init__()
         self._folder = Path(self.enter_context(tempfile.TemporaryDirectory(dir=parent)))
@@ -57,19 +60,19 @@ class Services(ExitStack):
         if tls:
             yesterday = datetime.now(UTC) - timedelta(1)
             self._authority = Authority.create(self._folder, now=yesterday, days=9)
-        self.address, detector = free_address(), free_address()
+        self.address, self.detector = free_address(), free_address()
         save_model(self._folder / "initial.safetensors", Model(initial))
         self._tables: dict[str, dict[str, Any]] = {
             "reputation": {"sqlite_path": "reputation.sqlite"},
-            "detector": {"listen": detector, "spool_dir": "spool"},
+            "detector": {"listen": self.detector, "spool_dir": "spool"},
             "detector.federations.default": {"policy": "hardened", **(federation or {})},
             "aggregator": {
                 "listen": self.address,
-                "detector": detector,
+                "detector": self.detector,
                 "state_dir": "state",
                 "initial_model": "initial.safetensors",
                 "min_clients": workers,
-                "rounds": 1,
+                "rounds": rounds,
                 "deadline_seconds": _PATIENCE_SECONDS,
                 "absent_seconds": _PATIENCE_SECONDS,
             },
@@ -95,7 +98,7 @@ class Services(ExitStack):
                     print(f"{key} = {json.dumps(value, default=str)}", file=file)
         started = []
         for name in names:
-            log, env = self._folder / f"{name}.log", {"PYTHONPATH": str(_ROOT)}
+            log, env = self._folder / f"{name}.log", {"PYTHONPATH": PYTHONPATH}
             started.append(service := ServiceProcess(name, "--config", config, log=log, env=env))
             self.callback(service.stop, signal.SIGKILL)
             self.processes[name] = psutil.Process(service.process.pid)
@@ -116,11 +119,11 @@ class Services(ExitStack):
         site.join(None, [])
         return site
 
-    def wait_for(self, condition: Callable[[Status], object]) -> Status:
+    def wait_for(self, condition: Callable[[Status], object], pause: float = 0.2) -> Status:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while not condition(status := self._status.read()):
             require(time.monotonic() < deadline, f"The round is stuck: {status}")
-            time.sleep(0.2)
+            time.sleep(pause)
         return status
 
     def cpu_seconds(self) -> float:

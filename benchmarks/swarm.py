@@ -14,7 +14,8 @@ from benchmarks.measuring import require
 from fedwarden.tensors import Arrays
 from fedwarden.v1 import aggregator_pb2 as pb
 from fedwarden.v1.aggregator_pb2_grpc import AggregatorServiceStub
-from fedwarden.wire.tensors import chunk_messages, manifest_of
+from fedwarden.wire.framing import framed_chunks, framing
+from fedwarden.wire.tensors import manifest_of
 
 _T = TypeVar("_T")
 _OPTIONS = [
@@ -22,6 +23,7 @@ _OPTIONS = [
     ("grpc.enable_http_proxy", 0),
     ("grpc.enable_retries", 0),
 ]
+_STUB = framing(AggregatorServiceStub, pb.DESCRIPTOR.services_by_name["AggregatorService"])
 _ATTEMPTS = 20
 _REPEATED = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 """What a real worker repeats a call for."""
@@ -29,7 +31,7 @@ _REPEATED = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 
 class _Worker:
     def __init__(self, channel: grpc.aio.Channel, name: str, update: Arrays) -> None:
-        self._stub, self._name, self._update = AggregatorServiceStub(channel), name, update
+        self._stub, self._name, self._update = _STUB(channel), name, update
 
     async def join(self) -> None:
         await _patiently(lambda: self._stub.Join(pb.JoinRequest(client_id=self._name)))
@@ -51,7 +53,7 @@ class _Worker:
             client_id=self._name, task_id=task, num_examples=100, manifest=manifest_of(self._update)
         )
         yield pb.SubmitUpdateRequest(header=header)
-        yield from chunk_messages(pb.SubmitUpdateRequest, self._update)
+        yield from framed_chunks(pb.SubmitUpdateRequest, self._update)
 
 
 async def play(address: str, updates: Sequence[Arrays], mark: Callable[[], object]) -> None:

@@ -14,9 +14,9 @@ NODES = 8
 
 
 @contextmanager
-def federation(folder):
+def federation(folder, nodes=NODES):
     """Yield the environment in which `flwr` finds the federation. Its logs go to `folder`."""
-    link, *ports = free_ports(1 + NODES)
+    link, *ports = free_ports(1 + nodes)
     (folder / "config.toml").write_text(
         '[superlink]\ndefault = "loopback"\n'
         f'[superlink.loopback]\naddress = "127.0.0.1:{link}"\ninsecure = true\n'

@@ -39,6 +39,8 @@ def problems(part: str) -> Iterator[str]:
     released = tables.read(RECORD / f"{part}.toml")
     if part == "python":
         return python.problems(released)
+    if part == "defaults":
+        return defaults.problems(released)
     return tables.problems(released, PARTS[part].describe())
 
 

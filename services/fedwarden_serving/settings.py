@@ -8,7 +8,7 @@ from fedwarden.cluster.bucket import Bucket
 from fedwarden.cluster.settings import RaySettings, StorageSettings
 from fedwarden.config.settings import Address, Location, Section, TLSSettings
 from fedwarden.numerics.executors import Executor
-from fedwarden.updates import MAX_ID_BYTES, check_id
+from fedwarden.updates import MAX_ID_BYTES, MAX_UPDATES, check_id
 from fedwarden.v1.tensor_pb2 import Manifest
 from fedwarden.wire.tensors import MAX_MODEL_BYTES, MAX_TENSORS, Packing, check_limit
 
@@ -20,8 +20,8 @@ class Limits(Section):
     """The size of one model or update."""
     max_tensors: PositiveInt = MAX_TENSORS
     """The tensors of one model or update."""
-    max_updates: PositiveInt = 4000
-    """The updates of one round. A review's memory grows with their square."""
+    max_updates: PositiveInt = MAX_UPDATES
+    """The updates of one round. Rules that compare every pair need memory for their square."""
     max_id_bytes: int = Field(default=MAX_ID_BYTES, ge=64, le=MAX_ID_BYTES)
     """The UTF-8 length of a client id, a request id or a federation's name."""
     max_commit_bytes: PositiveInt = 2**30

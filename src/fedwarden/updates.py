@@ -12,7 +12,7 @@ from fedwarden.tensors import Array, Arrays, Weights, as_arrays
 from fedwarden.verdicts import Reason
 
 MAX_ID_BYTES = 1024
-MAX_UPDATES = 4000
+MAX_UPDATES = 10_000
 MAX_EXAMPLES = 2**63 - 1
 _UNSIZED = (
     " If it takes its size from the data, as a quantisation observer does, run one batch through"

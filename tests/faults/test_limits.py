@@ -57,7 +57,7 @@ def flood(first, wrap):
     [
         ({"manifest": TERABYTE}, "max_model_bytes = 17179869184"),
         ({"manifest": CROWD}, "max_tensors = 20000"),
-        ({"update_count": 4001}, "max_updates = 4000"),
+        ({"update_count": 10_001}, "max_updates = 10000"),
         ({"request_id": "é" * 513}, "max_id_bytes = 1024"),
         ({"federation": "x" * MIB}, "max_id_bytes = 1024"),
     ],

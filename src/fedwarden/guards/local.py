@@ -58,7 +58,7 @@ class LocalGuard(Guard):
         metrics: A function from the test set's outputs and targets to more figures by name.
         device: Where the model runs, such as "cuda".
         clock: The time to record in the history.
-        max_updates: The most updates in one round. A review's memory grows with its square.
+        max_updates: The most updates in one round.
         executor: Where the passes over the updates run. By default, on this process's cores.
     """
 

@@ -9,7 +9,7 @@ float32 rounding.
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import combinations_with_replacement
+from itertools import product
 
 import numpy as np
 
@@ -19,14 +19,16 @@ from fedwarden.numerics.executors import Executor, Threads
 from fedwarden.numerics.jobs import CELL, Job, cut, working_dtype
 from fedwarden.numerics.measuring import Measures, Survey
 from fedwarden.numerics.merging import Linear
+from fedwarden.stored import Span
 from fedwarden.tensors import Array, Arrays
 
-__all__ = ["BAND", "Deltas", "Measures", "bands", "linear", "working_dtype"]
+__all__ = ["BAND", "TILE", "Deltas", "Measures", "bands", "linear", "working_dtype"]
 
 BAND = 128
 """The most updates in a job that need not hold them all. A round of up to this many gets its Gram
 matrix from the first pass, where it costs less than any second pass would."""
-_GRAM_BAND = 512
+TILE = 512
+"""The most rows, and the most columns, of inner products that a job forms."""
 
 
 @dataclass(frozen=True)
@@ -60,15 +62,30 @@ class Deltas:
     @cached_property
     def gram(self) -> Array:
         """All n² inner products of the parameters' differences."""
+        return self.products(range(len(self)), range(len(self)))
+
+    def products(self, rows: Iterable[int], others: Iterable[int]) -> Array:
+        """The inner products of some updates with some, from the Gram matrix if it is known."""
+        rows, others = list(rows), list(others)
         if self.measured is not None and self.measured.gram is not None:
-            return self.measured.gram
-        gram = np.zeros((len(self), len(self)))
-        for left, right in combinations_with_replacement(bands(len(self), _GRAM_BAND), 2):
-            gram[left, right] = self._cross(
-                self.members[left], self.members[right] if right != left else ()
-            )
-            gram[right, left] = gram[left, right].T
-        return gram
+            return self.measured.gram[np.ix_(rows, others)]
+        products = np.zeros((len(rows), len(others)))
+        for left, right in product(bands(len(rows), TILE), bands(len(others), TILE)):
+            if right.start < left.start and rows == others:
+                products[left, right] = products[right, left].T
+            else:
+                products[left, right] = self._cross(rows[left], others[right])
+        return products
+
+    def along_mix(self, coefficients: Array) -> Array:
+        """⟨uᵢ, Σ cⱼuⱼ⟩ for every i. Without the Gram matrix, it takes two passes."""
+        if self.measured is not None and self.measured.gram is not None:
+            return np.asarray(self.measured.gram @ coefficients)
+        base, names = self.base, self.layout.parameters
+        mix = {name: np.empty(base[name].size, working_dtype(base[name])) for name in names}
+        for (name, columns), step in self._steps(mix, linear(coefficients)):
+            mix[name][columns] = step
+        return self.along([mix])[:, 0]
 
     def along(self, vectors: Sequence[Arrays]) -> Array:
         """n x k inner products with k vectors, each of the same few tensors' flat values."""
@@ -118,17 +135,9 @@ class Deltas:
         """w + reduce(U) for the given tensors, each in its own dtype."""
         result = self._empty(names)
         origins = {name: self.base[name].reshape(-1) for name in result}
-        jobs = self._jobs(result, BAND if isinstance(reduce, Linear) else len(self))
-        sums: dict[tuple[str, int], Array] = {}
-        for rows, steps in self.executor.map(partial(merging.steps, reduce), jobs):
-            for (name, columns), step in steps:
-                if rows.start:
-                    step = sums.pop((name, columns.start)) + step
-                if rows.stop < len(self):
-                    sums[name, columns.start] = step
-                else:
-                    out, origin = result[name].reshape(-1)[columns], origins[name][columns]
-                    np.add(step, origin, out, dtype=step.dtype, casting="unsafe")
+        for (name, columns), step in self._steps(result, reduce):
+            out, origin = result[name].reshape(-1)[columns], origins[name][columns]
+            np.add(step, origin, out, dtype=step.dtype, casting="unsafe")
         return result
 
     def lower_medians(self, names: Iterable[str]) -> dict[str, Array]:
@@ -155,11 +164,25 @@ class Deltas:
             values += origin
         return result
 
-    def _cross(self, left: Sequence[Arrays], right: Sequence[Arrays]) -> Array:
-        members = [*left, *right]
+    def _steps(
+        self, names: Iterable[str], reduce: Callable[[Array], Array]
+    ) -> Iterator[tuple[Span, Array]]:
+        """reduce(U), piece by piece."""
+        jobs = self._jobs(names, BAND if isinstance(reduce, Linear) else len(self))
+        sums: dict[tuple[str, int], Array] = {}
+        for rows, steps in self.executor.map(partial(merging.steps, reduce), jobs):
+            for (name, columns), step in steps:
+                total = sums.pop((name, columns.start)) + step if rows.start else step
+                if rows.stop < len(self):
+                    sums[name, columns.start] = total
+                else:
+                    yield (name, columns), total
+
+    def _cross(self, left: list[int], right: list[int]) -> Array:
+        members = [self.members[row] for row in (left if left == right else left + right)]
         jobs = replace(self, members=members)._jobs(self.layout.parameters, len(members))
         parts = self.executor.map(partial(measuring.cross_products, len(left)), jobs)
-        return sum(parts, np.zeros((len(left), len(right or left))))
+        return sum(parts, np.zeros((len(left), len(right))))
 
     def _jobs(
         self, names: Iterable[str], height: int, extra: Callable[[str, slice], Array] | None = None

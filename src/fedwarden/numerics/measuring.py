@@ -26,10 +26,13 @@ class Measures:
     base_print: int = 0
 
     def take(self, rows: Sequence[int]) -> "Measures":
-        """The inner products and the norms of some of the updates."""
+        """The inner products, the norms and the hashes of some of the updates."""
         index = np.asarray(rows, dtype=int)
+        gram = None if self.gram is None else self.gram[np.ix_(index, index)]
         squares = {name: values[index] for name, values in self.squares.items()}
-        return Measures(None if self.gram is None else self.gram[np.ix_(index, index)], squares)
+        return Measures(
+            gram, squares, prints=self.prints[index] if self.prints.size else self.prints
+        )
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ import numpy as np
 
 from fedwarden.config.options import check_range
 from fedwarden.errors import InputError, needs_extra
-from fedwarden.numerics.geometry import cosines_with, shares
+from fedwarden.numerics.deltas import Deltas
+from fedwarden.numerics.geometry import ratio, shares
 from fedwarden.policies.base import Finding, Outcome, Policy, Round, State
 from fedwarden.stores.records import ClientRecord
 from fedwarden.tensors import Array
@@ -108,7 +109,7 @@ class TriGuard(Policy):
     def _detect(self, round_: Round) -> list[Finding]:
         """Steps 1 and 2. The weight of a benign update is its number of examples."""
         counts, deltas = round_.counts * round_.active, round_.deltas
-        cosines = cosines_with(deltas.gram, shares(counts))  # Equations 3 to 5.
+        cosines = _cosines_with_mean(deltas, shares(counts))
         shortlisted = cosines < self.cosine_threshold
         clean = round_.clean if shortlisted.any() else None
         if clean is not None:  # Lines 16 and 17. If all are shortlisted, this is the global model.
@@ -141,3 +142,9 @@ class TriGuard(Policy):
         trusted = counters.reputation > self.reputation_threshold
         excluded_from = None if trusted else self.warmup_rounds
         return replace(record, counters=counters, excluded_from=excluded_from, probation_from=None)
+
+
+def _cosines_with_mean(deltas: Deltas, weights: Array) -> Array:
+    """Equations 3 to 5. The cosine with a zero vector is 0."""
+    products, lengths = deltas.along_mix(weights), deltas.norms(deltas.layout.parameters)
+    return ratio(products, lengths * math.sqrt(max(weights @ products, 0)))

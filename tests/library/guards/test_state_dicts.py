@@ -264,12 +264,13 @@ def test_any_other_entry_that_cannot_be_merged_is_refused_by_name(guard, entry, 
 
 def test_too_many_updates_are_refused_before_any_is_read():
     unread = [Update(str(number), None) for number in range(40_000)]
-    with pytest.raises(LimitError, match="is 40000, above the limit max_updates = 4000"):
+    with pytest.raises(LimitError, match="is 40000, above the limit max_updates = 10000"):
         LocalGuard().review(small_model(), iter(unread))
-    assert len(LocalGuard(max_updates=4001).judge(small_model(), unread[:4001]).verdicts) == 4001
+    ruling = LocalGuard(max_updates=10_001).judge(small_model(), unread[:10_001])
+    assert len(ruling.verdicts) == 10_001
 
 
 def test_a_detector_takes_as_many_updates_as_its_own_limit_allows():
-    unread = [Update(str(number), None) for number in range(4001)]
-    with detector(limits={"max_updates": 4001}) as server, RemoteGuard(server.address) as guard:
-        assert len(guard.judge(small_model(), unread).verdicts) == 4001
+    unread = [Update(str(number), None) for number in range(10_001)]
+    with detector(limits={"max_updates": 10_001}) as server, RemoteGuard(server.address) as guard:
+        assert len(guard.judge(small_model(), unread).verdicts) == 10_001

@@ -63,6 +63,9 @@ def test_each_pass_gives_what_the_whole_matrix_gives(executor, n, long):
     np.testing.assert_array_equal(deltas.sample(places), sampled)
 
     weights = rng.dirichlet(np.ones(n))
+    some, measured = range(n - 1, -1, -2), deltas.take(range(n))
+    np.testing.assert_allclose(measured.products(some, [0]), matrix[some] @ matrix[:1].T, **close)
+    np.testing.assert_allclose(measured.along_mix(weights), matrix @ (weights @ matrix), **close)
     for reduce in (linear(weights), linear(weights).__call__):
         merged = deltas.step(names, reduce)
         for name in set(names) - {"half"}:
