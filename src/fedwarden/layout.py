@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedwarden.errors import InputError
-from fedwarden.tensors import FLOAT_DTYPES, Arrays
+from fedwarden.tensors import FLOAT_DTYPES, Array, Arrays
 
 # Batch normalisation's statistics as PyTorch and Keras name them.
 _VARIANCES = ("running_var", "moving_variance")
@@ -33,7 +33,7 @@ class Layout:
         for name, array in sorted(base.items()):
             if array.dtype not in FLOAT_DTYPES:
                 discrete.append(name)
-            elif is_counter(name) or not np.isfinite(array).all():
+            elif is_counter(name) or not _is_finite(array):
                 if np.isnan(array).any():
                     raise InputError(f"Tensor {name!r} of the global model holds NaN.")
                 unscored.append(name)
@@ -61,6 +61,13 @@ class Layout:
 def is_counter(name: str) -> bool:
     """Whether a tensor counts steps, whatever dtype a framework's arithmetic has left it in."""
     return _ends_with(name, _COUNTERS)
+
+
+def _is_finite(array: Array) -> bool:
+    """A finite sum of squares settles it at the speed of memory."""
+    with np.errstate(all="ignore"):
+        quick = array.itemsize >= 4 and array.flags.c_contiguous
+        return bool((quick and np.isfinite(np.vdot(array, array))) or np.isfinite(array).all())
 
 
 def _is_statistic(name: str) -> bool:

@@ -108,7 +108,7 @@ def products_with_extras(job: Job) -> tuple[slice, Array]:
 def values_at_extras(job: Job) -> Array:
     """The updates' values at the places in each span that its extra lists."""
     parts = [
-        np.array([row[places] for row in rows], float)
+        np.array([row[places] for row in rows], float).reshape(len(rows), len(places))
         for rows, places in zip(job.values(), job.extras, strict=True)
     ]
     return np.hstack(parts)

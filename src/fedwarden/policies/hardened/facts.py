@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedwarden.numerics.geometry import cosine_matrix, ratio
+from fedwarden.numerics.geometry import ratio
 from fedwarden.policies.base import Round
 from fedwarden.policies.hardened import limits
+from fedwarden.policies.hardened.copies import Copies
 from fedwarden.policies.hardened.habits import Habits
 from fedwarden.policies.hardened.merit import Merit
 from fedwarden.policies.hardened.notes import recall
-from fedwarden.policies.hardened.peers import Peers, Typical, copies
+from fedwarden.policies.hardened.panel import Panel
+from fedwarden.policies.hardened.peers import Peers, Typical
 from fedwarden.policies.hardened.sketches import Sketches
 from fedwarden.stores.records import Memory
 from fedwarden.tensors import Array
@@ -26,8 +28,8 @@ class Facts:
 
     round: Round
     peers: Peers
-    alike: Array
-    """n x n: whether two updates are copies."""
+    panel: Panel
+    copies: Copies
     lengths: Array
     length: Typical
     buffer_length: Typical
@@ -47,13 +49,14 @@ class Facts:
         deltas, layout = round_.deltas, round_.deltas.layout
         lengths = deltas.norms(layout.parameters)
         voters = round_.active & (lengths > 0)
-        alike = np.eye(len(deltas), dtype=bool)
+        sketches = Sketches.of(deltas, memory["key"])
+        panel = Panel.of(deltas, voters, memory["key"], round_.number)
+        copies = Copies.none(len(deltas))
         if find_copies:
-            alike = copies(cosine_matrix(deltas.gram), voters)
-        peers = Peers(voters / np.maximum(1, (alike & voters).sum(axis=1)), memory)
+            copies = Copies.of(deltas, sketches.updates, panel, voters)
+        peers = Peers(voters / np.maximum(1, copies.count(voters)), memory)
         length = peers.typical("norm", lengths)
         buffer_length = peers.typical("buffer_norm", deltas.norms(layout.buffers))
-        sketches = Sketches.of(deltas, memory["key"], peers.votes)
         merit = None
         if round_.clean is not None:
             from fedwarden.tasks.gradients import gains
@@ -63,13 +66,14 @@ class Facts:
         return cls(
             round=round_,
             peers=peers,
-            alike=alike,
+            panel=panel,
+            copies=copies,
             lengths=lengths,
             length=length,
             buffer_length=buffer_length,
             count=peers.typical("count", round_.counts),
             peak=max(length.low, limits.PEAK_FADING * recall(memory, "peak", 1)[0]),
-            lean=sketches.lean,
+            lean=sketches.lean(peers.votes),
             habits=Habits.of(sketches, clients),
             merit=merit,
         )

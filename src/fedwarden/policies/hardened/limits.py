@@ -106,6 +106,11 @@ LEAN_VALUES = 256
 COPY_GAP = 0.01
 COPY_NEARNESS = 16
 """Copies are within this cosine of each other, and this many times nearer than neighbours are."""
+COPY_SEARCH = 4
+"""Times that gap, the gap between sketches at which two updates of a large round are compared."""
+PANEL = 64
+"""Voters from which a large round's typical cosines are taken. A third of the voters are half of
+them in under one round of 200."""
 ORIGINAL_LIKENESS = 0.5
 """The cosine with its sender's last update at which one of several copies is the original."""
 GARBAGE = (6.0, 20.0)

@@ -55,14 +55,3 @@ class Peers:
         if not self.votes.any():
             return Typical(past, past, history)
         return Typical(now, past, np.append(history, now)[-limits.HISTORY :])
-
-
-def copies(cosines: Array, voters: Array) -> Array:
-    """n x n: whether two updates are far more alike than this federation's neighbours are."""
-    gaps = 1 - cosines
-    np.fill_diagonal(gaps, 0)
-    # An exact copy is no neighbour, or a round of copies would set the yardstick.
-    apart = np.where((gaps > limits.ROUNDING) & voters, gaps, np.inf).min(axis=1)
-    nearest = Peers(voters * 1.0, {}).median(apart) if np.isfinite(apart).any() else 0.0
-    alike = gaps < min(limits.COPY_GAP, nearest / limits.COPY_NEARNESS)
-    return np.asarray(alike | np.eye(len(gaps), dtype=bool))

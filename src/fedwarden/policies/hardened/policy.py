@@ -94,14 +94,14 @@ class Hardened(Policy):
             doubt = _greatest(doubts, len(before))
             rejected = doubt >= 1
             trust = self._trust(doubt, np.array([recent_strikes(one) for one in before]))
-            sharers = np.maximum(1, (facts.alike & round_.active & ~rejected).sum(axis=1))
+            sharers = np.maximum(1, facts.copies.count(round_.active & ~rejected))
             believed = trust / sharers * round_.active
             bounds, alert = self._bounds(facts, believed)
 
         warnings += tuple(remarks.unfit_round(round_.active.sum(), rejected[round_.active].sum()))
         struck = rejected & ~round_.active if warnings else rejected
         # A trial passed with a copy proves nothing.
-        passed = ~rejected & (round_.active | (facts.alike.sum(axis=1) == 1))
+        passed = ~rejected & (round_.active | (facts.copies.count() == 1))
         notes = noted_each(facts.client_notes | {"share": bounds.coefficients(believed)})
         figures = {key: one for each in doubts.values() for key, one in each.figures.items()}
         evidence = facts.evidence | figures | {"doubt": doubt}

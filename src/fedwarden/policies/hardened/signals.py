@@ -11,7 +11,7 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedwarden.numerics.geometry import cosine_matrix, ratio
+from fedwarden.numerics.geometry import ratio
 from fedwarden.policies.hardened import limits
 from fedwarden.policies.hardened.facts import Facts
 from fedwarden.policies.hardened.merit import Gain, Merit
@@ -91,14 +91,13 @@ def backwards(facts: Facts) -> Doubts:
 
 def opposed(facts: Facts) -> Doubts:
     """The mirror image of updates that agree and are not cancelling, with no sign of training."""
-    gram, votes = facts.round.deltas.gram, facts.peers.votes
-    cosines = cosine_matrix(gram)
-    along = cosines @ votes - votes
-    against = -ratio(
-        along, np.sqrt(np.maximum(0, votes @ cosines @ votes - votes * (2 * along + votes)))
-    )
-    agreement = facts.peers.median(np.median(cosines[:, votes > 0], axis=1)) if votes.any() else 0
-    pushes = facts.round.counts * votes * (gram @ ratio(votes, facts.lengths))
+    votes, cosines = facts.peers.votes, facts.panel.cosines
+    products = facts.round.deltas.along_mix(ratio(votes, facts.lengths))
+    with_all = ratio(products, facts.lengths)
+    along = with_all - votes
+    against = -ratio(along, np.sqrt(np.maximum(0, votes @ with_all - votes * (2 * along + votes))))
+    agreement = facts.peers.median(np.median(cosines, axis=1)) if votes.any() else 0
+    pushes = facts.round.counts * votes * products
     progress = ratio(pushes.sum(), np.abs(pushes).sum())
     return Doubts(
         all_of(
@@ -131,7 +130,7 @@ def lopsided(facts: Facts) -> Doubts:
 def copied(facts: Facts) -> Doubts:
     """Of several copies, the original is the one that resembles its sender's last update."""
     own = facts.habits.likeness
-    best = np.where(facts.alike, own, 0).max(axis=1)
+    best = facts.copies.most(own)
     return Doubts(
         1.0 * ((best > limits.ORIGINAL_LIKENESS) & (own < best / 2)),
         lambda row: (
@@ -159,7 +158,7 @@ def inert(facts: Facts, merit: Merit) -> Doubts:
             ramp(merit.potency, limits.INERT_POTENCY),
             ramp(facts.sizes, limits.INERT_SIZE),
             ramp(facts.habits.likeness, limits.INERT_LIKENESS),
-            1.0 * (facts.alike.sum(axis=1) > 1),
+            1.0 * (facts.copies.count() > 1),
             1 - trains(facts),
         ),
         lambda row: (

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedwarden.numerics.deltas import Deltas
+from fedwarden.numerics.deltas import Deltas, bands
+from fedwarden.numerics.geometry import ratio
 from fedwarden.policies.hardened import limits
 from fedwarden.tensors import Array, Arrays
 
@@ -26,25 +27,28 @@ class Sketches:
     model: Array
     updates: Array
     """n x WIDTH."""
-    lean: Array
-    """−1 if every value is below the voters' median, 1 if all are above, 0 in a small model."""
+    values: Array
+    """n x about `_LEAN_SAMPLE` of the updates' values."""
 
     @classmethod
-    def of(cls, deltas: Deltas, key: bytes, votes: Array) -> "Sketches":
+    def of(cls, deltas: Deltas, key: bytes) -> "Sketches":
         sample = _Sample(deltas, key)
         origin = sample.read(deltas.base)
         stride = max(1, len(origin) // _LEAN_SAMPLE)
-        voters = np.argsort(-votes, kind="stable")[:_MEDIAN_OF]
-        some = [sample.read(deltas.members[row]) - origin for row in voters if votes[row] > 0]
-        median = np.median(np.array(some or [origin * 0], np.float32)[:, ::stride], axis=0)
-        updates, lean = np.zeros((len(deltas), WIDTH)), np.zeros(len(deltas))
-        for row, member in enumerate(deltas.members):
-            update = sample.read(member) - origin
-            updates[row] = sample.fold(update)
-            residual = update[::stride].astype(np.float32) - median
-            if (count := np.count_nonzero(residual)) >= limits.LEAN_VALUES:
-                lean[row] = np.sign(residual).sum() / count
-        return cls(sample.fold(origin * (np.abs(origin) < _LARGEST_WEIGHT)), updates, lean)
+        updates = np.zeros((len(deltas), WIDTH))
+        values = np.zeros((len(deltas), len(origin[::stride])), np.float32)
+        for band in bands(len(deltas)):
+            some = deltas.take(range(band.start, band.stop)).sample(sample.places)
+            some -= origin
+            updates[band], values[band] = list(map(sample.fold, some)), some[:, ::stride]
+        return cls(sample.fold(origin * (np.abs(origin) < _LARGEST_WEIGHT)), updates, values)
+
+    def lean(self, votes: Array) -> Array:
+        """−1 if every value is below the voters' median, 1 if all are above, 0 in a small model."""
+        voters = [row for row in np.argsort(-votes, kind="stable")[:_MEDIAN_OF] if votes[row] > 0]
+        median = np.median(self.values[voters], axis=0) if voters else 0
+        above, below = (self.values > median).sum(axis=1), (self.values < median).sum(axis=1)
+        return ratio(above - below, (above + below) * (above + below >= limits.LEAN_VALUES))
 
 
 class _Sample:
@@ -55,19 +59,19 @@ class _Sample:
         total = sum(sizes.values())
         # Only a bit generator's raw stream is the same in every version of NumPy.
         stream = np.random.PCG64(int.from_bytes(key))
-        self._places: dict[str, Array] = {}
+        self.places: dict[str, Array] = {}
         factors = [np.zeros(0)]
         for name, size in sizes.items():
             if count := min(size, max(WIDTH, _SAMPLE * size // max(total, 1))):
                 bits = (stream.random_raw(count) >> np.uint64(1)).astype(np.int64)
                 edges = np.arange(count + 1) * size // count
-                self._places[name] = edges[:-1] + (bits >> 1) % np.diff(edges)
+                self.places[name] = edges[:-1] + (bits >> 1) % np.diff(edges)
                 factors.append(((bits & 1) * 2 - 1) * np.sqrt(size / count))
         self._factors = np.concatenate(factors)
         self._buckets = np.arange(len(self._factors)) % WIDTH
 
     def read(self, tensors: Arrays) -> Array:
-        parts = [tensors[name].reshape(-1)[places] for name, places in self._places.items()]
+        parts = [tensors[name].reshape(-1)[places] for name, places in self.places.items()]
         return np.concatenate([np.zeros(0), *parts], dtype=float, casting="unsafe")
 
     def fold(self, values: Array) -> Array:
