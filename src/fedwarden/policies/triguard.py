@@ -147,4 +147,4 @@ class TriGuard(Policy):
 def _cosines_with_mean(deltas: Deltas, weights: Array) -> Array:
     """Equations 3 to 5. The cosine with a zero vector is 0."""
     products, lengths = deltas.along_mix(weights), deltas.norms(deltas.layout.parameters)
-    return ratio(products, lengths * math.sqrt(max(weights @ products, 0)))
+    return ratio(products, lengths * math.sqrt(max(float(weights @ products), 0)))
