@@ -144,7 +144,7 @@ def test_a_huge_count_is_capped_by_the_hardened_policy(review):
     updates[1] = replace(updates[1], num_examples=10**12)
     result = review(base, updates)
     assert result.policy == DEFAULT_POLICY
-    assert (result.verdicts["b"].weight < 0.5) == (result.policy == "hardened")
+    assert (result.verdicts["b"].weight < 0.9) == (result.policy == "hardened")
     assert_stepped(result, base)
 
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import pytest
 
-from support.deployment import SERVICES, Deployment
+from support.deployment import REPEATABLE, SERVICES, Deployment
 from support.federation import backwards, honest
 from support.tensors import assert_same
 from support.waiting import wait_until
@@ -28,7 +28,7 @@ SECTIONS = {
         "deadline_seconds": 1e6,
         "absent_seconds": 1e6,
     },
-    "detector.federations.default": {"policy": "hardened"},
+    **REPEATABLE,
 }
 
 

@@ -12,7 +12,7 @@ from fedwarden.errors import DeniedError
 from fedwarden.verdicts import Standing
 from fedwarden.wire.progress import Phase
 from fedwarden_serving import server
-from support.deployment import Deployment
+from support.deployment import REPEATABLE, Deployment
 from support.federation import InProcess, backwards, honest
 from support.tensors import assert_same
 from support.waiting import wait_until
@@ -128,12 +128,14 @@ def test_an_excluded_worker_is_still_excluded_on_another_connection(tmp_path):
 
 
 def test_a_kill_after_three_of_five_uploads_gives_the_same_model_and_counts_once(tmp_path):
-    with InProcess(tmp_path / "calm", detector={}, clients_per_round=5) as federation:
+    detector = {"policy_options": {"key": "test"}}
+    with InProcess(tmp_path / "calm", detector=detector, clients_per_round=5) as federation:
         assert all(site.play() for site in federation.sites("abcde"))
         federation.wait_for_round(1)
         expected = federation.checkpoint(1), federation.records()
 
-    with Deployment(tmp_path, {"aggregator": {"rounds": 1, "clients_per_round": 5}}) as federation:
+    sections = {"aggregator": {"rounds": 1, "clients_per_round": 5}, **REPEATABLE}
+    with Deployment(tmp_path, sections) as federation:
         sites = federation.sites("abcde")
         assert all(site.play() for site in sites[:3])
         unsent = sites[3].train()

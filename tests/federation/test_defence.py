@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedwarden.verdicts import Standing
-from support.deployment import Deployment
+from support.deployment import REPEATABLE, Deployment
 from support.federation import InProcess, backwards, honest
 from support.tensors import assert_same
 
@@ -17,7 +17,7 @@ def trained(federation, workers=WORKERS):
 
 
 def test_three_processes_and_redis_exclude_the_poisoner_and_nobody_else(tmp_path):
-    with Deployment(tmp_path, {"aggregator": ROUNDS}) as federation:
+    with Deployment(tmp_path, {"aggregator": ROUNDS, **REPEATABLE}) as federation:
         model = trained(federation)
         snapshot, rulings = federation.store.read("default", list(WORKERS)), federation.rulings()
     assert [name for name in WORKERS if snapshot.standing(name) != Standing.ACTIVE] == ["poisoner"]

@@ -9,6 +9,8 @@ from support.redis_server import RedisServer
 
 SERVICES = ("reputation", "detector", "aggregator")
 
+REPEATABLE = {"detector.federations.default": {"policy_options.key": "test"}}
+
 
 def write_config(path, sections):
     """Write tables of plain values as TOML."""

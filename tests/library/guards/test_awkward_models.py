@@ -131,7 +131,7 @@ def test_counts_that_are_zero_negative_or_huge(review, a_round):
     claims = [replace(updates[0], num_examples=-1), replace(updates[1], num_examples=10**12)]
     result = review(base, [*claims, *updates[2:]])
     assert rejected(result) == {"a"}
-    assert result.verdicts["b"].weight < 0.5
+    assert result.verdicts["b"].weight == pytest.approx(10 * result.verdicts["c"].weight)
 
 
 @pytest.mark.slow

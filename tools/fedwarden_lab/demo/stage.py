@@ -34,6 +34,7 @@ model = "{MODEL}"
 clean_set = "{files.CLEAN_SET}"
 test_set = "{files.TEST_SET}"
 screen = "{files.SCREEN}"
+policy_options.key = "demo"
 
 [detector.federations.{UNDEFENDED}]
 model = "{MODEL}"

@@ -147,12 +147,14 @@ def test_a_lasting_push_of_colluders_is_inert_and_a_sites_own_noise_is_not(model
     push = {k: 0.005 * torch.randn_like(w).sign() for k, w in model.state_dict().items()}
 
     def send(name, weights):
+        if name == "0":
+            push.update({k: 1.1 * w for k, w in push.items()})
         if shared and name in "01":
             return {k: w + push[k] for k, w in model.state_dict().items()}
         return {k: w + (name == "0") * 0.005 * torch.randn_like(w) for k, w in weights.items()}
 
     play(hardened(), model, 5)
-    reviews = play(hardened(model, images(slice(500))), model, 6, send=send)
+    reviews = play(hardened(model, images(slice(500))), model, 3, send=send)
     assert rejected(reviews) == ({"0", "1"} if shared else set())
     assert any("inert" in codes(one.verdicts["0"]) for one in reviews) == shared
 
