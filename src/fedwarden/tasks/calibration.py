@@ -8,13 +8,15 @@ from collections.abc import Callable
 
 from fedwarden.errors import needs_extra
 from fedwarden.tasks.cleanset import CleanSet
-from fedwarden.tasks.outputs import joined
+from fedwarden.tasks.objectives.own import OwnLoss
+from fedwarden.tasks.outputs import main_tensor
 from fedwarden.tasks.runner import Tensors
 
 with needs_extra("detector"):
     import torch
 
 _ITERATIONS = 12
+"""The fit need not converge, since the errors are centred afterwards."""
 
 
 def calibrated_errors(
@@ -23,15 +25,16 @@ def calibrated_errors(
     """∂loss/∂scores, N x C, at the calibrated scores.
 
     None where a sample has more than one row of scores, as with pixels and tokens, or where a
-    user's loss may read other outputs than the main one.
+    user's loss may read other outputs than the main one, or is undefined for shifted ones.
     """
     runner, samples, objective = clean.runner, clean.samples, clean.objective
     with torch.no_grad():
         first = runner.forward(tensors, samples, slice(0, 2), batch_statistics)
-        if objective.scores(first).ndim > 2 or (objective.coupled and not torch.is_tensor(first)):
+        reads_more = isinstance(objective, OwnLoss) and not torch.is_tensor(first)
+        if reads_more or objective.scores(first).ndim > 2:
             return None
-        parts = [runner.forward(tensors, samples, r, batch_statistics) for r in samples.batches()]
-        outputs = joined(parts)
+        parts = (runner.forward(tensors, samples, r, batch_statistics) for r in samples.batches())
+        outputs = torch.cat([main_tensor(part) for part in parts])
     targets = runner.targets(samples, slice(None))
     return errors_at_best(
         objective.scores(outputs), lambda scores: objective.losses(outputs, targets, scores).mean()
@@ -40,13 +43,11 @@ def calibrated_errors(
 
 def errors_at_best(
     scores: torch.Tensor, loss: Callable[[torch.Tensor], torch.Tensor]
-) -> torch.Tensor:
-    """N times the gradient of the mean `loss` at scores + b, for the best b.
+) -> torch.Tensor | None:
+    """N times the gradient of the mean `loss` at scores + b, for the best b, if there is one.
 
     The errors are centred, so that no shift gains however far the fit is from converging.
     """
-    if not (torch.isfinite(scores).all() and loss(scores.clone().requires_grad_()).requires_grad):
-        return torch.zeros_like(scores)
     centre = scores.mean(dim=0)
     bias = centre.clone().requires_grad_()
     optimizer = torch.optim.LBFGS([bias], max_iter=_ITERATIONS, line_search_fn="strong_wolfe")
@@ -59,7 +60,10 @@ def errors_at_best(
         (value := loss(fitted())).backward()  # type: ignore[no-untyped-call]
         return value
 
-    optimizer.step(closure)  # type: ignore[no-untyped-call]
-    best = fitted().detach().requires_grad_()
-    (errors,) = torch.autograd.grad(loss(best) * len(scores), best)
-    return (errors - errors.mean(dim=0)).nan_to_num(0, 0, 0)
+    try:
+        optimizer.step(closure)  # type: ignore[no-untyped-call]
+        best = fitted().detach().requires_grad_()
+        (errors,) = torch.autograd.grad((least := loss(best)) * len(scores), best)
+    except Exception:  # A user's loss checks its arguments, such as a rate that must be positive.
+        return None
+    return errors - errors.mean(dim=0) if least.isfinite() and errors.isfinite().all() else None

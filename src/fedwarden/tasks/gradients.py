@@ -4,17 +4,19 @@ To first order, the fall in a group's loss along an update u is −⟨∇L_group
 pass over each group of clean samples serves every update.
 """
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 import numpy as np
 
-from fedwarden.errors import needs_extra
+from fedwarden.errors import InputError, needs_extra
 from fedwarden.numerics.deltas import Deltas, working_dtype
 from fedwarden.tasks.calibration import calibrated_errors
 from fedwarden.tasks.cleanset import CleanSet
-from fedwarden.tasks.runner import Tensors
+from fedwarden.tasks.outputs import Outputs
 from fedwarden.tensors import Array, Arrays
 
 with needs_extra("detector"):
@@ -22,7 +24,10 @@ with needs_extra("detector"):
 
 _PAIRS = 12
 _MAX_PAIRS = 16
+"""Pairs of groups, as a rule and with many classes. More estimate a gain's variance better, and
+each costs two inner products with every update."""
 _MIN_NORMALISED_BATCH = 10
+"""A smaller batch's statistics are mostly noise."""
 _GRADIENT_BYTES = 1 << 28
 """Gradients are held up to this size, and then the updates are read once for all of them."""
 
@@ -40,16 +45,22 @@ class Gains:
 
 def gains(clean: CleanSet, deltas: Deltas, *, batch_statistics: bool) -> Gains:
     """With `batch_statistics`, batch normalisation uses each group's own, as in training."""
-    groups = _groups(clean, batch_statistics)
-    with torch.inference_mode(False), torch.enable_grad():  # type: ignore[no-untyped-call]
+    groups = _groups(clean, mixed=batch_statistics or clean.runner.needs_batches)
+    with torch.inference_mode(False), torch.enable_grad():
         gradients = _gradients(clean, deltas, groups, batch_statistics)
         size = sum(deltas.base[name].nbytes for name in deltas.layout.parameters)
         held = max(1, _GRADIENT_BYTES // max(1, size))
         parts = [deltas.along(list(islice(gradients, held))) for _ in groups[::held]]
     by_group = -np.hstack(parts) / [len(rows) for rows in groups]
+    if not by_group.any() and deltas.norms(deltas.layout.parameters).any():
+        warnings.warn(
+            "The clean set's loss has no gradient in the tensors that the clients train, so no "
+            "harm can be found. Check that the model does not detach them in evaluation mode.",
+            stacklevel=2,
+        )
     members = np.zeros((len(groups), clean.classes))
     for group, rows in enumerate(groups if clean.classes else ()):
-        members[group] = np.bincount(clean.labels[rows], minlength=clean.classes)
+        members[group] = np.bincount(clean.labels[np.unique(rows)], minlength=clean.classes)
     return Gains(by_group, by_group @ (members / members.sum(axis=0)), len(clean.samples))
 
 
@@ -63,43 +74,55 @@ def mean_loss(clean: CleanSet, weights: Arrays, *, batch_statistics: bool) -> fl
     return total / len(samples)
 
 
-def _groups(clean: CleanSet, batch_statistics: bool) -> list[Array]:
+def _groups(clean: CleanSet, *, mixed: bool) -> list[Array]:
     """The same in every round. They follow the classes, unless a batch must mix them."""
     size = len(clean.samples)
     order, pairs = np.arange(size), _PAIRS
-    if batch_statistics:
+    if mixed:
         pairs = min(pairs, size // (2 * _MIN_NORMALISED_BATCH))
     elif clean.classes:
         order = np.argsort(clean.labels, kind="stable")
         pairs = min(_MAX_PAIRS, clean.classes * max(1, _PAIRS // clean.classes))
     strata = np.array_split(order, max(1, min(pairs, size // 2)))
-    return [stratum[half::2] for stratum in strata for half in (0, 1)]
+    halves = [stratum[half::2] for stratum in strata for half in (0, 1)]
+    # A lone sample is given twice, since a model that squeezes would lose the batch's axis.
+    return [np.resize(rows, max(2, len(rows))) for rows in halves]
 
 
 def _gradients(
     clean: CleanSet, deltas: Deltas, groups: list[Array], batch_statistics: bool
 ) -> Iterator[dict[str, Array]]:
     """The gradient of each group's summed loss in the parameters that the round carries."""
-    runner, objective = clean.runner, clean.objective
-    tensors: Tensors = {name: t.detach() for name, t in runner.tensors(deltas.base).items()}
+    runner, objective, samples = clean.runner, clean.objective, clean.samples
+    tensors = runner.tensors(deltas.base)
     errors = calibrated_errors(clean, tensors, batch_statistics)
-    names = [name for name in deltas.layout.parameters if name in tensors]
-    leaves = [tensors[name].requires_grad_() for name in names]
+    leaves = {n: tensors[n].requires_grad_() for n in deltas.layout.parameters if n in tensors}
+
+    def backward(rows: Array, outputs: Outputs) -> None:
+        if errors is None:
+            loss = objective.losses(outputs, runner.targets(samples, rows)).sum()
+        else:
+            loss = (objective.scores(outputs) * errors[rows]).sum()
+        if loss.requires_grad:
+            loss.backward()  # type: ignore[no-untyped-call]
+
     for group in groups:
-        total: dict[str, torch.Tensor] = {}
-        for rows in (group[batch] for batch in clean.samples.take(group).batches()):
-            outputs = runner.forward(tensors, clean.samples, rows, batch_statistics)
-            if errors is None:
-                loss = objective.losses(outputs, runner.targets(clean.samples, rows)).sum()
-            else:
-                loss = (objective.scores(outputs) * errors[rows]).sum()
-            if loss.requires_grad:
-                parts = torch.autograd.grad(loss, leaves, materialize_grads=True)
-                for name, part in zip(names, parts, strict=True):
-                    total[name] = total[name] + part if name in total else part
-        yield {name: _flat(part, deltas.base[name]) for name, part in total.items()}
+        for rows in (group[batch] for batch in samples.take(group).batches()):
+            try:
+                runner.forward(tensors, samples, rows, batch_statistics, partial(backward, rows))
+            except torch.cuda.OutOfMemoryError:
+                raise
+            except RuntimeError as error:
+                raise InputError(
+                    "A clean set needs the model's gradient in evaluation mode, which torch "
+                    f"cannot compute: {error}"
+                ) from error
+        yield {name: _taken(leaf, deltas.base[name]) for name, leaf in leaves.items()}
 
 
-def _flat(gradient: torch.Tensor, like: Array) -> Array:
+def _taken(leaf: torch.Tensor, like: Array) -> Array:
+    """The leaf's flat gradient, which it then forgets. One that is undefined, as √0's, is 0."""
+    gradient, leaf.grad = torch.zeros_like(leaf) if leaf.grad is None else leaf.grad, None
     wide = gradient if gradient.dtype == torch.float64 else gradient.float()
-    return wide.reshape(-1).numpy(force=True).astype(working_dtype(like), copy=False)
+    flat = wide.to_dense().reshape(-1).nan_to_num_(0, 0, 0)
+    return flat.numpy(force=True).astype(working_dtype(like), copy=False)

@@ -2,7 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 from fedwarden.errors import InputError, needs_extra
@@ -46,12 +46,14 @@ class Runner:
             tensor.data = tensor.data.to(memory_format=torch.channels_last)
         self.device = device
         self._lock = threading.Lock()  # functional_call swaps the module's tensors while it runs.
-        self._batch_norms = [
+        norms = [
             module
             for module in self._model.modules()
             if isinstance(module, torch.nn.modules.batchnorm._BatchNorm)
-            and module.track_running_stats
         ]
+        self._batch_norms = [norm for norm in norms if norm.track_running_stats]
+        self.needs_batches = len(self._batch_norms) < len(norms)
+        """Whether a normalisation has no statistics but the batch's."""
         for module in self._model.modules():
             if isinstance(module, torch.nn.RNNBase):  # cuDNN differentiates one only in training.
                 module.training, module.dropout = True, 0.0
@@ -81,7 +83,7 @@ class Runner:
             return untrained(self._model, weights)
 
     def tensors(self, weights: Arrays) -> Tensors:
-        """The weights as `forward` takes them. They may share memory with the arrays."""
+        """A copy of the weights as `forward` takes them. A model may write to its own."""
         # Of tied tensors the last name wins, as in load_state_dict: we judge what would be run.
         sent = {ours: theirs for theirs, ours in translation(weights, self._state).items()}
         names = {id(tensor): name for name, tensor in self._state.items() if name in sent}
@@ -90,17 +92,25 @@ class Runner:
             sent[name]: as_torch(weights[sent[name]]).to(
                 self.device,
                 self._state[name].dtype,
+                copy=True,
                 memory_format=torch.channels_last if key in kernels else torch.preserve_format,
             )
             for key, name in names.items()
         }
 
     def forward(
-        self, tensors: Tensors, samples: Samples, rows: Rows, batch_statistics: bool = False
+        self,
+        tensors: Tensors,
+        samples: Samples,
+        rows: Rows,
+        batch_statistics: bool = False,
+        then: Callable[[Outputs], None] = lambda _: None,
     ) -> Outputs:
         """The model's outputs for these rows, differentiable in the tensors.
 
         With `batch_statistics`, batch normalisation ignores its running ones, as in training.
+        `then` gets the outputs while the model still holds the tensors, which a backward pass
+        needs if it recomputes activations.
         """
         args, kwargs = arguments(samples, rows, self.device, self._first_float.dtype)
         # A quantisation observer writes to its buffers even in evaluation mode.
@@ -108,7 +118,7 @@ class Runner:
             ours: tensors[theirs].clone() if ours in self.buffers else tensors[theirs]
             for theirs, ours in translation(tensors, self._state).items()
         }
-        with self._lock:
+        with self._lock, self._model.register_forward_hook(lambda _, __, outputs: then(outputs)):
             for norm in self._batch_norms:
                 norm.training, norm.track_running_stats = batch_statistics, not batch_statistics
             return torch.func.functional_call(self._model, tensors, args, kwargs)

@@ -82,8 +82,6 @@ class Objective(ABC):
 
     name: ClassVar[str]
     verb: ClassVar[str] = "be run on"
-    coupled: ClassVar[bool] = False
-    """Whether a sample's loss may depend on the rest of its batch."""
 
     head: Head = field(default_factory=Head)
     classes: int = 0

@@ -18,7 +18,6 @@ class Cox(Objective):
     """eᵢ (log Σ exp zⱼ − zᵢ), over the j of the batch with tⱼ ≥ tᵢ. The output is a log risk."""
 
     name: ClassVar[str] = "cox"
-    coupled: ClassVar[bool] = True
 
     def suited(self, trial: Trial) -> tuple[Objective, Array]:
         targets = trial.samples.targets

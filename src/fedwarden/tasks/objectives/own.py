@@ -18,7 +18,6 @@ class OwnLoss(Objective):
     """The function gets the outputs as the model gives them, and float targets in their dtype."""
 
     name: ClassVar[str] = "a function"
-    coupled: ClassVar[bool] = True
 
     function: Loss
 
