@@ -123,8 +123,8 @@ class GuardedLegacyStrategy(Strategy):
             # Flower only multiplies by the count, and rounding would lose the small weights.
             weight = cast(int, handover.weight(name))
             merged.append((client, replace(result, parameters=clipped, num_examples=weight)))
-        inner = layers(self.strategy)
-        if any(isinstance(one, FedAvgM) and one.momentum_vector is None for one in inner):
+        inner = [one for one in layers(self.strategy) if isinstance(one, FedAvgM)]
+        if any(one.server_momentum > 0 and one.momentum_vector is None for one in inner):
             server_round = 1  # It starts its momentum in no other, and round 1 may have been lost.
         parameters, metrics = self.strategy.aggregate_fit(server_round, merged, failures)
         model = handover.finish(read_arrays(self._blobs(parameters)) if parameters else None)

@@ -183,6 +183,19 @@ def test_momentum_starts_in_the_first_round_that_has_an_update(api):
     assert_close(result, stepping(1)(small_model()))
 
 
+def test_a_strategy_that_has_no_momentum_to_start_is_told_the_true_round():
+    api, told = LegacyApi(), []
+
+    class Saving(api.strategies.FedAvgM):
+        def aggregate_fit(self, server_round, results, failures):
+            told.append(server_round)
+            return super().aggregate_fit(server_round, results, failures)
+
+    api.strategies = SimpleNamespace(Saving=Saving)
+    federate(api, LocalGuard(policy="none"), honest("ab"), rounds=2, kind="Saving")
+    assert told == [1, 2]
+
+
 def test_fractional_counts_weigh_as_they_do_in_flower(api):
     model = small_model()
     nodes = {"a": Node(stepping(1), count=0.1), "b": Node(stepping(2), count=0.9)}
