@@ -19,7 +19,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from fedwarden.errors import FedwardenError, InputError, UnavailableError
 from fedwarden.wire.framing import parser
-from fedwarden.wire.status import ANSWERED, shortened, status_of
+from fedwarden.wire.status import ANSWERED, shortened, status_of, trailer_of
 from fedwarden_serving.admission import Admission
 from fedwarden_serving.identity import Caller, Role, identify
 from fedwarden_serving.metrics import CallMetrics
@@ -75,7 +75,7 @@ class Endpoint:
 
     async def _handle(self, _requests: object, context: Context) -> bytes | None:
         started, caller = time.monotonic(), Caller()
-        code, details = grpc.StatusCode.CANCELLED, ""
+        code, details, trailer = grpc.StatusCode.CANCELLED, "", ANSWERED
         self._metrics.begin()
         try:
             async with AsyncExitStack() as stack:
@@ -91,7 +91,7 @@ class Endpoint:
             code = grpc.StatusCode.OK
             return response
         except FedwardenError as error:
-            code, details = status_of(error)
+            (code, details), trailer = status_of(error), trailer_of(error)
         except Exception as error:
             _log.exception("call_crashed", call=self._descriptor.full_name)
             code, details = grpc.StatusCode.INTERNAL, self._crash(error, caller)
@@ -106,7 +106,7 @@ class Endpoint:
                 details=details,
                 seconds=round(seconds, 4),
             )
-        return await context.abort(code, details, (ANSWERED,))
+        return await context.abort(code, details, (trailer,))
 
     def _crash(self, error: Exception, caller: Caller) -> str:
         """The exception's text may tell of the clean set or other sites, so no worker gets it."""

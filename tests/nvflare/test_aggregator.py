@@ -170,6 +170,15 @@ def test_without_the_detector_the_model_is_kept_unless_averaging_is_asked_for(ki
     assert_close(averaged, reviewed(model, "c"))
 
 
+def test_averaging_covers_a_detector_whose_store_is_down(caplog):
+    model = small_model()
+    with dead_address() as address, detector(reputation=address) as server:
+        lenient = GuardedAggregator(server.address, timeout=2, average_unreviewed=True)
+        _, averaged = play(lenient, model, [result("c", model)])
+    assert_close(averaged, reviewed(model, "c"))
+    assert "UNREVIEWED. Held up" in caplog.text
+
+
 def test_a_later_job_holds_if_the_store_was_lost_even_when_asked_to_average(tmp_path, caplog):
     model = small_model()
     results = [result(site, model) for site in "cde"]

@@ -10,9 +10,10 @@ from fedwarden import LocalGuard, RemoteGuard, admin
 from fedwarden.errors import ConflictError
 from fedwarden.policies import POLICIES, Policy
 from fedwarden.stores import SqliteStore
-from fedwarden.stores.holds import HeldError, confirm
+from fedwarden.stores.holds import confirm
 from fedwarden.stores.lineage import Position
 from fedwarden.stores.records import Action, Change, ClientRecord, Entry, FederationRecord
+from fedwarden.wire.status import HeldError
 from fedwarden_reputation.service import open_store
 from fedwarden_reputation.settings import ReputationSettings
 from support.detector import detector, small_round

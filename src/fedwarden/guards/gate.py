@@ -10,11 +10,10 @@ from fedwarden.errors import InputError, UnavailableError
 from fedwarden.guards.base import Guard
 from fedwarden.guards.local import LocalGuard
 from fedwarden.numerics.geometry import shares
-from fedwarden.stores.holds import HeldError
 from fedwarden.tensors import Weights
 from fedwarden.updates import Update, first_of_each
 from fedwarden.verdicts import Reason, Ruling, Standing, Verdict
-from fedwarden.wire.status import ExplainedError
+from fedwarden.wire.status import HeldError
 
 _KEPT_OUT = Reason("excluded", "It was not active when the detector last answered.")
 
@@ -110,8 +109,8 @@ class Gate:
         try:
             ruling = self.guard.judge(global_weights, updates, buffers=self._buffers)
         except UnavailableError as error:
-            # A detector that answers with a refusal may be holding for bans that it has lost.
-            if not self._average_unreviewed or isinstance(error, HeldError | ExplainedError):
+            # Averaging during a hold would let in the sites whose bans were lost.
+            if not self._average_unreviewed or isinstance(error, HeldError):
                 self.log.error("fedwarden: no review, so the previous model is kept. %s", error)
                 return Decision(None, reviewed=False)
             self.log.error("fedwarden: no review, so updates are averaged UNREVIEWED. %s", error)

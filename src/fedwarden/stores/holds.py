@@ -9,16 +9,12 @@ import shlex
 from collections.abc import Callable
 from dataclasses import replace
 
-from fedwarden.errors import UnavailableError
 from fedwarden.stores.base import Store, retry_conflicts
 from fedwarden.stores.lineage import Lineage, Position
 from fedwarden.stores.records import Change, Snapshot
+from fedwarden.wire.status import HeldError
 
 _log = logging.getLogger("fedwarden")
-
-
-class HeldError(UnavailableError):
-    """The federation waits for an operator to restore its store, or to accept the loss."""
 
 
 def hold_of(federation: str, snapshot: Snapshot) -> str:

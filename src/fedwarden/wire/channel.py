@@ -109,7 +109,8 @@ class Link(Generic[Stub]):
             if deadline - time.monotonic() < 2 * pause:
                 # The last attempt often just runs out of time, which names no cause.
                 if cause := explained or self.why_not_ready():
-                    raise ExplainedError(f"Held up for {timeout:g} s by {cause}")
+                    kind = type(explained) if explained else ExplainedError
+                    raise kind(f"Held up for {timeout:g} s by {cause}")
                 raise UnavailableError(f"No answer within {timeout:g} s from {error}")
             if pause >= 1 and not warned:
                 _log.warning("Still trying, for up to %g s, to reach %s", timeout, error)

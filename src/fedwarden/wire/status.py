@@ -24,6 +24,7 @@ _ERRORS = {code: kind for kind, code in _CODES.items()} | {
 }
 ANSWERED = ("fedwarden-answered", "1")
 """The trailer that tells a server's own refusal from a failure to reach it."""
+_HELD = (ANSWERED[0], "held")
 CAUSE = "fedwarden-cause-bin"
 """The trailer in which a health check says why the server is not ready."""
 # A status message travels percent-encoded, in metadata that clients cap at 8 KiB.
@@ -32,6 +33,15 @@ _MAX_DETAIL_BYTES = 2000
 
 class ExplainedError(errors.UnavailableError):
     """The service was reached, and said what it is waiting for."""
+
+
+class HeldError(ExplainedError):
+    """The federation waits for an operator to restore its store, or to accept the loss."""
+
+
+def trailer_of(error: errors.FedwardenError) -> tuple[str, str]:
+    """What a server sends with its refusal."""
+    return _HELD if isinstance(error, HeldError) else ANSWERED
 
 
 def status_of(error: errors.FedwardenError) -> tuple[StatusCode, str]:
@@ -47,8 +57,7 @@ def shortened(details: str) -> str:
 
 def is_unreached(failure: RpcError) -> bool:
     """Whether the call failed for want of a connection."""
-    trailers = dict(cast(Iterable[tuple[str, str]], failure.trailing_metadata() or ()))
-    return failure.code() == StatusCode.UNAVAILABLE and ANSWERED[0] not in trailers
+    return failure.code() == StatusCode.UNAVAILABLE and ANSWERED[0] not in _trailers(failure)
 
 
 def error_of(failure: RpcError, address: str) -> Exception:
@@ -58,5 +67,9 @@ def error_of(failure: RpcError, address: str) -> Exception:
         details = "It does not offer this call: check that the address is the right service's."
     kind = _ERRORS.get(code, errors.FedwardenError)
     if code == StatusCode.UNAVAILABLE and not is_unreached(failure):
-        kind = ExplainedError
+        kind = HeldError if _HELD in _trailers(failure).items() else ExplainedError
     return kind(f"{address}: {details or code.name}")
+
+
+def _trailers(failure: RpcError) -> dict[str, str]:
+    return dict(cast(Iterable[tuple[str, str]], failure.trailing_metadata() or ()))

@@ -10,9 +10,10 @@ from fedwarden import admin
 from fedwarden.errors import FormatError, InputError
 from fedwarden.stores import SqliteStore
 from fedwarden.stores.bookmark import Bookmark
-from fedwarden.stores.holds import HeldError, confirm
+from fedwarden.stores.holds import confirm
 from fedwarden.stores.lineage import Lineage, Position
 from fedwarden.stores.witness import Witness
+from fedwarden.wire.status import HeldError
 from support.records import review_change
 
 WHY = {"operator": "Zoë", "reason": "A test."}
