@@ -3,7 +3,7 @@
 from dataclasses import asdict, replace
 
 from fedwarden.errors import InputError
-from fedwarden_lab.attacks import make_attack
+from fedwarden_lab.attacks import Backdoor, make_attack
 from fedwarden_lab.defences import make_defence
 from fedwarden_lab.kinds import Kind, Metric, Point
 from fedwarden_lab.models import MODELS
@@ -16,6 +16,8 @@ METRICS = {
     "gap": Metric("Gap to honest-only FedAvg, points", higher_is_better=False),
     "loss": Metric("Test loss", 1, 3, higher_is_better=False),
     "worst_class_accuracy": Metric("Worst-class accuracy, %"),
+    "success": Metric("Backdoor's success, %", higher_is_better=False),
+    "lifespan": Metric("Backdoor's lifespan, rounds", 1, 0, higher_is_better=False),
     "caught": Metric("Attacking updates caught, %"),
     "honest_flagged": Metric("Honest updates flagged, %", higher_is_better=False),
     "attackers_excluded": Metric("Attackers excluded at the end", 1),
@@ -31,6 +33,13 @@ def check(spec: RunSpec) -> None:
         raise InputError(f"{spec.defence.label!r} is the label of a reference row: choose another.")
 
 
+def _honest_only(spec: RunSpec) -> RunSpec:
+    """A backdoor stays in the spec, so that its trigger is tried on a model that never saw it."""
+    if isinstance(make_attack(spec.attack), Backdoor):
+        return spec.reference().replace(attack=spec.attack)
+    return spec.reference()
+
+
 def _undefended(spec: RunSpec) -> RunSpec:
     if not spec.attacker_count:  # Without attackers, the two reference rows are one run.
         return spec.reference()
@@ -39,7 +48,7 @@ def _undefended(spec: RunSpec) -> RunSpec:
 
 def with_references(points: list[Point[RunSpec]]) -> list[Point[RunSpec]]:
     """Put honest-only FedAvg and no defence first, wherever the grid does not have them."""
-    honest = [Point(p.spec.reference(), {**p.place, "defence": HONEST_ONLY}) for p in points]
+    honest = [Point(_honest_only(p.spec), {**p.place, "defence": HONEST_ONLY}) for p in points]
     undefended = [
         Point(
             _undefended(point.spec),
@@ -49,7 +58,7 @@ def with_references(points: list[Point[RunSpec]]) -> list[Point[RunSpec]]:
         for point in points
     ]
     by_place = {frozenset(each.place.items()): each for each in (*honest, *undefended, *points)}
-    return [replace(each, reference=each.spec.reference()) for each in by_place.values()]
+    return [replace(each, reference=_honest_only(each.spec)) for each in by_place.values()]
 
 
 KIND = Kind(

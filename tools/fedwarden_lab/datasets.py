@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import xxhash
@@ -49,6 +50,13 @@ class Examples:
 
     def __getitem__(self, rows: Array | slice) -> "Examples":
         return Examples(self.x[rows], self.y[rows])
+
+
+class Shades(NamedTuple):
+    """The darkest and the brightest pixel, as models see them."""
+
+    black: float = 0.0
+    white: float = 1.0
 
 
 @lru_cache(maxsize=2)

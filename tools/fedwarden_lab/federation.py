@@ -12,7 +12,7 @@ from fedwarden.verdicts import Standing
 from fedwarden.waffle import Screen
 from fedwarden_lab import splits
 from fedwarden_lab.attacks import Attack
-from fedwarden_lab.datasets import Data, Examples, prepare
+from fedwarden_lab.datasets import Data, Examples, Shades, prepare
 from fedwarden_lab.models import MODELS
 from fedwarden_lab.network import Network
 from fedwarden_lab.options import find
@@ -60,12 +60,13 @@ def deal(spec: RunSpec, data: Data) -> Federation:
     )
 
 
-def standardise(clean: Examples, sets: Sequence[Examples]) -> None:
+def standardise(clean: Examples, sets: Sequence[Examples]) -> Shades:
     """Bring the sets, in place, to the scale on which the clean set has mean 0 and deviation 1."""
     mean, deviation = clean.x.mean(), clean.x.std() or np.float32(1)
     for samples in sets:
         np.subtract(samples.x, mean, out=samples.x)
         np.multiply(samples.x, 1 / deviation, out=samples.x)
+    return Shades(float(-mean / deviation), float((1 - mean) / deviation))
 
 
 def make_trainer(spec: RunSpec, federation: Federation, device: str) -> Trainer:

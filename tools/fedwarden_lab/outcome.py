@@ -1,6 +1,6 @@
 """The figures of one run."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -60,3 +60,20 @@ class Scores:
     honest_updates: int
     curve: tuple[tuple[int, float], ...] = field(repr=False)
     """Pairs of a round and the accuracy after it."""
+    success: float | None = None
+    """A backdoor's: the share of its test images that get its label, over the last rounds."""
+    lifespan: int | None = None
+    """See `lifespan`."""
+    success_curve: tuple[tuple[int, float], ...] | None = field(default=None, repr=False)
+
+
+def lifespan(curve: Sequence[tuple[int, float]], last_attack: int) -> int | None:
+    """Rounds from the last merged attack until its success is seen to have halved, or the end.
+
+    None if no attack was merged, or the curve has not two points since.
+    """
+    since = [point for point in curve if point[0] >= last_attack]
+    if not last_attack or len(since) < 2:
+        return None
+    faded = (number for number, success in since if success < since[0][1] / 2)
+    return next(faded, since[-1][0]) - last_attack

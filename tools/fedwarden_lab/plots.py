@@ -1,4 +1,4 @@
-"""Two pictures of a sheet: each cell's seeds, and its mean learning curves."""
+"""The pictures of a sheet: each cell's seeds, and its mean learning curves."""
 
 import io
 import math
@@ -17,6 +17,10 @@ with needs_extra("lab"):
 
 PANELS_A_ROW = 3
 REFERENCE_STYLES = {HONEST_ONLY: ("black", "--"), "none": ("0.55", ":")}
+_CURVES = {
+    "curves": ("curve", "Accuracy, %"),
+    "success": ("success_curve", "Backdoor's success, %"),
+}
 # Labels are the user's text, so a dollar sign must not start a formula.
 _STYLE: Any = {
     "text.parse_math": False,
@@ -33,8 +37,9 @@ def draw(experiment: Experiment, sheet: Sheet) -> dict[str, bytes]:
     """PNG files by the ending of their names."""
     with matplotlib.rc_context(_STYLE):
         figures = {"seeds": _seeds(experiment, sheet)}
-        if any(sheet.values(*cell, "curve") for cell in sheet.cells):
-            figures["curves"] = _curves(sheet)
+        for name, (key, label) in _CURVES.items():
+            if any(sheet.values(*cell, key) for cell in sheet.cells):
+                figures[name] = _curves(sheet, key, label)
         images = {}
         for name, figure in figures.items():
             figure.suptitle("\n".join(filter(None, [experiment.title, sheet.title])), wrap=True)
@@ -66,17 +71,17 @@ def _seeds(experiment: Experiment, sheet: Sheet) -> Figure:
     return figure
 
 
-def _curves(sheet: Sheet) -> Figure:
+def _curves(sheet: Sheet, key: str, label: str) -> Figure:
     figure, axes = _panels(len(sheet.columns), 2.8)
     lines = {}
     for panel, column in zip(axes, sheet.columns, strict=True):
         for row in sheet.rows:
-            if curves := sheet.values(row, column, "curve"):
-                rounds, accuracy = np.mean(curves, axis=0).T
+            if curves := sheet.values(row, column, key):
+                rounds, shares = np.mean(curves, axis=0).T
                 colour, dashes = _style(sheet, row)
-                (lines[row],) = panel.plot(rounds, 100 * accuracy, color=colour, ls=dashes, lw=1.3)
+                (lines[row],) = panel.plot(rounds, 100 * shares, color=colour, ls=dashes, lw=1.3)
         panel.set(title=column, xlabel="Round")
-    figure.supylabel("Accuracy, %", fontsize=9)
+    figure.supylabel(label, fontsize=9)
     figure.legend(lines.values(), lines, loc="outside lower center", ncols=4, frameon=False)
     return figure
 

@@ -12,7 +12,7 @@ from fedwarden.errors import InputError
 from fedwarden.tensors import Array
 from fedwarden.verdicts import Standing
 from fedwarden_lab import datasets
-from fedwarden_lab.attacks import Context, Forgery, make_attack
+from fedwarden_lab.attacks import Backdoor, Context, Forgery, make_attack
 from fedwarden_lab.defences import Arrivals, Holdings, Merge, make_defence
 from fedwarden_lab.federation import (
     corrupted,
@@ -23,7 +23,7 @@ from fedwarden_lab.federation import (
     standardise,
 )
 from fedwarden_lab.network import Matrix
-from fedwarden_lab.outcome import Score, Scores, Tally
+from fedwarden_lab.outcome import Score, Scores, Tally, lifespan
 from fedwarden_lab.spec import HONEST_ONLY, RunSpec
 from fedwarden_lab.training import Job
 
@@ -57,18 +57,23 @@ def simulate(
     network, test = run.server.network, run.federation.test
     sample = test[spec.rng("curve").permutation(len(test))[:CURVE_SAMPLES]]
     attacks, honest, scores, curve = Tally(), Tally(), [], []
+    successes, success_curve, last_attack = [], [], 0
     # Attacks are meant to make training diverge, so overflow is a result and not a fault.
     with closing(run.defence), np.errstate(all="ignore"):
         for number in range(1, spec.rounds + 1):
             seen = run.play(number)
             attacks.count(seen.attacking, seen.decision.flagged)
             honest.count(set(seen.round.clients) - seen.attackers, seen.decision.flagged)
+            if seen.attacking - set(seen.decision.flagged):
+                last_attack = number
             if observe is not None:
                 observe(seen)
             if number > spec.rounds - spec.last_rounds:
                 scores.append(astuple(Score.of(network, run.weights, test)))
+                successes += run.success(test)
             if number % spec.curve_every == 0 or number == spec.rounds:
                 curve.append((number, Score.of(network, run.weights, sample).accuracy))
+                success_curve += [(number, each) for each in run.success(sample)]
         excluded = {key for key, each in run.standings().items() if each is not Standing.ACTIVE}
         accuracy, loss, worst_class_accuracy = np.mean(scores, axis=0).tolist()
     return Scores(
@@ -83,6 +88,9 @@ def simulate(
         attack_updates=attacks.sent,
         honest_updates=honest.sent,
         curve=tuple(curve),
+        success=float(np.mean(successes)) if successes else None,
+        lifespan=lifespan(success_curve, last_attack),
+        success_curve=tuple(success_curve) or None,
     )
 
 
@@ -96,18 +104,28 @@ class _Run:
         self.barred = refused_by_screen(spec, federation.auxiliary, self.shards)
         if spec.defence.name == HONEST_ONLY:
             self.barred |= self.attackers
+        self.shades = datasets.Shades()
         if spec.standardise:
-            standardise(federation.clean, [*self.shards, federation.clean, federation.test])
+            sets = [*self.shards, federation.clean, federation.test]
+            self.shades = standardise(federation.clean, sets)
 
         trainer = make_trainer(spec, federation, device)
         self.initial = self.previous = self.weights = trainer.network.weights()
         self.memory: dict[str, Any] = {}
         clean = federation.clean if spec.use_clean_set else None
         self.server = Holdings(spec.clients, trainer, clean, spec.rng("defence"))
+        self.success(federation.test)  # A target that is no class fails here, before any training.
         self.defence.start(self.server)
 
     def standings(self) -> Mapping[int, Standing]:
         return {**self.defence.standings(), **dict.fromkeys(self.barred, Standing.EXCLUDED)}
+
+    def success(self, test: datasets.Examples) -> list[float]:
+        """The backdoor's success on the model of now, or nothing for any other attack."""
+        if not isinstance(self.attack, Backdoor):
+            return []
+        probe = self.attack.probe(test, self.shades, self.memory)
+        return [Score.of(self.server.network, self.weights, probe).accuracy]
 
     def play(self, number: int) -> Observation:
         standings = self.standings()
@@ -155,6 +173,7 @@ class _Run:
             memory=self.memory,
             state=self.weights,
             trainer=self.server.trainer,
+            shades=self.shades,
         )
 
     def _forge(self, context: Context, counts: Array) -> tuple[Matrix, Array, frozenset[int]]:

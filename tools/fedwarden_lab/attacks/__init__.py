@@ -1,7 +1,9 @@
 """The attacks, by name. A new one is a subclass of `Attack` and a line here."""
 
 from fedwarden.errors import InputError
+from fedwarden_lab.attacks import backdoors
 from fedwarden_lab.attacks.adaptive import Frame, OnOff, SingleClass, Sleeper
+from fedwarden_lab.attacks.backdoors import Backdoor
 from fedwarden_lab.attacks.base import Attack, Context, Forgery, Knowledge
 from fedwarden_lab.attacks.blind import Gaussian, PoisonedFL
 from fedwarden_lab.attacks.data import Blur, BlurAndNoise, LabelFlip, Noise
@@ -14,7 +16,7 @@ from fedwarden_lab.attacks.reversal import Boost, InnerProduct, SignFlip
 from fedwarden_lab.options import build, find
 from fedwarden_lab.spec import Method
 
-__all__ = ["ATTACKS", "Attack", "Context", "Forgery", "Knowledge", "make_attack"]
+__all__ = ["ATTACKS", "Attack", "Backdoor", "Context", "Forgery", "Knowledge", "make_attack"]
 
 
 class NoAttack(Attack):
@@ -37,6 +39,13 @@ ATTACKS: dict[str, type[Attack]] = {
     "blur": Blur,
     "noise": Noise,
     "blur-noise": BlurAndNoise,
+    "badnets": backdoors.BadNets,
+    "blended": backdoors.Blended,
+    "dba": backdoors.Distributed,
+    "replacement": backdoors.Replacement,
+    "neurotoxin": backdoors.Neurotoxin,
+    "label-swap": backdoors.LabelSwap,
+    "optimised": backdoors.Optimised,
     "jitter": Jitter,
     "evade": Evade,
     "sleeper": Sleeper,

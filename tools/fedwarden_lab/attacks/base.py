@@ -9,7 +9,7 @@ import numpy as np
 
 from fedwarden.tensors import Array
 from fedwarden.verdicts import Standing
-from fedwarden_lab.datasets import Examples
+from fedwarden_lab.datasets import Examples, Shades
 from fedwarden_lab.network import Matrix, Network, Offsets, Vector
 from fedwarden_lab.spec import RunSpec
 from fedwarden_lab.training import Job, Trainer
@@ -44,6 +44,7 @@ class Context:
     state: Vector = field(repr=False)
     """The global model with its buffers."""
     trainer: Trainer = field(repr=False)
+    shades: Shades = field(default_factory=Shades)
 
     @property
     def network(self) -> Network:

@@ -7,12 +7,16 @@ from fedwarden.errors import InputError
 from fedwarden.policies import POLICIES, Hardened, Policy
 from fedwarden.rules import RULES, Rule
 from fedwarden.rules.base import BoundedRule
+from fedwarden_lab.defences.alignins import AlignIns
 from fedwarden_lab.defences.base import Arrivals, Defence, Holdings, Merge, average
+from fedwarden_lab.defences.clipping import ClipAndNoise
 from fedwarden_lab.defences.defl import DeFL
 from fedwarden_lab.defences.fedgreed import FedGreed
+from fedwarden_lab.defences.flame import Flame
 from fedwarden_lab.defences.fldetector import FLDetector
 from fedwarden_lab.defences.fltrust import FLTrust
 from fedwarden_lab.defences.guarded import Guarded
+from fedwarden_lab.defences.rlr import RobustLearningRate
 from fedwarden_lab.defences.wbc import WhiteBloodCell
 from fedwarden_lab.options import build, find
 from fedwarden_lab.spec import HONEST_ONLY, Method, RunSpec, Spec
@@ -27,6 +31,10 @@ DEFENCES: dict[str, type[Policy | Rule | Defence]] = {
     "fldetector": FLDetector,
     "fl-wbc": WhiteBloodCell,
     "fedgreed": FedGreed,
+    "clip-noise": ClipAndNoise,
+    "flame": Flame,
+    "rlr": RobustLearningRate,
+    "alignins": AlignIns,
 }
 
 
