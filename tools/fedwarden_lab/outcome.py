@@ -32,7 +32,7 @@ class Tally:
     sent: int = 0
     rejected: int = 0
 
-    def count(self, clients: Collection[int], flagged: Collection[int]) -> None:
+    def count(self, clients: Collection[object], flagged: Collection[object]) -> None:
         self.sent += len(clients)
         self.rejected += sum(client in flagged for client in clients)
 

@@ -43,7 +43,7 @@ def characters(count: int) -> Goal:
 def _partial_likelihood(risks: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     events, times = y.T
     at_risk = risks.T.masked_fill(times[None, :] < times[:, None], -torch.inf)
-    return (events * (at_risk.logsumexp(dim=1) - risks[:, 0])).mean()
+    return torch.mean(events * (at_risk.logsumexp(dim=1) - risks[:, 0]))
 
 
 def _concordance(risks: Array, y: Array) -> float:

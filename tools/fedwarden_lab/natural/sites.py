@@ -91,4 +91,4 @@ def first_model(study: Study, rows: Rows, rng: np.random.Generator) -> nn.Module
 
 def _batches(size: int, batch: int, steps: int, rng: np.random.Generator) -> Iterator[torch.Tensor]:
     order = rng.permutation(size)
-    return iter(torch.from_numpy(np.resize(order, steps * batch or size)).split(batch))
+    return iter(torch.split(torch.from_numpy(np.resize(order, steps * batch or size)), batch))

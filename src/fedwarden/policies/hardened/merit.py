@@ -61,7 +61,7 @@ class Merit:
     def of(
         cls, gains: "Gains", lengths: Array, peers: Peers, memories: Sequence[Memory]
     ) -> "Merit":
-        broken = ~np.isfinite(gains.by_group).all(axis=1)
+        broken = np.asarray(~np.isfinite(gains.by_group).all(axis=1))
         by_group = np.where(broken[:, None], 0, gains.by_group)
         now = Gain.of(by_group, gains.samples)
         effect, potency = peers.typical("effects", now.spread), ratio(now.spread, lengths)

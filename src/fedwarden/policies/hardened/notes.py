@@ -39,4 +39,4 @@ def as_stored(values: Array) -> Array:
 
 
 def _stored(values: ArrayLike) -> Array:
-    return np.nan_to_num(np.asarray(values, float)).clip(-_LARGEST, _LARGEST).astype(_FLOAT)
+    return np.asarray(np.nan_to_num(np.asarray(values, float)).clip(-_LARGEST, _LARGEST), _FLOAT)

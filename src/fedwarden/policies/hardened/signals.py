@@ -31,7 +31,7 @@ class Doubts:
 
 def ramp(values: ArrayLike, ends: tuple[float, float]) -> Array:
     """0 at the first end and 1 at the second."""
-    return np.clip((np.asarray(values, float) - ends[0]) / (ends[1] - ends[0]), 0, 1)
+    return np.asarray((np.asarray(values, float) - ends[0]) / (ends[1] - ends[0])).clip(0, 1)
 
 
 def all_of(*doubts: Array) -> Array:
