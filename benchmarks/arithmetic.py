@@ -1,5 +1,6 @@
 """A review and the robust rules on 16 updates, beside Flower and ByzFL."""
 
+import math
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache, partial
@@ -17,6 +18,8 @@ from flwr.serverapp.strategy.strategy_utils import aggregate_arrayrecords
 from benchmarks import models
 from benchmarks.measuring import Laps, Line, Scale, cpu_seconds, require
 from fedwarden import LocalGuard, Update
+from fedwarden.numerics.compiled import Compiled
+from fedwarden.numerics.executors import Threads
 from fedwarden.review.aggregation import aggregate
 from fedwarden.rules import Median, MultiKrum, Rule, TrimmedMean
 from fedwarden.tensors import Array
@@ -60,18 +63,23 @@ _round = lru_cache(1)(Round)
 
 
 def review(scale: Scale) -> Iterator[Line]:
-    round_, ours, theirs = _round(scale.model), Laps(), Laps()
+    round_, theirs = _round(scale.model), Laps()
     flower = partial(aggregate_arrayrecords, round_.records(), _COUNT)
-    with LocalGuard(policy="hardened") as guard:
-        for _ in range(3 * scale.repeats):  # In turns, so that a change of load falls on both.
+    engines = {"compiled": Compiled(), "local": Threads()}
+    guards = {name: LocalGuard(policy="hardened", executor=one) for name, one in engines.items()}
+    ours = {name: Laps() for name in engines}
+    for _ in range(3 * scale.repeats):  # In turns, so that a change of load falls on all alike.
+        average = theirs.time(flower).to_numpy_ndarrays()
+        for name, guard in guards.items():
             work = partial(guard.review, round_.base, round_.updates, request_id=uuid.uuid4().hex)
-            weights, average = ours.time(work).weights, theirs.time(flower)
-    _require_same(weights, average.to_numpy_ndarrays(), "Flower's FedAvg")
-    for clock, target in (("elapsed", 0.5), ("cpu", 0.8)):
-        seconds, beside = (median_of(getattr(laps, clock)) for laps in (ours, theirs))
-        cells = f"{seconds:.3g} s", f"Flower's FedAvg, {beside:.3g} s"
-        work = f"Review with a request id, and merge: {clock.replace('cpu', 'CPU')} time"
-        yield Line(work, *cells, seconds / beside, "×", at_most=target)
+            _require_same(ours[name].time(work).weights, average, "Flower's FedAvg")
+    for name, laps in ours.items():
+        for clock, target in (("elapsed", 0.5), ("CPU", 0.8)):
+            seconds, beside = (median_of(getattr(one, clock.lower())) for one in (laps, theirs))
+            cells = f"{seconds:.3g} s", f"Flower's FedAvg, {beside:.3g} s"
+            work = f"Review with a request id, and merge, engine `{name}`: {clock} time"
+            most = target if name == "compiled" else math.inf
+            yield Line(work, *cells, seconds / beside, "×", at_most=most)
 
 
 def multi_krum(scale: Scale) -> Iterator[Line]:

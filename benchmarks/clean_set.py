@@ -24,6 +24,8 @@ def clean_set(scale: Scale) -> Iterator[Line]:
         Update(f"{k:02}", models.nearby(base, 1e-3, k), 1500 if k % 4 else 6000)
         for k in range(max(scale.clean_updates))
     ]
+    with LocalGuard(models.build(scale.model), models.few_images()) as guard:
+        guard.review(base, updates[:4])  # Torch loads much of itself on first use.
     passes, reviews = Laps(), Laps()
     for count in scale.clean_updates:
         passes.time(forward)

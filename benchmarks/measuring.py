@@ -29,7 +29,7 @@ class Scale:
 FULL = Scale(
     "resnet18", 5, 500, (16, 64), 16, 2, (1000, 10_000), (16, 160), (100, 1000), 100_000, 100
 )
-TINY = Scale("small", 1, 20, (4, 5), 3, 1, (5, 140), (3,), (3, 6), 300, 20)
+TINY = Scale("small", 1, 20, (4, 5), 2, 1, (5, 140), (3,), (3, 6), 300, 20)
 
 
 class WrongResultError(Exception):

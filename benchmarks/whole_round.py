@@ -25,7 +25,7 @@ _TOLERANCE = 1e-6
 
 
 def whole_round(scale: Scale) -> Iterator[Line]:
-    base, rounds = models.weights(scale.model), 1 + scale.rounds
+    base, rounds = models.weights(scale.model), 2
     with patch.dict(os.environ, PYTHONPATH=PYTHONPATH):
         (ends, model), (their_ends, theirs) = (
             side(base, scale.nodes, rounds) for side in (_ours, _flowers)

@@ -81,8 +81,9 @@ class RoundSettings(ServerSettings):
 
     storage: StorageSettings | None = None
     """A bucket for [updates and checkpoints](scaling.md). Give both services the same one."""
-    engine: Literal["local", "ray"] = "local"
-    """Where the passes over updates in the bucket run: on this process's cores, or on Ray."""
+    engine: Literal["local", "compiled", "ray"] = "local"
+    """The passes over the updates run on this process's cores, there with
+    [compiled kernels](performance.md#review-and-merge), or on Ray for those in the bucket."""
     ray: RaySettings | None = None
     """The cluster for `engine = "ray"`."""
 
@@ -99,6 +100,10 @@ class RoundSettings(ServerSettings):
 
     def executor(self) -> Executor | None:
         """None is the library's own."""
+        if self.engine == "compiled":
+            from fedwarden.numerics.compiled import Compiled
+
+            return Compiled()
         if self.engine == "local" or self.ray is None:
             return None
         from fedwarden.cluster.ray import RayExecutor

@@ -1,12 +1,17 @@
 """Where the jobs of a pass run."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import chain, islice
 from typing import Protocol, TypeVar
+
+from threadpoolctl import ThreadpoolController
 
 from fedwarden.config.options import check_range
 
@@ -32,6 +37,28 @@ def _cores() -> int:
     return min(usable or 1, _MOST_THREADS)
 
 
+class _OneBlasThread:
+    """While any pass runs. BLAS's own threads would spin against ours, and cost ten times more."""
+
+    def __init__(self) -> None:
+        self._lock, self._passes, self._undo = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._passes:
+                self._undo.enter_context(_libraries().limit(limits=1, user_api="blas"))
+            self._passes += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._passes -= 1
+            if not self._passes:
+                self._undo.close()
+
+
+_libraries, _ONE_BLAS_THREAD = cache(ThreadpoolController), _OneBlasThread()
+
+
 @dataclass(frozen=True)
 class Threads:
     """This process's cores. The results do not depend on their number."""
@@ -46,12 +73,18 @@ class Threads:
     def map(self, work: Callable[[_Job], _Result], jobs: Iterable[_Job]) -> Iterator[_Result]:
         jobs = iter(jobs)
         first = list(islice(jobs, 2))
-        if len(first) < 2 or self.count == 1:
-            yield from map(work, chain(first, jobs))
-            return
+        with _ONE_BLAS_THREAD:
+            if len(first) < 2 or self.count == 1:
+                yield from map(work, chain(first, jobs))
+            else:
+                yield from self._side_by_side(work, chain(first, jobs))
+
+    def _side_by_side(
+        self, work: Callable[[_Job], _Result], jobs: Iterable[_Job]
+    ) -> Iterator[_Result]:
         with ThreadPoolExecutor(self.count, "fedwarden-pass") as pool:
             running: deque[Future[_Result]] = deque()
-            for job in chain(first, jobs):
+            for job in jobs:
                 running.append(pool.submit(work, job))
                 if len(running) > 2 * self.count:
                     yield running.popleft().result()

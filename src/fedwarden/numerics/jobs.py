@@ -44,6 +44,27 @@ class Piece:
                 np.subtract(row[columns], origin, out, dtype=dtype, casting="unsafe")
             yield columns, block
 
+    def gram(self) -> Array:
+        """The n x n inner products of the differences."""
+        products = (block @ block.T for _, block in self.blocks())
+        return sum(products, np.zeros((len(self.rows), len(self.rows))))
+
+    def squares(self) -> Array:
+        """The diagonal of that."""
+        sums = ((block[:, None] @ block[:, :, None]).reshape(-1) for _, block in self.blocks())
+        return sum(sums, np.zeros(len(self.rows)))
+
+    def mix(self, coefficients: Array) -> Array:
+        """Σ cᵢuᵢ."""
+        return self.reduced(coefficients.astype(working_dtype(self.origin)).__matmul__)
+
+    def reduced(self, reduce: Callable[[Array], Array]) -> Array:
+        """reduce(U)."""
+        step = np.empty(self.origin.size, working_dtype(self.origin))
+        for columns, block in self.blocks():
+            step[columns] = reduce(block)
+        return step
+
 
 @dataclass(frozen=True)
 class Job:
@@ -55,6 +76,8 @@ class Job:
     origins: Sequence[Array]
     members: Sequence[Stored | Sequence[Array]]
     extras: Sequence[Array] = ()
+    kind: type[Piece] = Piece
+    """An executor may bring its own arithmetic."""
 
     def values(self) -> Iterator[Sequence[Array]]:
         """For each span, every update's values."""
@@ -73,7 +96,7 @@ class Job:
                 part = slice(start, min(start + CELL, origin.size))
                 columns = slice(span.start + part.start, span.start + part.stop)
                 parts = [row[part] for row in rows]
-                yield Piece(name, columns, origin[part], parts, extra[..., part], scratch)
+                yield self.kind(name, columns, origin[part], parts, extra[..., part], scratch)
 
 
 def cut(

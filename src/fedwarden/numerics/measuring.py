@@ -86,13 +86,12 @@ class Survey:
 
 def cross_products(left: int, job: Job) -> Array:
     """Of the job's first `left` differences with the rest, or with themselves if there is none."""
-    right = left if left < len(job.members) else 0
-    products = np.zeros((left, len(job.members) - right))
+    n = len(job.members)
     with np.errstate(all="ignore"):
-        for piece in job.pieces():
-            for _, block in piece.blocks():
-                products += block[:left] @ block[right:].T
-    return products
+        if left == n:
+            return sum((piece.gram() for piece in job.pieces()), np.zeros((n, n)))
+        blocks = (block for piece in job.pieces() for _, block in piece.blocks())
+        return sum((block[:left] @ block[left:].T for block in blocks), np.zeros((left, n - left)))
 
 
 def products_with_extras(job: Job) -> tuple[slice, Array]:
@@ -116,14 +115,10 @@ def values_at_extras(job: Job) -> Array:
 
 def _squares(piece: Piece, gram: Array | None) -> Array:
     """The squared norms of the differences. Their inner products are added to `gram`."""
-    sums = np.zeros(len(piece.rows))
-    for _, block in piece.blocks():
-        if gram is None:
-            sums += (block[:, None] @ block[:, :, None]).reshape(-1)
-        else:
-            gram += (products := block @ block.T)
-            sums += products.diagonal()
-    return sums
+    if gram is None:
+        return piece.squares()
+    gram += (products := piece.gram())
+    return products.diagonal()
 
 
 def _hashes(piece: Piece) -> Array:

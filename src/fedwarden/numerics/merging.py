@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from fedwarden.numerics.jobs import Job, working_dtype
+from fedwarden.numerics.jobs import Job
 from fedwarden.stored import Span
 from fedwarden.tensors import Array, cast_to
 
@@ -31,13 +31,12 @@ def clipped(reduce: Callable[[Array], Array], scales: Sequence[float]) -> Callab
 
 def steps(reduce: Callable[[Array], Array], job: Job) -> tuple[slice, list[tuple[Span, Array]]]:
     """reduce(U), piece by piece. A `Linear` one gives only the part of the job's rows."""
-    if isinstance(reduce, Linear):
-        reduce = Linear(reduce.coefficients[job.rows])
     found = []
     for piece in job.pieces():
-        step = np.empty(piece.origin.size, working_dtype(piece.origin))
-        for columns, block in piece.blocks():
-            step[columns] = reduce(block)
+        if isinstance(reduce, Linear):
+            step = piece.mix(reduce.coefficients[job.rows])
+        else:
+            step = piece.reduced(reduce)
         found.append(((piece.name, piece.columns), step))
     return job.rows, found
 

@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from fedwarden import LocalGuard, Update
 from fedwarden.layout import Layout
+from fedwarden.numerics.compiled import Compiled
 from fedwarden.numerics.deltas import BAND, Deltas, linear
 from fedwarden.numerics.executors import Threads
 from fedwarden.numerics.jobs import CELL
@@ -13,7 +15,7 @@ from fedwarden.rules import RULES
 from fedwarden.tensors import BFLOAT16
 from support.stored import InFiles, Pickling
 
-EXECUTORS = [Threads(1), Threads(3, job_bytes=1), Pickling(1 << 16)]
+EXECUTORS = [Threads(1), Threads(3, job_bytes=1), Pickling(1 << 16), Compiled(2)]
 
 
 def round_of(n, seed=0, long=2 * CELL + 77):
@@ -42,7 +44,9 @@ def flat(weights, names):
 
 
 @pytest.mark.parametrize("executor", EXECUTORS)
-@pytest.mark.parametrize(("n", "long"), [(1, 5), (5, 2 * CELL + 77), (BAND + 3, 2500), (600, 9)])
+@pytest.mark.parametrize(
+    ("n", "long"), [(1, 5), (5, 2 * CELL + 77), (32, 1100), (BAND + 3, 2500), (600, 9)]
+)
 def test_each_pass_gives_what_the_whole_matrix_gives(executor, n, long):
     base, members = round_of(n, long=long)
     layout, rng = Layout.of(base), np.random.default_rng(n)
@@ -101,6 +105,35 @@ def test_threads_storage_and_pickling_change_no_bit_of_a_review(rule, tmp_path):
         assert other.verdicts == first.verdicts
         for name, values in first.weights.items():
             assert other.weights[name].tobytes() == values.tobytes()
+
+
+def test_the_kernels_give_the_same_verdicts_and_a_bad_update_spoils_no_other():
+    base, members = round_of(9)
+    members[1]["long"][CELL + 5], members[6]["long"][-1] = np.nan, np.inf
+    members[2]["long"][0] = 3e38
+    members[3] = {name: array.copy() for name, array in members[4].items()}
+    members[3]["long"].flags.writeable = False
+    updates = [Update(str(k), one, k + 1) for k, one in enumerate(members)]
+    plain, compiled = (
+        LocalGuard(policy=Policy.of("hardened", key="k"), executor=executor).review(base, updates)
+        for executor in (Threads(), Compiled())
+    )
+    assert [name for name, one in compiled.verdicts.items() if not one.accepted] == ["1", "2", "6"]
+    for name, verdict in plain.verdicts.items():
+        assert compiled.verdicts[name].reasons == verdict.reasons
+        assert compiled.verdicts[name].weight == pytest.approx(verdict.weight)
+    np.testing.assert_allclose(compiled.weights["long"], plain.weights["long"], 2e-7, 3e-8)
+
+
+def test_blas_has_one_thread_until_the_last_of_overlapping_passes_ends():
+    def counts(_=None):
+        found = threadpool_info()
+        return {one["num_threads"] for one in found if "numpy" in one["filepath"]}
+
+    with threadpool_limits(2, "blas"):
+        first, second = (Threads(1).map(counts, range(2)) for _ in range(2))
+        assert [next(first), next(second), *first, *second] == [{1}] * 4
+        assert counts() == {2}
 
 
 def test_a_stored_update_is_read_once_to_judge_it_and_once_to_merge_it(tmp_path):
