@@ -25,6 +25,8 @@ PEAK_FADING = 0.98
 """A site that joins late sends updates as long as everyone's were, so that length fades slowly."""
 GAIN_FADING = 0.75
 """Gains are summed over about four rounds: enough to quiet the batches' noise."""
+GAIN_BOUND = 4.0
+"""The most typical effects that one update adds to that sum, or it would outweigh later ones."""
 ANCHOR_FADING = 0.6
 """An update is compared with a mean of its sender's earlier ones: it is quieter than the last."""
 PULL_FADING = 0.85
@@ -113,6 +115,8 @@ PANEL = 64
 them in under one round of 200."""
 ORIGINAL_LIKENESS = 0.5
 """The cosine with its sender's last update at which one of several copies is the original."""
+COPYIST_LIKENESS = 0.5
+"""A copyist has less than this share of the original's likeness. Otherwise nobody is blamed."""
 GARBAGE = (6.0, 20.0)
 """A length that neither a count nor a site's privacy noise explains."""
 BOOSTED = (4.0, 6.0)

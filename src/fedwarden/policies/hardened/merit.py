@@ -65,8 +65,7 @@ class Merit:
         by_group = np.where(broken[:, None], 0, gains.by_group)
         now = Gain.of(by_group, gains.samples)
         effect, potency = peers.typical("effects", now.spread), ratio(now.spread, lengths)
-        # No update counts for more than a bounded one, or one round would outweigh all later ones.
-        unit = np.maximum(effect.now, now.spread / limits.BOOSTED[0])[:, None]
+        unit = np.maximum(effect.now, now.spread / limits.GAIN_BOUND)[:, None]
         earlier = recall_each(memories, "group_gains", by_group.shape[1])
         sums = limits.GAIN_FADING * earlier + (1 - limits.GAIN_FADING) * ratio(by_group, unit)
         return cls(

@@ -132,7 +132,7 @@ def copied(facts: Facts) -> Doubts:
     own = facts.habits.likeness
     best = facts.copies.most(own)
     return Doubts(
-        1.0 * ((best > limits.ORIGINAL_LIKENESS) & (own < best / 2)),
+        1.0 * ((best > limits.ORIGINAL_LIKENESS) & (own < limits.COPYIST_LIKENESS * best)),
         lambda row: (
             f"It is a copy of another client's update: its cosine with that client's last one "
             f"is {best[row]:.2f}, and with its own sender's {own[row]:.2f}."
