@@ -10,7 +10,8 @@ updates/                   the open round's updates
 model.safetensors          the trained model, once the last round has finished
 rolled-back/               the files that the last rollback set aside
 
-With a bucket, `checkpoints`, `optimizer`, `updates` and `rolled-back` lie there instead.
+With a bucket, `checkpoints`, `optimizer`, `updates` and `rolled-back` lie there instead, and
+`bucket.txt` tells people where.
 """
 
 import fcntl
@@ -31,6 +32,7 @@ from fedwarden_aggregator.shelf import MODELS, MOMENTS, Shelf, file_name, move_f
 TRAINED_MODEL = "model.safetensors"
 ROLLED_BACK = "rolled-back"
 _JOURNAL = "journal.sqlite"
+_BUCKET_NOTE = "bucket.txt"
 
 
 def checkpoint_path(folder: Path, number: int) -> Path:
@@ -38,6 +40,12 @@ def checkpoint_path(folder: Path, number: int) -> Path:
 
 
 def place_of(folder: Path, bucket: Bucket | None) -> Place:
+    """Where the checkpoints lie. A bucket that was left out must not look like their loss."""
+    if bucket is None and (note := folder / _BUCKET_NOTE).exists():
+        raise InputError(
+            f"{folder} keeps its checkpoints in {note.read_text(errors='replace').strip():.500}: "
+            f"set aggregator.storage. Or copy {MODELS} and {MOMENTS} back, and delete {note}."
+        )
     return bucket or Folder(folder)
 
 
@@ -127,6 +135,7 @@ class StateFolder:
                 ) from None
             if bucket:
                 move_files(Folder(folder), bucket)
+                Folder(folder).write(_BUCKET_NOTE, f"{bucket.where()}\n".encode())
             try:
                 self.journal = _open_journal(folder, place, federation)
             except LostJournalError:

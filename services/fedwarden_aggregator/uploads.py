@@ -1,5 +1,6 @@
 """Taking a worker's update from its stream to the disk."""
 
+import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -34,6 +35,8 @@ class Uploads:
         self._coordinator, self._journal = coordinator, journal
         self._limits, self._disk = settings.limits, disk
         self._lanes = Lanes(settings.concurrent_uploads)
+        # Slow uploads leave the lanes, and could all take a thread to wait for the storage in.
+        self._finishing = asyncio.Semaphore(settings.concurrent_uploads)
         self._under_way: set[tuple[str, str]] = set()
 
     async def take(
@@ -92,7 +95,8 @@ class Uploads:
                             return
                         await writes.start(draft.accept(chunk))
                     await writes.settle()
-                    await self._disk.run(draft.finish)
+                    async with self._finishing:
+                        await self._disk.run(draft.finish)
                     if current.awaits(client_id):
                         draft.publish()
                         current.receive(client_id)

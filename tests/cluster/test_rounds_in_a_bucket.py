@@ -2,7 +2,9 @@
 
 import re
 import shutil
+from concurrent.futures import Future
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +12,16 @@ import pytest
 from structlog.testing import capture_logs
 
 from fedwarden.errors import FormatError, InputError, UnavailableError
+from fedwarden.wire.tensors import chunks_of, manifest_of
 from fedwarden_aggregator.bucket_spool import BucketSpool
 from fedwarden_aggregator.checkpoints import load_model
+from fedwarden_aggregator.spool import Submission
 from fedwarden_aggregator.state import StateFolder
 from support.buckets import InBucket
+from support.commands import fedwarden
 from support.federation import INITIAL, InProcess, honest, in_background
 from support.tensors import assert_same
+from support.waiting import wait_until
 
 SETTINGS = {"rounds": 3, "quorum": 2, "server_optimizer": "momentum"}
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -106,6 +112,23 @@ def test_uploads_and_reviews_wait_visibly_for_a_storage_that_is_down(tmp_path, s
         federation.wait_for_round(1)
         assert len(federation.rulings()) == 1
     assert_same(federation.checkpoint(1), on_disk[1])
+
+
+def test_an_abandoned_upload_cannot_overwrite_the_next_one(tmp_path, seaweed):
+    spool = BucketSpool(tmp_path, seaweed.bucket(), INITIAL)
+
+    def upload(count):
+        with spool.draft(Submission("task", "a", count, manifest_of(INITIAL))) as draft:
+            for chunk in chunks_of(INITIAL):
+                draft.add(chunk)
+            draft.finish()
+
+    with seaweed.frozen():
+        both = [in_background(partial(upload, count)) for count in (0, 1)]
+        refused = wait_until(lambda: next(filter(Future.done, both), None))
+    assert "still being stored" in str(refused.exception())
+    both[kept := 1 - both.index(refused)].result(120)
+    assert spool.read("task", "a").num_examples == kept
 
 
 def lose(bucket, key):
@@ -205,6 +228,14 @@ def test_export_and_check_read_the_bucket_while_training_goes_on(federation, on_
             assert federation.command(f"export {flags}", out).code == 0
             assert_same(load_model(out).arrays, on_disk[number])
         assert f"goes on from {federation.bucket.where()}" in federation.command("check").out
+
+
+def test_a_command_that_is_not_told_of_the_bucket_says_so(federation):
+    with federation:
+        play(federation, 1)
+    for line in "rollback 0", f"export {federation.folder / 'out'}":
+        refusal = fedwarden(line, "--state-dir", federation.state_dir).refusal
+        assert f"in {federation.bucket.where()}: set aggregator.storage" in refusal
 
 
 def test_a_rollback_takes_no_outage_for_damage(tmp_path, seaweed):

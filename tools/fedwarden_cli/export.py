@@ -16,9 +16,10 @@ from fedwarden.errors import InputError
 from fedwarden.tensors import as_arrays
 from fedwarden.wire.progress import Best
 from fedwarden_aggregator.checkpoints import Model, save_model
+from fedwarden_aggregator.disk import Folder
 from fedwarden_aggregator.journal import Journal
 from fedwarden_aggregator.settings import AggregatorSettings
-from fedwarden_aggregator.shelf import Shelf
+from fedwarden_aggregator.shelf import Shelf, stored_rounds
 from fedwarden_aggregator.state import (
     checkpoint_path,
     checkpoint_rounds,
@@ -152,8 +153,10 @@ def ensure_initial_model(settings: AggregatorSettings, config: Path | None) -> N
     A child process runs the factory, so that the aggregator's own never loads torch.
     """
     first = checkpoint_path(settings.state_dir, 0)
-    places = {None, settings.bucket(settings.federation)}
-    if settings.initial_model or any(checkpoint_rounds(settings.state_dir, at) for at in places):
+    bucket = settings.bucket(settings.federation)
+    if settings.initial_model or checkpoint_rounds(settings.state_dir, bucket):
+        return
+    if stored_rounds(Folder(settings.state_dir)):  # They have yet to move into the bucket.
         return
     configured = _configured(settings.federation, config)
     if configured.model is None:

@@ -18,7 +18,7 @@ from itertools import chain, islice
 from typing import Any, TypeVar, cast
 
 from fedwarden.config.addresses import split_address
-from fedwarden.errors import FedwardenError, UnavailableError, needs_extra
+from fedwarden.errors import FedwardenError, InputError, UnavailableError, needs_extra
 from fedwarden.numerics.executors import Threads
 from fedwarden.numerics.jobs import Job
 from fedwarden.stored import Stored
@@ -45,6 +45,8 @@ class Connection:
 
     def __init__(self, address: str) -> None:
         self._address = address
+        if ray.is_initialized():
+            raise InputError("This process uses Ray already: call ray.shutdown() first.")
         try:
             # Ray would wait for half a minute, and then not say why.
             host, port = split_address(address)

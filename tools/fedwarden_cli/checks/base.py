@@ -27,9 +27,11 @@ def starting_model(settings: "AggregatorSettings") -> "tuple[Place, str, bool] |
     """
     from fedwarden_aggregator.disk import Folder
     from fedwarden_aggregator.shelf import MODELS, file_name
+    from fedwarden_aggregator.state import place_of
 
-    for place in Folder(settings.state_dir), settings.bucket(settings.federation):
-        if place and place.exists(first := file_name(MODELS, 0)):
+    folder = settings.state_dir
+    for place in Folder(folder), place_of(folder, settings.bucket(settings.federation)):
+        if place.exists(first := file_name(MODELS, 0)):
             return place, first, True
     return (Folder(Path()), str(settings.initial_model), False) if settings.initial_model else None
 
