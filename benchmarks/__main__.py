@@ -19,6 +19,7 @@ ROWS = {
     "upload": "upload:upload",
     "memory": "crowds:memory",
     "workers": "crowds:workers",
+    "ray": "beyond:beyond",
     "redis": "store:store",
     "waffle": "clients:waffle",
     "imports": "clients:imports",

@@ -14,18 +14,21 @@ from typing import Self
 import psutil
 
 from benchmarks.measuring import MIB, require
+from benchmarks.services import PYTHONPATH
 from fedwarden_serving.processes import free_address
 
-_ROOT = Path(__file__).parent.parent
-_STORE_BYTES = 80 * MIB
+STORE_BYTES = 80 * MIB
 _QUIET = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system, it keeps Ray on 127.0.0.1.
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "",  # Or else it reports that reports are off.
     "RAY_enable_metrics_collection": "0",
     "RAY_enable_open_telemetry": "0",
+    "GRPC_ENABLE_FORK_SUPPORT": "0",  # With it, a client's server at times dies as it starts.
 }
-_QUICK_TO_NOTICE_A_DEATH = {
+_SYSTEM = {
+    "worker_niceness": 0,  # Or else any other work on this machine starves the tasks.
+    # A node's death is noticed in two seconds.
     "health_check_initial_delay_ms": 0,
     "health_check_period_ms": 500,
     "health_check_failure_threshold": 4,
@@ -46,11 +49,11 @@ class RayNodes:
         home = self._home.name
         # Without this file, the head asks the clouds' metadata addresses where it runs.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        path = os.pathsep.join(filter(None, [str(_ROOT), os.environ.get("PYTHONPATH")]))
+        own = {"HOME": home, "RAY_TMPDIR": home, "PYTHONPATH": PYTHONPATH}
         with Path(home, "log").open("w") as log:
             self._owner = subprocess.Popen(
                 [sys.executable, "-m", __name__, self.address.rpartition(":")[2]],
-                env={**os.environ, **_QUIET, "HOME": home, "RAY_TMPDIR": home, "PYTHONPATH": path},
+                env={**os.environ, **_QUIET, **own},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -67,6 +70,10 @@ class RayNodes:
         pid = self._owner.stdout.readline().strip()
         require(pid.isdecimal(), f"Ray did not start: {Path(self._home.name, 'log').read_text()}")
         self.nodes.append(psutil.Process(int(pid)))
+
+    def processes(self) -> list[psutil.Process]:
+        """Those of the head and of the nodes."""
+        return family(psutil.Process(self._owner.pid))
 
     def kill(self, node: psutil.Process) -> None:
         """As when its machine loses power."""
@@ -87,7 +94,9 @@ class RayNodes:
 
 
 def family(process: psutil.Process) -> list[psutil.Process]:
-    return [process, *process.children(recursive=True)]
+    with suppress(psutil.NoSuchProcess):
+        return [process, *process.children(recursive=True)]
+    return []
 
 
 def _kill(process: psutil.Process) -> None:
@@ -100,14 +109,14 @@ def _own_nodes(port: int) -> None:
     from ray.cluster_utils import Cluster
 
     cluster = Cluster()
-    every = {"node_ip_address": "127.0.0.1", "object_store_memory": _STORE_BYTES}
+    every = {"node_ip_address": "127.0.0.1", "object_store_memory": STORE_BYTES}
     cluster.add_node(
         num_cpus=0,
         include_dashboard=False,
         no_monitor=True,
         include_log_monitor=False,
         ray_client_server_port=port,
-        _system_config=_QUICK_TO_NOTICE_A_DEATH,
+        _system_config=_SYSTEM,
         **every,
     )
     for _ in sys.stdin:

@@ -53,7 +53,9 @@ class Services(ExitStack):
         tls: bool = False,
         parent: str | None = None,
         rounds: int = 1,
+        settings: dict[str, Any] | None = None,
     ) -> None:
+        """`settings` go to both services."""
         super().__init__()
         self._folder = Path(self.enter_context(tempfile.TemporaryDirectory(dir=parent)))
         self._authority = None
@@ -77,6 +79,8 @@ class Services(ExitStack):
                 "absent_seconds": _PATIENCE_SECONDS,
             },
         }
+        for name in "detector", "aggregator":
+            self._tables[name] |= settings or {}
         self.processes: dict[str, psutil.Process] = {}
 
     def __enter__(self) -> Self:

@@ -1,6 +1,7 @@
-# Two images, built from the repository's root:
+# Three images, built from the repository's root:
 #   slim   the aggregator, the reputation service and the operator's commands; no torch
 #   full   those, the detector, the worker and the lab, with torch for the CPU
+#   ray    the full one, with the clients for a bucket and for Ray, and Ray itself
 # With --build-arg PIP_NO_INDEX=1, every package comes from deploy/wheels.
 ARG PYTHON_IMAGE=python:3.11-slim-bookworm
 
@@ -49,4 +50,12 @@ RUN --mount=source=deploy/wheels,target=/wheels --mount=from=wheel,source=/dist,
     "$(echo /dist/*.whl)[all]"
 RUN fedwarden demo files /opt/fedwarden/demo && chmod -R a+rX /opt/fedwarden/demo
 COPY deploy/probe.py /opt/fedwarden/
+USER 10001:10001
+
+FROM full AS ray
+ARG PIP_NO_INDEX=0
+USER root
+RUN --mount=source=deploy/wheels,target=/wheels --mount=from=wheel,source=/dist,target=/dist \
+    pip install --no-cache-dir --find-links /wheels --constraint /dist/constraints.txt \
+    "$(echo /dist/*.whl)[ray]"
 USER 10001:10001

@@ -9,7 +9,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 ROWS = (
     *("review", "multi-krum", "median", "trimmed-mean", "clean-set", "upload"),
-    *("round", "large-round", "memory", "workers", "redis", "waffle", "imports"),
+    *("round", "large-round", "memory", "workers", "ray", "redis", "waffle", "imports"),
 )
 
 
