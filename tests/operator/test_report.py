@@ -67,7 +67,7 @@ def test_a_cell_gives_its_reasons_on_hover_and_its_evidence_on_a_click(page, pla
     assert curve == pytest.approx([each.reputation for each in sent], rel=1e-3)
     page.select_option("#figure", label="Cosine")
     curve = traces(page, "#curves")["&lt;b&gt;x&lt;/b&gt;"][1][:-1]
-    assert curve == pytest.approx([each.evidence["cosine"][0] for each in sent], rel=1e-3)
+    assert curve == pytest.approx([each.evidence["cosine"][0] for each in sent], rel=5e-3)
     embeddings = traces(page, "#embeddings")
     assert (len(embeddings["Passed"][0]), len(embeddings["Refused"][0])) == (7, 1)
     expect(page.locator("#no-accuracy")).to_be_visible()

@@ -64,7 +64,7 @@ def test_the_round_in_which_enforcement_began_is_marked(page, rounds):
     rounds.play(8)
     report(page)
     bands = page.locator("#stretches span")
-    expect(bands).to_have_text(["Observe-only from round 1", "Enforced from round 9"])
+    expect(bands).to_have_text(["Observe-only", "Enforced from round 9"])
     frame = page.locator("#cells").bounding_box()
     for mark in (bands.last, page.locator("#cells .boundary")):
         assert mark.bounding_box()["x"] == pytest.approx(frame["x"] + frame["width"] / 2, abs=5)

@@ -133,7 +133,8 @@ def _unvouched(turns: Sequence[Turn], record: ClientRecord) -> Iterator[tuple[in
 
 
 def _excluded(first: int, since: int) -> Bar:
-    return Bar(first, ONWARD, Treatment.EXCLUDED, since, "Its reputation was too low.")
+    cause = "Its earlier verdicts called for its exclusion."
+    return Bar(first, ONWARD, Treatment.EXCLUDED, since, cause)
 
 
 def _after(hearing: Hearing, bar: Bar | None) -> Bar | None:

@@ -25,7 +25,7 @@ class Explanation:
     stretches: tuple[Stretch, ...]
     events: tuple[Judged | Acted, ...]
     spells: tuple[Spell, ...]
-    _places: tuple[int, ...]
+    places: tuple[int, ...]
     """The first round that each event affects."""
 
     @classmethod
@@ -49,7 +49,7 @@ class Explanation:
             stretches=tuple(chronicle.stretches),
             events=tuple(events),
             spells=tuple(chronicle.spells(client_id, snapshot)),
-            _places=tuple((e if isinstance(e, Judged) else next(deeds)).round for e in events),
+            places=tuple((e if isinstance(e, Judged) else next(deeds)).round for e in events),
         )
 
     @property
@@ -92,7 +92,7 @@ class Explanation:
     def passages(self) -> list[Passage]:
         placed: list[tuple[int, Judged | Acted | Passage]] = [
             *((each.first, _change_of_mode(each)) for each in self.stretches[1:]),
-            *zip(self._places, self.events, strict=True),
+            *zip(self.places, self.events, strict=True),
             *((spell.first, _absence(spell)) for spell in self.absences()),
         ]
         return list(story.passages(event for _, event in sorted(placed, key=lambda one: one[0])))

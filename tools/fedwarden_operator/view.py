@@ -12,7 +12,7 @@ from fedwarden.verdicts import Ruling, Screening, Standing, Verdict
 from fedwarden.wire.progress import Status
 from fedwarden_operator import figures, story
 from fedwarden_operator.cells import Cell, judged_cell, silent_cell
-from fedwarden_operator.chronicle import Chronicle
+from fedwarden_operator.chronicle import Chronicle, Stretch
 from fedwarden_operator.embeddings import project
 from fedwarden_operator.evidence import Evidence
 from fedwarden_operator.legends import LEGENDS, legend_name
@@ -63,7 +63,11 @@ def present_view(overview: Overview, chronicle: Chronicle, first: int) -> Plain:
         "problems": list(overview.problems),
         "warnings": warnings(overview),
         "first": first,
-        "stretches": [each._asdict() for each in chronicle.stretches if each.last >= first],
+        "stretches": [
+            each._asdict() | {"title": _title(each, each is chronicle.stretches[0])}
+            for each in chronicle.stretches
+            if each.last >= first
+        ],
         "treatments": {
             each: {"label": each.label, "byStanding": each.by_standing} for each in Treatment
         },
@@ -146,6 +150,11 @@ def _client(overview: Overview, chronicle: Chronicle, name: str, first: int) -> 
     }
 
 
+def _title(stretch: Stretch, earliest: bool) -> str:
+    mode = "Enforced" if stretch.enforced else "Observe-only"
+    return mode if earliest else f"{mode} from round {stretch.first}"
+
+
 def _cell(cell: Cell) -> Plain:
     reasons = [[reason.code, reason.message] for reason in cell.reasons]
     return {"treatment": cell.treatment, "text": cell.text, "reasons": reasons}
@@ -200,14 +209,15 @@ def _screening(screening: Screening | None, point: Sequence[float] | None) -> Pl
     }
 
 
-def _span(span: Span | None) -> list[float | None] | None:
-    return span and [_number(end) for end in span]
+def _span(span: Span | None) -> list[float | str | None] | None:
+    return span and [_figure(end) for end in span]
 
 
 def _figure(value: float | None) -> float | str | None:
-    """None if the verdict lacks it, and text if JSON has no such number."""
-    number = None if value is None else _number(value)
-    return f"{value:.3g}" if number is None and value is not None else number
+    """Rounded as `explain` rounds it. It is text if JSON has no such number."""
+    if value is None:
+        return None
+    return f"{value:.3g}" if _number(value) is None else float(f"{value:.3g}")
 
 
 def _number(value: float) -> float | None:

@@ -12,6 +12,7 @@ function drawNotices() {
     trouble && element("p.alert.urgent", element("strong", trouble), ` ${state} The page keeps trying.`, element("small", detail)),
     ...(known?.problems ?? []).map((text) => element("p.alert", text)),
   );
+  document.body.style.setProperty("--notices", `${$("notices").offsetHeight}px`);
   if (given.live) put($("live"), readAt ? `${trouble ? "Stale" : "Live"}, as of ${readAt}` : "Waiting");
 }
 

@@ -76,10 +76,9 @@ function drawAxes(first, last) {
     ticks.push(styled(element("span", String(number)), { left: along(number + 0.5) }));
   }
   put($("ticks"), ...ticks);
-  const band = (stretch) => {
+  const band = ({ enforced, title, ...stretch }) => {
     const [from, to] = [Math.max(first, stretch.first), Math.min(last, stretch.last)];
-    const title = `${stretch.enforced ? "Enforced" : "Observe-only"} from round ${stretch.first}`;
-    const made = Object.assign(element(stretch.enforced ? "span" : "span.observed", title), { title });
+    const made = Object.assign(element(enforced ? "span" : "span.observed", title), { title });
     return from <= to && styled(made, { left: along(from), width: percent((to + 1 - from) / width) });
   };
   $("stretches").hidden = known.stretches.every(({ enforced }) => enforced);

@@ -9,7 +9,7 @@ function drawPage() {
   put($("federation"), known.federation);
   drawNotices();
   put($("alerts"), ...[link.restarted && RESTARTED, known.banner, ...known.warnings].map((text) => text && element("p.alert", text)));
-  const card = ([label, text]) => element(text.length > 40 ? "div.wide" : "div", element("dt", label), element("dd", text));
+  const card = ([label, text]) => element(text.length > 34 ? "div.wide" : "div", element("dt", label), element("dd", text));
   put($("summary"), ...known.summary.map(card));
   const reviewed = known.rounds.length > 0 && known.clients.size > 0;
   document.querySelector("main").hidden = false;
@@ -41,7 +41,6 @@ function reveal() {
   panel.scrollTop = 0;
   if (getComputedStyle(panel).position === "sticky") return;
   hideTip();
-  panel.style.scrollMarginTop = `${$("notices").offsetHeight + 8}px`;
   panel.scrollIntoView();
 }
 

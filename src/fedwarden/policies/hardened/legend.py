@@ -10,9 +10,9 @@ LEGEND: Legend = {
     "harm": Gauge(
         "Harm",
         "The loss that it adds on the clean set, over what a typical update gains.",
-        f"Costs weight from {limits.HARM[0]:g}. One round's harm alone never rejects.",
+        f"Costs weight from {limits.HARM[0]:g}. Only the recent harm can reject.",
         limits.HARM[:1],
-        dict.fromkeys(("harmful", "downweighted"), above(limits.HARM[0])),
+        {"downweighted": above(limits.HARM[0])},
     ),
     "recent_harm": Gauge(
         "Recent harm",
@@ -26,7 +26,6 @@ LEGEND: Legend = {
         "How much it lowers the loss on the clean set, in standard errors.",
         f"Below 0 it does harm. {_SIGNIFICANT}",
         (0,),
-        {"harmful": below(0)},
     ),
     "recent_gain": Gauge(
         "Recent gain",
