@@ -95,6 +95,8 @@ def shape_fault(shapes: dict[str, tuple[int, ...]], base: Arrays) -> Reason | No
 
     Names may differ by what wrappers such as `DataParallel` add.
     """
+    if shapes == {name: expected.shape for name, expected in base.items()}:
+        return None
     shapes = {ours: shapes[theirs] for theirs, ours in translation(shapes, base).items()}
     for owner, start in ("Its", prefix(shapes, base)), ("The model's", prefix(base, shapes)):
         if start:

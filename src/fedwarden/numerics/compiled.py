@@ -22,7 +22,7 @@ _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
 _ROWS = 32
 """A kernel takes this many arrays. For more updates, BLAS forms their Gram matrix as fast."""
-_COLUMNS = 512  # The differences of this many columns stay in the first cache.
+_COLUMNS = 2048  # The differences of this many columns stay in a core's cache.
 _FLOAT = np.dtype(np.float32)
 
 

@@ -57,13 +57,13 @@ class Survey:
         least: dict[str, Array] = {}
         with np.errstate(all="ignore"):
             for piece in job.pieces():
+                prints += _hashes(piece)  # First, since it is the fastest to fill the cache.
                 if (name := piece.name) in self.floats:
                     sums = _squares(piece, gram if name in self.parameters else None)
                     squares[name] = squares.get(name, 0) + sums
                 if name in self.variances:
                     lows = np.array(piece.rows, float).reshape(n, piece.origin.size).min(axis=1)
                     least[name] = np.fmin(least.get(name, 0), lows)
-                prints += _hashes(piece)
         return job.rows, Measures(gram, squares, least, prints[1:], int(prints[0]))
 
     def total(self, n: int, layout: Layout, parts: Iterable[tuple[slice, Measures]]) -> Measures:
