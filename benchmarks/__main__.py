@@ -6,7 +6,9 @@ Prints a Markdown table, and exits with 1 if a figure misses its target.
 import argparse
 import importlib
 import os
+import signal
 import sys
+from dataclasses import replace
 
 ROWS = {
     "review": "arithmetic:review",
@@ -30,6 +32,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(ROWS)}; default all")
     parser.add_argument("--tiny", action="store_true", help="only check that the rows run")
+    parser.add_argument("--sites", type=int, help="in the row `round`, in place of 16")
     options = parser.parse_args()
     if unknown := [row for row in options.rows if row not in ROWS]:
         parser.error(f"unknown row {unknown[0]!r}: choose from {', '.join(ROWS)}")
@@ -37,12 +40,15 @@ def main() -> None:
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
     from benchmarks.measuring import FULL, TINY
 
-    missed = False
+    # Leave as on an interrupt, so that the services and nodes are stopped.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    scale, missed = TINY if options.tiny else FULL, False
+    scale = replace(scale, nodes=options.sites or scale.nodes)
     print("| Row | Work | Ours | Beside | Figure | Target | Met |\n|---|---|---|---|--:|--:|---|")
     for row in options.rows or ROWS:
         module, _, name = ROWS[row].partition(":")
         measure = getattr(importlib.import_module(f"benchmarks.{module}"), name)
-        for line in measure(TINY if options.tiny else FULL):
+        for line in measure(scale):
             print(f"| {row} | {' | '.join(line.cells())} |", flush=True)
             missed |= not line.met
     sys.exit(missed and not options.tiny)

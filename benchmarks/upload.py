@@ -17,6 +17,8 @@ from benchmarks.measuring import MIB, Line, Scale, require
 from benchmarks.services import Services, cpu_seconds_of
 from fedwarden.wire.tensors import chunks_of
 
+_RAW_CHUNK_BYTES = MIB, 4 * MIB - 2**12
+"""The two sizes that a worker sends. The peer is whichever is faster."""
 _MEMORY = "/dev/shm"
 """A file system on which files are written as usual and a sync does nothing."""
 
@@ -39,37 +41,40 @@ class Transfers:
 
 def upload(scale: Scale) -> Iterator[Line]:
     arrays = models.weights(scale.model)
-    chunks = [chunk.data for chunk in chunks_of(arrays)]
-    size, count = sum(map(len, chunks)) / MIB, 3 * scale.repeats
+    cuts = [[chunk.data for chunk in chunks_of(arrays, size)] for size in _RAW_CHUNK_BYTES]
+    size, count = sum(map(len, cuts[0])) / MIB, 3 * scale.repeats
     for work, tls in (("Upload, no TLS, no sync", False), ("Upload with TLS and the sync", True)):
         # One worker never sends, so that no review runs beside the uploads.
         services = Services(arrays, count + 1, tls=tls, parent=None if tls else _MEMORY)
-        with services, _raw(chunks) as (send_raw, raw):
+        with services, _raw() as (send_raw, sink_seconds):
             sites = [services.join(number) for number in range(count + 1)]
             ours, task = Transfers(services.cpu_seconds), sites[0].task()
-            send_raw()
+            raws = [Transfers(sink_seconds) for _ in cuts]
+            send_raw(cuts[0])
             for site in sites[:count]:  # In turns, so that a change of load falls on both alike.
                 ours.time(partial(site.upload, task, arrays))
-                raw.time(send_raw)
+                for raw, chunks in zip(raws, cuts, strict=True):
+                    raw.time(partial(send_raw, chunks))
         rates = {
-            "MiB/s": [size / median(each.elapsed) for each in (ours, raw)],
-            "MiB a CPU second": [size * count / each.cpu for each in (ours, raw)],
+            "MiB/s": [size / median(each.elapsed) for each in (ours, *raws)],
+            "MiB a CPU second": [size * count / each.cpu for each in (ours, *raws)],
         }
-        for unit, (rate, raw_rate) in rates.items():
+        for unit, (rate, *raw_rates) in rates.items():
+            raw_rate = max(raw_rates)
             cells = f"{rate:.0f} {unit}", f"Raw grpcio, {raw_rate:.0f}"
             target = {} if tls else {"at_least": 0.5}
             yield Line(work, *cells, rate / raw_rate, "× as fast", **target)
 
 
 @contextmanager
-def _raw(chunks: list[bytes]) -> Iterator[tuple[Callable[[], None], Transfers]]:
+def _raw() -> Iterator[tuple[Callable[[list[bytes]], None], Callable[[], float]]]:
     command, pipe = [sys.executable, sink.__file__], subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe) as server:
         address = f"127.0.0.1:{int(server.stdout.readline())}"
         with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
 
-            def send() -> None:
+            def send(chunks: list[bytes]) -> None:
                 received = int(channel.stream_unary(sink.METHOD)(iter(chunks)))
                 require(received == sum(map(len, chunks)), "Raw grpcio lost bytes.")
 
-            yield send, Transfers(partial(cpu_seconds_of, psutil.Process(server.pid)))
+            yield send, partial(cpu_seconds_of, psutil.Process(server.pid))

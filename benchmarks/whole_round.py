@@ -31,7 +31,8 @@ def whole_round(scale: Scale) -> Iterator[Line]:
             side(base, scale.nodes, rounds) for side in (_ours, _flowers)
         )
     gap = max(np.abs(model[name] - theirs[name]).max() for name in base)
-    require(gap <= _TOLERANCE, f"Our model differs from Flower's by {gap:.3g}.")
+    hint = "On a busy machine Flower drops the nodes that start too slowly: try fewer --sites."
+    require(gap <= _TOLERANCE, f"Our model differs from Flower's by {gap:.3g}. {hint}")
     seconds, beside = np.diff(ends).mean(), np.diff(their_ends).mean()
     cells = f"{seconds:.3g} s", f"Flower's server and nodes, {beside:.3g} s"
     yield Line(f"A round of {scale.nodes} sites", *cells, seconds / beside, "×", at_most=1)
