@@ -50,7 +50,7 @@ class Deltas:
         if self.measured is not None:
             return self.measured
         survey = Survey.of(self.layout, with_gram=len(self) <= BAND)
-        size = max(self.executor.job_bytes, 4 * CELL * min(len(self), BAND))
+        size = max(self.executor.job_bytes, 4 * CELL * min(len(self) or 1, BAND))
         jobs = cut(self.base, self.members, self.layout.floats + self.layout.voted, size, BAND)
         return survey.total(len(self), self.layout, self.executor.map(survey, jobs))
 

@@ -41,7 +41,7 @@ class _OneBlasThread:
     """While any pass runs. BLAS's own threads would spin against ours, and cost ten times more."""
 
     def __init__(self) -> None:
-        self._lock, self._passes, self._undo = threading.Lock(), 0, ExitStack()
+        self._lock, self._passes, self._undo = threading.RLock(), 0, ExitStack()
 
     def __enter__(self) -> None:
         with self._lock:
