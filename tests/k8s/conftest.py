@@ -88,7 +88,7 @@ class Namespace:
     def status(self, tls):
         with (
             self.forward(self.ready("aggregator", 1)[0], 50050) as address,
-            closing(StatusClient(address, tls)) as client,
+            closing(StatusClient(address, tls, 120)) as client,
         ):
             yield client
 
@@ -96,7 +96,7 @@ class Namespace:
     def store(self, tls):
         with (
             self.forward(self.ready("reputation", 2)[0], 50052) as address,
-            closing(RemoteStore(address, tls=tls)) as store,
+            closing(RemoteStore(address, tls=tls, timeout=120)) as store,
         ):
             yield store
 

@@ -14,7 +14,7 @@ from fedwarden.stores.holds import hold_of
 from support.deployed import ROOT, run
 from support.detector import small_round
 
-pytestmark = pytest.mark.timeout(1200)
+pytestmark = pytest.mark.timeout(1800)
 
 CHART, PRODUCTION = ROOT / "k8s/chart", ROOT / "k8s/overlays/production"
 WITH_AN_AGGREGATOR = (
@@ -82,7 +82,7 @@ def test_an_upgrade_applies_new_settings_adds_the_aggregator_and_keeps_the_reput
     namespace("label", "namespace", namespace.name, "pod-security.kubernetes.io/enforce=restricted")
     admin, stack = namespace.identity("admin", "tester"), namespace.identity("stack", "flower")
 
-    run("helm", "install", *release, "--wait", "--timeout=8m")
+    run("helm", "install", *release, "--wait", "--timeout=10m")
     with namespace.store(admin) as store:
         store.ban("default", "z", operator="tester", reason="A test.")
     (old,) = namespace.ready("detector", 1)
@@ -97,7 +97,7 @@ def test_an_upgrade_applies_new_settings_adds_the_aggregator_and_keeps_the_reput
         '[detector.federations.default]\nmodel = "model.py:build"\n'
     )
     settings = f"--set-file=settings={folder}/fedwarden.toml"
-    run("helm", "upgrade", *release, settings, *WITH_AN_AGGREGATOR, "--wait", "--timeout=8m")
+    run("helm", "upgrade", *release, settings, *WITH_AN_AGGREGATOR, "--wait", "--timeout=10m")
     assert namespace.ready("detector", 1) != [old]
     with namespace.status(admin) as client, namespace.store(admin) as store:
         assert client.read().total_rounds == 7

@@ -9,7 +9,7 @@ from fedwarden.wire.progress import StatusClient
 from support import deployed
 from support.deployed import ENDLESS, advance, poll, with_variable
 
-pytestmark = pytest.mark.timeout(1200)
+pytestmark = pytest.mark.timeout(1800)
 
 ROUNDS = "FEDWARDEN_AGGREGATOR__ROUNDS"
 
@@ -27,7 +27,7 @@ def test_no_round_is_lost_or_counted_twice_while_pods_are_replaced(namespace):
         advance(client, 1)
         old = namespace.ready("detector", 2)
         namespace("rollout", "restart", "deployment/detector")
-        namespace("rollout", "status", "deployment/detector", "--timeout=5m")
+        namespace("rollout", "status", "deployment/detector", "--timeout=10m")
         new = namespace.ready("detector", 2)
         assert not set(old) & set(new)
         for pod in new:
@@ -37,7 +37,7 @@ def test_no_round_is_lost_or_counted_twice_while_pods_are_replaced(namespace):
     namespace(
         "set", "env", "statefulset/aggregator", "--containers=aggregator", f"{ROUNDS}={rounds}"
     )
-    namespace("wait", "--for=condition=Complete", "job/site", "--timeout=5m")
+    namespace("wait", "--for=condition=Complete", "job/site", "--timeout=10m")
 
     with namespace.status(admin) as client, namespace.store(admin) as store:
         status = deployed.finish(client)

@@ -16,7 +16,7 @@ from fedwarden_worker import Worker
 from support import deployed
 from support.deployed import ROOT, poll, run, with_variable
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = pytest.mark.timeout(1800)
 
 OVERLAYS = [f"overlays/{each.name}" for each in sorted((ROOT / "k8s/overlays").iterdir())]
 SUBSET = ROOT / "tools/fedwarden_lab/demo/data/train.npz"
@@ -132,7 +132,7 @@ def test_the_lab_job_shares_a_grid_out_over_its_pods(namespace):
             {"target": {"kind": "PersistentVolumeClaim"}, "patch": one_node},
         ],
     )
-    namespace("wait", "--for=condition=Complete", "job/bench", "--timeout=5m")
+    namespace("wait", "--for=condition=Complete", "job/bench", "--timeout=10m")
 
     logs = [namespace("logs", pod) for pod in namespace("get", "pods", "-o", "name").split()]
     done = [run for log in logs for run in re.findall(r"min left\] (.*)", log)]

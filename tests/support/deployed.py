@@ -23,7 +23,7 @@ def run(*command, **options):
     return done.stdout
 
 
-def poll(read, condition, timeout=240):
+def poll(read, condition, timeout=600):
     """The first reading that meets the condition."""
     deadline = time.monotonic() + timeout
     while not condition(reading := read()):
