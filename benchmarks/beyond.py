@@ -29,6 +29,8 @@ from fedwarden.verdicts import Ruling
 
 _NODE_BYTES = 512 * MIB
 """The memory allowed to each node. At full size, the updates total four times that."""
+_PATIENCE = 600
+"""Seconds for a request or a task, so that a busy machine repeats none."""
 _GIB = 2**30
 _SAMPLE_SECONDS = 0.02
 _SAMPLES_A_CENSUS = 25
@@ -57,8 +59,9 @@ def beyond(scale: Scale) -> Iterator[Line]:
     ):
 
         def on_ray(*, kill: bool) -> tuple[_Round, int]:
-            ray = {"address": nodes.address, "task_bytes": task_bytes}
-            settings = {"engine": "ray", **_dotted({"storage": seaweed.table(), "ray": ray})}
+            ray = {"address": nodes.address, "task_bytes": task_bytes, "task_seconds": _PATIENCE}
+            table = seaweed.table(request_seconds=_PATIENCE)
+            settings = {"engine": "ray", **_dotted({"storage": table, "ray": ray})}
             storage = psutil.Process(seaweed.process.pid)
             with _Watch(nodes, kill) as watch:
                 found = _play(

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import os
 import secrets
 import signal
 import subprocess
@@ -64,7 +65,10 @@ class Seaweed:
         command = ["weed", "server", *(f"-{key}={value}" for key, value in options.items())]
         log, deadline = self._folder / "weed.log", time.monotonic() + 120
         with log.open("w") as output:
-            self.process = subprocess.Popen(command, cwd=self._folder, stdout=output, stderr=output)
+            env = os.environ | {"GOMEMLIMIT": "1500MiB"}  # Its collector would let it reach 5 GB.
+            self.process = subprocess.Popen(
+                command, cwd=self._folder, env=env, stdout=output, stderr=output
+            )
         while not self._stores():
             if self.process.poll() is not None or time.monotonic() > deadline:
                 self.stop()

@@ -103,7 +103,7 @@ class Bucket:
     def write(self, key: str, content: bytes | Iterable[bytes | memoryview]) -> None:
         """A reader sees the old content or the new, never a mixture."""
         with self._calling("write", key) as store:
-            store.put(key, content, chunk_size=_PART_BYTES, max_concurrency=4)
+            store.put(key, content, chunk_size=_PART_BYTES, max_concurrency=2)
 
     def move(self, key: str, target: str) -> None:
         self.write(target, self.read(key))  # S3 copies no more than 5 GB by itself.
