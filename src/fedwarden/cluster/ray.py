@@ -7,6 +7,7 @@ import logging
 import os
 import socket
 import threading
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -28,6 +29,9 @@ os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"
 with needs_extra("ray"):
     import ray
     from ray.exceptions import GetTimeoutError, RayError
+
+# Each task carries its own part of the global model, so there is nothing to share.
+warnings.filterwarnings("ignore", "More than 10MB of messages have been created")
 
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
