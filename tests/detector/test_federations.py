@@ -44,6 +44,7 @@ LABELS = np.arange(40) % 4
 SAMPLES = (3 * np.eye(4)[LABELS] + np.random.default_rng(0).normal(size=(40, 4))).astype("f4")
 IMAGES = np.random.default_rng(0).normal(0.5, 0.02, (400, 8, 8)).astype("f4")
 STRICT = {"warmup_rounds": 3}
+KEYED = {"key": "test"}
 
 
 @pytest.fixture(scope="module")
@@ -79,6 +80,7 @@ def address(files):
         "screened": {"screen": folder / "screen"},
         "retried": {},
     }
+    federations = {name: {"policy_options": KEYED} | each for name, each in federations.items()}
     with (
         RedisServer(folder / "redis") as redis,
         reputation(redis_url=redis.url) as store,
@@ -109,12 +111,13 @@ def test_ten_interleaved_rounds_of_four_federations_equal_four_local_guards(addr
     clean, names = (SAMPLES, LABELS), list("abcdefgh")
     whole, head = net.state_dict(), text.head.state_dict(prefix="head.")
     strict = LocalGuard(net, clean, policy=Policy.of("triguard", **STRICT))
+    policy = Policy.of(DEFAULT_POLICY, **KEYED)
     # The same ids in each, and a different one poisons each. "text" sends only its head.
     federations = {
-        "clinics": [LocalGuard(net, clean), net, clean, "a", whole],
+        "clinics": [LocalGuard(net, clean, policy=policy), net, clean, "a", whole],
         "strict": [strict, net, clean, "b", whole],
-        "text": [LocalGuard(text, sentences), text, sentences, "c", head],
-        "watched": [LocalGuard(observe_only=True), net, clean, "d", whole],
+        "text": [LocalGuard(text, sentences, policy=policy), text, sentences, "c", head],
+        "watched": [LocalGuard(policy=policy, observe_only=True), net, clean, "d", whole],
     }
     last = {}
     for number in range(10):
@@ -123,7 +126,7 @@ def test_ten_interleaved_rounds_of_four_federations_equal_four_local_guards(addr
             for index, client in enumerate(names):
                 new = trained(model, weights, *data, seed=10 * number + index)
                 if client == poisoner:
-                    new = {key: weights[key] - 3 * (new[key] - weights[key]) for key in new}
+                    new = {key: 2 * weights[key] - new[key] for key in new}
                 updates.append(Update(client, new, 40))
             with RemoteGuard(address, name) as remote:
                 result = remote.review(weights, updates, request_id=f"round {number}")
@@ -131,7 +134,7 @@ def test_ten_interleaved_rounds_of_four_federations_equal_four_local_guards(addr
                 assert result == expected
                 assert_same(result.weights, expected.weights)
                 assert remote.standings(names) == local.standings(names)
-            assert not result.verdicts[poisoner].accepted
+            assert not result.verdicts[poisoner].accepted, (name, number)
             federations[name][-1], last[name] = result.weights, result
     assert [(r.round, r.policy, r.mode, r.enforced) for r in last.values()] == [
         (10, DEFAULT_POLICY, Mode.CLEAN_SET, True),

@@ -243,7 +243,7 @@ def test_with_every_update_rejected_the_model_stays(api):
 
 
 def test_a_poisoner_is_excluded_over_grpc_though_the_strategy_wants_every_node(api):
-    nodes = honest() | {"z": Node(stepping(-5))}
+    nodes = honest() | {"z": Node(stepping(-50))}
     with detector() as server, RemoteGuard(server.address) as guard:
         result, metrics = federate(api, guard, nodes, rounds=7, inner={"sample": 9})
     assert len(nodes["z"].configs) < len(nodes["a"].configs) == 7

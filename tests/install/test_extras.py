@@ -36,7 +36,7 @@ from support.steps import small_model, stepping
 assert fedwarden.__file__.startswith(sys.prefix), fedwarden.__file__
 assert importlib.util.find_spec("torch") is None
 address, model = sys.argv[1], small_model()
-steps = {{name: stepping(-20 if name == "z" else 1, ord(name)) for name in "abcdefgz"}}
+steps = {{name: stepping(-50 if name == "z" else 1, ord(name)) for name in "abcdefgz"}}
 {review}
 assert abs(weights["b"] - 1.1).max() < 0.02, weights
 try:

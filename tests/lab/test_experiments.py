@@ -94,7 +94,7 @@ def test_a_file_saved_on_windows_gives_the_same_experiment(load):
         ("seed = [1]", "'seed' is not a key here; use seeds"),
         ("seeds = []", "seeds: List should have at least 1"),
         ("seeds = [-1]", "seeds.0: .* greater than or equal to 0"),
-        ("kind = 'screen'", "kind cannot be 'screen'; choose from federation, screening"),
+        ("kind = 'screen'", "kind cannot be 'screen'; choose from federation, natural, screening"),
         ("metrics = ['acuracy']", "metrics cannot be 'acuracy'"),
         ("columns = 'defence'", "columns cannot be 'defence'"),
         ("[settings]\nround = 3", "'round' is not a key here; use rounds"),

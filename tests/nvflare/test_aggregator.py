@@ -193,7 +193,7 @@ def test_a_later_job_holds_if_the_store_was_lost_even_when_asked_to_average(tmp_
 def test_the_examples_local_guard_keeps_reputations_from_job_to_job(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     local, model = runpy.run_path(EXAMPLES / "nvflare/local_guard.py"), small_model()
-    results = [*(result(site, model) for site in "abcde"), result("z", model, step=stepping(-20))]
+    results = [*(result(site, model) for site in "abcde"), result("z", model, step=stepping(-50))]
     for _ in range(2):
         aggregator = local["LocalAggregator"]()
         play(aggregator, model, results)

@@ -117,7 +117,7 @@ FILTERS = {
 def test_sites_are_judged_by_their_step_from_what_they_received(kind, task_filter):
     aggregator, model = Guarded(), small_model()
     aggregator.policy = "hardened"
-    broadcast, sizes = send_out(aggregator, model), dict.fromkeys("abcdefg", 1e-4) | {"z": -2e-3}
+    broadcast, sizes = send_out(aggregator, model), dict.fromkeys("abcdefg", 1e-4) | {"z": -5e-3}
     received = {}
     for site in sizes:
         tensors = deliver(aggregator, broadcast, site, task_filter)

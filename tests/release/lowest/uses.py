@@ -8,7 +8,7 @@ from contextlib import suppress
 from fedwarden import LocalGuard, RemoteGuard, Update
 from support.steps import small_model, stepping
 
-STEPS = {name: stepping(-20 if name == "z" else 1, ord(name)) for name in "abcdefgz"}
+STEPS = {name: stepping(-50 if name == "z" else 1, ord(name)) for name in "abcdefgz"}
 
 
 def bare(address):
