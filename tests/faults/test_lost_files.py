@@ -172,8 +172,10 @@ class Operator:
         self.start(federation.start_detector)
         self.start(federation.start_aggregator)
         runs = [federation.run_worker(name)[1] for name in "ab"]
+        # A new journal knows no worker, so the quorum is out of reach until both have joined.
+        advice = re.compile("`fedwarden (?!pardon)")
         status = federation.wait_for(
-            lambda status: status.phase is Phase.FINISHED or "`fedwarden" in status.problem
+            lambda status: status.phase is Phase.FINISHED or advice.search(status.problem)
         )
         if status.problem:
             self.follow(status.problem)
