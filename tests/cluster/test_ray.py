@@ -107,10 +107,11 @@ def test_a_grid_gives_the_same_figures_and_its_results_lie_here(tmp_path, nodes)
         line, *settings, "--data", tmp_path, "--out", tmp_path, "--ray", nodes.address
     )
     assert result.code == 0, result.error
-    (path,) = tmp_path.glob("results/*")
-    record = json.loads(path.read_text())
-    spec = RunSpec(**record["settings"])
-    assert record["figures"] == json.loads(as_json(KIND.run(spec, spec.read((tmp_path,)), "cpu")))
+    records = [json.loads(path.read_text()) for path in tmp_path.glob("results/*")]
+    specs = [RunSpec(**record["settings"]) for record in records]
+    assert {spec.defence.name for spec in specs} == {"fedavg", "honest-only"}
+    here = [KIND.run(spec, spec.read((tmp_path,)), "cpu") for spec in specs]
+    assert [record["figures"] for record in records] == json.loads(as_json(here))
 
 
 def test_rounds_hold_with_no_workers_or_no_head_and_then_go_on(tmp_path, seaweed, nodes):
