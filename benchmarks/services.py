@@ -74,6 +74,7 @@ class Services(ExitStack):
                 "state_dir": "state",
                 "initial_model": "initial.safetensors",
                 "min_clients": workers,
+                "quorum": min(workers, 3),
                 "rounds": rounds,
                 "deadline_seconds": _PATIENCE_SECONDS,
                 "absent_seconds": _PATIENCE_SECONDS,

@@ -39,7 +39,7 @@ def whole_round(scale: Scale) -> Iterator[Line]:
 
 
 def _ours(base: Arrays, nodes: int, rounds: int) -> tuple[list[float], Arrays]:
-    with Services(base, nodes, rounds=rounds, quorum=nodes) as services:
+    with Services(base, nodes, rounds=rounds) as services:
         for number in range(nodes):
             command = [sys.executable, "-m", "benchmarks.sites", services.address, str(number)]
             services.callback(services.enter_context(subprocess.Popen(command)).kill)
