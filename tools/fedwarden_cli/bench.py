@@ -1,7 +1,6 @@
 """`fedwarden bench`: run an experiment in the simulator, and report on it."""
 
 import inspect
-import os
 import re
 import time
 import tomllib
@@ -13,6 +12,7 @@ import typer
 from typer import Option
 
 from fedwarden.errors import FedwardenError, InputError
+from fedwarden.numerics.executors import usable_cores
 
 if TYPE_CHECKING:
     from fedwarden_lab.runner import Finished
@@ -83,7 +83,7 @@ def bench(
     out.mkdir(parents=True, exist_ok=True)
     points = [] if report_only else pending(loaded, results, part, fresh)
     if ray is None:
-        jobs = jobs or (_cores() if device == "cpu" else 1)
+        jobs = jobs or (usable_cores() if device == "cpu" else 1)
         runs = execute(loaded.kind_name, points, results, jobs, device)
     else:
         runs = execute_on_ray(loaded.kind_name, points, results, jobs, device, ray)
@@ -107,10 +107,6 @@ def _follow(runs: Iterable["Finished"], count: int) -> int:
         typer.echo(f"{line} failed: {run.error}" if run.error else line, err=True)
         failures += bool(run.error)
     return failures
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _shard(text: str) -> tuple[int, int]:

@@ -32,9 +32,8 @@ class Executor(Protocol):
         """The results in the jobs' order. Only a few jobs are drawn ahead of the results."""
 
 
-def _cores() -> int:
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(usable or 1, _MOST_THREADS)
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class _OneBlasThread:
@@ -63,7 +62,7 @@ _libraries, _ONE_BLAS_THREAD = cache(ThreadpoolController), _OneBlasThread()
 class Threads:
     """This process's cores. The results do not depend on their number."""
 
-    count: int = field(default_factory=_cores)
+    count: int = field(default_factory=lambda: min(usable_cores(), _MOST_THREADS))
     job_bytes: int = 1 << 25
 
     def __post_init__(self) -> None:
