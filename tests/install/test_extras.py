@@ -30,7 +30,7 @@ _, weights = play(GuardedAggregator(address), model, results)
 """
 _ROUND = """
 import importlib.util, sys
-import fedwarden
+import fedwarden, ml_dtypes
 from support.steps import small_model, stepping
 
 assert fedwarden.__file__.startswith(sys.prefix), fedwarden.__file__
@@ -39,6 +39,11 @@ address, model = sys.argv[1], small_model()
 steps = {{name: stepping(-50 if name == "z" else 1, ord(name)) for name in "abcdefgz"}}
 {review}
 assert abs(weights["b"] - 1.1).max() < 0.02, weights
+# constraints.txt holds ml_dtypes back, so only this environment has the newest.
+half = {{name: array.astype(ml_dtypes.bfloat16) for name, array in model.items()}}
+updates = [fedwarden.Update(name, step(half)) for name, step in steps.items()]
+merged = fedwarden.LocalGuard().review(half, updates).weights["b"]
+assert merged.dtype == ml_dtypes.bfloat16 and abs(merged.astype("f4") - 1.1).max() < 0.02, merged
 try:
     import fedwarden_{other}
 except ImportError as error:
