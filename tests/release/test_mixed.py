@@ -1,5 +1,6 @@
 """Each release's own code, in other processes, with today's services."""
 
+import compileall
 import json
 import os
 import subprocess
@@ -50,6 +51,7 @@ def release(request, tmp_path_factory):
     with tarfile.open(request.param) as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)
         archive.extractall(folder)
+    assert compileall.compile_dir(folder, quiet=1)  # Once, and not in each process.
     release = Release({"PYTHONPATH": str(folder)})
     packages = "fedwarden, fedwarden_cli, fedwarden_worker"
     found = release.python("-c", f"import {packages}; [print(m.__file__) for m in ({packages})]")

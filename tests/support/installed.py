@@ -37,7 +37,7 @@ def install(folder):
     path = f"{root / 'bin'}{os.pathsep}{env['PATH']}"
     installed = Installed(root, env | {"PATH": path, "VIRTUAL_ENV": str(root)})
     pip = (sys.executable, "-m", "pip", "--python", installed.python)
-    _run(*pip, "install", "--no-deps", "--no-index", "--no-compile", *wheels.glob("*.whl"))
+    _run(*pip, "install", "--no-deps", "--no-index", *wheels.glob("*.whl"))
 
     # Python reads no .pth file in a folder that a .pth file adds, so the editable install of the
     # checkout stays out of sight.
