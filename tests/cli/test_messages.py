@@ -17,7 +17,8 @@ WINDOWS = "import sys; sys.modules.update(fcntl=None, resource=None)"
 
 def run(*arguments, first="pass"):
     code = f"{first}\nfrom fedwarden_cli.__main__ import main; main()"
-    return subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True)
+    # Under a limit on the size of files, Python would cache truncated bytecode.
+    return subprocess.run([sys.executable, "-Bc", code, *arguments], capture_output=True, text=True)
 
 
 @pytest.fixture
