@@ -11,7 +11,8 @@ import structlog
 from fedwarden.errors import FedwardenError
 from fedwarden.stores import Store
 from fedwarden.stores.holds import hold_of
-from fedwarden.stores.records import Change, Entry, Snapshot
+from fedwarden.stores.records import Change, Snapshot
+from fedwarden.stores.wrapper import StoreWrapper
 from fedwarden.verdicts import Ruling, Screening, Standing
 from fedwarden_serving.metrics import LabelValues
 
@@ -93,11 +94,12 @@ class Census:
             counts.update(map(self._store.read(federation, page, brief=True).standing, page))
 
 
-class CountingStore:
+class CountingStore(StoreWrapper):
     """A `Store` that counts the rulings and screenings written through it."""
 
     def __init__(self, store: Store, census: Census) -> None:
-        self._store, self._census = store, census
+        super().__init__(store)
+        self._census = census
 
     def read(
         self,
@@ -107,31 +109,22 @@ class CountingStore:
         *,
         brief: bool = False,
     ) -> Snapshot:
-        snapshot = self._store.read(federation, client_ids, request_id, brief=brief)
+        snapshot = self.store.read(federation, client_ids, request_id, brief=brief)
         if hold_of(federation, snapshot):
             self._census.notice(federation)
         return snapshot
 
     def commit(self, federation: str, change: Change) -> None:
-        self._store.commit(federation, change)
+        self.store.commit(federation, change)
         self._census.notice(federation)
         for entry in change.entries:
             if isinstance(entry.event, Ruling):
                 _count_ruling(_federation_label(federation), entry.event, entry.time)
 
     def record_screening(self, federation: str, client_id: str, screening: Screening) -> None:
-        self._store.record_screening(federation, client_id, screening)
+        self.store.record_screening(federation, client_id, screening)
         self._census.notice(federation)
         _SCREENINGS.labels(_federation_label(federation), _outcome(screening.accepted)).inc()
-
-    def client_ids(self, federation: str, after: str = "", limit: int = 1000) -> list[str]:
-        return self._store.client_ids(federation, after, limit)
-
-    def history(self, federation: str, after: int = 0, limit: int = 100) -> list[Entry]:
-        return self._store.history(federation, after, limit)
-
-    def close(self) -> None:
-        self._store.close()
 
 
 def _count_ruling(federation: str, ruling: Ruling, when: float) -> None:

@@ -4,14 +4,15 @@ Every review, ban and screening passes here, whichever stack or replica made it.
 in the same transaction as its cause, so neither a crash nor a lost race parts the two.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import structlog
 from prometheus_client import Gauge
 
 from fedwarden.stores import SqliteStore
-from fedwarden.stores.records import Change, Entry, Snapshot
+from fedwarden.stores.records import Change
+from fedwarden.stores.wrapper import StoreWrapper
 from fedwarden.verdicts import Screening
 from fedwarden_reputation.news import cause_of, news_of_change, news_of_screening
 from fedwarden_serving.events import Event
@@ -32,22 +33,14 @@ _federation_label = LabelValues(1000)
 _log = structlog.get_logger()
 
 
-class Herald:
+class Herald(StoreWrapper):
     """A `Store` that logs its events, shows them as metrics and sends them to any `receiver`."""
 
-    def __init__(self, store: "SqliteStore | RedisStore", receiver: Receiver | None) -> None:
-        self.store = store
-        self._courier = receiver and Courier("reputation", store, receiver)
+    store: "SqliteStore | RedisStore"
 
-    def read(
-        self,
-        federation: str,
-        client_ids: Sequence[str],
-        request_id: str = "",
-        *,
-        brief: bool = False,
-    ) -> Snapshot:
-        return self.store.read(federation, client_ids, request_id, brief=brief)
+    def __init__(self, store: "SqliteStore | RedisStore", receiver: Receiver | None) -> None:
+        super().__init__(store)
+        self._courier = receiver and Courier("reputation", store, receiver)
 
     def commit(self, federation: str, change: Change) -> None:
         names = list(change.clients) if cause_of(change) else []
@@ -61,12 +54,6 @@ class Herald:
         events = list(news_of_screening(federation, before, client_id, screening))
         self.store.record_screening(federation, client_id, screening, outgoing=self._bodies(events))
         _note(events)
-
-    def client_ids(self, federation: str, after: str = "", limit: int = 1000) -> list[str]:
-        return self.store.client_ids(federation, after, limit)
-
-    def history(self, federation: str, after: int = 0, limit: int = 100) -> list[Entry]:
-        return self.store.history(federation, after, limit)
 
     def close(self) -> None:
         if self._courier:

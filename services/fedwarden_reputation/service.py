@@ -7,6 +7,7 @@ import structlog
 
 from fedwarden.stores import SqliteStore, Store
 from fedwarden.stores.witness import Witness
+from fedwarden.stores.wrapper import StoreWrapper
 from fedwarden.v1 import reputation_pb2
 from fedwarden_reputation.herald import Herald
 from fedwarden_reputation.servicer import ReputationServicer
@@ -53,7 +54,7 @@ def reputation_service(
 
 def _check_of(store: Store) -> Callable[[], object]:
     """A federation on hold leaves the service ready, since the restore goes through it."""
-    while isinstance(store, Witness | Herald):
+    while isinstance(store, StoreWrapper):
         store = store.store
     return getattr(store, "check", lambda: store.read("", []))
 

@@ -7,11 +7,12 @@ from fedwarden.stores.base import Store
 from fedwarden.stores.bookmark import Bookmark
 from fedwarden.stores.holds import read_checked, refuse_held
 from fedwarden.stores.lineage import Position
-from fedwarden.stores.records import Change, Entry, Snapshot
-from fedwarden.verdicts import Ruling, Screening
+from fedwarden.stores.records import Change, Snapshot
+from fedwarden.stores.wrapper import StoreWrapper
+from fedwarden.verdicts import Ruling
 
 
-class Witness:
+class Witness(StoreWrapper):
     """A `Store` that remembers how far each federation in `store` has come.
 
     So a loss is noticed for callers that keep no position too, for as long as this process runs.
@@ -19,7 +20,7 @@ class Witness:
     """
 
     def __init__(self, store: Store) -> None:
-        self.store = store
+        super().__init__(store)
         self._bookmarks: dict[str, Bookmark] = {}
 
     def read(
@@ -47,18 +48,6 @@ class Witness:
         self.store.commit(federation, change)
         if change.lineage and change.lineage.covers(change.federation.revision, seen):
             self._remember(federation, seen, Snapshot(change.federation, lineage=change.lineage))
-
-    def record_screening(self, federation: str, client_id: str, screening: Screening) -> None:
-        self.store.record_screening(federation, client_id, screening)
-
-    def client_ids(self, federation: str, after: str = "", limit: int = 1000) -> list[str]:
-        return self.store.client_ids(federation, after, limit)
-
-    def history(self, federation: str, after: int = 0, limit: int = 100) -> list[Entry]:
-        return self.store.history(federation, after, limit)
-
-    def close(self) -> None:
-        self.store.close()
 
     def _stepped(self, federation: str, change: Change) -> Change:
         before = self.read(federation, [])
