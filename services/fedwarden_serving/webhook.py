@@ -67,32 +67,35 @@ class Courier:
             self._closed.wait(pause)
 
     def _deliver(self) -> None:
-        """Empty the outbox, or raise."""
+        """Empty the outbox, or raise. An event that the receiver refuses holds up no later one."""
         # Connecting, the handshake, sending and the answer can each take the timeout.
         longest = _TURN_SECONDS + 4 * self._receiver.settings.timeout_seconds
-        while True:
-            self._waiting.set(waiting := self._outbox.backlog())
-            if not waiting:
-                return
-            with self._outbox.outgoing(_TURN_EVENTS, longest) as bodies:
-                if not bodies:
-                    return
-                self._take_turn(bodies)
+        refusals: dict[bytes, _RefusedError] = {}
+        while self._has_backlog():
+            with self._outbox.outgoing(len(refusals) + _TURN_EVENTS, longest) as bodies:
+                if not (untried := [body for body in bodies if body not in refusals]):
+                    break
+                refusals |= self._take_turn(untried)
+        if refusals:
+            raise next(iter(refusals.values()))
 
-    def _take_turn(self, bodies: list[bytes]) -> None:
-        """In order, except that an event which the receiver refuses holds up no later one."""
-        end, refusal = time.monotonic() + _TURN_SECONDS, None
+    def _has_backlog(self) -> bool:
+        self._waiting.set(waiting := self._outbox.backlog())
+        return waiting > 0
+
+    def _take_turn(self, bodies: list[bytes]) -> "dict[bytes, _RefusedError]":
+        """Send them in order while there is time, and return those that were refused."""
+        end, refusals = time.monotonic() + _TURN_SECONDS, {}
         for body in bodies:
             if time.monotonic() > end:
                 break
             try:
                 self._send(body)
             except _RefusedError as error:
-                refusal = error
+                refusals[body] = error
             else:
                 self._outbox.dismiss(body)
-        if refusal:
-            raise refusal
+        return refusals
 
     def _send(self, body: bytes) -> None:
         """Returns once the body need not be kept."""

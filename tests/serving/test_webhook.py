@@ -49,15 +49,17 @@ def test_events_keep_their_order_and_their_ids_through_a_receivers_failures():
     assert len({event["id"] for event in inbox.attempts}) == 3
 
 
-def test_an_event_that_is_refused_is_kept_and_holds_up_no_other():
+@pytest.mark.parametrize("count", [1, 45])
+def test_events_that_are_refused_are_kept_and_hold_up_no_other(count):
+    refused = [str(number) for number in range(count)]
     with (
-        Inbox(lambda event: (400 if event["data"]["message"] == "a" else 200, {})) as inbox,
-        sending(inbox.receiver(), body("a"), body("b")) as outbox,
+        Inbox(lambda event: (400 if event["data"]["message"] in refused else 200, {})) as inbox,
+        sending(inbox.receiver(), *map(body, refused), body("last")) as outbox,
     ):
         wait_until(lambda: inbox.events)
         inbox.answer = lambda event: (200, {})
         wait_until(lambda: not outbox.backlog())
-    assert messages(inbox.events) == ["b", "a"]
+    assert messages(inbox.events) == ["last", *refused]
 
 
 @pytest.mark.parametrize("status", [302, 307])
