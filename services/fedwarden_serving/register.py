@@ -58,7 +58,14 @@ class Register:
     def revoke(self, certificates: Collection[x509.Certificate], now: datetime) -> list[Path]:
         """Add them to the list, and return the services' folders under ours, which now have it."""
         root, key = self.authority.certificate, self.authority.key
-        entries = {entry.serial_number: entry for own in self._own_lists() for entry in own}
+        services = [
+            path.parent for path, _, (role, _) in self._found("tls.crt") if role is Role.SERVICE
+        ]
+        entries = self._entries(self.folder)
+        # Their copies know more if ours was lost, or came back from a backup.
+        for folder in services:
+            with suppress(InputError):
+                entries |= self._entries(folder)
         for serial in {each.serial_number for each in certificates} - entries.keys():
             entries[serial] = x509.RevokedCertificateBuilder(serial, now).build()
         revoked = (
@@ -72,21 +79,21 @@ class Register:
             .sign(key, hashes.SHA256())
         )
         self._write(self.list_file, [revoked])
-        services = [
-            path.parent for path, _, (role, _) in self._found("tls.crt") if role is Role.SERVICE
-        ]
         for folder in services:
             self.hand_out(folder)
         return services
 
     def hand_out(self, folder: Path) -> None:
-        """Give a service's folder the list, if there is one."""
-        if own := self._own_lists():
-            self._write(folder / LIST_NAME, own)
+        """Give a service's folder the list, if it has news for that folder."""
+        if self._entries(self.folder).keys() - self._entries(folder).keys():
+            self._write(folder / LIST_NAME, self._own_lists(self.folder))
 
-    def _own_lists(self) -> list[x509.CertificateRevocationList]:
+    def _entries(self, folder: Path) -> dict[int, x509.RevokedCertificate]:
+        return {entry.serial_number: entry for own in self._own_lists(folder) for entry in own}
+
+    def _own_lists(self, folder: Path) -> list[x509.CertificateRevocationList]:
         subject = self.authority.certificate.subject
-        return [each for each in read_lists(self.list_file) if each.issuer == subject]
+        return [each for each in read_lists(folder / LIST_NAME) if each.issuer == subject]
 
     def _write(self, path: Path, own: list[x509.CertificateRevocationList]) -> None:
         """The file may also hold another authority's list, during a change of authority."""

@@ -161,6 +161,21 @@ def test_a_list_that_is_damaged_or_gone_readmits_nobody_and_stops_a_start(office
         pass
 
 
+@pytest.mark.parametrize("loss", ["gone", "older"])
+def test_an_authority_that_lost_its_latest_list_readmits_nobody(office, loss):
+    own, file = office.issue("service", "own"), office.folder / "ca.crl"
+    first, second, third = (office.issue("stack", name) for name in "xyz")
+    office("revoke", "stack", "x")
+    older = file.read_bytes()
+    office("revoke", "stack", "y")
+    file.unlink() if loss == "gone" else file.write_bytes(older)
+
+    office.issue("service", "own")
+    assert office("revoke", "stack", "z").code == 0
+    with detector(tls=tls_table(own)) as server:
+        assert all(refused(server, each) for each in (first, second, third))
+
+
 def test_two_authorities_lists_lie_side_by_side_and_one_may_be_der(office, tmp_path):
     other = Office(tmp_path / "other")
     own = office.issue("service", "own")
