@@ -19,11 +19,6 @@ ARGUMENTS = {
 }
 
 
-@pytest.fixture(params=[MessageApi, LegacyApi])
-def api(request):
-    return request.param()
-
-
 def private(api, model, kind="ServerSideFixed", inner=None, **options):
     wrapper = getattr(api.strategies, f"DifferentialPrivacy{kind}Clipping")
     options |= {"noise_multiplier": 1.0, "num_sampled_clients": 8, **ARGUMENTS[kind]}
