@@ -22,7 +22,7 @@ _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
 _ROWS = 32
 """A kernel takes this many arrays. For more updates, BLAS forms their Gram matrix as fast."""
-_COLUMNS = 2048  # The differences of this many columns stay in a core's cache.
+_COLUMNS = 4096  # This many columns of every update stay in a core's cache.
 _FLOAT = np.dtype(np.float32)
 
 
@@ -72,24 +72,29 @@ _ROW = numba.types.Array(numba.float32, 1, "C", readonly=True)
 _UPDATES = numba.types.UniTuple(_ROW, _ROWS), numba.intp, _ROW  # type: ignore[no-untyped-call]
 
 
+@numba.njit(inline="always")
+def _four(rows: tuple[Array, ...], i: int, start: int) -> tuple[Array, Array, Array, Array]:
+    return rows[i][start:], rows[i + 1][start:], rows[i + 2][start:], rows[i + 3][start:]
+
+
 # Sums may be reordered, so that they use vector registers. NaN and infinity keep their meaning.
 @numba.njit((*_UPDATES, numba.float64[:, ::1]), nogil=True, fastmath={"reassoc", "contract"})
 def _add_products(rows: tuple[Array, ...], n: int, origin: Array, lower: Array) -> None:
-    """The lower triangle of the Gram matrix, in tiles of 4 x 4 whose sums stay in registers."""
-    u = np.zeros((n + 3, _COLUMNS + 16), np.float32)
+    """The lower triangle of the Gram matrix, in tiles of 4 x 4 whose sums stay in registers.
+
+    Each tile subtracts anew, which costs less than writing the differences out.
+    """
     for start in range(0, origin.size, _COLUMNS):
         w = origin[start : start + _COLUMNS]
-        for i in range(n):
-            row = rows[i][start : start + _COLUMNS]
-            for k in range(w.size):
-                u[i, k] = row[k] - w[k]
         for i in range(0, n, 4):
-            for j in range(0, i + 1, 4):
+            p0, p1, p2, p3 = _four(rows, i, start)
+            for j in range(i, -1, -4):
+                q0, q1, q2, q3 = _four(rows, j, start)
                 a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = np.float32(0)
                 c0 = c1 = c2 = c3 = d0 = d1 = d2 = d3 = np.float32(0)
                 for k in range(w.size):
-                    a, b, c, d = u[i, k], u[i + 1, k], u[i + 2, k], u[i + 3, k]
-                    x0, x1, x2, x3 = u[j, k], u[j + 1, k], u[j + 2, k], u[j + 3, k]
+                    a, b, c, d = p0[k] - w[k], p1[k] - w[k], p2[k] - w[k], p3[k] - w[k]
+                    x0, x1, x2, x3 = q0[k] - w[k], q1[k] - w[k], q2[k] - w[k], q3[k] - w[k]
                     a0, a1, a2, a3 = a0 + a * x0, a1 + a * x1, a2 + a * x2, a3 + a * x3
                     b0, b1, b2, b3 = b0 + b * x0, b1 + b * x1, b2 + b * x2, b3 + b * x3
                     c0, c1, c2, c3 = c0 + c * x0, c1 + c * x1, c2 + c * x2, c3 + c * x3
