@@ -95,7 +95,7 @@ class Job:
             for start in range(0, origin.size, CELL):
                 part = slice(start, min(start + CELL, origin.size))
                 columns = slice(span.start + part.start, span.start + part.stop)
-                parts = [row[part] for row in rows]
+                parts = rows if origin.size <= CELL else [row[part] for row in rows]
                 yield self.kind(name, columns, origin[part], parts, extra[..., part], scratch)
 
 
@@ -112,16 +112,22 @@ def cut(
     `extra` gives a span's `Piece.extra`.
     """
     height = max(1, min(height, len(members)))
+    stored = {row: one for row, one in enumerate(members) if isinstance(one, Stored)}
+    held = [base, *(one for row, one in enumerate(members) if row not in stored)]
 
     @lru_cache(1)
     def flat(name: str) -> list[Array]:
         """Flattening copies a tensor whose values are in another order, so it is done once."""
-        return [one[name].reshape(-1) for one in (base, *members) if not isinstance(one, Stored)]
+        return [one[name].ravel() for one in held]
+
+    def within(name: str, part: slice) -> list[Array]:
+        whole = part.stop - part.start == base[name].size
+        return flat(name) if whole else [row[part] for row in flat(name)]
 
     for spans in _spans(base, names, _width(job_bytes // 4, height)):
-        in_memory = zip(*([row[part] for row in flat(name)] for name, part in spans), strict=True)
+        in_memory = zip(*(within(*span) for span in spans), strict=True)
         origins = next(in_memory)
-        parts = [one if isinstance(one, Stored) else next(in_memory) for one in members]
+        parts = [stored[row] if row in stored else next(in_memory) for row in range(len(members))]
         extras = [extra(*span) for span in spans] if extra else []
         for start in range(0, len(members) or 1, height):
             rows = slice(start, min(start + height, len(members)))

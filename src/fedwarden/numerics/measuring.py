@@ -124,5 +124,5 @@ def _squares(piece: Piece, gram: Array | None) -> Array:
 def _hashes(piece: Piece) -> Array:
     """Of the global model's bytes and then of each update's, seeded by where they lie."""
     seed = xxhash.xxh3_64_intdigest(piece.name.encode(errors="replace"), piece.columns.start)
-    rows = (np.ascontiguousarray(row).view(np.uint8).data for row in (piece.origin, *piece.rows))
+    rows = map(np.ascontiguousarray, (piece.origin, *piece.rows))
     return np.array([xxhash.xxh3_64_intdigest(row, seed) for row in rows], np.uint64)
