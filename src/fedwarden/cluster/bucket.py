@@ -87,18 +87,19 @@ class Bucket:
 
     def ranges(self, key: str, ranges: Sequence[tuple[int, int]]) -> list[memoryview]:
         """The bytes from each start to its stop, in parts. They are fetched side by side."""
-        parts = [
-            (at, min(at + _PART_BYTES, stop))
+        cuts = [
+            [(at, min(at + _PART_BYTES, stop)) for at in range(start, stop, _PART_BYTES)]
             for start, stop in ranges
-            for at in range(start, stop, _PART_BYTES)
         ]
-        if not parts:
-            return []
-        starts, ends = zip(*parts, strict=True)
-        with self._calling("read", key) as store:
-            # The library would join neighbours again.
-            fetched = store.get_ranges(key, starts=starts, ends=ends, coalesce=0)
-        return [memoryview(part) for part in fetched]
+        fetched: dict[tuple[int, int], memoryview] = {}
+        # The library always joins parts that touch into one request, so they take turns.
+        for turn in range(2):
+            if parts := [part for cut in cuts for part in cut[turn::2]]:
+                starts, ends = zip(*parts, strict=True)
+                with self._calling("read", key) as store:
+                    found = store.get_ranges(key, starts=starts, ends=ends, coalesce=0)
+                fetched.update(zip(parts, map(memoryview, found), strict=True))
+        return [fetched[part] for cut in cuts for part in cut]
 
     def write(self, key: str, content: bytes | Iterable[bytes | memoryview]) -> None:
         """A reader sees the old content or the new, never a mixture."""
