@@ -1,12 +1,15 @@
 """The checks of an update's values. They ride on the pass that measures the round."""
 
+from collections.abc import Callable
+from functools import cache, partial
+
 import ml_dtypes
 import numpy as np
 
 from fedwarden.layout import is_counter
 from fedwarden.numerics.deltas import Deltas
 from fedwarden.stored import specs_of
-from fedwarden.tensors import FLOAT_DTYPES, Array, Arrays, cast_to
+from fedwarden.tensors import FLOAT_DTYPES, Array, cast_to
 from fedwarden.verdicts import Reason
 
 MAX_NORM = 1e15
@@ -24,14 +27,16 @@ def value_faults(deltas: Deltas) -> dict[int, Reason]:
         for row in np.flatnonzero(least < 0).tolist():
             message = f"Tensor {name!r} holds a variance of {least[row]:.3g}."
             faults.setdefault(row, Reason("negative_variance", message))
-    for row, member in enumerate(deltas.members):
-        if row not in faults and (fault := _unmeasured_fault(member, deltas)):
+    near = cache(partial(_near_limit, deltas))
+    for row in range(len(deltas)):
+        if row not in faults and (fault := _unmeasured_fault(row, deltas, near)):
             faults[row] = fault
     return faults
 
 
-def _unmeasured_fault(member: Arrays, deltas: Deltas) -> Reason | None:
-    """Only unscored tensors, and those in a dtype that holds more than the model's, are read."""
+def _unmeasured_fault(row: int, deltas: Deltas, near: Callable[[str], Array]) -> Reason | None:
+    """Only unscored tensors, and those that may hold more than the model's dtype, are read."""
+    member = deltas.members[row]
     for name in deltas.layout.unscored:
         values = member[name]
         changed = values[values != deltas.base[name]]
@@ -40,10 +45,24 @@ def _unmeasured_fault(member: Arrays, deltas: Deltas) -> Reason | None:
     specs = specs_of(member)
     for name, expected in deltas.base.items():
         sent, dtype = specs[name].dtype, expected.dtype
-        if sent != dtype and not _widens(sent, dtype) and not _fits(name, member[name], dtype):
+        in_doubt = sent != dtype and not _widens(sent, dtype) and near(name)[row]
+        if in_doubt and not _fits(name, member[name], dtype):
             message = f"Tensor {name!r} holds {sent} values that the global model's {dtype} cannot."
             return Reason("wrong_dtype", message)
     return None
+
+
+def _near_limit(deltas: Deltas, name: str) -> Array:
+    """Which updates may exceed the tensor's dtype, given that no value moves beyond the norm."""
+    if name not in deltas.surveyed.squares:
+        return np.ones(len(deltas), bool)
+    origin = deltas.base[name]
+    room = _largest(origin.dtype) / 2 - float(np.abs(origin).max(initial=0))
+    return deltas.norms([name]) > room
+
+
+def _largest(dtype: np.dtype[np.generic]) -> float:
+    return float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
 
 
 def _widens(sent: np.dtype[np.generic], dtype: np.dtype[np.generic]) -> bool:
@@ -65,8 +84,7 @@ def _fits(name: str, values: Array, dtype: np.dtype[np.generic]) -> bool:
     if values.size == 0:
         return True
     if dtype in FLOAT_DTYPES:
-        largest = float(np.abs(values[np.isfinite(values)]).max(initial=0))
-        return largest <= float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
+        return float(np.abs(values[np.isfinite(values)]).max(initial=0)) <= _largest(dtype)
     with np.errstate(invalid="ignore"):
         # Averaging leaves an integer a rounding error off, and clipping leaves a counter anywhere.
         slack = 0.5 if is_counter(name) else 1e-4
