@@ -29,6 +29,7 @@ BAND = 128
 matrix from the first pass, where it costs less than any second pass would."""
 TILE = 512
 """The most rows, and the most columns, of inner products that a job forms."""
+_ALIGNMENT = 64
 
 
 @dataclass(frozen=True)
@@ -190,7 +191,14 @@ class Deltas:
         return cut(self.base, self.members, names, self.executor.job_bytes, height, extra)
 
     def _empty(self, names: Iterable[str]) -> dict[str, Array]:
-        return {name: np.empty(self.base[name].shape, self.base[name].dtype) for name in names}
+        """Tensors like the model's, in one allocation: its huge pages take far fewer faults."""
+        likes = {name: self.base[name] for name in names}
+        starts = np.cumsum([0, *(one.nbytes + -one.nbytes % _ALIGNMENT for one in likes.values())])
+        memory = np.empty(starts[-1], np.uint8)
+        return {
+            name: np.ndarray(one.shape, one.dtype, memory.data, start)
+            for (name, one), start in zip(likes.items(), starts, strict=False)
+        }
 
 
 def linear(coefficients: Array) -> Callable[[Array], Array]:
