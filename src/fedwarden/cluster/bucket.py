@@ -91,15 +91,15 @@ class Bucket:
             [(at, min(at + _PART_BYTES, stop)) for at in range(start, stop, _PART_BYTES)]
             for start, stop in ranges
         ]
-        fetched: dict[tuple[int, int], memoryview] = {}
+        fetched: dict[tuple[int, int], Any] = {}
         # The library always joins parts that touch into one request, so they take turns.
         for turn in range(2):
             if parts := [part for cut in cuts for part in cut[turn::2]]:
                 starts, ends = zip(*parts, strict=True)
                 with self._calling("read", key) as store:
                     found = store.get_ranges(key, starts=starts, ends=ends, coalesce=0)
-                fetched.update(zip(parts, map(memoryview, found), strict=True))
-        return [fetched[part] for cut in cuts for part in cut]
+                fetched.update(zip(parts, found, strict=True))
+        return [memoryview(fetched[part]) for cut in cuts for part in cut]
 
     def write(self, key: str, content: bytes | Iterable[bytes | memoryview]) -> None:
         """A reader sees the old content or the new, never a mixture."""

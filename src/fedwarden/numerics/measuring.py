@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -124,5 +125,6 @@ def _squares(piece: Piece, gram: Array | None) -> Array:
 def _hashes(piece: Piece) -> Array:
     """Of the global model's bytes and then of each update's, seeded by where they lie."""
     seed = xxhash.xxh3_64_intdigest(piece.name.encode(errors="replace"), piece.columns.start)
-    rows = map(np.ascontiguousarray, (piece.origin, *piece.rows))
+    # The arrays go as they are, since bfloat16 has no memoryview.
+    rows: Iterable[Any] = map(np.ascontiguousarray, (piece.origin, *piece.rows))
     return np.array([xxhash.xxh3_64_intdigest(row, seed) for row in rows], np.uint64)
