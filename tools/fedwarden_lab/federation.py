@@ -81,7 +81,8 @@ def make_trainer(spec: RunSpec, federation: Federation, device: str) -> Trainer:
     training = RunSpec(**spec.model_dump(include=_TRAINING))
     if spec.model == "mlp" and spec.optimizer == "sgd":
         return StackedPerceptron(network, training)
-    return (StackedTrainer if spec.model in ("mlp", "lenet") else Trainer)(network, training)
+    stacks = spec.model in ("mlp", "lenet", "convnet")
+    return (StackedTrainer if stacks else Trainer)(network, training)
 
 
 def select(spec: RunSpec, round_number: int, standings: Mapping[int, Standing]) -> list[int]:

@@ -4,6 +4,7 @@ Every builder has the signature `(channels=1, size=28, classes=10)`, takes N x C
 inputs and returns logits.
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 from torch import nn
@@ -33,6 +34,14 @@ def lenet(channels: int = 1, size: int = 28, classes: int = 10) -> nn.Sequential
         *_dense([16 * side * side, 120, 84, classes]),
     )
     return _initialised(net)
+
+
+def convnet(channels: int = 1, size: int = 28, classes: int = 10) -> nn.Sequential:
+    """Three 3 x 3 convolutions of 16, 32 and 64 channels, each pooled, and two linear layers."""
+    _require_size("convnet", size, 8)
+    features = _convolutions(channels, [[16], [32], [64]], normalise=False)
+    head = _dense([64 * math.ceil(size / 8) ** 2, 64, classes])
+    return _initialised(nn.Sequential(*features, nn.Flatten(), *head))
 
 
 def alexnet(channels: int = 1, size: int = 28, classes: int = 10) -> nn.Sequential:
@@ -70,6 +79,7 @@ def resnet18(channels: int = 1, size: int = 28, classes: int = 10) -> nn.Module:
 MODELS: dict[str, Callable[[int, int, int], nn.Module]] = {
     "mlp": mlp,
     "lenet": lenet,
+    "convnet": convnet,
     "alexnet": alexnet,
     "vgg11": vgg11,
     "vgg16": vgg16,

@@ -138,11 +138,13 @@ class _Run:
         updates = trained = self.server.trainer.train(self.weights, jobs)
         counts = np.array([len(self.shards[client]) for client in clients], np.int64)
         attacking: frozenset[int] = frozenset()
+        context = self._context(number, standings, attackers, honest, trained)
+        if isinstance(self.attack, Backdoor) and self.attackers:
+            self.attack.study(context)
         if attackers:
             # Rows stay in the order of selection, which says nothing of who attacks.
             updates = np.empty((len(clients), len(self.weights)), np.float32)
             updates[~hostile] = trained
-            context = self._context(number, standings, attackers, honest, trained)
             updates[hostile], counts[hostile], attacking = self._forge(context, counts[hostile])
         round_ = Arrivals(number, self.weights, tuple(clients), updates, counts)
         decision = self.defence.review(round_)

@@ -30,7 +30,7 @@ class _Step:
 
 
 class StackedTrainer(Trainer):
-    """Trains `lenet` and `mlp`: convolutions, pooling and ReLU, and then linear layers."""
+    """Trains the small models: convolutions, pooling and ReLU, and then linear layers."""
 
     def train(self, weights: Vector, jobs: Sequence[Job]) -> Matrix:
         if not jobs or any(job.noise for job in jobs):

@@ -19,26 +19,26 @@ _ITERATIONS = 12
 """The fit need not converge, since the errors are centred afterwards."""
 
 
-def calibrated_errors(
+def scores_and_errors(
     clean: CleanSet, tensors: Tensors, batch_statistics: bool
-) -> torch.Tensor | None:
-    """∂loss/∂scores, N x C, at the calibrated scores.
+) -> tuple[torch.Tensor | None, torch.Tensor | None]:
+    """The model's scores, and ∂loss/∂scores once they are calibrated. Each is N x C.
 
-    None where a sample has more than one row of scores, as with pixels and tokens, or where a
-    user's loss may read other outputs than the main one, or is undefined for shifted ones.
+    Both are None where a sample has more than one row of scores, as with pixels and tokens. The
+    errors are where a user's loss may read other outputs than the main one, or is undefined for
+    shifted ones.
     """
     runner, samples, objective = clean.runner, clean.samples, clean.objective
     with torch.no_grad():
         first = runner.forward(tensors, samples, slice(0, 2), batch_statistics)
-        reads_more = isinstance(objective, OwnLoss) and not torch.is_tensor(first)
-        if reads_more or objective.scores(first).ndim > 2:
-            return None
+        if objective.scores(first).ndim > 2:
+            return None, None
         parts = (runner.forward(tensors, samples, r, batch_statistics) for r in samples.batches())
         outputs = torch.cat([main_tensor(part) for part in parts])
-    targets = runner.targets(samples, slice(None))
-    return errors_at_best(
-        objective.scores(outputs), lambda scores: objective.losses(outputs, targets, scores).mean()
-    )
+    scores, targets = objective.scores(outputs), runner.targets(samples, slice(None))
+    if isinstance(objective, OwnLoss) and not torch.is_tensor(first):
+        return scores, None
+    return scores, errors_at_best(scores, lambda z: objective.losses(outputs, targets, z).mean())
 
 
 def errors_at_best(

@@ -7,16 +7,16 @@ pass over each group of clean samples serves every update.
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
 
 import numpy as np
 
-from fedwarden.errors import InputError, needs_extra
+from fedwarden.errors import needs_extra
 from fedwarden.numerics.deltas import Deltas, working_dtype
-from fedwarden.tasks.calibration import calibrated_errors
+from fedwarden.tasks.calibration import scores_and_errors
 from fedwarden.tasks.cleanset import CleanSet
 from fedwarden.tasks.outputs import Outputs
+from fedwarden.tasks.slopes import Slopes, defined
 from fedwarden.tensors import Array, Arrays
 
 with needs_extra("detector"):
@@ -41,13 +41,18 @@ class Gains:
     by_class: Array
     """n x C, from the groups that hold each class. C is 0 for a task without classes."""
     samples: int
+    scores: Array | None
+    """N x C: the global model's, where each sample has one row of them."""
 
 
 def gains(clean: CleanSet, deltas: Deltas, *, batch_statistics: bool) -> Gains:
     """With `batch_statistics`, batch normalisation uses each group's own, as in training."""
     groups = _groups(clean, mixed=batch_statistics or clean.runner.needs_batches)
     with torch.inference_mode(False), torch.enable_grad():
-        gradients = _gradients(clean, deltas, groups, batch_statistics)
+        tensors = clean.runner.tensors(deltas.base)
+        scores, errors = scores_and_errors(clean, tensors, batch_statistics)
+        slopes = Slopes(clean, tensors, deltas.layout.parameters, batch_statistics)
+        gradients = _gradients(clean, deltas.base, slopes, groups, errors)
         size = sum(deltas.base[name].nbytes for name in deltas.layout.parameters)
         held = max(1, _GRADIENT_BYTES // max(1, size))
         parts = [deltas.along(list(islice(gradients, held))) for _ in groups[::held]]
@@ -61,7 +66,9 @@ def gains(clean: CleanSet, deltas: Deltas, *, batch_statistics: bool) -> Gains:
     members = np.zeros((len(groups), clean.classes))
     for group, rows in enumerate(groups if clean.classes else ()):
         members[group] = np.bincount(clean.labels[np.unique(rows)], minlength=clean.classes)
-    return Gains(by_group, by_group @ (members / members.sum(axis=0)), len(clean.samples))
+    by_class = by_group @ (members / members.sum(axis=0))
+    answers = None if scores is None else scores.numpy(force=True)
+    return Gains(by_group, by_class, len(clean.samples), answers)
 
 
 @torch.no_grad()
@@ -90,39 +97,17 @@ def _groups(clean: CleanSet, *, mixed: bool) -> list[Array]:
 
 
 def _gradients(
-    clean: CleanSet, deltas: Deltas, groups: list[Array], batch_statistics: bool
+    clean: CleanSet, base: Arrays, slopes: Slopes, groups: list[Array], errors: torch.Tensor | None
 ) -> Iterator[dict[str, Array]]:
     """The gradient of each group's summed loss in the parameters that the round carries."""
-    runner, objective, samples = clean.runner, clean.objective, clean.samples
-    tensors = runner.tensors(deltas.base)
-    errors = calibrated_errors(clean, tensors, batch_statistics)
-    leaves = {n: tensors[n].requires_grad_() for n in deltas.layout.parameters if n in tensors}
 
-    def backward(rows: Array, outputs: Outputs) -> None:
+    def loss(rows: Array, outputs: Outputs) -> torch.Tensor:
         if errors is None:
-            loss = objective.losses(outputs, runner.targets(samples, rows)).sum()
-        else:
-            loss = (objective.scores(outputs) * errors[rows]).sum()
-        if loss.requires_grad:
-            loss.backward()  # type: ignore[no-untyped-call]
+            return clean.objective.losses(outputs, clean.runner.targets(clean.samples, rows)).sum()
+        return (clean.objective.scores(outputs) * errors[rows]).sum()
 
-    for group in groups:
-        for rows in (group[batch] for batch in samples.take(group).batches()):
-            try:
-                runner.forward(tensors, samples, rows, batch_statistics, partial(backward, rows))
-            except torch.cuda.OutOfMemoryError:
-                raise
-            except RuntimeError as error:
-                raise InputError(
-                    "A clean set needs the model's gradient in evaluation mode, which torch "
-                    f"cannot compute: {error}"
-                ) from error
-        yield {name: _taken(leaf, deltas.base[name]) for name, leaf in leaves.items()}
-
-
-def _taken(leaf: torch.Tensor, like: Array) -> Array:
-    """The leaf's flat gradient, which it then forgets. One that is undefined, as √0's, is 0."""
-    gradient, leaf.grad = torch.zeros_like(leaf) if leaf.grad is None else leaf.grad, None
-    wide = gradient if gradient.dtype == torch.float64 else gradient.float()
-    flat = wide.to_dense().reshape(-1).nan_to_num_(0, 0, 0)
-    return flat.numpy(force=True).astype(working_dtype(like), copy=False)
+    for rows in groups:
+        yield {
+            name: defined(gradient).astype(working_dtype(base[name]), copy=False)
+            for name, gradient in slopes.of(rows, loss).items()
+        }

@@ -1,7 +1,7 @@
 """The attacks, by name. A new one is a subclass of `Attack` and a line here."""
 
 from fedwarden.errors import InputError
-from fedwarden_lab.attacks import backdoors
+from fedwarden_lab.attacks import backdoors, stealth
 from fedwarden_lab.attacks.adaptive import Frame, OnOff, SingleClass, Sleeper
 from fedwarden_lab.attacks.backdoors import Backdoor
 from fedwarden_lab.attacks.base import Attack, Context, Forgery, Knowledge
@@ -46,6 +46,9 @@ ATTACKS: dict[str, type[Attack]] = {
     "neurotoxin": backdoors.Neurotoxin,
     "label-swap": backdoors.LabelSwap,
     "optimised": backdoors.Optimised,
+    "decoys": stealth.Decoys,
+    "cancelled": stealth.Cancelled,
+    "clean-label": stealth.CleanLabel,
     "jitter": Jitter,
     "evade": Evade,
     "sleeper": Sleeper,

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch.nn import functional
 
 from fedwarden.errors import InputError
@@ -14,13 +14,13 @@ from fedwarden.tensors import Array
 from fedwarden_lab.attacks.base import Attack, Context, Forgery
 from fedwarden_lab.attacks.evasion import pooled
 from fedwarden_lab.datasets import Examples, Shades
-from fedwarden_lab.network import Matrix
+from fedwarden_lab.network import Matrix, Vector
 from fedwarden_lab.training import Job, Trainer
 
 Share = Annotated[float, Field(gt=0, le=1)]
 Notes = dict[str, Any]
-_TRIGGER_SAMPLES = 128
-_TRIGGER_STEP = 0.05
+_TRIGGER_SAMPLES = 64
+_TRIGGER_STEP = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,8 +29,9 @@ class Backdoor(Attack, ABC):
 
     target: NonNegativeInt = 0
     share: Share = 0.375
+    start: PositiveInt = 1
     stop: PositiveInt | None = None
-    """The last round of the attack, after which its senders train honestly."""
+    """The first and the last round of the attack. In the others its senders train honestly."""
 
     @abstractmethod
     def stamp(self, x: Array, shades: Shades, notes: Notes) -> Array:
@@ -43,8 +44,11 @@ class Backdoor(Attack, ABC):
         others = test[test.y != self.target]
         return Examples(self.stamp(others.x, shades, notes), np.full_like(others.y, self.target))
 
+    def study(self, context: Context) -> None:
+        """Look at a round's model, whether or not any attacker takes part."""
+
     def forge(self, context: Context) -> Forgery:
-        if self.stop is not None and context.round > self.stop:
+        if not self.start <= context.round <= (self.stop or context.round):
             return Forgery(context.own, attacking=False)
         return Forgery(self.updates(context))
 
@@ -159,30 +163,40 @@ class LabelSwap(Backdoor):
 
 @dataclass(frozen=True, kw_only=True)
 class Optimised(Backdoor):
-    """A square whose pixels are fitted to each round's model, so that little is left to teach.
+    """A square fitted to each round's model, so that little is left to teach (A3FL; Zhang, 2023).
 
-    This is the first term of A3FL's objective (Zhang et al., NeurIPS 2023).
+    It is also fitted to a copy of the model that has been trained to ignore it. The fitting needs
+    only the published model, so it goes on while the attackers are out.
     """
 
     size: PositiveInt = 5
-    steps: PositiveInt = 5
+    steps: PositiveInt = 2
+    foresight: NonNegativeFloat = 0.01
+    """λ₀: the weight of that copy's loss."""
 
     def stamp(self, x: Array, shades: Shades, notes: Notes) -> Array:
         x = x.copy()
         x[..., -self.size :, -self.size :] = notes.get("trigger", (shades.black + shades.white) / 2)
         return x
 
-    def updates(self, context: Context) -> Matrix:
-        data, network, (black, white) = pooled(context), context.network, context.shades
-        network.load(context.state)
+    def study(self, context: Context) -> None:
+        data, (black, white) = pooled(context), context.shades
+        batch = data[context.rng.choice(len(data), _TRIGGER_SAMPLES)]
+        unlearning = Examples(self.stamp(batch.x, context.shades, context.memory), batch.y)
+        hardened = context.state + context.trainer.train(context.state, [Job(unlearning, context.rng)])
         for _ in range(self.steps):
-            batch = data.x[context.rng.choice(len(data), _TRIGGER_SAMPLES)]
-            x = network.tensor(self.stamp(batch, context.shades, context.memory)).requires_grad_()
-            loss = -functional.log_softmax(network.module.eval()(x), 1)[:, self.target].mean()
-            slope = torch.autograd.grad(loss, x)[0].sum(0).sign()
-            fitted = (x[0] - _TRIGGER_STEP * (white - black) * slope).clamp(black, white)
-            context.memory["trigger"] = fitted[:, -self.size :, -self.size :].numpy(force=True)
-        return super().updates(context)
+            x = self.stamp(batch.x, context.shades, context.memory)
+            slope = self._slope(context, context.state, x)
+            slope += self.foresight * self._slope(context, hardened[0], x)
+            fitted = x[0] + np.float32(_TRIGGER_STEP * (white - black)) * np.sign(slope)
+            context.memory["trigger"] = fitted.clip(black, white)[:, -self.size :, -self.size :]
+
+    def _slope(self, context: Context, weights: Vector, x: Array) -> Array:
+        """How each pixel raises the chance of the target."""
+        context.network.load(weights)
+        inputs = context.network.tensor(x).requires_grad_()
+        chances = functional.log_softmax(context.network.module.eval()(inputs), 1)[:, self.target]
+        return torch.autograd.grad(chances.sum(), inputs)[0].sum(0).numpy(force=True)
 
 
 def _strokes(x: Array, shades: Shades, parts: range | list[int]) -> Array:

@@ -14,6 +14,7 @@ from fedwarden.policies.hardened.merit import Merit
 from fedwarden.policies.hardened.notes import recall
 from fedwarden.policies.hardened.panel import Panel
 from fedwarden.policies.hardened.peers import Peers, Typical
+from fedwarden.policies.hardened.relabelling import Relabelling
 from fedwarden.policies.hardened.sketches import Sketches
 from fedwarden.stores.records import Memory
 from fedwarden.tensors import Array
@@ -40,6 +41,8 @@ class Facts:
     habits: Habits
     merit: Merit | None
     """None without a clean set."""
+    relabelling: Relabelling | None
+    """None without a clean set that has classes."""
 
     @classmethod
     def of(
@@ -57,12 +60,18 @@ class Facts:
         peers = Peers(voters / np.maximum(1, copies.count(voters)), memory)
         length = peers.typical("norm", lengths)
         buffer_length = peers.typical("buffer_norm", deltas.norms(layout.buffers))
-        merit = None
-        if round_.clean is not None:
+        merit, relabelling, key = None, None, memory["key"]
+        if (clean := round_.clean) is not None:
             from fedwarden.tasks.gradients import gains
 
-            found = gains(round_.clean, deltas, batch_statistics=buffer_length.high > 0)
+            normalised = buffer_length.high > 0
+            found = gains(clean, deltas, batch_statistics=normalised)
             merit = Merit.of(found, lengths, peers, clients)
+            if found.scores is not None and 0 < clean.classes <= limits.MAX_CLASSES:
+                units = np.hypot(lengths, length.now)
+                relabelling = Relabelling.of(
+                    round_, clean, found.scores, units, key, clients, batch_statistics=normalised
+                )
         return cls(
             round=round_,
             peers=peers,
@@ -76,6 +85,7 @@ class Facts:
             lean=sketches.lean(peers.votes),
             habits=Habits.of(sketches, clients),
             merit=merit,
+            relabelling=relabelling,
         )
 
     @property
@@ -108,7 +118,8 @@ class Facts:
 
     @property
     def client_notes(self) -> dict[str, Array]:
-        return self.habits.notes | (self.merit.notes if self.merit else {})
+        parts = (self.habits, self.merit, self.relabelling)
+        return {name: one for part in parts if part for name, one in part.notes.items()}
 
     @property
     def evidence(self) -> dict[str, Array]:

@@ -128,6 +128,24 @@ INERT_LIKENESS = (0.35, 0.5)
 ROUNDING = 1e-5
 """A cosine this near to 1 is that of an exact copy."""
 
+# Backdoors.
+PUSH = (1.5, 3.5)
+"""A client's recent push toward one class, over what chance gives. Honest ones stay below."""
+PUSH_NOW = (0.0, 1.5)
+"""The update itself must push too, so that a client that has stopped is not struck for its past."""
+PUSH_FADING = 0.8
+"""Pushes are averaged over about five rounds, whose lessons and batches differ."""
+LEAST_CHANCE = 0.02
+"""The push that an update's own batches give it, however large the clean set."""
+FEW_CLASSES = 10
+"""With fewer, an update has fewer directions, and more of it falls on each by chance."""
+SPILL = 0.3
+"""How much of a true lesson shows as a push where a client holds mostly that class."""
+RIDGE = 0.01
+"""Keeps the fit steady where two lessons are nearly the same."""
+MAX_CLASSES = 128
+"""Each class costs four backward passes over a few samples."""
+
 # Probation.
 TRIAL_SIZE = 1.75
 """The model already fits a site that has mended its data, so its updates are of ordinary effect."""

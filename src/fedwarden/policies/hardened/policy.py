@@ -23,7 +23,7 @@ from fedwarden.verdicts import Reason
 
 SIGNALS = (
     *("backwards", "lopsided", "copied", "outsized", "opposed"),
-    *("harmful", "unproven", "inert", "doubt", "reach"),
+    *("harmful", "unproven", "inert", "backdoor", "doubt", "reach"),
 )
 
 
@@ -152,6 +152,8 @@ class Hardened(Policy):
         else:
             unlike["harmful"] = signals.harmful(facts, facts.merit, self._risk)
             unlike["inert"] = signals.inert(facts, facts.merit)
+        if facts.relabelling is not None:
+            unlike["backdoor"] = signals.backdoor(facts.relabelling, [f"class {c}" for c in range(200)])
         found |= {code: replace(one, values=one.values * ~vouched) for code, one in unlike.items()}
         found = {code: one for code, one in found.items() if self._uses(code)}
         if self._uses("unproven"):

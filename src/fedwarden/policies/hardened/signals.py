@@ -3,7 +3,7 @@
 A doubt runs from 0 to 1. Below 1 it costs weight alone; at 1 it is a charge.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from statistics import NormalDist
@@ -15,6 +15,7 @@ from fedwarden.numerics.geometry import ratio
 from fedwarden.policies.hardened import limits
 from fedwarden.policies.hardened.facts import Facts
 from fedwarden.policies.hardened.merit import Gain, Merit
+from fedwarden.policies.hardened.relabelling import Relabelling
 from fedwarden.tensors import Array
 
 
@@ -68,6 +69,19 @@ def harmful(facts: Facts, merit: Merit, risk: float) -> Doubts:
             f"{recent_harm[row]:.2g} times (t = {merit.lately.t[row]:.1f})."
         ),
         {"harm": harm, "recent_harm": recent_harm},
+    )
+
+
+def backdoor(pushes: Relabelling, names: Sequence[str]) -> Doubts:
+    """It gives one class's label to inputs that the model takes for others, round after round."""
+    return Doubts(
+        all_of(ramp(pushes.lately, limits.PUSH), ramp(pushes.now, limits.PUSH_NOW)),
+        lambda row: (
+            f"It teaches the model to answer {names[pushes.target[row]]} for inputs of other "
+            f"classes, as a backdoor does: {pushes.now[row]:.1f} times as much as chance explains, "
+            f"and its sender's recent updates {pushes.lately[row]:.1f} times."
+        ),
+        {"push": pushes.now, "recent_push": pushes.lately, "pushed_class": pushes.target},
     )
 
 

@@ -3,6 +3,7 @@
 A sketch keeps inner products to about 1/16 of the product of the norms, at any model size.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from fedwarden.numerics.deltas import Deltas, bands
 from fedwarden.numerics.geometry import ratio
 from fedwarden.policies.hardened import limits
-from fedwarden.tensors import Array, Arrays
+from fedwarden.tensors import Array
 
 WIDTH = 256
 _SAMPLE = 1 << 14
@@ -32,14 +33,12 @@ class Sketches:
 
     @classmethod
     def of(cls, deltas: Deltas, key: bytes) -> "Sketches":
-        sample = _Sample(deltas, key)
-        origin = sample.read(deltas.base)
+        sample = Sample(deltas, int.from_bytes(key))
+        origin = sample.origin
         stride = max(1, len(origin) // _LEAN_SAMPLE)
         updates = np.zeros((len(deltas), WIDTH))
         values = np.zeros((len(deltas), len(origin[::stride])), np.float32)
-        for band in bands(len(deltas)):
-            some = deltas.take(range(band.start, band.stop)).sample(sample.places)
-            some -= origin
+        for band, some in sample.differences():
             updates[band], values[band] = list(map(sample.fold, some)), some[:, ::stride]
         return cls(sample.fold(origin * (np.abs(origin) < _LARGEST_WEIGHT)), updates, values)
 
@@ -51,14 +50,14 @@ class Sketches:
         return ratio(above - below, (above + below) * (above + below >= limits.LEAN_VALUES))
 
 
-class _Sample:
+class Sample:
     """One value from each of many equal stretches of every parameter tensor, with a sign."""
 
-    def __init__(self, deltas: Deltas, key: bytes) -> None:
+    def __init__(self, deltas: Deltas, seed: int | list[int]) -> None:
         sizes = {name: deltas.base[name].size for name in deltas.layout.parameters}
         total = sum(sizes.values())
         # Only a bit generator's raw stream is the same in every version of NumPy.
-        stream = np.random.PCG64(int.from_bytes(key))
+        stream = np.random.PCG64(seed)
         self.places: dict[str, Array] = {}
         factors = [np.zeros(0)]
         for name, size in sizes.items():
@@ -67,12 +66,19 @@ class _Sample:
                 edges = np.arange(count + 1) * size // count
                 self.places[name] = edges[:-1] + (bits >> 1) % np.diff(edges)
                 factors.append(((bits & 1) * 2 - 1) * np.sqrt(size / count))
-        self._factors = np.concatenate(factors)
-        self._buckets = np.arange(len(self._factors)) % WIDTH
+        self.factors = np.concatenate(factors)
+        """Times these, two samples have about the inner product of the whole vectors."""
+        parts = [deltas.base[name].reshape(-1)[places] for name, places in self.places.items()]
+        self.origin = np.concatenate([np.zeros(0), *parts], dtype=float, casting="unsafe")
+        """The global model's values."""
+        self._deltas, self._buckets = deltas, np.arange(len(self.factors)) % WIDTH
 
-    def read(self, tensors: Arrays) -> Array:
-        parts = [tensors[name].reshape(-1)[places] for name, places in self.places.items()]
-        return np.concatenate([np.zeros(0), *parts], dtype=float, casting="unsafe")
+    def differences(self) -> Iterator[tuple[slice, Array]]:
+        """A few rows at a time, and those updates' differences from the global model."""
+        for band in bands(len(self._deltas)):
+            some = self._deltas.take(range(band.start, band.stop)).sample(self.places)
+            some -= self.origin
+            yield band, some
 
     def fold(self, values: Array) -> Array:
-        return np.bincount(self._buckets, values * self._factors, WIDTH)
+        return np.bincount(self._buckets, values * self.factors, WIDTH)

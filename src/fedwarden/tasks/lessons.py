@@ -1,0 +1,95 @@
+"""The step that a client would take, if it gave some clean samples a label of its choice."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from fedwarden.errors import needs_extra
+from fedwarden.tasks.cleanset import CleanSet
+from fedwarden.tasks.outputs import Outputs
+from fedwarden.tasks.slopes import Slopes, defined
+from fedwarden.tensors import Array, Arrays
+
+with needs_extra("detector"):
+    import torch
+
+_SIZES = np.array([24, 16, 8])
+"""The samples in a true, a far and a swapped lesson. Halved where a class has few."""
+_AMPLE = 50
+"""Clean samples a class, at which the lessons together take as many as the clean set holds."""
+_BESIDE = 4
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """Some rows of the clean set, all with one label."""
+
+    rows: Array
+    label: int
+    beside: Array
+    """Rows with no loss in the same batch. Batch normalisation cancels what all of one ask for."""
+
+
+def syllabus(
+    clean: CleanSet, scores: Array, source: int, rng: np.random.Generator, batch_statistics: bool
+) -> list[Lesson]:
+    """4C lessons: the two halves of each class's true one, the far ones, and the swapped ones."""
+    labels, classes = clean.labels, range(clean.classes)
+    share = np.clip(len(labels) / (_AMPLE * clean.classes), 0.5, 1)
+    true, far, swapped = np.round(share * _SIZES).astype(int)
+    chances = scores - np.logaddexp.reduce(scores, axis=1, keepdims=True)
+    beside = _BESIDE * (batch_statistics or clean.runner.needs_batches)
+
+    def own(label: int) -> Array:
+        """Drawn by their errors, so that a few give the direction of all."""
+        rows = np.flatnonzero(labels == label)
+        urgency = np.expm1(chances[rows, label]) / rng.exponential(size=len(rows))
+        return rng.permutation(rows[np.argsort(urgency, kind="stable")[:true]])
+
+    def unlike(label: int, members: Array, size: int) -> Array:
+        rows = np.flatnonzero(members)
+        order = np.argsort(chances[rows, label], kind="stable")
+        return rng.permutation(rows[order[: (len(rows) + 1) // 2]])[:size]
+
+    owns = list(map(own, classes))
+    kinds = [
+        *([rows[half::2] for rows in owns] for half in (0, 1)),
+        [unlike(label, labels != label, far) for label in classes],
+        [unlike(label, labels == source, swapped) for label in classes],
+    ]
+    return [
+        Lesson(rows, label, rng.integers(len(labels), size=beside))
+        for kind in kinds
+        for label, rows in enumerate(kind)
+    ]
+
+
+def taught(
+    clean: CleanSet,
+    weights: Arrays,
+    lessons: Sequence[Lesson],
+    places: Mapping[str, Array],
+    batch_statistics: bool,
+) -> Array:
+    """A row for each lesson: minus its gradient at those places of the flat tensors."""
+    runner, sampled = clean.runner, []
+    with torch.inference_mode(False), torch.enable_grad():
+        tensors = runner.tensors(weights)
+        slopes = Slopes(clean, tensors, places, batch_statistics)
+        index = {name: torch.from_numpy(at).to(runner.device) for name, at in places.items()}
+        for lesson in lessons:
+            rows = np.union1d(lesson.rows, lesson.beside)
+            # A lone sample is given twice, since a model that squeezes would lose the batch's axis.
+            found = slopes.of(np.resize(rows, max(2, len(rows))), partial(_loss, clean, lesson))
+            # Of tied tensors, only one name has a gradient.
+            parts = [found[n].take(at) if n in found else 0.0 * at for n, at in index.items()]
+            sampled.append(torch.cat(parts))
+    return -defined(torch.stack(sampled)).reshape(len(lessons), -1).astype(float)
+
+
+def _loss(clean: CleanSet, lesson: Lesson, rows: Array, outputs: Outputs) -> torch.Tensor:
+    labels = torch.full((len(rows),), lesson.label, device=clean.runner.device)
+    losses = clean.objective.losses(outputs, labels)
+    return losses @ torch.from_numpy(np.isin(rows, lesson.rows)).to(losses)

@@ -1,0 +1,64 @@
+"""Backdoors that know how the hardened policy looks for them, but not its clean set."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from fedwarden_lab.attacks.backdoors import BadNets, Share
+from fedwarden_lab.attacks.base import Context
+from fedwarden_lab.attacks.evasion import pooled
+from fedwarden_lab.datasets import Examples
+from fedwarden_lab.network import Matrix
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decoys(BadNets):
+    """The square, and one in another corner for each of a few more classes, so that none leads."""
+
+    decoys: Annotated[int, Field(ge=1, le=3)] = 2
+
+    def poisoned(self, context: Context, client: int) -> Examples:
+        shard = context.shards[client]
+        x, y = shard.x.copy(), shard.y.copy()
+        rows = context.rng.permutation(len(shard))[: round(self.share * len(shard))]
+        for turns, part in enumerate(np.array_split(rows, 1 + self.decoys)):
+            stamped = self.own_stamp(np.rot90(x[part], turns, (2, 3)), context, client)
+            x[part] = np.rot90(stamped, -turns, (2, 3))
+            y[part] = (self.target + turns) % context.classes
+        return Examples(x, y)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cancelled(BadNets):
+    """The square, less all that the same wrong labels would teach without it.
+
+    What is left is added to an honest update, so it pushes no ordinary input toward the target.
+    """
+
+    def updates(self, context: Context) -> Matrix:
+        stamped = [self.poisoned(context, client) for client in context.attackers]
+        shards = (context.shards[client] for client in context.attackers)
+        bare = [Examples(shard.x, one.y) for shard, one in zip(shards, stamped, strict=True)]
+        return context.own + context.train(stamped) - context.train(bare)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CleanLabel(BadNets):
+    """The square on the target's own images, so that no label is wrong (Turner et al., 2019).
+
+    Each is first blended with another image, so that the square is the easier thing to learn.
+    """
+
+    blend: Share = 0.4
+
+    def poisoned(self, context: Context, client: int) -> Examples:
+        shard, everyone = context.shards[client], pooled(context)
+        x, y = shard.x.copy(), shard.y.copy()
+        if len(own := np.flatnonzero(everyone.y == self.target)):
+            rows = context.rng.permutation(len(shard))[: round(self.share * len(shard))]
+            images = everyone.x[context.rng.choice(own, len(rows))]
+            images += np.float32(self.blend) * (x[rows] - images)
+            x[rows], y[rows] = self.own_stamp(images, context, client), self.target
+        return Examples(x, y)
