@@ -33,6 +33,7 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(ROWS)}; default all")
     parser.add_argument("--tiny", action="store_true", help="only check that the rows run")
     parser.add_argument("--sites", type=int, help="in the row `round`, in place of 16")
+    parser.add_argument("--device", default="cpu", help="of the row `clean-set`, such as cuda")
     options = parser.parse_args()
     if unknown := [row for row in options.rows if row not in ROWS]:
         parser.error(f"unknown row {unknown[0]!r}: choose from {', '.join(ROWS)}")
@@ -43,7 +44,7 @@ def main() -> None:
     # Leave as on an interrupt, so that the services and nodes are stopped.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     scale, missed = TINY if options.tiny else FULL, False
-    scale = replace(scale, nodes=options.sites or scale.nodes)
+    scale = replace(scale, nodes=options.sites or scale.nodes, device=options.device)
     print("| Row | Work | Ours | Beside | Figure | Target | Met |\n|---|---|---|---|--:|--:|---|")
     for row in options.rows or ROWS:
         module, _, name = ROWS[row].partition(":")

@@ -1,40 +1,54 @@
 """A review with the clean set, in the time of one forward pass over that set."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from math import inf
 
 from benchmarks import models
 from benchmarks.measuring import Laps, Line, Scale, require
 from fedwarden import LocalGuard, Update
+from fedwarden.policies import Policy
 from fedwarden.tasks.cleanset import CleanSet
 from fedwarden.tasks.runner import Runner
 from fedwarden.tasks.samples import Samples
-from fedwarden.verdicts import Mode
+from fedwarden.tensors import Array
 
 _TARGETS = 8, 12
+_BACKDOOR_TARGET = 0.5
 
 
 def clean_set(scale: Scale) -> Iterator[Line]:
     """Counts are unequal, so the policy compares two merges on the clean set: its dearest case."""
     base, clean = models.weights(scale.model), models.images(scale.clean_images)
-    samples = Samples.with_targets(clean, "clean set")
+    runner = Runner(models.build(scale.model), scale.device)
     # The review's own way to run the model, which is faster than the module as it was built.
-    forward = partial(CleanSet(Runner(models.build(scale.model)), samples).logits, base)
+    forward = partial(CleanSet(runner, Samples.with_targets(clean, "clean set")).logits, base)
     updates = [
         Update(f"{k:02}", models.nearby(base, 1e-3, k), 1500 if k % 4 else 6000)
         for k in range(max(scale.clean_updates))
     ]
-    with LocalGuard(models.build(scale.model), models.few_images()) as guard:
-        guard.review(base, updates[:4])  # Torch loads much of itself on first use.
-    passes, reviews = Laps(), Laps()
-    for count in scale.clean_updates:
-        passes.time(forward)
-        with LocalGuard(models.build(scale.model), clean, policy="hardened") as guard:
-            review = reviews.time(partial(guard.review, base, updates[:count], request_id="1"))
-        probed = [one for one in review.verdicts.values() if one.evidence["effect"][0] > 0]
-        require(review.mode is Mode.CLEAN_SET and len(probed) == count, "An update was not probed.")
-    unit = min(passes.cpu)
-    for count, seconds, target in zip(scale.clean_updates, reviews.cpu, _TARGETS, strict=True):
-        work = f"Review of {count} updates with {scale.clean_images} clean images"
-        cells = f"{seconds:.3g} s", f"A forward pass, {unit:.3g} s"
-        yield Line(work, *cells, seconds / unit, "passes", at_most=target)
+    on_processor = scale.device == "cpu"
+
+    def seconds(work: Callable[[], object]) -> float:
+        (laps := Laps()).time(work)
+        return laps.cpu[0] if on_processor else laps.elapsed[0]
+
+    def review(images: tuple[Array, Array], count: int, *without: str) -> float:
+        def work() -> None:
+            verdicts = guard.review(base, updates[:count], request_id="1").verdicts.values()
+            require(all(one.evidence["effect"][0] > 0 for one in verdicts), "One was not probed.")
+
+        model, policy = models.build(scale.model), Policy.of("hardened", without=without)
+        with LocalGuard(model, images, policy=policy, device=scale.device) as guard:
+            return seconds(work)
+
+    # Torch loads much of itself on first use, and a GPU chooses kernels for each size of batch.
+    review(models.few_images() if on_processor else clean, 4)
+    unit = min(seconds(forward) for _ in range(2))
+    for count, target in zip(scale.clean_updates, _TARGETS, strict=True):
+        plain, whole = review(clean, count, "backdoor"), review(clean, count)
+        work = f"Review of {count} updates with {scale.clean_images} clean images, less `backdoor`"
+        cells = f"{plain:.3g} s", f"A forward pass, {unit:.3g} s"
+        yield Line(work, *cells, plain / unit, "passes", at_most=target if on_processor else inf)
+        cells = f"{whole - plain:.3g} s", f"The rest of that review, {plain:.3g} s"
+        yield Line("The signal `backdoor`", *cells, whole / plain - 1, "×", at_most=_BACKDOOR_TARGET)

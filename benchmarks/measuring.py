@@ -24,6 +24,7 @@ class Scale:
     workers: tuple[int, int]
     known_clients: int
     embedded_images: int
+    device: str = "cpu"
 
 
 FULL = Scale(

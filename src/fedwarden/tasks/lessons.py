@@ -1,5 +1,6 @@
 """The step that a client would take, if it gave some clean samples a label of its choice."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -16,9 +17,11 @@ with needs_extra("detector"):
     import torch
 
 _SIZES = np.array([24, 16, 8])
-"""The samples in a true, a far and a swapped lesson. Halved where a class has few."""
+"""The samples in a true, a foreign and a swapped lesson. Halved where a class has few."""
 _AMPLE = 50
 """Clean samples a class, at which the lessons together take as many as the clean set holds."""
+_UNLIKE = 0.7
+"""Wrong labels go to this share of the samples. The rest look like the label's own hard ones."""
 _BESIDE = 4
 
 
@@ -33,13 +36,15 @@ class Lesson:
 
 
 def syllabus(
-    clean: CleanSet, scores: Array, source: int, rng: np.random.Generator, batch_statistics: bool
+    clean: CleanSet, chances: Array, source: int, rng: np.random.Generator, batch_statistics: bool
 ) -> list[Lesson]:
-    """4C lessons: the two halves of each class's true one, the far ones, and the swapped ones."""
+    """4C lessons: the two halves of each class's true one, the foreign ones, and the swapped ones.
+
+    `chances` holds the logarithm of the model's chance of each label for each sample.
+    """
     labels, classes = clean.labels, range(clean.classes)
     share = np.clip(len(labels) / (_AMPLE * clean.classes), 0.5, 1)
-    true, far, swapped = np.round(share * _SIZES).astype(int)
-    chances = scores - np.logaddexp.reduce(scores, axis=1, keepdims=True)
+    true, foreign, swapped = np.round(share * _SIZES).astype(int)
     beside = _BESIDE * (batch_statistics or clean.runner.needs_batches)
 
     def own(label: int) -> Array:
@@ -51,12 +56,12 @@ def syllabus(
     def unlike(label: int, members: Array, size: int) -> Array:
         rows = np.flatnonzero(members)
         order = np.argsort(chances[rows, label], kind="stable")
-        return rng.permutation(rows[order[: (len(rows) + 1) // 2]])[:size]
+        return rng.permutation(rows[order[: math.ceil(_UNLIKE * len(rows))]])[:size]
 
     owns = list(map(own, classes))
     kinds = [
         *([rows[half::2] for rows in owns] for half in (0, 1)),
-        [unlike(label, labels != label, far) for label in classes],
+        [unlike(label, labels != label, foreign) for label in classes],
         [unlike(label, labels == source, swapped) for label in classes],
     ]
     return [

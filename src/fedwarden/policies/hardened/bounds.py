@@ -26,6 +26,9 @@ class Bounds:
         """With `reach`, the effect on the clean set's answers is bounded like the length."""
         layout = facts.round.deltas.layout
         scales = _scales(facts, layout.parameters, facts.length.low, clip)
+        if facts.relabelling:
+            first = clipping(facts.lengths, limits.ALERT_CLIP * facts.length.low * facts.training)
+            scales = np.where(facts.relabelling.new, np.minimum(scales, first), scales)
         if reach and facts.merit and (effect := facts.merit.effect.low):
             most = limits.EFFECT_BOUND * clip * effect
             scales = np.minimum(scales, clipping(facts.merit.now.spread, most))

@@ -1,6 +1,6 @@
 """Everything that is measured of a round, before anything is decided."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,16 +46,16 @@ class Facts:
 
     @classmethod
     def of(
-        cls, round_: Round, memory: Memory, clients: Sequence[Memory], *, find_copies: bool
+        cls, round_: Round, memory: Memory, clients: Sequence[Memory], without: Collection[str]
     ) -> "Facts":
-        """Measure at least one update. `memory` holds the federation's key."""
+        """Measure at least one update. `memory` holds the key, and `without` unused signals."""
         deltas, layout = round_.deltas, round_.deltas.layout
         lengths = deltas.norms(layout.parameters)
         voters = round_.active & (lengths > 0)
         sketches = Sketches.of(deltas, memory["key"])
         panel = Panel.of(deltas, voters, memory["key"], round_.number)
         copies = Copies.none(len(deltas))
-        if find_copies:
+        if "copied" not in without:
             copies = Copies.of(deltas, sketches.updates, panel, voters)
         peers = Peers(voters / np.maximum(1, copies.count(voters)), memory)
         length = peers.typical("norm", lengths)
@@ -67,10 +67,10 @@ class Facts:
             normalised = buffer_length.high > 0
             found = gains(clean, deltas, batch_statistics=normalised)
             merit = Merit.of(found, lengths, peers, clients)
-            if found.scores is not None and 0 < clean.classes <= limits.MAX_CLASSES:
-                units = np.hypot(lengths, length.now)
+            labelled = 0 < clean.classes <= limits.MAX_CLASSES and "backdoor" not in without
+            if labelled and found.scores is not None:
                 relabelling = Relabelling.of(
-                    round_, clean, found.scores, units, key, clients, batch_statistics=normalised
+                    round_, clean, found.scores, length.now, key, clients, batch_statistics=normalised
                 )
         return cls(
             round=round_,

@@ -68,7 +68,7 @@ HARM = (0.35, 0.5)
 HARM_SIGNIFICANCE = 0.5
 """Doubt begins at this share of the standard errors that a charge needs."""
 ONE_ROUND = 0.9
-"""The most doubt from one round's harm. Honest updates overshoot now and then."""
+"""The most doubt from one round's harm or push. Honest updates overshoot now and then."""
 EXPECTED_GAIN = 0.5
 """While typical updates gain significantly, an honest one is expected to show this share of it."""
 LEAST_GAIN = 0.3
@@ -129,18 +129,27 @@ ROUNDING = 1e-5
 """A cosine this near to 1 is that of an exact copy."""
 
 # Backdoors.
-PUSH = (1.5, 3.5)
-"""A client's recent push toward one class, over what chance gives. Honest ones stay below."""
+PUSH = {1.2: 0.0, 3.0: 0.9, 4.5: 0.98, 5.5: 1.0}
+"""The doubt at a client's recent push toward one class, in multiples of chance. A site with rare
+cases can reach the middle, where a backdoor is already starved, so only the end is a charge."""
 PUSH_NOW = (0.0, 1.5)
 """The update itself must push too, so that a client that has stopped is not struck for its past."""
+SUDDEN_PUSH = (3.0, 6.0)
+"""One update's push, which costs weight before a long clean record has faded."""
 PUSH_FADING = 0.8
 """Pushes are averaged over about five rounds, whose lessons and batches differ."""
+PUSH_ROUNDS = 2.5
+"""That fading count of a client's rounds passes this in its fourth. Until then it has the tight
+bound on length: an untrained model shows no push, and one long update could plant a backdoor."""
 LEAST_CHANCE = 0.02
 """The push that an update's own batches give it, however large the clean set."""
+UNSEEN = 4.0
+"""Once a class is learnt, a site trains on rare cases of it that look like other classes. The clean
+set may have missed about this many errors' worth of them."""
 FEW_CLASSES = 10
 """With fewer, an update has fewer directions, and more of it falls on each by chance."""
-SPILL = 0.3
-"""How much of a true lesson shows as a push where a client holds mostly that class."""
+SPILL = (0.5, 0.15)
+"""How much of a true lesson shows as a foreign and a swapped one, where a client holds mostly that class."""
 RIDGE = 0.01
 """Keeps the fit steady where two lessons are nearly the same."""
 MAX_CLASSES = 128

@@ -87,9 +87,7 @@ class Hardened(Policy):
         memory = {"key": self._new_key(), **state.memory}
         vouched = np.array([record.vouched for record in before])
         with np.errstate(all="ignore"):
-            facts = Facts.of(
-                round_, memory, [one.memory for one in before], find_copies=self._uses("copied")
-            )
+            facts = Facts.of(round_, memory, [one.memory for one in before], self.without)
             doubts = self._doubts(facts, vouched)
             doubt = _greatest(doubts, len(before))
             rejected = doubt >= 1

@@ -4,10 +4,10 @@ A backdoor does, whatever its trigger, until the model has learnt it. So each up
 the steps that lessons on clean samples would take, in all of the model's layers. A class has three:
 
 - *true*: its own samples. An honest update is a mix of these, in any proportions.
-- *far*: the samples of other classes that are least like it, with its label.
+- *foreign*: samples of all the other classes, with its label.
 - *swapped*: samples of one other class, the round's source, with its label.
 
-What only a far or a swapped lesson explains is a *push* toward that class.
+What only a foreign or a swapped lesson explains is a *push* toward that class.
 """
 
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ from fedwarden.tensors import Array
 if TYPE_CHECKING:
     from fedwarden.tasks.cleanset import CleanSet
 
-_TRUE, _FAR, _SWAPPED, _CHANCE = range(4)
+_TRUE, _FOREIGN, _SWAPPED, _CHANCE = range(4)
 """A fit is n x 4 x C: the share of an update that only each lesson explains, and then the variance
 that the draw of the clean set gives to a push."""
 
@@ -42,6 +42,8 @@ class Relabelling:
     """Its own push toward that class, over what chance gives."""
     lately: Array
     """The same of its sender's recent updates."""
+    new: Array
+    """Whether its sender has too few rounds for that to tell."""
     notes: dict[str, Array]
     """What to remember."""
 
@@ -51,62 +53,80 @@ class Relabelling:
         round_: Round,
         clean: "CleanSet",
         scores: Array,
-        units: Array,
+        typical: float,
         key: bytes,
         memories: Sequence[Memory],
         *,
         batch_statistics: bool,
     ) -> "Relabelling":
-        """`scores` are the global model's, and `units` the lengths of which pushes are shares."""
+        """`scores` are the global model's, and `typical` is the round's typical length."""
         from fedwarden.tasks.lessons import syllabus, taught
 
         seed, deltas = [round_.number, int.from_bytes(key), 1], round_.deltas
         earlier = recall_each(memories, "pushes", 1 + 4 * clean.classes)
         rounds = limits.PUSH_FADING * earlier[:, :1] + 1
         past = earlier[:, 1:].reshape(-1, 4, clean.classes)
-        # A swap unlearns its source, which a client's record shows before its target is known.
-        source = int(past[:, _TRUE].min(axis=0).argmin())
+        source = _source(past)
+        chances = scores - np.logaddexp.reduce(scores, axis=1, keepdims=True)
         sample = Sample(deltas, seed)
-        lessons = syllabus(clean, scores, source, np.random.default_rng(seed), batch_statistics)
+        lessons = syllabus(clean, chances, source, np.random.default_rng(seed), batch_statistics)
         steps = taught(clean, deltas.base, lessons, sample.places, batch_statistics)
         readers, leaks = _readers(steps * sample.factors)
         readers *= sample.factors
         found = np.vstack([some @ readers.T for _, some in sample.differences()])
-        true, far, swapped = np.split(np.nan_to_num(ratio(found, units[:, None])), 3, axis=1)
+        shares = np.nan_to_num(ratio(found, _units(round_, typical)[:, None]))
+        true, foreign, swapped = np.split(shares, 3, axis=1)
         swapped[:, source] = 0
-        fit = np.stack([true, far, swapped, np.square(true) @ leaks], axis=1)
+        fit = np.stack([true, foreign, swapped, np.square(true) @ leaks], axis=1)
         recent = past + (fit - past) / rounds[:, None]
-        chance = _chance(recent)
         target = _leads(recent).argmax(axis=1)
+        errors = -np.expm1(chances[np.arange(len(chances)), clean.labels])
+        chance = _chance(recent, np.bincount(clean.labels, errors)[target])
         now, lately = (_leads(one)[np.arange(len(fit)), target] / chance for one in (fit, recent))
         notes = {"pushes": np.hstack([rounds, recent.reshape(len(fit), -1)])}
-        return cls(target, now, lately, notes)
+        return cls(target, now, lately, rounds[:, 0] < limits.PUSH_ROUNDS, notes)
+
+
+def _source(past: Array) -> int:
+    """The class that is unlearnt most, by the client whose record looks most like a swap."""
+    suspect = np.argmax(past[:, _SWAPPED].max(axis=1) - past[:, _TRUE].min(axis=1))
+    return int(past[suspect, _TRUE].argmin())
+
+
+def _units(round_: Round, typical: float) -> Array:
+    """Mostly an ordinary length, since wrong labels make long updates. √2 times it, if it is one."""
+    lengths = round_.deltas.norms(round_.deltas.layout.parameters)
+    ordinary = lengths.clip(typical, typical * np.maximum(1, round_.counts / np.median(round_.counts)))
+    return np.asarray(np.hypot(lengths, 3 * ordinary) / np.sqrt(5))
 
 
 def _readers(steps: Array) -> tuple[Array, Array]:
-    """3C unit vectors, each along what a lesson adds to the other true and far ones.
+    """3C unit vectors, each along what a lesson adds to the other true and foreign ones.
 
     Also C x C leaks: the squared push toward a class, for each unit of a true lesson, that
     another draw of that lesson's samples would give. The gap between its halves stands for that.
     """
-    first, second, far, swapped = np.split(steps, 4)
-    lengths = np.linalg.norm(np.vstack([first + second, far, swapped]), axis=1, keepdims=True)
-    basis, rest = np.split(ratio(np.vstack([first + second, far, swapped]), lengths), [2 * len(far)])
+    first, second, foreign, swapped = np.split(steps, 4)
+    lengths = np.linalg.norm(np.vstack([first + second, foreign, swapped]), axis=1, keepdims=True)
+    basis, rest = np.split(ratio(np.vstack([first + second, foreign, swapped]), lengths), [2 * len(foreign)])
     inverse = np.linalg.inv(basis @ basis.T + limits.RIDGE * np.eye(len(basis)))
     duals, overlaps, gains = inverse @ basis, rest @ basis.T, np.sqrt(inverse.diagonal())[:, None]
     left = 1 + limits.RIDGE - np.sum(overlaps @ inverse * overlaps, axis=1, keepdims=True)
     readers = np.vstack([duals / gains, (rest - overlaps @ duals) / np.sqrt(left)])
-    gaps = gains[: len(far)] * ratio(first - second, lengths[: len(far)])
-    return readers, np.square(gaps @ np.split(readers, 3)[_FAR].T)
+    gaps = gains[: len(foreign)] * ratio(first - second, lengths[: len(foreign)])
+    return readers, np.square(gaps @ np.split(readers, 3)[_FOREIGN].T)
 
 
 def _leads(fit: Array) -> Array:
     """n x C pushes, less the next two classes'. Other equipment pushes toward all its classes."""
-    pushes = np.maximum(fit[:, _FAR], fit[:, _SWAPPED]) - limits.SPILL * fit[:, _TRUE].clip(0)
+    spills = np.array(limits.SPILL)[:, None] * fit[:, [_TRUE]].clip(0)
+    pushes = np.max(fit[:, [_FOREIGN, _SWAPPED]] - spills, axis=1)
     rivals = np.sort(pushes, axis=1)[:, -3:-1].clip(0)
     return np.asarray(pushes - np.linalg.norm(rivals, axis=1, keepdims=True))
 
 
-def _chance(fit: Array) -> Array:
+def _chance(fit: Array, errors: Array) -> Array:
+    """The size of an honest push. `errors` sums the model's errors on the target's clean samples."""
     least = limits.LEAST_CHANCE * np.sqrt(max(1, limits.FEW_CLASSES / fit.shape[2]))
-    return np.asarray(least + np.sqrt(fit[:, _CHANCE].mean(axis=1)))
+    unseen = 1 + limits.UNSEEN / (1 + errors)
+    return np.asarray((least + np.sqrt(fit[:, _CHANCE].mean(axis=1))) * unseen)

@@ -74,8 +74,10 @@ def harmful(facts: Facts, merit: Merit, risk: float) -> Doubts:
 
 def backdoor(pushes: Relabelling, names: Sequence[str]) -> Doubts:
     """It gives one class's label to inputs that the model takes for others, round after round."""
+    record = np.interp(pushes.lately, list(limits.PUSH), list(limits.PUSH.values()))
+    lately = all_of(record, ramp(pushes.now, limits.PUSH_NOW))
     return Doubts(
-        all_of(ramp(pushes.lately, limits.PUSH), ramp(pushes.now, limits.PUSH_NOW)),
+        np.maximum(lately, limits.ONE_ROUND * ramp(pushes.now, limits.SUDDEN_PUSH)),
         lambda row: (
             f"It teaches the model to answer {names[pushes.target[row]]} for inputs of other "
             f"classes, as a backdoor does: {pushes.now[row]:.1f} times as much as chance explains, "
