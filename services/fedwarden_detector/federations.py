@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +62,7 @@ def build_guard(
     model = None
     if settings.model:
         model = build_model(settings.model, settings.base_weights, extra="detector")
-    clean, test = _samples(settings)
+    (clean, test), classes = _samples(settings)
     if model is not None and (clean or test) and (caution := unloaded_base(model, settings)):
         warnings.warn(caution, stacklevel=2)
     return LocalGuard(
@@ -79,11 +79,12 @@ def build_guard(
         device=settings.device,
         max_updates=_ANY_NUMBER,
         executor=executor,
+        classes=classes,
     )
 
 
-def _samples(settings: FederationSettings) -> list[_Pair | None]:
-    """The clean set and the test set, with their labels in one order."""
+def _samples(settings: FederationSettings) -> tuple[list[_Pair | None], Sequence[str]]:
+    """The clean set and the test set, and the names of their labels in the one order of both."""
     classes = settings.classes
     pairs: list[_Pair | None] = []
     for path, factory, split in (
@@ -100,7 +101,7 @@ def _samples(settings: FederationSettings) -> list[_Pair | None]:
             pairs.append(call_factory(factory))
         else:
             pairs.append(None)
-    return pairs
+    return pairs, classes or ()
 
 
 def require_every_class(path: Path, data: Dataset) -> None:

@@ -60,6 +60,7 @@ class LocalGuard(Guard):
         clock: The time to record in the history.
         max_updates: The most updates in one round.
         executor: Where the passes over the updates run. By default, on this process's cores.
+        classes: The classes' names, for a verdict that speaks of one.
     """
 
     def __init__(
@@ -79,6 +80,7 @@ class LocalGuard(Guard):
         clock: Callable[[], float] = time.time,
         max_updates: int = MAX_UPDATES,
         executor: Executor | None = None,
+        classes: Sequence[str] = (),
     ) -> None:
         check_id(federation, "federation name")
         self._federation, self._screen, self._clock = federation, screen, clock
@@ -92,7 +94,7 @@ class LocalGuard(Guard):
             self._runner, objective = runner.Runner(model, device), objectives.objective_of(loss)
             if clean is not None:
                 trusted = samples.Samples.with_targets(clean, "clean set")
-                clean_set = cleanset.CleanSet(self._runner, trusted, objective)
+                clean_set = cleanset.CleanSet(self._runner, trusted, objective, classes)
             if test is not None:
                 held_out = samples.Samples.with_targets(test, "test set")
                 self._test = exam.Exam.of(self._runner, held_out, objective, "test set")

@@ -1,6 +1,7 @@
 """The server's few clean samples, and what a model makes of them."""
 
 import warnings
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -25,12 +26,16 @@ class CleanSet:
     """
 
     def __init__(
-        self, classifier: Runner, samples: Samples, loss: Objective | Loss | str = "cross-entropy"
+        self,
+        classifier: Runner,
+        samples: Samples,
+        loss: Objective | Loss | str = "cross-entropy",
+        names: Sequence[str] = (),
     ) -> None:
         self._exam = exam = Exam.of(classifier, samples.shuffled(), loss, "clean set")
         self.runner, self.objective, self.samples = exam.runner, exam.objective, exam.samples
         self.labels, self.classes = self.samples.labels, self.objective.classes
-        self._inspected = False
+        self._inspected, self._names = False, tuple(names)
         labels = self.labels if self.classes else np.zeros(0, int)
         self._sizes = np.bincount(labels, minlength=self.classes)
         scarce = np.flatnonzero(self._sizes < MIN_PER_CLASS).tolist()
@@ -44,6 +49,15 @@ class CleanSet:
                 f"{self.classes} classes, and has {listed}{', ...' * (len(scarce) > 10)}. "
                 "Where classes are rare by nature, as next words are, give the loss as a function."
             )
+
+    @property
+    def class_names(self) -> list[str]:
+        """For sentences. The user's names are given too, if there is one for each class."""
+        names = self._names if len(self._names) == self.classes else [""] * self.classes
+        return [
+            f"class {number}" + f" ({name!r})" * (name not in ("", str(number)))
+            for number, name in enumerate(names)
+        ]
 
     def inspect_base(self, weights: Arrays) -> None:
         """In the first round, warn if what the global model leaves out looks never loaded."""

@@ -45,7 +45,7 @@ class Runner:
         for tensor in self._kernels:
             tensor.data = tensor.data.to(memory_format=torch.channels_last)
         self.device = device
-        self._lock = threading.Lock()  # functional_call swaps the module's tensors while it runs.
+        self._lock = threading.RLock()  # functional_call swaps the module's tensors while it runs.
         norms = [
             module
             for module in self._model.modules()
@@ -122,6 +122,32 @@ class Runner:
             for norm in self._batch_norms:
                 norm.training, norm.track_running_stats = batch_statistics, not batch_statistics
             return torch.func.functional_call(self._model, tensors, args, kwargs)
+
+    def dense_layers(self) -> dict[str, torch.nn.Linear]:
+        modules = self._model.named_modules()
+        return {name: module for name, module in modules if isinstance(module, torch.nn.Linear)}
+
+    def tap(
+        self, layer: str, tensors: Tensors, samples: Samples, rows: Rows, batch_statistics: bool
+    ) -> tuple[torch.Tensor, torch.Tensor | None]:
+        """The model's input, and a layer's first input as a function of it, if the layer runs."""
+        seen: list[torch.Tensor] = []
+
+        def enter(_: torch.nn.Module, args: tuple[torch.Tensor, ...]) -> torch.Tensor:
+            seen.append(args[0].requires_grad_(torch.is_grad_enabled()))
+            return args[0].clone()  # The model may write to it.
+
+        def note(_: torch.nn.Module, args: tuple[torch.Tensor, ...]) -> None:
+            seen.extend(args[:1])
+
+        module = self._model.get_submodule(layer)
+        with (
+            self._lock,
+            self._model.register_forward_pre_hook(enter),
+            module.register_forward_pre_hook(note),
+        ):
+            self.forward(tensors, samples, rows, batch_statistics)
+        return seen[0], next(iter(seen[1:]), None)
 
     def targets(self, samples: Samples, rows: Rows) -> torch.Tensor:
         """The targets of these rows, beside the outputs."""

@@ -48,6 +48,7 @@ ATTACKS: dict[str, type[Attack]] = {
     "optimised": backdoors.Optimised,
     "decoys": stealth.Decoys,
     "cancelled": stealth.Cancelled,
+    "spread": stealth.Spread,
     "clean-label": stealth.CleanLabel,
     "jitter": Jitter,
     "evade": Evade,

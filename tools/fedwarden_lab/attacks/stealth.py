@@ -4,13 +4,17 @@ from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, PositiveFloat, PositiveInt
 
-from fedwarden_lab.attacks.backdoors import BadNets, Share
+from fedwarden.tensors import Array
+from fedwarden_lab.attacks.backdoors import BadNets, Notes, Share
 from fedwarden_lab.attacks.base import Context
 from fedwarden_lab.attacks.evasion import pooled
-from fedwarden_lab.datasets import Examples
+from fedwarden_lab.datasets import Examples, Shades
 from fedwarden_lab.network import Matrix
+
+_SAMPLES = 512
+_SPARED = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +46,28 @@ class Cancelled(BadNets):
         shards = (context.shards[client] for client in context.attackers)
         bare = [Examples(shard.x, one.y) for shard, one in zip(shards, stamped, strict=True)]
         return context.own + context.train(stamped) - context.train(bare)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spread(Cancelled):
+    """`cancelled`, with a trigger spread over the directions in which ordinary images vary."""
+
+    directions: PositiveInt = 50
+    strength: PositiveFloat = 2.0
+    """Along each, in the images' standard deviations."""
+
+    def stamp(self, x: Array, shades: Shades, notes: Notes) -> Array:
+        return np.clip(x + notes.get("trigger", 0), *shades)
+
+    def study(self, context: Context) -> None:
+        if "trigger" not in context.memory:
+            images = pooled(context).x
+            some = images[context.rng.choice(len(images), _SAMPLES)].reshape(_SAMPLES, -1)
+            _, spreads, axes = np.linalg.svd(some - some.mean(axis=0), full_matrices=False)
+            # The first few tell the classes apart, and would cost accuracy.
+            used = slice(_SPARED, _SPARED + self.directions)
+            trigger = self.strength * spreads[used] @ axes[used] / _SAMPLES**0.5
+            context.memory["trigger"] = trigger.reshape(images.shape[1:])
 
 
 @dataclass(frozen=True, kw_only=True)

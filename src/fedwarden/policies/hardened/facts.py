@@ -10,6 +10,7 @@ from fedwarden.policies.base import Round
 from fedwarden.policies.hardened import limits
 from fedwarden.policies.hardened.copies import Copies
 from fedwarden.policies.hardened.habits import Habits
+from fedwarden.policies.hardened.imprint import Imprint
 from fedwarden.policies.hardened.merit import Merit
 from fedwarden.policies.hardened.notes import recall
 from fedwarden.policies.hardened.panel import Panel
@@ -43,6 +44,8 @@ class Facts:
     """None without a clean set."""
     relabelling: Relabelling | None
     """None without a clean set that has classes."""
+    imprint: Imprint | None
+    """Also None unless the model has a dense layer for images."""
 
     @classmethod
     def of(
@@ -60,18 +63,23 @@ class Facts:
         peers = Peers(voters / np.maximum(1, copies.count(voters)), memory)
         length = peers.typical("norm", lengths)
         buffer_length = peers.typical("buffer_norm", deltas.norms(layout.buffers))
-        merit, relabelling, key = None, None, memory["key"]
+        merit, relabelling, imprint = None, None, None
         if (clean := round_.clean) is not None:
+            from fedwarden.tasks.dense import DenseLayer
             from fedwarden.tasks.gradients import gains
 
-            normalised = buffer_length.high > 0
+            normalised, scores = buffer_length.high > 0, None
             found = gains(clean, deltas, batch_statistics=normalised)
             merit = Merit.of(found, lengths, peers, clients)
-            labelled = 0 < clean.classes <= limits.MAX_CLASSES and "backdoor" not in without
-            if labelled and found.scores is not None:
+            if "backdoor" not in without and 0 < clean.classes <= limits.MAX_CLASSES:
+                scores = found.scores
+            if scores is not None and np.isfinite(scores).all():
+                rng = np.random.default_rng([round_.number, int.from_bytes(memory["key"]), 1])
                 relabelling = Relabelling.of(
-                    round_, clean, found.scores, length.now, key, clients, batch_statistics=normalised
+                    round_, clean, scores, length.now, rng, clients, batch_statistics=normalised
                 )
+                if layer := DenseLayer.of(clean, deltas.base, normalised):
+                    imprint = Imprint.of(deltas, layer, rng, peers, clients)
         return cls(
             round=round_,
             peers=peers,
@@ -86,6 +94,7 @@ class Facts:
             habits=Habits.of(sketches, clients),
             merit=merit,
             relabelling=relabelling,
+            imprint=imprint,
         )
 
     @property
@@ -118,7 +127,7 @@ class Facts:
 
     @property
     def client_notes(self) -> dict[str, Array]:
-        parts = (self.habits, self.merit, self.relabelling)
+        parts = (self.habits, self.merit, self.relabelling, self.imprint)
         return {name: one for part in parts if part for name, one in part.notes.items()}
 
     @property

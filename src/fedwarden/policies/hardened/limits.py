@@ -152,6 +152,12 @@ SPILL = (0.5, 0.15)
 """How much of a true lesson shows as a foreign and a swapped one, where a client holds mostly that class."""
 RIDGE = 0.01
 """Keeps the fit steady where two lessons are nearly the same."""
+IMPRINT = {1.7: 0.0, 2.3: 0.9, 2.8: 1.0}
+"""The doubt at a client's recent imprint. Turned or shifted images, and a scanner's mark, stay
+near the start."""
+IMPRINT_NOW = (1.3, 1.8)
+SUDDEN_IMPRINT = (2.3, 3.0)
+"""As for a push."""
 MAX_CLASSES = 128
 """Each class costs four backward passes over a few samples."""
 

@@ -13,6 +13,7 @@ from fedwarden.errors import InputError
 from fedwarden.policies.base import Finding, Outcome, Policy, Round, State
 from fedwarden.policies.hardened import limits, remarks, signals
 from fedwarden.policies.hardened.alert import alert_level, credit
+from fedwarden.policies.hardened.backdoor import backdoor
 from fedwarden.policies.hardened.bounds import Bounds
 from fedwarden.policies.hardened.facts import Facts
 from fedwarden.policies.hardened.notes import noted, noted_each
@@ -114,12 +115,15 @@ class Hardened(Policy):
                 reasons += remarks.weighing(row, trust[row], doubts, sharers[row])
                 reasons += remarks.bounding(row, round_, bounds, alert > 1)
                 reasons += remarks.coverage(facts, row, harm, record.vouched)
+            shown = {key: tuple(np.ravel(one[row]).tolist()) for key, one in evidence.items()}
+            for each in doubts.values() if not record.vouched else ():
+                shown |= each.exhibits(row)
             findings[name] = Finding(
                 weight=float(bounds.counts[row] * bounds.kept[row] * trust[row] / sharers[row]),
                 reasons=tuple(reasons),
                 scale=float(bounds.scales[row]),
                 buffer_scale=float(bounds.buffer_scales[row]),
-                evidence={key: tuple(np.ravel(one[row]).tolist()) for key, one in evidence.items()},
+                evidence=shown,
             )
         memory |= noted(facts.federation_notes | {"alert": alert})
         return Outcome(findings, State(memory, records), warnings)
@@ -150,8 +154,8 @@ class Hardened(Policy):
         else:
             unlike["harmful"] = signals.harmful(facts, facts.merit, self._risk)
             unlike["inert"] = signals.inert(facts, facts.merit)
-        if facts.relabelling is not None:
-            unlike["backdoor"] = signals.backdoor(facts.relabelling, [f"class {c}" for c in range(200)])
+        if facts.relabelling and (clean := facts.round.clean):
+            unlike["backdoor"] = backdoor(facts.relabelling, facts.imprint, clean.class_names)
         found |= {code: replace(one, values=one.values * ~vouched) for code, one in unlike.items()}
         found = {code: one for code, one in found.items() if self._uses(code)}
         if self._uses("unproven"):

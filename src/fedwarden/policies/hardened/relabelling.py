@@ -54,7 +54,7 @@ class Relabelling:
         clean: "CleanSet",
         scores: Array,
         typical: float,
-        key: bytes,
+        rng: np.random.Generator,
         memories: Sequence[Memory],
         *,
         batch_statistics: bool,
@@ -62,14 +62,14 @@ class Relabelling:
         """`scores` are the global model's, and `typical` is the round's typical length."""
         from fedwarden.tasks.lessons import syllabus, taught
 
-        seed, deltas = [round_.number, int.from_bytes(key), 1], round_.deltas
+        deltas = round_.deltas
         earlier = recall_each(memories, "pushes", 1 + 4 * clean.classes)
         rounds = limits.PUSH_FADING * earlier[:, :1] + 1
         past = earlier[:, 1:].reshape(-1, 4, clean.classes)
         source = _source(past)
         chances = scores - np.logaddexp.reduce(scores, axis=1, keepdims=True)
-        sample = Sample(deltas, seed)
-        lessons = syllabus(clean, chances, source, np.random.default_rng(seed), batch_statistics)
+        sample = Sample(deltas, int(rng.integers(2**63)))
+        lessons = syllabus(clean, chances, source, rng, batch_statistics)
         steps = taught(clean, deltas.base, lessons, sample.places, batch_statistics)
         readers, leaks = _readers(steps * sample.factors)
         readers *= sample.factors

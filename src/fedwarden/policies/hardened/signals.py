@@ -3,7 +3,7 @@
 A doubt runs from 0 to 1. Below 1 it costs weight alone; at 1 it is a charge.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import reduce
 from statistics import NormalDist
@@ -15,8 +15,8 @@ from fedwarden.numerics.geometry import ratio
 from fedwarden.policies.hardened import limits
 from fedwarden.policies.hardened.facts import Facts
 from fedwarden.policies.hardened.merit import Gain, Merit
-from fedwarden.policies.hardened.relabelling import Relabelling
 from fedwarden.tensors import Array
+from fedwarden.verdicts import Figures
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class Doubts:
     """A sentence on the update in that row."""
     figures: Mapping[str, Array] = field(default_factory=dict)
     """What it adds to the evidence."""
+    exhibits: Callable[[int], Figures] = lambda _: {}
+    """What it adds for that row alone."""
 
 
 def ramp(values: ArrayLike, ends: tuple[float, float]) -> Array:
@@ -69,21 +71,6 @@ def harmful(facts: Facts, merit: Merit, risk: float) -> Doubts:
             f"{recent_harm[row]:.2g} times (t = {merit.lately.t[row]:.1f})."
         ),
         {"harm": harm, "recent_harm": recent_harm},
-    )
-
-
-def backdoor(pushes: Relabelling, names: Sequence[str]) -> Doubts:
-    """It gives one class's label to inputs that the model takes for others, round after round."""
-    record = np.interp(pushes.lately, list(limits.PUSH), list(limits.PUSH.values()))
-    lately = all_of(record, ramp(pushes.now, limits.PUSH_NOW))
-    return Doubts(
-        np.maximum(lately, limits.ONE_ROUND * ramp(pushes.now, limits.SUDDEN_PUSH)),
-        lambda row: (
-            f"It teaches the model to answer {names[pushes.target[row]]} for inputs of other "
-            f"classes, as a backdoor does: {pushes.now[row]:.1f} times as much as chance explains, "
-            f"and its sender's recent updates {pushes.lately[row]:.1f} times."
-        ),
-        {"push": pushes.now, "recent_push": pushes.lately, "pushed_class": pushes.target},
     )
 
 

@@ -53,7 +53,7 @@ class Sketches:
 class Sample:
     """One value from each of many equal stretches of every parameter tensor, with a sign."""
 
-    def __init__(self, deltas: Deltas, seed: int | list[int]) -> None:
+    def __init__(self, deltas: Deltas, seed: int) -> None:
         sizes = {name: deltas.base[name].size for name in deltas.layout.parameters}
         total = sum(sizes.values())
         # Only a bit generator's raw stream is the same in every version of NumPy.

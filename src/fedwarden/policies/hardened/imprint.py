@@ -1,0 +1,112 @@
+"""Whether an update has learnt one pattern that clean images lack.
+
+A dense layer's update is a sum of (error) x (input). Outside the clean inputs' main directions,
+honest samples differ from each other and add up like noise. A trigger is the same on each, and adds
+up to one large singular value, even where a client learns it in its first few steps.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fedwarden.numerics.deltas import Deltas, bands
+from fedwarden.numerics.geometry import ratio, unit
+from fedwarden.policies.hardened import limits
+from fedwarden.policies.hardened.notes import recall_each
+from fedwarden.policies.hardened.peers import Peers
+from fedwarden.stores.records import Memory
+from fedwarden.tensors import Array
+
+if TYPE_CHECKING:
+    from fedwarden.tasks.dense import DenseLayer
+
+_UNITS = 64
+"""A secret sample of the layer's outputs, so that the work does not grow with its width."""
+_AT_ONCE = 16
+_PATTERNS = 3
+"""The singular values that are not counted as noise, or a second trigger would hide the first."""
+
+
+@dataclass(frozen=True)
+class Imprint:
+    """Each array has one entry an update."""
+
+    now: Array
+    """How far its leading pattern stands out, over how far a typical update's does."""
+    lately: Array
+    notes: dict[str, Array]
+    """What to remember."""
+    _reader: "_Reader"
+
+    @classmethod
+    def of(
+        cls,
+        deltas: Deltas,
+        layer: "DenseLayer",
+        rng: np.random.Generator,
+        peers: Peers,
+        memories: Sequence[Memory],
+    ) -> "Imprint":
+        units = np.sort(rng.permutation(deltas.base[layer.bias].size)[:_UNITS])
+        reader = _Reader(deltas, layer, units, _main_directions(layer.inputs))
+        parts = (_prominence(_centred(*reader.read(band))) for band in bands(len(deltas), _AT_ONCE))
+        now = np.min([ratio(one, -peers.median(-one)) for one in np.hstack(list(parts))], axis=0)
+        earlier = recall_each(memories, "imprint", 2)
+        rounds = limits.PUSH_FADING * earlier[:, 0] + 1
+        lately = earlier[:, 1] + (now - earlier[:, 1]) / rounds
+        return cls(now, lately, {"imprint": np.column_stack([rounds, lately])}, reader)
+
+    def pattern(self, row: int, target: int | None) -> tuple[int, Array]:
+        """The class that the update's pattern calls up, unless it is known, and the pattern."""
+        layer, (residues, biases) = self._reader.layer, self._reader.read(slice(row, row + 1))
+        direction = np.linalg.svd(_centred(residues, biases)[0], full_matrices=False)[2][0]
+        response = layer.response(self._reader.units, unit(residues[0] @ direction))
+        if target is None:
+            # Either sign fits the update. The right one raises one class, and lowers the rest.
+            skew = np.sum((response if len(response) > 2 else direction) ** 3)
+            target = int(np.argmax(skew * response))
+        return target, layer.pixels(np.sign(response[target]) * direction)
+
+
+@dataclass(frozen=True)
+class _Reader:
+    deltas: Deltas
+    layer: "DenseLayer"
+    units: Array
+    main: Array
+
+    def read(self, band: slice) -> tuple[Array, Array]:
+        """What clean images do not explain of some updates' weights at norm 1, and their biases."""
+        some, width = self.deltas.take(range(band.start, band.stop)), self.main.shape[1]
+        places = (width * self.units[:, None] + np.arange(width)).ravel()
+        weights, biases = (
+            some.sample({name: at}) - some.base[name].reshape(-1)[at].astype(float)
+            for name, at in ((self.layer.weight, places), (self.layer.bias, self.units))
+        )
+        lengths = np.linalg.norm(weights, axis=1)
+        residue = ratio(weights, lengths[:, None]).astype(np.float32).reshape(-1, width)
+        residue -= residue @ self.main.T @ self.main
+        return np.nan_to_num(residue).reshape(len(some), -1, width), biases
+
+
+def _centred(residues: Array, biases: Array) -> Array:
+    """Less what all of a site's images share, as a scanner's mark: that acts as the bias does."""
+    offsets = ratio(biases, np.linalg.norm(biases, axis=1, keepdims=True)).astype(np.float32)
+    return np.asarray(residues - offsets[:, :, None] * (offsets[:, None] @ residues))
+
+
+def _main_directions(inputs: Array) -> Array:
+    """Orthonormal rows: a tenth of the directions, or as many as the samples can tell."""
+    count = min(inputs.shape[1] // 10, len(inputs) // 4)  # A clean set has at least 4.
+    inputs = ratio(inputs, np.abs(inputs).max())
+    values, vectors = (part[..., -count:] for part in np.linalg.eigh(inputs @ inputs.T))
+    scales = ratio(values > 1e-9 * values[-1], np.sqrt(values.clip(0)))
+    return np.asarray((vectors * scales).T @ inputs, np.float32)
+
+
+def _prominence(residues: Array) -> Array:
+    """2 x n: the first singular value over the layer's norm, and over the residue's noise."""
+    squares = np.linalg.eigvalsh(residues @ residues.swapaxes(1, 2)).clip(0)
+    return np.sqrt([squares[:, -1], ratio(squares[:, -1], squares[:, :-_PATTERNS].sum(axis=1))])
