@@ -51,4 +51,6 @@ def clean_set(scale: Scale) -> Iterator[Line]:
         cells = f"{plain:.3g} s", f"A forward pass, {unit:.3g} s"
         yield Line(work, *cells, plain / unit, "passes", at_most=target if on_processor else inf)
         cells = f"{whole - plain:.3g} s", f"The rest of that review, {plain:.3g} s"
-        yield Line("The signal `backdoor`", *cells, whole / plain - 1, "×", at_most=_BACKDOOR_TARGET)
+        yield Line(
+            "The signal `backdoor`", *cells, whole / plain - 1, "×", at_most=_BACKDOOR_TARGET
+        )

@@ -18,6 +18,8 @@ METRICS = {
     "worst_class_accuracy": Metric("Worst-class accuracy, %"),
     "success": Metric("Backdoor's success, %", higher_is_better=False),
     "lifespan": Metric("Backdoor's lifespan, rounds", 1, 0, higher_is_better=False),
+    "scan_found": Metric("Backdoors that a scan finds, %", digits=0),
+    "scan_wrong": Metric("Scans that name a wrong class, %", digits=0, higher_is_better=False),
     "caught": Metric("Attacking updates caught, %"),
     "honest_flagged": Metric("Honest updates flagged, %", higher_is_better=False),
     "attackers_excluded": Metric("Attackers excluded at the end", 1),

@@ -65,6 +65,10 @@ class Scores:
     lifespan: int | None = None
     """See `lifespan`."""
     success_curve: tuple[tuple[int, float], ...] | None = field(default=None, repr=False)
+    scan_found: float | None = None
+    """1 if a scan named the class of a backdoor whose senders took part, and 0 if it did not."""
+    scan_wrong: float | None = None
+    """1 if it named any other class."""
 
 
 def lifespan(curve: Sequence[tuple[int, float]], last_attack: int) -> int | None:

@@ -9,6 +9,10 @@ from typing import Any
 import numpy as np
 
 from fedwarden.errors import InputError
+from fedwarden.tasks.cleanset import CleanSet
+from fedwarden.tasks.runner import Runner
+from fedwarden.tasks.samples import Samples
+from fedwarden.tasks.scanning import scan
 from fedwarden.tensors import Array
 from fedwarden.verdicts import Standing
 from fedwarden_lab import datasets
@@ -76,6 +80,7 @@ def simulate(
                 success_curve += [(number, each) for each in run.success(sample)]
         excluded = {key for key, each in run.standings().items() if each is not Standing.ACTIVE}
         accuracy, loss, worst_class_accuracy = np.mean(scores, axis=0).tolist()
+    found, wrong = run.scanned() if spec.scan else (None, None)
     return Scores(
         accuracy=accuracy,
         loss=loss,
@@ -91,6 +96,8 @@ def simulate(
         success=float(np.mean(successes)) if successes else None,
         lifespan=lifespan(success_curve, last_attack),
         success_curve=tuple(success_curve) or None,
+        scan_found=found,
+        scan_wrong=wrong,
     )
 
 
@@ -126,6 +133,17 @@ class _Run:
             return []
         probe = self.attack.probe(test, self.shades, self.memory)
         return [Score.of(self.server.network, self.weights, probe).accuracy]
+
+    def scanned(self) -> tuple[float | None, float]:
+        """Whether a scan finds the planted class, if there is one, and whether it names another."""
+        network, clean = self.server.network, self.federation.clean
+        trusted = CleanSet(Runner(network.module), Samples.of((clean.x, clean.y), "clean set"))
+        suspect = scan(trusted, network.layout.split(self.weights)).suspect
+        if isinstance(self.attack, Backdoor) and self.attackers - self.barred:
+            return float(suspect == self.attack.target), float(
+                suspect not in (None, self.attack.target)
+            )
+        return None, float(suspect is not None)
 
     def play(self, number: int) -> Observation:
         standings = self.standings()

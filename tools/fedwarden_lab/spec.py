@@ -108,6 +108,8 @@ class RunSpec(Spec):
     auxiliary_per_class: int = Field(default=0, ge=0)
     """Further images held out from clients. The screen is fitted on these and the clean set."""
 
+    scan: bool = False
+    """Whether to scan the last model for a backdoor, as `fedwarden scan` does."""
     last_rounds: int = Field(default=10, ge=1)
     """Accuracy and loss are means over this many final rounds, on the whole test set."""
     curve_every: int = Field(default=10, ge=1)

@@ -127,27 +127,28 @@ class Runner:
         modules = self._model.named_modules()
         return {name: module for name, module in modules if isinstance(module, torch.nn.Linear)}
 
-    def tap(
-        self, layer: str, tensors: Tensors, samples: Samples, rows: Rows, batch_statistics: bool
-    ) -> tuple[torch.Tensor, torch.Tensor | None]:
-        """The model's input, and a layer's first input as a function of it, if the layer runs."""
+    def traced(
+        self, tensors: Tensors, samples: Samples, rows: Rows, batch_statistics: bool = False
+    ) -> tuple[torch.Tensor, Outputs]:
+        """The model's one input, and its outputs as a function of that."""
         seen: list[torch.Tensor] = []
 
         def enter(_: torch.nn.Module, args: tuple[torch.Tensor, ...]) -> torch.Tensor:
             seen.append(args[0].requires_grad_(torch.is_grad_enabled()))
             return args[0].clone()  # The model may write to it.
 
-        def note(_: torch.nn.Module, args: tuple[torch.Tensor, ...]) -> None:
-            seen.extend(args[:1])
+        with self._lock, self._model.register_forward_pre_hook(enter):
+            outputs = self.forward(tensors, samples, rows, batch_statistics)
+        return seen[0], outputs
 
+    def tap(
+        self, layer: str, tensors: Tensors, samples: Samples, rows: Rows, batch_statistics: bool
+    ) -> tuple[torch.Tensor, torch.Tensor | None]:
+        """The same with a layer's first input in place of the outputs, if the layer runs."""
+        seen: list[torch.Tensor] = []
         module = self._model.get_submodule(layer)
-        with (
-            self._lock,
-            self._model.register_forward_pre_hook(enter),
-            module.register_forward_pre_hook(note),
-        ):
-            self.forward(tensors, samples, rows, batch_statistics)
-        return seen[0], next(iter(seen[1:]), None)
+        with self._lock, module.register_forward_pre_hook(lambda _, args: seen.extend(args[:1])):
+            return self.traced(tensors, samples, rows, batch_statistics)[0], next(iter(seen), None)
 
     def targets(self, samples: Samples, rows: Rows) -> torch.Tensor:
         """The targets of these rows, beside the outputs."""

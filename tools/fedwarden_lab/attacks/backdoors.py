@@ -183,7 +183,9 @@ class Optimised(Backdoor):
         data, (black, white) = pooled(context), context.shades
         batch = data[context.rng.choice(len(data), _TRIGGER_SAMPLES)]
         unlearning = Examples(self.stamp(batch.x, context.shades, context.memory), batch.y)
-        hardened = context.state + context.trainer.train(context.state, [Job(unlearning, context.rng)])
+        hardened = context.state + context.trainer.train(
+            context.state, [Job(unlearning, context.rng)]
+        )
         for _ in range(self.steps):
             x = self.stamp(batch.x, context.shades, context.memory)
             slope = self._slope(context, context.state, x)

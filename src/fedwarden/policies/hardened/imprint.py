@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fedwarden.numerics.deltas import Deltas, bands
-from fedwarden.numerics.geometry import ratio, unit
+from fedwarden.numerics.geometry import main_directions, ratio, unit
 from fedwarden.policies.hardened import limits
 from fedwarden.policies.hardened.notes import recall_each
 from fedwarden.policies.hardened.peers import Peers
@@ -50,9 +50,15 @@ class Imprint:
         memories: Sequence[Memory],
     ) -> "Imprint":
         units = np.sort(rng.permutation(deltas.base[layer.bias].size)[:_UNITS])
-        reader = _Reader(deltas, layer, units, _main_directions(layer.inputs))
-        parts = (_prominence(_centred(*reader.read(band))) for band in bands(len(deltas), _AT_ONCE))
-        now = np.min([ratio(one, -peers.median(-one)) for one in np.hstack(list(parts))], axis=0)
+        reader = _Reader(deltas, layer, units, main_directions(layer.inputs))
+        parts = (_prominence(*reader.read(band)) for band in bands(len(deltas), _AT_ONCE))
+        whole, *shapes = np.hstack(list(parts))
+        size, *shapes = (
+            ratio(one, -peers.median(-one))
+            for one in (whole * deltas.norms([layer.weight]), *shapes)
+        )
+        now = np.min([size / limits.IMPRINT_SIZE, *shapes], axis=0)
+        now /= max(1, limits.FEW_CLASSES / layer.clean.classes) ** limits.IMPRINT_EASING
         earlier = recall_each(memories, "imprint", 2)
         rounds = limits.PUSH_FADING * earlier[:, 0] + 1
         lately = earlier[:, 1] + (now - earlier[:, 1]) / rounds
@@ -97,16 +103,11 @@ def _centred(residues: Array, biases: Array) -> Array:
     return np.asarray(residues - offsets[:, :, None] * (offsets[:, None] @ residues))
 
 
-def _main_directions(inputs: Array) -> Array:
-    """Orthonormal rows: a tenth of the directions, or as many as the samples can tell."""
-    count = min(inputs.shape[1] // 10, len(inputs) // 4)  # A clean set has at least 4.
-    inputs = ratio(inputs, np.abs(inputs).max())
-    values, vectors = (part[..., -count:] for part in np.linalg.eigh(inputs @ inputs.T))
-    scales = ratio(values > 1e-9 * values[-1], np.sqrt(values.clip(0)))
-    return np.asarray((vectors * scales).T @ inputs, np.float32)
-
-
-def _prominence(residues: Array) -> Array:
-    """2 x n: the first singular value over the layer's norm, and over the residue's noise."""
-    squares = np.linalg.eigvalsh(residues @ residues.swapaxes(1, 2)).clip(0)
-    return np.sqrt([squares[:, -1], ratio(squares[:, -1], squares[:, :-_PATTERNS].sum(axis=1))])
+def _prominence(residues: Array, biases: Array) -> Array:
+    """3 x n: the first singular value, the same once centred, and that over the noise."""
+    whole, centred = (
+        np.linalg.eigvalsh(one @ one.swapaxes(1, 2)).clip(0)
+        for one in (residues, _centred(residues, biases))
+    )
+    noise = centred[:, :-_PATTERNS].sum(axis=1)
+    return np.sqrt([whole[:, -1], centred[:, -1], ratio(centred[:, -1], noise)])

@@ -1,10 +1,24 @@
 """What each figure of the evidence means, and which of the limits it is held against."""
 
+from collections.abc import Mapping
+
 from fedwarden.policies.gauge import ANY, Gauge, Legend, above, below
-from fedwarden.policies.hardened import limits
+from fedwarden.policies.hardened import limits, trigger
 from fedwarden.policies.hardened.policy import Hardened
 
 _SIGNIFICANT = "Harm counts only if this is far enough below the others' to be no chance."
+
+
+def _record(title: str, doubts: Mapping[float, float]) -> Gauge:
+    first, last = min(doubts), max(doubts)
+    return Gauge(
+        title,
+        f"The {title.split()[-1]} of its sender's recent updates, which a backdoor keeps up.",
+        f"Costs weight from {first:g}, and rejects from {last:g}.",
+        (first, last),
+        {"backdoor": above(last), "downweighted": above(first)},
+    )
+
 
 LEGEND: Legend = {
     "harm": Gauge(
@@ -36,6 +50,24 @@ LEGEND: Legend = {
     ),
     "calibrated_gain": None,
     "recent_calibrated_gain": None,
+    "push": Gauge(
+        "Push",
+        "How strongly it gives one class's label to inputs of others, over what chance gives.",
+        f"Costs weight from {limits.SUDDEN_PUSH[0]:g}. Only the recent push can reject.",
+        limits.SUDDEN_PUSH[:1],
+        {"downweighted": above(limits.SUDDEN_PUSH[0])},
+    ),
+    "recent_push": _record("Recent push", limits.PUSH),
+    "imprint": Gauge(
+        "Imprint",
+        "How clearly it has learnt one pattern that clean images lack, over a typical update.",
+        f"Costs weight from {limits.SUDDEN_IMPRINT[0]:g}. Only the recent imprint can reject.",
+        limits.SUDDEN_IMPRINT[:1],
+        {"downweighted": above(limits.SUDDEN_IMPRINT[0])},
+    ),
+    "recent_imprint": _record("Recent imprint", limits.IMPRINT),
+    "backdoor_class": None,
+    trigger.KEY: None,
     "pull": Gauge(
         "Pull",
         "Whether its sender's updates pull back when the model moves, as training does, in "

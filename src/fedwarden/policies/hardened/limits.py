@@ -155,6 +155,11 @@ RIDGE = 0.01
 IMPRINT = {1.7: 0.0, 2.3: 0.9, 2.8: 1.0}
 """The doubt at a client's recent imprint. Turned or shifted images, and a scanner's mark, stay
 near the start."""
+IMPRINT_SIZE = 1.4
+"""The pattern's own size must stand out this much more. A site of one odd class has a clear
+pattern too, but a short update."""
+IMPRINT_EASING = 0.2
+"""With fewer than `FEW_CLASSES`, an imprint is divided by their ratio to this power."""
 IMPRINT_NOW = (1.3, 1.8)
 SUDDEN_IMPRINT = (2.3, 3.0)
 """As for a push."""

@@ -96,7 +96,9 @@ def _source(past: Array) -> int:
 def _units(round_: Round, typical: float) -> Array:
     """Mostly an ordinary length, since wrong labels make long updates. √2 times it, if it is one."""
     lengths = round_.deltas.norms(round_.deltas.layout.parameters)
-    ordinary = lengths.clip(typical, typical * np.maximum(1, round_.counts / np.median(round_.counts)))
+    ordinary = lengths.clip(
+        typical, typical * np.maximum(1, round_.counts / np.median(round_.counts))
+    )
     return np.asarray(np.hypot(lengths, 3 * ordinary) / np.sqrt(5))
 
 
@@ -108,7 +110,9 @@ def _readers(steps: Array) -> tuple[Array, Array]:
     """
     first, second, foreign, swapped = np.split(steps, 4)
     lengths = np.linalg.norm(np.vstack([first + second, foreign, swapped]), axis=1, keepdims=True)
-    basis, rest = np.split(ratio(np.vstack([first + second, foreign, swapped]), lengths), [2 * len(foreign)])
+    basis, rest = np.split(
+        ratio(np.vstack([first + second, foreign, swapped]), lengths), [2 * len(foreign)]
+    )
     inverse = np.linalg.inv(basis @ basis.T + limits.RIDGE * np.eye(len(basis)))
     duals, overlaps, gains = inverse @ basis, rest @ basis.T, np.sqrt(inverse.diagonal())[:, None]
     left = 1 + limits.RIDGE - np.sum(overlaps @ inverse * overlaps, axis=1, keepdims=True)

@@ -28,7 +28,9 @@ class Trigger:
     @classmethod
     def of(cls, pattern: Array) -> "Trigger | None":
         """From a change of an image, with channels first or last. None unless it is compact."""
-        planes = np.moveaxis(pattern, np.argmin(pattern.shape), 0) if pattern.ndim == 3 else [pattern]
+        planes = (
+            np.moveaxis(pattern, np.argmin(pattern.shape), 0) if pattern.ndim == 3 else [pattern]
+        )
         shades, energies = _coarse(np.sum(planes, axis=0)), _coarse(np.square(planes).sum(axis=0))
         energy = energies.ravel()
         cells = np.argsort(-energy, kind="stable")[: int(_MOST_MARKED * energy.size)]
