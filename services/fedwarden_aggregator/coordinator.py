@@ -20,6 +20,7 @@ from fedwarden.errors import FedwardenError, UnavailableError
 from fedwarden.updates import Update
 from fedwarden.verdicts import Standing
 from fedwarden.wire.progress import Phase, Status, Summary
+from fedwarden.wire.request_ids import new_request_id
 from fedwarden_aggregator.bucket_spool import BucketSpool
 from fedwarden_aggregator.checkpoints import save_model
 from fedwarden_aggregator.defence import Guards
@@ -28,7 +29,7 @@ from fedwarden_aggregator.metrics import RoundMetrics
 from fedwarden_aggregator.outcomes import Outcomes
 from fedwarden_aggregator.recovery import redo_advice, resume_round
 from fedwarden_aggregator.rounds import Members, OpenRound
-from fedwarden_aggregator.runs import new_request_id, require_own_review
+from fedwarden_aggregator.runs import require_own_review
 from fedwarden_aggregator.scoring import Scoring
 from fedwarden_aggregator.settings import AggregatorSettings
 from fedwarden_aggregator.spool import Spool
@@ -77,7 +78,7 @@ class Coordinator:
         self.detector_problem = self.upload_problem = ""
         self._problem = self._shortage = self._no_quorum = ""
         self._run, self._confirmed = progress.run, False
-        self._losses = 0
+        self._losses, self._started = 0, time.monotonic()
 
     async def run(self) -> None:
         """Run every round. A failure is shown and retried, since time or a person may mend it."""
@@ -193,7 +194,10 @@ class Coordinator:
         self.attention.clear()
         number = self.finished_rounds + 1
         shortage = self.schedule.too_few_joined(len(self.roster)) if number == 1 else ""
-        if not shortage:
+        if shortage:
+            waited = time.monotonic() - self._started
+            self._no_quorum = self.schedule.never_started(len(self.roster), waited)
+        else:
             self.standings = await self.look_up(self.roster.present(time.monotonic()))
             shortage = self.schedule.too_few_active(self.standings)
             active = sum(standing is Standing.ACTIVE for standing in self.standings.values())

@@ -40,6 +40,15 @@ class Schedule:
             return ""
         return f"{joined} of the {self.min_clients} workers that start a federation have joined."
 
+    def never_started(self, joined: int, seconds: float) -> str:
+        """What to do where the first round has waited a whole deadline for workers to join."""
+        if joined >= self.min_clients or seconds < self.deadline_seconds:
+            return ""
+        return (
+            f"Round 1 cannot open: {self.too_few_joined(joined)} Start the others, or lower "
+            "aggregator.min_clients and restart the aggregator."
+        )
+
     def too_few_active(self, standings: Mapping[str, Standing]) -> str:
         """Why the connected clients cannot make a quorum, or nothing if they can."""
         counts = Counter(standings.values())

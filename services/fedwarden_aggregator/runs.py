@@ -4,26 +4,18 @@ A folder that was deleted or put back as a whole agrees with itself. But each re
 names its run and round, and the store keeps that id.
 """
 
-import re
-import secrets
-
 from fedwarden.errors import FormatError
+from fedwarden.wire.request_ids import REQUEST_ID
 from fedwarden_aggregator.journal import Journal
-
-_REQUEST_ID = re.compile(r"round-(\d+)-of-(\d+)-(\w+)-[0-9a-f]{16}")
-
-
-def new_request_id(run: str, number: int, planned: int) -> str:
-    return f"round-{number}-of-{planned}-{run}-{secrets.token_hex(8)}"
 
 
 def require_own_review(journal: Journal, last_review: str) -> None:
     """Raise if an aggregator made that review, and this folder neither did nor may pass it over."""
-    progress, found = journal.progress(), _REQUEST_ID.fullmatch(last_review)
+    progress, found = journal.progress(), REQUEST_ID.fullmatch(last_review)
     unused = not progress.finished and progress.request_id is None
     if journal.excuses(last_review) or not found or journal.has_reviewed(last_review):
         return
-    number, planned, own = int(found[1]), int(found[2]), found[3] == progress.run
+    number, planned, own = int(found["round"]), int(found["planned"]), found["run"] == progress.run
     if unused and number >= planned and not own:  # A new run, after one that was completed.
         journal.excuse(last_review)
         return

@@ -4,7 +4,7 @@ import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from fedwarden.tasks.reading import loss_of, read_samples
 from fedwarden.waffle import Screen
 from fedwarden_detector.settings import FederationSettings
 from fedwarden_serving.served import require_served
+
+if TYPE_CHECKING:
+    from fedwarden.tasks.cleanset import CleanSet
 
 _Pair = tuple[Any, Any]
 _ANY_NUMBER = sys.maxsize  # The intake has held the round to `limits.max_updates`.
@@ -81,6 +84,18 @@ def build_guard(
         executor=executor,
         classes=classes,
     )
+
+
+def build_clean_set(settings: FederationSettings) -> "CleanSet | None":
+    """The federation's own, apart from any guard."""
+    from fedwarden.tasks import cleanset, runner, samples
+
+    (clean, _), classes = _samples(settings)
+    if not (settings.model and clean):
+        return None
+    model = build_model(settings.model, settings.base_weights, extra="detector")
+    trusted, loss = samples.Samples.with_targets(clean, "clean set"), load_loss(loss_of(settings))
+    return cleanset.CleanSet(runner.Runner(model, settings.device), trusted, loss, classes)
 
 
 def _samples(settings: FederationSettings) -> tuple[list[_Pair | None], Sequence[str]]:

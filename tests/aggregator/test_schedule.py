@@ -89,6 +89,11 @@ def test_the_quorum_is_lost_with_a_standing_or_a_worker_both_overdue_and_absent(
     assert ("quorum of 2" in advice, "deadline_seconds" in advice) == (lost, lost and now == 10)
 
 
+def test_too_few_workers_for_the_first_round_are_a_problem_after_a_deadline():
+    advice = [SCHEDULE.never_started(*case) for case in ((2, 9), (3, 10), (2, 10))]
+    assert ["min_clients" in each for each in advice] == [False, False, True]
+
+
 def test_a_silent_worker_is_absent_until_it_calls_again():
     roster = Members("ab", absent_after=60, now=0)
     roster.hear("b", 30)

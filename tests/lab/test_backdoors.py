@@ -15,9 +15,10 @@ from support.lab import sides, small, watch
 LONG = {"rounds": 15, "local_steps": 8, "attackers": 0.5, "split": "iid", "learning_rate": 0.1}
 
 
-@pytest.mark.parametrize(
-    "name", ["badnets", "blended", "dba", "replacement", "neurotoxin", "label-swap", "optimised"]
-)
+PUBLISHED = ["badnets", "blended", "dba", "replacement", "neurotoxin", "label-swap", "optimised"]
+
+
+@pytest.mark.parametrize("name", [*PUBLISHED, "decoys", "cancelled", "spread", "clean-label"])
 def test_it_is_learnt_only_where_its_senders_take_part(name):
     attacked, honest = (
         watch(small(attack=name, defence=defence, **LONG))[0] for defence in ("none", "honest-only")
@@ -43,6 +44,22 @@ def test_neurotoxin_leaves_the_busiest_weights_alone():
     moved = np.abs(first.decision.weights - first.round.weights)
     honest, forged = (each[:, moved > np.quantile(moved, 0.96)] for each in sides(second))
     assert (honest.any(), forged.any()) == (True, False)
+
+
+def test_an_attack_waits_for_its_start():
+    _, rounds = watch(small(attack={"name": "badnets", "start": 2}))
+    assert [bool(seen.attacking) for seen in rounds] == [False, True]
+
+
+def test_a_scan_is_scored_against_the_class_that_was_planted():
+    settings = LONG | {
+        "attack": {"name": "badnets", "target": 4},
+        "scan": True,
+        "clean_per_class": 20,
+    }
+    attacked, honest = (watch(small(defence=k, **settings))[0] for k in ("none", "honest-only"))
+    assert (attacked.scan_found, attacked.scan_wrong) == (1, 0)
+    assert (honest.scan_found, honest.scan_wrong) == (None, 0)
 
 
 def test_a_lifespan_runs_from_the_last_merged_attack_until_success_halves():

@@ -50,6 +50,7 @@ def test_it_has_every_verdict_round_spent_out_and_action_with_users_text_as_text
     (_, ban, out), _ = exported(tmp_path, "--client", "=1+1")
     assert (ban["event"], ban["operator"], restored(ban["reason"])) == ("ban", "Zoë", FORMULA)
     assert (out["round"], out["event"], out["share"]) == ("2", "banned", "0.0")
+    assert out["standing"] == "banned"
 
 
 def test_it_says_when_the_earliest_reviews_are_gone(tmp_path):

@@ -13,8 +13,10 @@ from fedwarden.verdicts import Evaluation, Screening
 from fedwarden.wire.progress import Phase, Status, Summary
 from fedwarden_operator import Overview, write_report
 from fedwarden_operator.embeddings import project
+from support import backdoors
 from support.commands import fedwarden
 from support.detector import small_round
+from support.hardened import hardened
 from support.histories import BLURRED, HONEST, POISONER, ROUNDS, crowd
 from support.pages import map_extent, open_file, painted, point_at, row_labels, traces
 from support.waiting import wait_until
@@ -42,6 +44,19 @@ def test_ids_and_names_stay_text_and_nothing_is_fetched(page, played):
     assert page.locator("body").locator("b, i, u, s, q, img, a").count() == 0
     assert page.title() == "<i>f</i> · fedwarden"
     assert [url for url in page.requested if not url.startswith(("data:", "blob:"))] == [page.url]
+
+
+def test_a_backdoors_sender_comes_with_its_trigger_and_the_round_to_roll_back_to(page):
+    model = backdoors.learnt(backdoors.dense)
+    with hardened(model, backdoors.images(0, 500)) as guard:
+        backdoors.play(guard, model, backdoors.checkered, 3)
+        show(page, Overview.read(guard.store))
+    expect(page.locator("#standing")).to_contain_text("first suspect update is 0.")
+    expect(page.locator("#verdict")).to_contain_text("answer class 3")
+    assert page.get_by_alt_text("The suspected trigger").evaluate("image => image.naturalWidth")
+    page.screenshot(path="/tmp/w/shot.png")
+    page.select_option("#client", "1")
+    expect(page.locator("#verdict img")).to_have_count(0)
 
 
 def test_a_cell_gives_its_reasons_on_hover_and_its_evidence_on_a_click(page, played):

@@ -41,6 +41,7 @@ COMMANDS = {
     "vouch": Command("vouch", "cli", "Keep in a client that the clean set does not cover."),
     "reputation": Command("reputation", "cli", "Export or import a federation's reputations."),
     "export": Command("export", "aggregator", "Write the trained model as safetensors."),
+    "scan": Command("scan", "detector", "Look for a backdoor in a finished model."),
     "rollback": Command("rollback", "aggregator", "Return the model to an earlier round."),
     "bench": Command("bench", "lab", "Compare defences under attack, in simulation."),
 }

@@ -23,6 +23,7 @@ from fedwarden_operator.explanation import Explanation
 from fedwarden_operator.letter import letter
 from fedwarden_operator.overview import Overview, history
 from fedwarden_operator.page import save
+from fedwarden_operator.pictures import picture_lines
 from fedwarden_operator.story import Acted, Judged, Passage, verdict_heading
 from fedwarden_operator.treatments import share_of
 
@@ -64,12 +65,17 @@ def explain(
         save(out, letter(told, passages, classes))
     if as_json:
         head = {"federation": name, "enforced": not overview.observe_only, "summary": told.standing}
+        head["advice"] = told.advice
         print_json(head | client_json(snapshot, client) | _history_json(told, number))
     elif out:
         say(f"Wrote {out}, which names no other client.")
     else:
         for line in (f"Client {client!r} of federation {name!r}", told.standing, *told.notes):
             say(line)
+        if told.advice:
+            say(told.advice)
+        if picture := told.picture(number):
+            print("\n".join(picture_lines(picture)))
         _print_passages(passages, classes, None if number else _MOST_CLASSES)
     if exit_code and not snapshot.standing(client).eligible:
         raise typer.Exit(NEEDS_ATTENTION)

@@ -9,6 +9,8 @@ from fedwarden_operator import Overview
 
 
 def refuse_overwriting(store: Path | None, out: Path | None) -> None:
+    if out and out.is_dir():
+        raise InputError(f"--out names a folder, {out}: give a file's name.")
     if store and out and out.resolve() == store.resolve():
         raise InputError(f"--out names the store itself, {out}: choose another file.")
 

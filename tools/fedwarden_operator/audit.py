@@ -9,9 +9,9 @@ from datetime import UTC, datetime
 from typing import TextIO
 
 from fedwarden.stores.records import Action, Entry
-from fedwarden.verdicts import Ruling
+from fedwarden.verdicts import Ruling, Standing
 from fedwarden_operator.cells import cell_of, spell_at
-from fedwarden_operator.treatments import Spell
+from fedwarden_operator.treatments import Spell, Treatment
 
 COLUMNS = (
     *("time", "round", "client", "event", "enforced", "share", "ruled_weight", "ruled_scale"),
@@ -96,4 +96,7 @@ def _review_rows(
                 "standing": verdict.standing,
                 "evidence": json.dumps(figures, sort_keys=True),
             }
+        elif cell.treatment.by_standing:
+            banned = cell.treatment is Treatment.BANNED
+            row["standing"] = Standing.BANNED if banned else Standing.EXCLUDED
         yield row

@@ -11,6 +11,7 @@ from fedwarden.verdicts import Ruling, Standing, Verdict
 from fedwarden_operator import bars
 from fedwarden_operator.bars import EARLIER, Bar, Deed, Hearing, Turn
 from fedwarden_operator.story import Acted
+from fedwarden_operator.suspicion import Suspicions
 from fedwarden_operator.treatments import Spell, Treatment, codes_of, has_reputation, treatment_of
 
 
@@ -31,6 +32,7 @@ class Chronicle:
         """The round of each client's last verdict."""
         self.last_faulted: dict[str, int] = {}
         """The last round in which an active client's update was rejected, or would have been."""
+        self._suspicions = Suspicions()
         self._turns: defaultdict[str, list[Turn]] = defaultdict(list)
         self._heard: dict[str, int] = {}
         self._revision, self._coming = 0, 1
@@ -43,6 +45,8 @@ class Chronicle:
         self._revision, event = entry.revision, entry.event
         if isinstance(event, Action):
             self._turns[event.client_id].append(Deed(self._coming, Acted(entry.time, event)))
+            if event.kind in ("pardon", "vouch"):
+                self._suspicions.forgive(event.client_id)
             return
         self._coming, first = event.round + 1, event.round
         if self.stretches and self.stretches[-1].enforced == event.enforced:
@@ -53,6 +57,12 @@ class Chronicle:
 
     def deeds(self, client_id: str) -> list[Deed]:
         return [turn for turn in self._turns.get(client_id, ()) if isinstance(turn, Deed)]
+
+    def advice(self, client_id: str, snapshot: Snapshot) -> str:
+        """How far to roll back for a client that is excluded or banned, or nothing."""
+        suspicion, record = self._suspicions.of(client_id), snapshot.client(client_id)
+        out = record.banned or record.excluded_from is not None
+        return suspicion.advice if suspicion and out else ""
 
     def spells(self, client_id: str, snapshot: Snapshot) -> list[Spell]:
         """In order, and apart. A ban comes before the screen, and that before the policy."""
@@ -79,6 +89,7 @@ class Chronicle:
     def _hear(self, ruling: Ruling, verdict: Verdict) -> None:
         name, codes = verdict.client_id, codes_of(verdict)
         self.last_judged[name] = ruling.round
+        self._suspicions.hear(ruling, verdict)
         if treatment_of(verdict, ruling.enforced).faulted:
             self.last_faulted[name] = ruling.round
         if not has_reputation(verdict):

@@ -55,7 +55,11 @@ class Evidence:
 
     def __init__(self, ruling: Ruling) -> None:
         self._ruling, legend = ruling, LEGENDS.get(legend_name(ruling), {})
-        self._split = {name: split_evidence(one.evidence) for name, one in ruling.verdicts.items()}
+        hidden = {name for name, gauge in legend.items() if gauge is None}
+        self._split = {
+            name: split_evidence({k: v for k, v in one.evidence.items() if k not in hidden})
+            for name, one in ruling.verdicts.items()
+        }
         singles = {name for figures, _ in self._split.values() for name in figures}
         by_class = {name for _, figures in self._split.values() for name in figures}
         self.unlisted = {

@@ -6,11 +6,13 @@ from itertools import groupby
 from typing import Self
 
 from fedwarden.errors import InputError
+from fedwarden.policies.hardened.trigger import Trigger
 from fedwarden.stores.records import Entry
 from fedwarden_operator import story
 from fedwarden_operator.cells import Cell, cell_of, silent_cell, spell_at
 from fedwarden_operator.chronicle import Chronicle, Stretch
 from fedwarden_operator.overview import Overview
+from fedwarden_operator.pictures import picture_of
 from fedwarden_operator.story import Acted, Judged, Passage
 from fedwarden_operator.treatments import Spell, Treatment
 from fedwarden_operator.wording import rounds_text
@@ -27,6 +29,8 @@ class Explanation:
     spells: tuple[Spell, ...]
     places: tuple[int, ...]
     """The first round that each event affects."""
+    advice: str = ""
+    """For the operator alone: how far to roll back."""
 
     @classmethod
     def of(cls, overview: Overview, client_id: str, entries: Iterable[Entry]) -> Self:
@@ -50,6 +54,7 @@ class Explanation:
             events=tuple(events),
             spells=tuple(chronicle.spells(client_id, snapshot)),
             places=tuple((e if isinstance(e, Judged) else next(deeds)).round for e in events),
+            advice=chronicle.advice(client_id, snapshot),
         )
 
     @property
@@ -61,6 +66,11 @@ class Explanation:
     @property
     def verdicts(self) -> dict[int, Judged]:
         return {each.round: each for each in self.events if isinstance(each, Judged)}
+
+    def picture(self, number: int | None = None) -> Trigger | None:
+        """The suspected trigger in that round, or else the latest."""
+        judged = [each for each in self.verdicts.values() if number in (None, each.round)]
+        return next(filter(None, (picture_of(each.verdict) for each in judged[::-1])), None)
 
     def cells(self) -> dict[int, Cell]:
         verdicts, cells = self.verdicts, {}

@@ -6,6 +6,7 @@ from itertools import groupby
 from string import Template
 
 from fedwarden.verdicts import Reason
+from fedwarden_operator import pictures
 from fedwarden_operator.cells import Cell
 from fedwarden_operator.evidence import ClassTable, Reading
 from fedwarden_operator.explanation import Explanation
@@ -58,6 +59,10 @@ def _verdict(judged: Judged, classes: Sequence[str]) -> Iterator[str]:
     yield from _reasons(judged.verdict.reasons)
     for warning in judged.warnings:
         yield _element("p", f"Of the whole round: {warning.message}")
+    if picture := pictures.picture_of(judged.verdict):
+        image = f'<img src="{pictures.picture_address(picture)}" alt="{pictures.TITLE}">'
+        caption = _element("strong", pictures.TITLE) + _element("p", pictures.CAPTION, "note")
+        yield f"<figure>{image}<figcaption>{caption}</figcaption></figure>"
     yield from map(_reading, judged.readings)
     for table in judged.class_tables:
         yield from _class_table(table, classes)

@@ -10,13 +10,14 @@ from fedwarden.policies.gauge import Gauge, Span
 from fedwarden.stores.records import Entry
 from fedwarden.verdicts import Ruling, Screening, Standing, Verdict
 from fedwarden.wire.progress import Status
-from fedwarden_operator import figures, story
+from fedwarden_operator import figures, pictures, story
 from fedwarden_operator.cells import Cell, judged_cell, silent_cell
 from fedwarden_operator.chronicle import Chronicle, Stretch
 from fedwarden_operator.embeddings import project
 from fedwarden_operator.evidence import Evidence
 from fedwarden_operator.legends import LEGENDS, legend_name
 from fedwarden_operator.overview import Overview
+from fedwarden_operator.pictures import picture_address, picture_of
 from fedwarden_operator.summary import banner, standing_label, summary, warnings
 from fedwarden_operator.treatments import Treatment
 from fedwarden_operator.wording import labels, moment
@@ -71,6 +72,7 @@ def present_view(overview: Overview, chronicle: Chronicle, first: int) -> Plain:
         "treatments": {
             each: {"label": each.label, "byStanding": each.by_standing} for each in Treatment
         },
+        "picture": {"title": pictures.TITLE, "caption": pictures.CAPTION},
         "silence": _cell(Cell()),
         "legends": {
             name: {key: _gauge(gauge) for key, gauge in legend.items() if gauge}
@@ -141,6 +143,7 @@ def _client(overview: Overview, chronicle: Chronicle, name: str, first: int) -> 
         "rank": round(reputation, 2) - (standing is not Standing.ACTIVE),
         "focus": next((each for each in rounds if each >= first), snapshot.federation.rounds),
         "text": story.standing_text(snapshot, name, overview.observe_only),
+        "advice": chronicle.advice(name, snapshot),
         "actions": [story.action_text(deed.acted) for deed in chronicle.deeds(name)],
         "spells": [
             {"first": each.first, "last": each.last, "cause": each.cause} | _cell(silent_cell(each))
@@ -175,6 +178,7 @@ def _verdict(verdict: Verdict, enforced: bool, evidence: Evidence) -> list[Any]:
     values = evidence.figures(name)
     rare = {
         "reasons": _cell(cell)["reasons"],
+        "picture": (picture := picture_of(verdict)) and picture_address(picture),
         "deciding": evidence.deciding(name),
         "others": {
             figure: _span(others)

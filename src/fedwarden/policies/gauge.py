@@ -23,7 +23,7 @@ class Gauge:
 
 
 Legend: TypeAlias = Mapping[str, Gauge | None]
-"""By the evidence's keys, in the order of reading. None hides a figure that is shown in another way."""
+"""By the evidence's keys, in the order of reading. None hides one that is shown otherwise."""
 
 
 def above(limit: float) -> Span:

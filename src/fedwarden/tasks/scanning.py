@@ -82,14 +82,15 @@ class _Search:
         rng, inputs = np.random.default_rng(label), self._inputs
         others = np.flatnonzero(self._clean.labels[: len(inputs)] != label)
         change, heading = np.zeros((2, inputs[0].size), np.float32)
-        for steps in range(1, _STEPS + 1):
+        steps = 1
+        while steps < _STEPS:
             batch = inputs[rng.choice(others, _BATCH)] + change.reshape(inputs.shape[1:])
             turned, slope = self._answer(batch, label)
             if turned >= _TURNED:
                 break
             slope -= self._main @ slope @ self._main
             heading = unit(heading + unit(slope)).astype(np.float32)
-            change += self._step * heading
+            change, steps = change + self._step * heading, steps + 1
         return _STEP * steps, change.reshape(inputs.shape[1:])
 
     def _answer(self, batch: Array, label: int) -> tuple[float, Array]:

@@ -19,7 +19,7 @@ function drawClient() {
     return [id, active ? nameOf(id, label) : `${nameOf(id, label)}: ${standing}`];
   };
   fill($("client"), [...new Set([...matching(sortedIds("id")), client.id])].map(option), client.id);
-  const lines = [client.label !== client.id && client.id, client.text, client.screening?.text, ...client.actions];
+  const lines = [client.label !== client.id && client.id, client.text, client.advice, client.screening?.text, ...client.actions];
   put($("standing"), ...lines.filter(Boolean).map((line) => element("p", line)));
   $("round-section").hidden = !round;
   if (!round) return;
@@ -32,8 +32,15 @@ function drawClient() {
     element("p.note", round.time, training !== round.number && `, the aggregator's round ${training}`),
     ...cellLines(client, round),
     ...round.warnings.map((text) => element("p", `Of the whole round: ${text}`)),
+    picture(round.verdicts.get(client.id)?.picture),
   );
   drawEvidence(round, round.verdicts.get(client.id) ?? { values: [], deciding: [], byClass: [] });
+}
+
+function picture(src) {
+  const { title, caption } = known.picture;
+  const image = () => Object.assign(element("img"), { src, alt: title });
+  return src && element("figure", image(), element("figcaption", element("strong", title), element("p.note", caption)));
 }
 
 function drawEvidence(round, verdict) {

@@ -1,4 +1,4 @@
-"""The signal `backdoor`: from an update's push and its imprint to a doubt, a class and a picture."""
+"""The signal `backdoor`: from a push and an imprint to a doubt, a class and a picture."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -27,10 +27,11 @@ def backdoor(pushes: Relabelling, imprint: Imprint | None, names: list[str]) -> 
 
     @cache
     def finding(row: int) -> tuple[int, Trigger | None]:
-        if not imprint or imprint.now[row] < limits.IMPRINT_NOW[0]:
-            return int(pushes.target[row]), None
-        known = int(pushes.target[row]) if pushing[row] >= limits.NOTABLE_TRUST else None
-        target, pattern = imprint.pattern(row, known)
+        pushed = int(pushes.target[row])
+        if not imprint:
+            return pushed, None
+        known = pushing[row] >= min(marking[row], limits.NOTABLE_TRUST)
+        target, pattern = imprint.pattern(row, pushed if known else None)
         return target, Trigger.of(pattern)
 
     def explain(row: int) -> str:

@@ -149,7 +149,7 @@ set may have missed about this many errors' worth of them."""
 FEW_CLASSES = 10
 """With fewer, an update has fewer directions, and more of it falls on each by chance."""
 SPILL = (0.5, 0.15)
-"""How much of a true lesson shows as a foreign and a swapped one, where a client holds mostly that class."""
+"""How much of a true lesson shows as a foreign and a swapped one, at a site of mostly one class."""
 RIDGE = 0.01
 """Keeps the fit steady where two lessons are nearly the same."""
 IMPRINT = {1.7: 0.0, 2.3: 0.9, 2.8: 1.0}

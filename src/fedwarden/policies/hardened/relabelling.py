@@ -94,7 +94,7 @@ def _source(past: Array) -> int:
 
 
 def _units(round_: Round, typical: float) -> Array:
-    """Mostly an ordinary length, since wrong labels make long updates. √2 times it, if it is one."""
+    """Of what a push is a share: mostly an ordinary length, since wrong labels make long ones."""
     lengths = round_.deltas.norms(round_.deltas.layout.parameters)
     ordinary = lengths.clip(
         typical, typical * np.maximum(1, round_.counts / np.median(round_.counts))
@@ -130,7 +130,7 @@ def _leads(fit: Array) -> Array:
 
 
 def _chance(fit: Array, errors: Array) -> Array:
-    """The size of an honest push. `errors` sums the model's errors on the target's clean samples."""
+    """The size of an honest push. `errors` is the model's, summed over the target's samples."""
     least = limits.LEAST_CHANCE * np.sqrt(max(1, limits.FEW_CLASSES / fit.shape[2]))
     unseen = 1 + limits.UNSEEN / (1 + errors)
     return np.asarray((least + np.sqrt(fit[:, _CHANCE].mean(axis=1))) * unseen)

@@ -1,0 +1,38 @@
+"""A suspected trigger for a reader: as text, and as an image."""
+
+from base64 import b64encode
+
+from fedwarden.policies.hardened import trigger
+from fedwarden.policies.hardened.trigger import Trigger
+from fedwarden.verdicts import Verdict
+
+TITLE = "The suspected trigger"
+CAPTION = (
+    "Where it makes an image lighter or darker. Behind convolutions it is blurred. Only a compact "
+    "pattern is drawn, in a few cells, so it cannot show a site's image."
+)
+_COLOURS = {True: "white", False: "black"}
+
+
+def picture_of(verdict: Verdict) -> Trigger | None:
+    return Trigger.read(verdict.evidence.get(trigger.KEY, ()))
+
+
+def picture_lines(picture: Trigger) -> list[str]:
+    return [f"{TITLE} (# is lighter, o darker):", *(f"  {' '.join(row)}" for row in picture.rows)]
+
+
+def picture_address(picture: Trigger) -> str:
+    """An SVG image as a data URL."""
+    cells = (
+        '<rect y="{}" x="{}" width="1" height="1" fill="{}"/>'.format(
+            *divmod(abs(mark) - 1, picture.width), _COLOURS[mark > 0]
+        )
+        for mark in picture.marks
+    )
+    image = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {picture.width} {picture.height}" '
+        f'shape-rendering="crispEdges"><rect width="100%" height="100%" fill="#8b94a1"/>'
+        f"{''.join(cells)}</svg>"
+    )
+    return f"data:image/svg+xml;base64,{b64encode(image.encode()).decode()}"
