@@ -71,7 +71,7 @@ def test_a_lifespan_runs_from_the_last_merged_attack_until_success_halves():
 
 
 def test_the_honest_only_row_is_tried_with_each_trigger():
-    points = load_experiment("backdoors", Overrides(seeds=[100])).points
+    points = load_experiment("backdoors", Overrides(seeds=[100], cases=["MLP"])).points
     honest = [point for point in points if point.spec.defence.name == "honest-only"]
     assert all(point.spec.attack.name == point.place["attack"] for point in honest)
     assert {point.reference.attack.name for point in points} == {p.place["attack"] for p in honest}

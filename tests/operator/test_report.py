@@ -54,7 +54,6 @@ def test_a_backdoors_sender_comes_with_its_trigger_and_the_round_to_roll_back_to
     expect(page.locator("#standing")).to_contain_text("first suspect update is 0.")
     expect(page.locator("#verdict")).to_contain_text("answer class 3")
     assert page.get_by_alt_text("The suspected trigger").evaluate("image => image.naturalWidth")
-    page.screenshot(path="/tmp/w/shot.png")
     page.select_option("#client", "1")
     expect(page.locator("#verdict img")).to_have_count(0)
 

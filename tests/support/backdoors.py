@@ -7,7 +7,7 @@ from fedwarden import Update
 from support.fashion import fashion
 
 TARGET = 3
-SITES = "0123456"
+SITES = list("0123456")
 
 
 def images(first, count):
@@ -48,7 +48,7 @@ def play(guard, model, change, rounds=4):
     """Site 0 changes its data."""
     reviews = []
     for _ in range(rounds):
-        data = {name: images(500 + 400 * int(name), 400) for name in guard.eligible(list(SITES))}
+        data = {name: images(500 + 400 * int(name), 400) for name in guard.eligible(SITES)}
         data |= {"0": change(*data["0"])} if "0" in data else {}
         updates = [Update(name, trained(model, *own), 400) for name, own in data.items()]
         reviews.append(guard.review(model.state_dict(), updates))

@@ -10,6 +10,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from fedwarden import InputError, LocalGuard, Update
+from fedwarden.policies import Policy
 from support.tensors import assert_same
 
 RANDOM = torch.Generator().manual_seed(0)
@@ -87,7 +88,8 @@ def test_a_normalisation_without_running_statistics_gets_batches_of_all_classes(
         return net.head(net.body(x))
 
     model = Net(run, lambda: nn.BatchNorm1d(8, track_running_stats=False))
-    assert gains_of(model, torch.cat([Y[:, None], X[:, 1:]], 1)).all()
+    harm_alone = Policy.of("hardened", without=["backdoor"])
+    assert gains_of(model, torch.cat([Y[:, None], X[:, 1:]], 1), policy=harm_alone).all()
     assert all(mixed[-6:])
 
 
