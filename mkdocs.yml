@@ -34,6 +34,7 @@ nav:
   - Understand:
       - architecture.md
       - hardened.md
+      - backdoors.md
       - waffle.md
       - methods.md
   - Measure:
