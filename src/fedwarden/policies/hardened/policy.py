@@ -10,7 +10,7 @@ import numpy as np
 
 from fedwarden.config.options import check_range
 from fedwarden.errors import InputError
-from fedwarden.policies.base import Finding, Outcome, Policy, Round, State
+from fedwarden.policies.base import Outcome, Policy, Round, State
 from fedwarden.policies.hardened import limits, remarks, signals
 from fedwarden.policies.hardened.alert import alert_level, credit
 from fedwarden.policies.hardened.backdoor import backdoor
@@ -19,8 +19,9 @@ from fedwarden.policies.hardened.facts import Facts
 from fedwarden.policies.hardened.notes import noted, noted_each
 from fedwarden.policies.hardened.signals import Doubts
 from fedwarden.policies.hardened.standing import Ladder, recent_strikes
+from fedwarden.policies.hardened.weighing import Weighing
+from fedwarden.stores.records import ClientRecord
 from fedwarden.tensors import Array
-from fedwarden.verdicts import Reason
 
 SIGNALS = (
     *("backwards", "lopsided", "copied", "outsized", "opposed"),
@@ -86,46 +87,21 @@ class Hardened(Policy):
             return Outcome({}, State(state.memory, records), warnings)
         before = [state.clients[name] for name in round_.client_ids]
         memory = {"key": self._new_key(), **state.memory}
-        vouched = np.array([record.vouched for record in before])
         with np.errstate(all="ignore"):
             facts = Facts.of(round_, memory, [one.memory for one in before], self.without)
-            doubts = self._doubts(facts, vouched)
-            doubt = _greatest(doubts, len(before))
-            rejected = doubt >= 1
-            trust = self._trust(doubt, np.array([recent_strikes(one) for one in before]))
-            sharers = np.maximum(1, facts.copies.count(round_.active & ~rejected))
-            believed = trust / sharers * round_.active
-            bounds, alert = self._bounds(facts, believed)
-
+            weighed = self._weigh(facts, before)
+        rejected = weighed.rejected
         warnings += tuple(remarks.unfit_round(round_.active.sum(), rejected[round_.active].sum()))
         struck = rejected & ~round_.active if warnings else rejected
         # A trial passed with a copy proves nothing.
         passed = ~rejected & (round_.active | (facts.copies.count() == 1))
-        notes = noted_each(facts.client_notes | {"share": bounds.coefficients(believed)})
-        figures = {key: one for each in doubts.values() for key, one in each.figures.items()}
-        evidence = facts.evidence | figures | {"doubt": doubt}
-        findings = {}
+        notes = noted_each(facts.client_notes | {"share": weighed.shares})
         for row, (name, record) in enumerate(zip(round_.client_ids, before, strict=True)):
             records[name] = record = replace(record, memory={**record.memory, **notes[row]})
             if passed[row] or struck[row]:
                 records[name] = ladder.step(record, bool(passed[row]), round_.number)
-            reasons = [Reason(c, d.explain(row)) for c, d in doubts.items() if d.values[row] >= 1]
-            if not rejected[row] and round_.active[row]:
-                harm = doubts["harmful"].values[row] if "harmful" in doubts else 0
-                reasons += remarks.weighing(row, trust[row], doubts, sharers[row])
-                reasons += remarks.bounding(row, round_, bounds, alert > 1)
-                reasons += remarks.coverage(facts, row, harm, record.vouched)
-            shown = {key: tuple(np.ravel(one[row]).tolist()) for key, one in evidence.items()}
-            for each in doubts.values() if not record.vouched else ():
-                shown |= each.exhibits(row)
-            findings[name] = Finding(
-                weight=float(bounds.counts[row] * bounds.kept[row] * trust[row] / sharers[row]),
-                reasons=tuple(reasons),
-                scale=float(bounds.scales[row]),
-                buffer_scale=float(bounds.buffer_scales[row]),
-                evidence=shown,
-            )
-        memory |= noted(facts.federation_notes | {"alert": alert})
+        findings = {name: weighed.finding(row) for row, name in enumerate(round_.client_ids)}
+        memory |= noted(facts.federation_notes | {"alert": weighed.alert})
         return Outcome(findings, State(memory, records), warnings)
 
     @property
@@ -140,6 +116,15 @@ class Hardened(Policy):
         if self.key is None:
             return secrets.token_bytes()
         return hashlib.sha256(self.key.encode()).digest()
+
+    def _weigh(self, facts: Facts, records: Sequence[ClientRecord]) -> Weighing:
+        active, vouched = facts.round.active, np.array([one.vouched for one in records])
+        doubts = self._doubts(facts, vouched)
+        doubt = _greatest(doubts, len(records))
+        trust = self._trust(doubt, np.array([recent_strikes(one) for one in records]))
+        sharers = np.maximum(1, facts.copies.count(active & ~(doubt >= 1)))
+        bounds, alert = self._bounds(facts, trust / sharers * active)
+        return Weighing(facts, vouched, doubts, doubt, trust, sharers, bounds, alert)
 
     def _doubts(self, facts: Facts, vouched: Array) -> dict[str, Doubts]:
         found = {
