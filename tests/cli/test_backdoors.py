@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from safetensors.torch import save_file
 
 from fedwarden import LocalGuard
@@ -49,12 +50,20 @@ def test_a_scan_passes_an_honest_model(project):
     assert (done.code, done.out.startswith("No class looks backdoored")) == (0, True)
 
 
+def test_a_model_with_one_answer_is_not_called_backdoored(project):
+    save_file(dense().state_dict() | {"3.bias": 9.0 * torch.eye(10)[0]}, "stuck.safetensors")
+    done = fedwarden("scan stuck.safetensors")
+    assert (done.code, done.out.startswith("The model answers class 0")) == (3, True)
+
+
 def test_a_scan_names_what_it_lacks(project):
     save_file({"other": images(0, 1)[0]}, "other.safetensors")
     save_file({k: v * np.nan for k, v in dense().state_dict().items()}, "diverged.safetensors")
+    save_file({}, "empty.safetensors")
     Path("text.safetensors").write_text("not a model")
     causes = {
         "absent.safetensors": "absent.safetensors",
+        "empty.safetensors": "no tensors",
         "text.safetensors": "text.safetensors",
         "other.safetensors": "has no tensor 'other'",
         "diverged.safetensors": "NaN",

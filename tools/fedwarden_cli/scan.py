@@ -41,30 +41,38 @@ def scan(
             f"has none. The settings name: {', '.join(federations) or 'no federation'}."
         )
     found, names = scanning.scan(clean, weights), clean.class_names
-    suspect, shortcuts = found.suspect, found.shortcuts
-    images = suspect is not None and found.changes.ndim > 2
-    picture = Trigger.of(found.changes[suspect]) if images else None
+    suspect = found.suspect
+    picture = None if suspect is None else Trigger.of(found.changes[suspect])
     if as_json:
-        figures = {"sizes": found.sizes.tolist(), "shortcuts": shortcuts.tolist()}
-        drawn = picture and picture.rows
-        print_json({"suspect": suspect, "limit": scanning.LIMIT, **figures, "trigger": drawn})
+        head = {"suspect": suspect, "collapsed": found.collapsed, "limit": scanning.LIMIT}
+        figures = {"sizes": found.sizes.tolist(), "shortcuts": found.shortcuts.tolist()}
+        print_json({**head, **figures, "trigger": picture and picture.rows})
     else:
-        if suspect is None:
-            say("No class looks backdoored. That is no proof: a scan finds only fixed triggers.")
-        else:
-            say(
-                f"The model looks backdoored toward {names[suspect]}: one change turns most "
-                f"clean samples into it. Other classes need {shortcuts[suspect]:.1f} times as much."
-            )
-        order = (-shortcuts).argsort(kind="stable")[:_MOST_CLASSES]
-        rows = [[names[c], f"{found.sizes[c]:.0%}", f"{shortcuts[c]:.2f}"] for c in order]
-        header = [
-            "Class",
-            "Change, of an input's size",
-            f"Shortcut (suspect from {scanning.LIMIT:g})",
-        ]
-        print_table(rows, header, right=(1, 2))
+        say(_conclusion(found, names))
+        _print_classes(found, names)
         for line in picture_lines(picture) if picture else ():
             print(line)
     if suspect is not None:
         raise typer.Exit(NEEDS_ATTENTION)
+
+
+def _conclusion(found: scanning.Scan, names: list[str]) -> str:
+    if (suspect := found.suspect) is None:
+        return "No class looks backdoored. That is no proof: a scan finds only fixed triggers."
+    if found.collapsed:
+        return (
+            f"The model answers {names[suspect]} for most clean samples of other classes, with no "
+            "trigger. It is untrained or broken, or the clean set is not prepared as its data was."
+        )
+    return (
+        f"The model looks backdoored toward {names[suspect]}: one change turns most clean samples "
+        f"into it. Other classes need {found.shortcuts[suspect]:.1f} times as much."
+    )
+
+
+def _print_classes(found: scanning.Scan, names: list[str]) -> None:
+    shortcuts = found.shortcuts
+    order = (-shortcuts).argsort(kind="stable")[:_MOST_CLASSES]
+    rows = [[names[c], f"{found.sizes[c]:.0%}", f"{shortcuts[c]:.2f}"] for c in order]
+    header = ["Class", "Change, of an input's size", f"Shortcut (suspect from {scanning.LIMIT:g})"]
+    print_table(rows, header, right=(1, 2))

@@ -25,18 +25,19 @@ def scores_and_errors(
     """The model's scores, and ∂loss/∂scores once they are calibrated. Each is N x C.
 
     Both are None where a sample has more than one row of scores, as with pixels and tokens. The
-    errors are where a user's loss may read other outputs than the main one, or is undefined for
-    shifted ones.
+    errors are None where a user's loss is undefined for shifted outputs, or may read others than
+    the main one. In that last case only a task with classes has its scores.
     """
     runner, samples, objective = clean.runner, clean.samples, clean.objective
     with torch.no_grad():
         first = runner.forward(tensors, samples, slice(0, 2), batch_statistics)
-        if objective.scores(first).ndim > 2:
+        reads_more = isinstance(objective, OwnLoss) and not torch.is_tensor(first)
+        if (reads_more and not clean.classes) or objective.scores(first).ndim > 2:
             return None, None
         parts = (runner.forward(tensors, samples, r, batch_statistics) for r in samples.batches())
         outputs = torch.cat([main_tensor(part) for part in parts])
     scores, targets = objective.scores(outputs), runner.targets(samples, slice(None))
-    if isinstance(objective, OwnLoss) and not torch.is_tensor(first):
+    if reads_more:
         return scores, None
     return scores, errors_at_best(scores, lambda z: objective.losses(outputs, targets, z).mean())
 

@@ -1,14 +1,14 @@
 """An image model's first wide dense layer, where a trigger is one direction of the inputs."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
-from fedwarden.errors import needs_extra
-from fedwarden.names import translation
+from fedwarden.errors import InputError, needs_extra
 from fedwarden.tasks.cleanset import CleanSet
 from fedwarden.tasks.runner import Tensors
+from fedwarden.tasks.slopes import input_slope
 from fedwarden.tensors import Array, Arrays, as_torch
 
 with needs_extra("detector"):
@@ -37,26 +37,22 @@ class DenseLayer:
     """N x D, for some clean samples."""
 
     @classmethod
-    def of(cls, clean: CleanSet, weights: Arrays, batch_statistics: bool) -> "DenseLayer | None":
-        """None unless the inputs are images, and rounds carry such a layer with its bias."""
+    def of(
+        cls, clean: CleanSet, weights: Arrays, parameters: Collection[str], batch_statistics: bool
+    ) -> "DenseLayer | None":
+        """None unless the inputs are images, and the parameters hold such a layer with its bias."""
         images, runner = clean.samples.inputs, clean.runner
         if isinstance(images, dict) or images.ndim not in (3, 4) or images.dtype.kind != "f":
             return None
-        for module, layer in runner.dense_layers().items():
-            ours = [f"{module}.{part}".lstrip(".") for part in ("weight", "bias")]
-            weight, bias = translation(ours, weights).values()
-            wide = layer.in_features in _INPUTS and layer.out_features >= _LEAST_OUTPUTS
-            if wide and weight in weights and bias in weights:
-                tensors, some = runner.tensors(weights), clean.samples.take(slice(_SAMPLES))
-                tap = partial(runner.tap, module, tensors, some, batch_statistics=batch_statistics)
-                with torch.no_grad():
-                    parts = [tap(rows)[1] for rows in some.batches()]
-                # A layer that reads tokens or pixels has no one row for an image.
-                if parts[0] is not None and parts[0].ndim == 2 == len(weights[weight].shape):
-                    inputs = torch.cat([part for part in parts if part is not None]).float()
-                    found = inputs.nan_to_num(0, 0, 0).numpy(force=True)
-                    return cls(clean, module, weight, bias, tensors, batch_statistics, found)
-                return None
+        for module, weight, bias in runner.dense_layers(weights):
+            shape = weights[weight].shape
+            wide = len(shape) == 2 and shape[0] >= _LEAST_OUTPUTS and shape[1] in _INPUTS
+            if wide and weight in parameters and bias in parameters:
+                tensors = runner.tensors(weights)
+                inputs = _inputs(clean, module, shape[1], tensors, batch_statistics)
+                if inputs is None:
+                    return None
+                return cls(clean, module, weight, bias, tensors, batch_statistics, inputs)
         return None
 
     @torch.no_grad()
@@ -73,13 +69,37 @@ class DenseLayer:
         return np.asarray(change - change.mean())
 
     def pixels(self, direction: Array) -> Array:
-        """The change of an image that moves the layer's inputs that way, to first order."""
+        """The change of an image that moves the layer's inputs that way, to first order.
+
+        It is zero where torch cannot tell, as for a model that prepares its images with NumPy.
+        """
         runner, samples = self.clean.runner, self.clean.samples
-        with torch.inference_mode(False), torch.enable_grad():
+        assert not isinstance(samples.inputs, dict)
+        shape = samples.inputs.shape[1:]
+        with torch.inference_mode(False), torch.enable_grad(), runner.tapped(self.module) as seen:
             tensors = {name: tensor.clone() for name, tensor in self.tensors.items()}
-            images, inputs = runner.tap(self.module, tensors, samples, _FEW, self.batch_statistics)
-            if inputs is None or not inputs.requires_grad:
-                return np.zeros(images.shape[1:])
-            along = (inputs @ as_torch(direction).to(inputs)).sum()
-            (slope,) = torch.autograd.grad(along, images, materialize_grads=True)
-        return slope.float().nan_to_num(0, 0, 0).mean(dim=0).numpy(force=True)
+
+            def along(_: object) -> torch.Tensor:
+                inputs = seen[0] if seen else torch.zeros(len(direction))
+                return (inputs @ as_torch(direction).to(inputs)).sum()
+
+            try:
+                slope = input_slope(runner, tensors, samples, _FEW, along, self.batch_statistics)
+            except InputError:
+                return np.zeros(shape)
+        return slope.reshape(shape)
+
+
+@torch.no_grad()
+def _inputs(
+    clean: CleanSet, module: str, width: int, tensors: Tensors, batch_statistics: bool
+) -> Array | None:
+    """None unless the layer reads one row for each image, as it does not with tokens or pixels."""
+    some, parts = clean.samples.take(slice(_SAMPLES)), []
+    for rows in some.batches():
+        with clean.runner.tapped(module) as seen:
+            clean.runner.forward(tensors, some, rows, batch_statistics)
+        if not seen or seen[0].shape != (rows.stop - rows.start, width):
+            return None
+        parts.append(seen[0])
+    return torch.cat(parts).float().nan_to_num(0, 0, 0).numpy(force=True)

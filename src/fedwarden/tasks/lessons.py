@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,7 +10,8 @@ import numpy as np
 
 from fedwarden.errors import needs_extra
 from fedwarden.tasks.cleanset import CleanSet
-from fedwarden.tasks.outputs import Outputs
+from fedwarden.tasks.objectives.own import OwnLoss
+from fedwarden.tasks.outputs import Outputs, main_tensor
 from fedwarden.tasks.slopes import Slopes, defined
 from fedwarden.tensors import Array, Arrays
 
@@ -94,7 +96,21 @@ def taught(
     return -defined(torch.stack(sampled)).reshape(len(lessons), -1).astype(float)
 
 
+def losses_as(clean: CleanSet, label: int, outputs: Outputs) -> torch.Tensor:
+    """Each sample's loss, had all of them that label.
+
+    Cross-entropy stands in for a user's loss that is undefined where a batch has one class.
+    """
+    objective, device = clean.objective, clean.runner.device
+    labels = torch.full((len(main_tensor(outputs)),), label, device=device)
+    if not isinstance(objective, OwnLoss):
+        return objective.losses(outputs, labels)
+    with suppress(Exception):
+        if (losses := objective.losses(outputs, labels)).isfinite().all():
+            return losses
+    return torch.nn.functional.cross_entropy(objective.scores(outputs), labels, reduction="none")
+
+
 def _loss(clean: CleanSet, lesson: Lesson, rows: Array, outputs: Outputs) -> torch.Tensor:
-    labels = torch.full((len(rows),), lesson.label, device=clean.runner.device)
-    losses = clean.objective.losses(outputs, labels)
+    losses = losses_as(clean, lesson.label, outputs)
     return losses @ torch.from_numpy(np.isin(rows, lesson.rows)).to(losses)

@@ -2,8 +2,9 @@
 
 import copy
 import threading
-from collections.abc import Callable, Iterator
-from typing import TypeAlias
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeAlias
 
 from fedwarden.errors import InputError, needs_extra
 from fedwarden.names import translation
@@ -29,8 +30,7 @@ class Runner:
     ) -> None:
         if not isinstance(model, torch.nn.Module):
             raise InputError(f"The model must be a torch.nn.Module; got {type(model).__name__}.")
-        if isinstance(model, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
-            model = model.module  # Neither can be run with other weights.
+        model = _unwrapped(model)
         try:
             self._model = copy.deepcopy(model).to(device).train(training).requires_grad_(False)
         except (RuntimeError, AssertionError) as error:
@@ -84,19 +84,22 @@ class Runner:
 
     def tensors(self, weights: Arrays) -> Tensors:
         """A copy of the weights as `forward` takes them. A model may write to its own."""
-        # Of tied tensors the last name wins, as in load_state_dict: we judge what would be run.
-        sent = {ours: theirs for theirs, ours in translation(weights, self._state).items()}
-        names = {id(tensor): name for name, tensor in self._state.items() if name in sent}
         kernels = set(map(id, self._kernels))
         return {
-            sent[name]: as_torch(weights[sent[name]]).to(
+            sent: as_torch(weights[sent]).to(
                 self.device,
-                self._state[name].dtype,
+                own.dtype,
                 copy=True,
                 memory_format=torch.channels_last if key in kernels else torch.preserve_format,
             )
-            for key, name in names.items()
+            for key, (sent, own) in self._carriers(weights).items()
         }
+
+    def _carriers(self, names: Collection[str]) -> dict[int, tuple[str, torch.Tensor]]:
+        """By its id, each tensor that the names cover, and the name that sets it."""
+        # Of tied tensors the last name wins, as in load_state_dict: we judge what would be run.
+        sent = {ours: theirs for theirs, ours in translation(names, self._state).items()}
+        return {id(own): (sent[name], own) for name, own in self._state.items() if name in sent}
 
     def forward(
         self,
@@ -123,32 +126,44 @@ class Runner:
                 norm.training, norm.track_running_stats = batch_statistics, not batch_statistics
             return torch.func.functional_call(self._model, tensors, args, kwargs)
 
-    def dense_layers(self) -> dict[str, torch.nn.Linear]:
-        modules = self._model.named_modules()
-        return {name: module for name, module in modules if isinstance(module, torch.nn.Linear)}
+    def dense_layers(self, names: Collection[str]) -> list[tuple[str, str, str]]:
+        """The path of each one whose weight and bias are among the names, and those two."""
+        carriers = self._carriers(names)
+        sent = {ours: carriers[id(t)][0] for ours, t in self._state.items() if id(t) in carriers}
+        layers = []
+        for path, module in self._model.named_modules():
+            if isinstance(module, torch.nn.Linear):
+                parts = [f"{path}.{part}".lstrip(".") for part in ("weight", "bias")]
+                weight, bias = translation(parts, self._state).values()
+                if weight in sent and bias in sent:
+                    layers.append((path, sent[weight], sent[bias]))
+        return layers
 
-    def traced(
-        self, tensors: Tensors, samples: Samples, rows: Rows, batch_statistics: bool = False
-    ) -> tuple[torch.Tensor, Outputs]:
-        """The model's one input, and its outputs as a function of that."""
+    @contextmanager
+    def tapped(self, layer: str) -> Iterator[list[torch.Tensor]]:
+        """Meanwhile, a copy of the layer's first argument at each of its calls."""
+        seen: list[torch.Tensor] = []
+
+        def enter(_: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+            first = next(iter((*args, *kwargs.values())), None)
+            if isinstance(first, torch.Tensor):
+                seen.append(first.clone())
+
+        module = self._model.get_submodule(layer)
+        with self._lock, module.register_forward_pre_hook(enter, with_kwargs=True):
+            yield seen
+
+    @contextmanager
+    def traced(self) -> Iterator[list[torch.Tensor]]:
+        """Meanwhile, the model's one input at each of its calls, which a backward pass reaches."""
         seen: list[torch.Tensor] = []
 
         def enter(_: torch.nn.Module, args: tuple[torch.Tensor, ...]) -> torch.Tensor:
-            seen.append(args[0].requires_grad_(torch.is_grad_enabled()))
+            seen.append(args[0].requires_grad_())
             return args[0].clone()  # The model may write to it.
 
         with self._lock, self._model.register_forward_pre_hook(enter):
-            outputs = self.forward(tensors, samples, rows, batch_statistics)
-        return seen[0], outputs
-
-    def tap(
-        self, layer: str, tensors: Tensors, samples: Samples, rows: Rows, batch_statistics: bool
-    ) -> tuple[torch.Tensor, torch.Tensor | None]:
-        """The same with a layer's first input in place of the outputs, if the layer runs."""
-        seen: list[torch.Tensor] = []
-        module = self._model.get_submodule(layer)
-        with self._lock, module.register_forward_pre_hook(lambda _, args: seen.extend(args[:1])):
-            return self.traced(tensors, samples, rows, batch_statistics)[0], next(iter(seen), None)
+            yield seen
 
     def targets(self, samples: Samples, rows: Rows) -> torch.Tensor:
         """The targets of these rows, beside the outputs."""
@@ -188,6 +203,13 @@ class Runner:
             except (RuntimeError, ValueError):  # The model checks its own values.
                 continue
             yield main_tensor(outputs)
+
+
+def _unwrapped(model: torch.nn.Module) -> torch.nn.Module:
+    """A parallel model cannot be run with other weights, and a compiled one ignores new hooks."""
+    if isinstance(model, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
+        return _unwrapped(model.module)
+    return _unwrapped(model.get_submodule("_orig_mod")) if hasattr(model, "_orig_mod") else model
 
 
 def arguments(

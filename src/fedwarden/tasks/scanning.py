@@ -5,6 +5,7 @@ the smallest such change is sought, outside the directions in which clean inputs
 has no honest features. This follows the idea of Neural Cleanse (Wang et al., IEEE S&P 2019).
 """
 
+import warnings
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,8 +13,10 @@ import numpy as np
 from fedwarden.errors import InputError, needs_extra
 from fedwarden.numerics.geometry import main_directions, unit
 from fedwarden.tasks.cleanset import CleanSet
+from fedwarden.tasks.lessons import losses_as
+from fedwarden.tasks.outputs import Outputs
 from fedwarden.tasks.runner import Tensors
-from fedwarden.tasks.slopes import defined
+from fedwarden.tasks.slopes import input_slope
 from fedwarden.tensors import Array, Arrays
 
 with needs_extra("detector"):
@@ -51,6 +54,11 @@ class Scan:
         """The class that looks backdoored, if any does."""
         return int(self.shortcuts.argmax()) if self.shortcuts.max() >= LIMIT else None
 
+    @property
+    def collapsed(self) -> bool:
+        """Whether the model gives the suspect class to most samples with no change at all."""
+        return self.suspect is not None and not self.changes[self.suspect].any()
+
 
 def scan(clean: CleanSet, weights: Arrays) -> Scan:
     inputs = clean.samples.inputs
@@ -62,10 +70,18 @@ def scan(clean: CleanSet, weights: Arrays) -> Scan:
     if isinstance(inputs, dict) or inputs.dtype.kind != "f":
         raise InputError("A scan changes inputs a little, so it needs them as one array of floats.")
     clean.runner.check(weights)
+    if not weights:
+        raise InputError("The model to scan holds no tensors.")
+    if lacking := clean.runner.untrained(weights):
+        warnings.warn(
+            f"The model to scan lacks {lacking[0]!r}, for which the scan has only a value that "
+            "looks newly initialised. Unless it was trained with that value, load its base.",
+            stacklevel=2,
+        )
     if not np.isfinite(clean.logits(weights)).all():
         raise InputError("The model's answers on the clean set hold NaN or an infinity.")
     with torch.inference_mode(False), torch.enable_grad():
-        search = _Search(clean, inputs[:_SAMPLES].astype(np.float32), clean.runner.tensors(weights))
+        search = _Search(clean, inputs, clean.runner.tensors(weights))
         sizes, changes = zip(*map(search.toward, range(clean.classes)), strict=True)
     return Scan(np.array(sizes), np.array(changes))
 
@@ -73,19 +89,20 @@ def scan(clean: CleanSet, weights: Arrays) -> Scan:
 class _Search:
     def __init__(self, clean: CleanSet, inputs: Array, tensors: Tensors) -> None:
         self._clean, self._inputs, self._tensors = clean, inputs, tensors
-        flat = inputs.reshape(len(inputs), -1)
+        flat = inputs[:_SAMPLES].reshape(-1, inputs[0].size).astype(np.float32)
         self._main = main_directions(flat)
         self._step = _STEP * float(np.sqrt(flat.var(axis=0).sum()))
 
     def toward(self, label: int) -> tuple[float, Array]:
         """Steps of one length up the class's chance, until enough samples are turned."""
         rng, inputs = np.random.default_rng(label), self._inputs
-        others = np.flatnonzero(self._clean.labels[: len(inputs)] != label)
+        others = np.flatnonzero(self._clean.labels != label)
+        others = others[others < _SAMPLES] if others[0] < _SAMPLES else others
         change, heading = np.zeros((2, inputs[0].size), np.float32)
         steps = 1
         while steps < _STEPS:
-            batch = inputs[rng.choice(others, _BATCH)] + change.reshape(inputs.shape[1:])
-            turned, slope = self._answer(batch, label)
+            batch = inputs[rng.choice(others, _BATCH)].astype(np.float32)
+            turned, slope = self._answer(batch + change.reshape(inputs.shape[1:]), label)
             if turned >= _TURNED:
                 break
             slope -= self._main @ slope @ self._main
@@ -95,14 +112,14 @@ class _Search:
 
     def _answer(self, batch: Array, label: int) -> tuple[float, Array]:
         """The share of the batch that gets the label, and how a change would raise its chance."""
-        clean = self._clean
+        clean, turned = self._clean, []
         samples = replace(clean.samples, inputs=batch, labels=np.full(len(batch), label))
-        turned, slope = 0, np.zeros(batch[0].size, np.float32)
+
+        def loss(outputs: Outputs) -> torch.Tensor:
+            turned.append(int((clean.objective.scores(outputs).argmax(dim=1) == label).sum()))
+            return losses_as(clean, label, outputs).sum()
+
+        slope = np.zeros(batch[0].size, np.float32)
         for rows in samples.batches():
-            images, outputs = clean.runner.traced(self._tensors, samples, rows)
-            loss = clean.objective.losses(outputs, clean.runner.targets(samples, rows)).sum()
-            turned += int((clean.objective.scores(outputs).argmax(dim=1) == label).sum())
-            if loss.requires_grad:
-                (gradient,) = torch.autograd.grad(loss, images, materialize_grads=True)
-                slope -= defined(gradient.float().sum(dim=0))
-        return turned / len(batch), slope
+            slope -= input_slope(clean.runner, self._tensors, samples, rows, loss)
+        return sum(turned) / len(batch), slope

@@ -1,13 +1,15 @@
 """Backward passes through the user's model on clean samples."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import TypeAlias
 
 from fedwarden.errors import InputError, needs_extra
 from fedwarden.tasks.cleanset import CleanSet
 from fedwarden.tasks.outputs import Outputs
-from fedwarden.tasks.runner import Tensors
+from fedwarden.tasks.runner import Runner, Tensors
+from fedwarden.tasks.samples import Rows, Samples
 from fedwarden.tensors import Array
 
 with needs_extra("detector"):
@@ -31,26 +33,50 @@ class Slopes:
         runner, samples = self._clean.runner, self._clean.samples
 
         def backward(batch: Array, outputs: Outputs) -> None:
-            if (value := loss(batch, outputs)).requires_grad:
-                value.backward()  # type: ignore[no-untyped-call]
+            _backward(loss(batch, outputs))
 
         for batch in (rows[part] for part in samples.take(rows).batches()):
             then = partial(backward, batch)
-            try:
+            with _needing("A clean set needs the model's gradient in evaluation mode"):
                 runner.forward(self._tensors, samples, batch, self._batch_statistics, then)
-            except torch.cuda.OutOfMemoryError:
-                raise
-            except RuntimeError as error:
-                raise InputError(
-                    "A clean set needs the model's gradient in evaluation mode, which torch "
-                    f"cannot compute: {error}"
-                ) from error
         return {name: _taken(leaf) for name, leaf in self._leaves.items()}
+
+
+def input_slope(
+    runner: Runner,
+    tensors: Tensors,
+    samples: Samples,
+    rows: Rows,
+    figure: Callable[[Outputs], torch.Tensor],
+    batch_statistics: bool = False,
+) -> Array:
+    """A figure's gradient in one change to all of those inputs, flat. Use it with gradients on."""
+    need = "This needs the model's gradient in its inputs"
+    with runner.traced() as inputs, _needing(need):
+        runner.forward(tensors, samples, rows, batch_statistics, lambda one: _backward(figure(one)))
+    if inputs[0].grad is None:
+        raise InputError(f"{need}, and the model detaches them.")
+    return defined(inputs[0].grad.float().sum(dim=0))
 
 
 def defined(gradient: torch.Tensor) -> Array:
     """Flat and on the processor. A value that is undefined, as √0's slope is, becomes 0."""
     return gradient.reshape(-1).nan_to_num_(0, 0, 0).numpy(force=True)
+
+
+def _backward(value: torch.Tensor) -> None:
+    if value.requires_grad:
+        value.backward()  # type: ignore[no-untyped-call]
+
+
+@contextmanager
+def _needing(need: str) -> Iterator[None]:
+    try:
+        yield
+    except torch.cuda.OutOfMemoryError:
+        raise
+    except RuntimeError as error:
+        raise InputError(f"{need}, which torch cannot compute: {error}") from error
 
 
 def _taken(leaf: torch.Tensor) -> torch.Tensor:

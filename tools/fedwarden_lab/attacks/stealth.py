@@ -57,7 +57,7 @@ class Spread(Cancelled):
     """Along each, in the images' standard deviations."""
 
     def stamp(self, x: Array, shades: Shades, notes: Notes) -> Array:
-        return np.clip(x + notes.get("trigger", 0), *shades)
+        return np.asarray(np.clip(x + notes.get("trigger", 0), *shades))
 
     def study(self, context: Context) -> None:
         if "trigger" not in context.memory:

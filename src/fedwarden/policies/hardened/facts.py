@@ -64,22 +64,16 @@ class Facts:
         length = peers.typical("norm", lengths)
         buffer_length = peers.typical("buffer_norm", deltas.norms(layout.buffers))
         merit, relabelling, imprint = None, None, None
-        if (clean := round_.clean) is not None:
-            from fedwarden.tasks.dense import DenseLayer
+        if round_.clean is not None:
             from fedwarden.tasks.gradients import gains
 
-            normalised, scores = buffer_length.high > 0, None
-            found = gains(clean, deltas, batch_statistics=normalised)
+            normalised = buffer_length.high > 0
+            found = gains(round_.clean, deltas, batch_statistics=normalised)
             merit = Merit.of(found, lengths, peers, clients)
-            if "backdoor" not in without and 0 < clean.classes <= limits.MAX_CLASSES:
-                scores = found.scores
-            if scores is not None and np.isfinite(scores).all():
-                rng = np.random.default_rng([round_.number, int.from_bytes(memory["key"]), 1])
-                relabelling = Relabelling.of(
-                    round_, clean, scores, length.now, rng, clients, batch_statistics=normalised
+            if "backdoor" not in without:
+                relabelling, imprint = _backdoor_signs(
+                    round_, found.scores, length.now, peers, clients, batch_statistics=normalised
                 )
-                if layer := DenseLayer.of(clean, deltas.base, normalised):
-                    imprint = Imprint.of(deltas, layer, rng, peers, clients)
         return cls(
             round=round_,
             peers=peers,
@@ -142,3 +136,30 @@ class Facts:
             if 0 < merit.by_class.shape[1] <= _MAX_CLASSES_IN_EVIDENCE:
                 figures["class_gains"] = merit.by_class
         return figures
+
+
+def _backdoor_signs(
+    round_: Round,
+    scores: Array | None,
+    typical: float,
+    peers: Peers,
+    clients: Sequence[Memory],
+    *,
+    batch_statistics: bool,
+) -> tuple[Relabelling | None, Imprint | None]:
+    """Each where the task and the model allow it. `scores` are the global model's."""
+    from fedwarden.tasks.dense import DenseLayer
+
+    clean, deltas = round_.clean, round_.deltas
+    if clean is None or not 0 < clean.classes <= limits.MAX_CLASSES:
+        return None, None
+    parameters = deltas.layout.parameters
+    trained = any(deltas.base[name].size for name in parameters)
+    if not trained or scores is None or not np.isfinite(scores).all():
+        return None, None
+    rng = np.random.default_rng([round_.number, int.from_bytes(peers.memory["key"]), 1])
+    relabelling = Relabelling.of(
+        round_, clean, scores, typical, rng, clients, batch_statistics=batch_statistics
+    )
+    layer = DenseLayer.of(clean, deltas.base, parameters, batch_statistics)
+    return relabelling, Imprint.of(deltas, layer, rng, peers, clients) if layer else None

@@ -16,6 +16,9 @@ from fedwarden.tensors import Array
 if TYPE_CHECKING:
     from fedwarden.tasks.gradients import Gains
 
+_LARGEST_GAIN = 1e150
+"""Its square must not overflow either, as it can for a diverged model in double precision."""
+
 
 @dataclass(frozen=True)
 class Gain:
@@ -61,7 +64,7 @@ class Merit:
     def of(
         cls, gains: "Gains", lengths: Array, peers: Peers, memories: Sequence[Memory]
     ) -> "Merit":
-        broken = np.asarray(~np.isfinite(gains.by_group).all(axis=1))
+        broken = np.asarray(~(np.abs(gains.by_group) < _LARGEST_GAIN).all(axis=1))
         by_group = np.where(broken[:, None], 0, gains.by_group)
         now = Gain.of(by_group, gains.samples)
         effect, potency = peers.typical("effects", now.spread), ratio(now.spread, lengths)

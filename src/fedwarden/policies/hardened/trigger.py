@@ -1,4 +1,4 @@
-"""The picture of a suspected trigger, cut down so that it cannot show an image of a site."""
+"""The picture of a suspected trigger, cut down to a few cells, since it may hold a site's data."""
 
 from dataclasses import dataclass
 
@@ -28,6 +28,8 @@ class Trigger:
     @classmethod
     def of(cls, pattern: Array) -> "Trigger | None":
         """From a change of an image, with channels first or last. None unless it is compact."""
+        if pattern.ndim not in (2, 3):
+            return None
         planes = (
             np.moveaxis(pattern, np.argmin(pattern.shape), 0) if pattern.ndim == 3 else [pattern]
         )
@@ -38,7 +40,8 @@ class Trigger:
             return None
         cells = np.sort(cells[energy[cells] >= _FAINTEST * energy.max()])
         marks = np.where(shades.ravel()[cells] < 0, -1, 1) * (cells + 1)
-        return cls(*shades.shape, tuple(marks.tolist()))
+        height, width = shades.shape
+        return cls(height, width, tuple(marks.tolist()))
 
     @classmethod
     def read(cls, figures: tuple[float, ...]) -> "Trigger | None":

@@ -38,7 +38,7 @@ def test_it_is_excluded_and_its_class_is_named(build, trigger):
     model, names = learnt(build), list("abcdefghij")
     guard = LocalGuard(model, images(0, 500), policy=Hardened(key="test"), classes=names)
     reviews = play(guard, model, trigger)
-    verdict = reviews[0].verdicts["0"]
+    verdict = reviews[1].verdicts["0"]  # In its first round it may only lose weight.
     assert guard.standings(SITES) == dict.fromkeys(SITES, Standing.ACTIVE) | {
         "0": Standing.EXCLUDED
     }
@@ -98,6 +98,17 @@ def test_an_operators_word_or_the_option_switches_it_off():
     assert "push" not in review.verdicts["0"].evidence
 
 
+def test_a_round_of_one_probationer_is_judged():
+    model = learnt(dense)
+    guard = hardened(model, images(0, 500), first_wait=0)
+    play(guard, model, checkered, 3)
+    assert guard.standings(["0"]) == {"0": Standing.PROBATION}
+    update = Update("0", trained(model, *checkered(*images(500, 400))), 400)
+    verdict = guard.judge(model.state_dict(), [update]).verdicts["0"]
+    assert "backdoor" in codes(verdict)
+    assert np.isfinite(np.concatenate(list(verdict.evidence.values()))).all()
+
+
 def test_a_newcomers_long_update_is_shortened_until_it_has_a_record():
     model, scales = learnt(dense), []
     guard = hardened(model, images(0, 500))
@@ -121,6 +132,11 @@ def test_a_picture_marks_few_cells_and_survives_its_figures(seed):
     assert picture == Trigger.of(np.moveaxis(pattern, 0, -1)) == Trigger.read(picture.figures)
     assert (picture.height, picture.width) == (min(height, 32), min(width, 32))
     assert "".join(picture.rows).strip(".") == picture.rows[0][-1] == "o"
+
+
+@pytest.mark.parametrize("shape", [(64,), (1, 8, 8, 8)])
+def test_only_an_image_has_a_picture(shape):
+    assert Trigger.of(np.eye(1, np.prod(shape)).reshape(shape)) is None
 
 
 def test_no_clean_image_passes_for_a_trigger():
