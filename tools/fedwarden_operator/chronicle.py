@@ -52,6 +52,7 @@ class Chronicle:
         if self.stretches and self.stretches[-1].enforced == event.enforced:
             first = self.stretches.pop().first
         self.stretches.append(Stretch(first, event.round, event.enforced))
+        self._suspicions.hear(event)
         for verdict in event.verdicts.values():
             self._hear(event, verdict)
 
@@ -89,7 +90,6 @@ class Chronicle:
     def _hear(self, ruling: Ruling, verdict: Verdict) -> None:
         name, codes = verdict.client_id, codes_of(verdict)
         self.last_judged[name] = ruling.round
-        self._suspicions.hear(ruling, verdict)
         if treatment_of(verdict, ruling.enforced).faulted:
             self.last_faulted[name] = ruling.round
         if not has_reputation(verdict):

@@ -9,7 +9,8 @@ from fedwarden.verdicts import Verdict
 TITLE = "The suspected trigger"
 CAPTION = (
     "Where it makes an image lighter or darker. Behind convolutions it is blurred. Only a compact "
-    "pattern is drawn, in a few cells, so it cannot show a site's image."
+    "pattern is drawn, in a few cells and without shades. Of a site's own image that leaves at "
+    "most a small mark or a thin stroke."
 )
 _COLOURS = {True: "white", False: "black"}
 
