@@ -74,11 +74,13 @@ def weighing(
         yield Reason("shared", f"It is one of {sharers} copies, which share one weight.")
 
 
-def bounding(row: int, round_: Round, bounds: Bounds, alert: bool) -> Iterator[Reason]:
-    why = " The bounds are tight after a sign of attack." * alert
+def bounding(row: int, facts: Facts, bounds: Bounds, alert: bool) -> Iterator[Reason]:
+    round_, why = facts.round, " The bounds are tight after a sign of attack." * alert
+    new = bool(facts.relabelling and facts.relabelling.new[row])
+    first = why or " A client's first three updates have a tight bound on length." * new
     for part, scale in (("parameters", bounds.scales[row]), ("buffers", bounds.buffer_scales[row])):
         if scale < 1 and getattr(round_.deltas.layout, part):
-            message = f"The change of its {part} was shortened to {scale:.2g} of it.{why}"
+            message = f"The change of its {part} was shortened to {scale:.2g} of it.{first}"
             yield Reason("clipped", message)
     if (capped := bounds.counts[row]) < round_.counts[row]:
         message = f"It claims {round_.counts[row]:,.0f} examples, which count as {capped:,.0f}."

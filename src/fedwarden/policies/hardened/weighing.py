@@ -65,6 +65,6 @@ class Weighing:
         harm = doubts["harmful"].values[row] if "harmful" in doubts else 0
         return (
             *remarks.weighing(row, self.trust[row], doubts, self.sharers[row]),
-            *remarks.bounding(row, round_, self.bounds, self.alert > 1),
+            *remarks.bounding(row, self.facts, self.bounds, self.alert > 1),
             *remarks.coverage(self.facts, row, harm, self.vouched[row]),
         )
