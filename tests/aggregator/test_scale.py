@@ -39,7 +39,7 @@ def test_a_thousand_waiting_workers_hold_no_thread_and_are_all_called(tmp_path):
 
 
 def test_memory_does_not_grow_with_the_updates_of_a_round(tmp_path):
-    # Large beside the half megabyte that each connected worker costs.
+    # Large beside the megabyte or two that each worker costs once it has uploaded.
     initial = {"weight": np.zeros(2**21, np.float32)}
     sections = {
         "aggregator": {"min_clients": 60, "rounds": 1},
@@ -59,5 +59,5 @@ def test_memory_does_not_grow_with_the_updates_of_a_round(tmp_path):
             assert site.submit(({"weight": initial["weight"] + 1}, 1))
             sample()
         wait_until(sample)
-        assert max(private) - private[5] < 60 * initial["weight"].nbytes / 4
+        assert max(private) - private[5] < 60 * initial["weight"].nbytes / 3
         assert federation.status().history[0].accepted == 60

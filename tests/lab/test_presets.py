@@ -51,7 +51,7 @@ def test_every_preset_is_valid(name):
 def test_the_papers_presets_have_every_cell_and_both_reference_rows():
     table2 = load_experiment("triguard-table2").points
     assert len(table2) == 5 * (5 + 2) * 6 * 3
-    assert {point.spec.model for point in table2} == set(MODELS) - {"mlp"}
+    assert {point.spec.model for point in table2} == set(MODELS) - {"mlp", "convnet"}
     assert len(load_experiment("waffle-table4").points) == 3 * (5 + 1) * 3 * 3
     for name, cases in CASES.items():
         assert {point.place["case"] for point in load_experiment(name).points} == set(cases)

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from fedwarden import InputError, LocalGuard, Update
+from fedwarden.policies import Policy
 from fedwarden.tensors import as_arrays
 from fedwarden_worker import Task
 from fedwarden_worker.trainer import TorchTrainer
@@ -41,7 +42,8 @@ def federate(kind, rounds, ending=None):
         TorchTrainer(*built(seed)[:3], adam, loss=built(0)[3], batch_size=16) for seed in range(5)
     ]
     model, *clean, loss = built(5)
-    guard = LocalGuard(model, clean, test=built(6)[1:3], loss=loss)
+    policy = Policy.of("hardened", key="test")
+    guard = LocalGuard(model, clean, test=built(6)[1:3], loss=loss, policy=policy)
     weights = copied(model.state_dict())
     for number in range(1, rounds + 1):
         results = [site(Task(number, weights, number)) for site in sites]

@@ -162,4 +162,4 @@ def _backdoor_signs(
         round_, clean, scores, typical, rng, clients, batch_statistics=batch_statistics
     )
     layer = DenseLayer.of(clean, deltas.base, parameters, batch_statistics)
-    return relabelling, Imprint.of(deltas, layer, rng, peers, clients) if layer else None
+    return relabelling, Imprint.of(round_, layer, rng, peers, clients) if layer else None

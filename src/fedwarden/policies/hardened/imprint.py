@@ -13,6 +13,7 @@ import numpy as np
 
 from fedwarden.numerics.deltas import Deltas, bands
 from fedwarden.numerics.geometry import main_directions, ratio, unit
+from fedwarden.policies.base import Round
 from fedwarden.policies.hardened import limits
 from fedwarden.policies.hardened.notes import recall_each
 from fedwarden.policies.hardened.peers import Peers
@@ -43,12 +44,13 @@ class Imprint:
     @classmethod
     def of(
         cls,
-        deltas: Deltas,
+        round_: Round,
         layer: "DenseLayer",
         rng: np.random.Generator,
         peers: Peers,
         memories: Sequence[Memory],
     ) -> "Imprint":
+        deltas, counts = round_.deltas, round_.counts
         units = np.sort(rng.permutation(deltas.base[layer.bias].size)[:_UNITS])
         reader = _Reader(deltas, layer, units, main_directions(layer.inputs))
         parts = (_prominence(*reader.read(band)) for band in bands(len(deltas), _AT_ONCE))
@@ -59,6 +61,7 @@ class Imprint:
         )
         now = np.min([size / limits.IMPRINT_SIZE, *shapes], axis=0)
         now /= max(1, limits.FEW_CLASSES / layer.clean.classes) ** limits.IMPRINT_EASING
+        now *= (counts / (limits.FEW_EXAMPLES * peers.median(counts))).clip(0, 1) ** (1 / 3)
         earlier = recall_each(memories, "imprint", 2)
         rounds = limits.PUSH_FADING * earlier[:, 0] + 1
         lately = earlier[:, 1] + (now - earlier[:, 1]) / rounds

@@ -160,6 +160,9 @@ IMPRINT_SIZE = 1.4
 pattern too, but a short update."""
 IMPRINT_EASING = 0.2
 """With fewer than `FEW_CLASSES`, an imprint is divided by their ratio to this power."""
+FEW_EXAMPLES = 0.1
+"""Below this share of the typical count an imprint is eased: a few images, seen again and again,
+are patterns too. To claim so few, an attacker gives up as much of its weight."""
 IMPRINT_NOW = (1.3, 1.8)
 SUDDEN_IMPRINT = (2.3, 3.0)
 """As for a push."""

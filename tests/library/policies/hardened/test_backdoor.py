@@ -6,6 +6,7 @@ import torch
 
 from fedwarden import LocalGuard, Standing, Update, admin
 from fedwarden.policies import Hardened
+from fedwarden.policies.hardened import limits
 from fedwarden.policies.hardened.trigger import Trigger
 from support.backdoors import (
     SITES,
@@ -71,6 +72,16 @@ def test_other_equipment_and_a_skewed_site_are_no_backdoor(change):
     model = learnt(dense)
     reviews = play(hardened(model, images(0, 500)), model, change)
     assert not [one for one in reviews if "backdoor" in codes(one.verdicts["0"])]
+
+
+@pytest.mark.parametrize("count", [2, 3, 5, 10])
+def test_a_site_with_a_few_images_has_no_imprint(count):
+    torch.manual_seed(count)
+    model, sites = dense(), {name: images(500 + 400 * int(name), 400) for name in SITES}
+    sites["0"] = images(500 + 20 * count, count)
+    sent = [Update(name, trained(model, x, y), len(y)) for name, (x, y) in sites.items()]
+    verdict = hardened(model, images(0, 500)).review(model.state_dict(), sent).verdicts["0"]
+    assert 0 < verdict.evidence["imprint"][0] < min(limits.IMPRINT)
 
 
 def test_a_site_with_one_image_does_not_have_it_drawn():
