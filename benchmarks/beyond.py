@@ -89,7 +89,7 @@ def beyond(scale: Scale) -> Iterator[Line]:
 
 def _work(scale: Scale) -> tuple[Arrays, int, int]:
     """The model, the number of updates, and what a task reads."""
-    if scale is not FULL:
+    if scale.model != FULL.model:
         return {"weight": np.zeros(2**19, np.float32)}, 8, 2 * MIB
     from benchmarks import models
 
