@@ -4,7 +4,7 @@ A backdoor does, whatever its trigger, until the model has learnt it. So each up
 the steps that lessons on clean samples would take, in all of the model's layers. A class has three:
 
 - *true*: its own samples. An honest update is a mix of these, in any proportions.
-- *foreign*: samples of all the other classes, with its label.
+- *foreign*: samples of the other classes that are unlike it, with its label.
 - *swapped*: samples of one other class, the round's source, with its label.
 
 What only a foreign or a swapped lesson explains is a *push* toward that class.
@@ -79,10 +79,11 @@ class Relabelling:
         swapped[:, source] = 0
         fit = np.stack([true, foreign, swapped, np.square(true) @ leaks], axis=1)
         recent = past + (fit - past) / rounds[:, None]
-        target = _leads(recent).argmax(axis=1)
+        leads = _leads(fit), _leads(recent)
+        target = leads[1].argmax(axis=1)
         errors = -np.expm1(chances[np.arange(len(chances)), clean.labels])
         chance = _chance(recent, np.bincount(clean.labels, errors)[target])
-        now, lately = (_leads(one)[np.arange(len(fit)), target] / chance for one in (fit, recent))
+        now, lately = (one[np.arange(len(fit)), target] / chance for one in leads)
         notes = {"pushes": np.hstack([rounds, recent.reshape(len(fit), -1)])}
         return cls(target, now, lately, rounds[:, 0] < limits.PUSH_ROUNDS, notes)
 
@@ -109,10 +110,9 @@ def _readers(steps: Array) -> tuple[Array, Array]:
     another draw of that lesson's samples would give. The gap between its halves stands for that.
     """
     first, second, foreign, swapped = np.split(steps, 4)
-    lengths = np.linalg.norm(np.vstack([first + second, foreign, swapped]), axis=1, keepdims=True)
-    basis, rest = np.split(
-        ratio(np.vstack([first + second, foreign, swapped]), lengths), [2 * len(foreign)]
-    )
+    whole = np.vstack([first + second, foreign, swapped])
+    lengths = np.linalg.norm(whole, axis=1, keepdims=True)
+    basis, rest = np.split(ratio(whole, lengths), [2 * len(foreign)])
     inverse = np.linalg.inv(basis @ basis.T + limits.RIDGE * np.eye(len(basis)))
     duals, overlaps, gains = inverse @ basis, rest @ basis.T, np.sqrt(inverse.diagonal())[:, None]
     left = 1 + limits.RIDGE - np.sum(overlaps @ inverse * overlaps, axis=1, keepdims=True)
