@@ -1,83 +1,113 @@
 """A wide convolution's gradient at a few of its weights, without the work for all the others."""
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from fedwarden.errors import needs_extra
-from fedwarden.tasks.runner import Tensors
 from fedwarden.tensors import Array
 
 with needs_extra("detector"):
     import torch
-    from torch.utils._python_dispatch import TorchDispatchMode
+    from torch.autograd.function import BackwardCFunction
 
 _SPARSE = 128
 """One weight's gradient, taken alone, costs about as much as this many taken together."""
+_BLOCK = 1 << 17
+"""The values that are gathered at a time."""
 
 
-def only_at(tensors: Tensors, places: Mapping[str, Array]) -> AbstractContextManager[object]:
-    """Meanwhile, backward passes may leave a gradient 0 outside those places of the flat tensor."""
-    wide = {
-        _key(tensor): places[name]
-        for name, tensor in tensors.items()
-        if name in places and tensor.is_cpu and tensor.ndim > 2
-        if tensor.numel() >= _SPARSE * len(places[name])
-    }
-    return _Sparing(wide) if wide else nullcontext()
+def backward_at(loss: torch.Tensor, places: Mapping[torch.Tensor, Array]) -> None:
+    """As `loss.backward()`, but a tensor's gradient may stay 0 outside its places, given flat."""
+    if not loss.requires_grad:
+        return
+    uses, spared = _uses(loss), set()
+    # A function written in Python may run a backward pass of its own, which the graph hides.
+    if not any(isinstance(node, BackwardCFunction) for node in uses):
+        for node in uses:
+            if (own := _own_tensors(node, uses)) and _is_sparse(own[0], places):
+                node.register_prehook(_Convolution(node, places[own[0]], *own).add_gradients)
+                spared.update(own)
+    leaves = (node.variable for node in uses if hasattr(node, "variable"))
+    torch.autograd.backward(loss, inputs=list(set(leaves) - spared) if spared else None)
 
 
-class _Sparing(TorchDispatchMode):
-    """It sees the backward pass of every convolution, however the model calls it."""
-
-    supports_higher_order_operators = True
-
-    def __init__(self, places: Mapping[object, Array]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self._places = places
-
-    def __torch_dispatch__(self, func: Any, _: object, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.ops.aten.convolution_backward.default:
-            errors, inputs, kernel, _, stride, padding, dilation, transposed, _, _, asked = args
-            places = self._places.get(_key(kernel))
-            if places is not None and asked[1] and not transposed:
-                in_inputs, _, in_bias = func(*args[:-1], [asked[0], False, asked[2]])
-                geometry = np.column_stack(np.broadcast_arrays(stride, padding, dilation))
-                geometry = np.broadcast_to(geometry, (kernel.ndim - 2, 3))
-                return in_inputs, _at(places, errors, inputs, kernel, geometry), in_bias
-        return func(*args, **(kwargs or {}))
+def _uses(loss: torch.Tensor) -> Counter[Any]:
+    """Each node of the loss's graph, and how many others pass it a gradient."""
+    nodes: list[Any] = [loss.grad_fn] if loss.grad_fn else []
+    uses = Counter(nodes)
+    for node in nodes:
+        for earlier, _ in node.next_functions:
+            if earlier is not None:
+                nodes += [] if earlier in uses else [earlier]
+                uses[earlier] += 1
+    return uses
 
 
-def _key(tensor: torch.Tensor) -> object:
-    """Equal for a weight and what autograd saved of it, but not for one that is derived from it."""
-    return tensor.data_ptr(), tensor.shape, tensor.stride()
+def _own_tensors(node: Any, uses: Counter[Any]) -> list[torch.Tensor]:
+    """A convolution's kernel and any bias, if it takes them as they are and nothing else does."""
+    if node.name() != "ConvolutionBackward0" or node._saved_transposed:
+        return []
+    inputs, kernel, bias = (earlier for earlier, _ in node.next_functions)
+    own = [kernel] if bias is None else [kernel, bias]
+    # Where the inputs need no gradient either, torch would pass over the node.
+    alone = inputs is not None and all(hasattr(one, "variable") and uses[one] == 1 for one in own)
+    return [one.variable for one in own] if alone else []
 
 
-def _at(
-    places: Array,
-    errors: torch.Tensor,
-    inputs: torch.Tensor,
-    kernel: torch.Tensor,
-    geometry: Array,
-) -> torch.Tensor:
-    """Each is the sum, over samples and positions, of one output's errors times one input.
+def _is_sparse(kernel: torch.Tensor, places: Mapping[torch.Tensor, Array]) -> bool:
+    return kernel.is_cpu and kernel in places and kernel.numel() >= _SPARSE * len(places[kernel])
 
-    `geometry` has a stride, a padding and a dilation for each axis.
-    """
-    output, channel, *taps = index = np.unravel_index(places, kernel.shape)
-    groups = inputs.shape[1] // kernel.shape[1]
-    channel = channel + output * groups // len(kernel) * kernel.shape[1]
-    padded = torch.nn.functional.pad(inputs, geometry[::-1, 1].repeat(2).tolist())
-    # With the samples innermost, NumPy copies each window in long runs.
-    windows, errors = (one.movedim(0, -1).contiguous().float() for one in (padded, errors))
-    for axis, (stride, _, dilation) in enumerate(geometry.tolist(), 1):
-        reach = dilation * (kernel.shape[axis + 1] - 1) + 1
-        windows = windows.unfold(axis, reach, stride)[..., ::dilation]
-    chosen: tuple[Any, ...] = (channel, ..., *taps)
-    read = windows.numpy(force=True)[chosen].reshape(len(places), -1)
-    sums = np.einsum("pn,pn->p", read, errors.flatten(1).numpy(force=True)[output])
-    gradient = torch.zeros_like(kernel)
-    gradient[index] = torch.from_numpy(sums).to(kernel)
-    return gradient
+
+class _Convolution:
+    """The bias is ours too, since torch finds its gradient only together with the kernel's."""
+
+    def __init__(
+        self, node: Any, places: Array, kernel: torch.Tensor, bias: torch.Tensor | None = None
+    ) -> None:
+        self._kernel, self._bias = kernel, bias
+        self._index = np.unravel_index(places, kernel.shape)
+        self._inputs = node._saved_input.detach()
+        self._strides, self._paddings, self._dilations = (
+            np.broadcast_to(each, kernel.ndim - 2).tolist()
+            for each in (node._saved_stride, node._saved_padding, node._saved_dilation)
+        )
+
+    def add_gradients(self, in_outputs: Sequence[torch.Tensor | None]) -> None:
+        """A weight's is one output's errors times one input, summed over samples and positions."""
+        if in_outputs[0] is None:
+            return
+        errors, windows = _samples_last(in_outputs[0]).flatten(1), self._windows()
+        output, channel, *taps = self._index
+        groups = len(windows) // self._kernel.shape[1]
+        channel = channel + output * groups // len(self._kernel) * self._kernel.shape[1]
+        sums, step = [], max(1, _BLOCK // max(1, errors.shape[1]))
+        for part in (slice(start, start + step) for start in range(0, len(output), step)):
+            chosen: tuple[Any, ...] = (channel[part], ..., *(each[part] for each in taps))
+            factors = errors.numpy()[output[part]]
+            sums.append(np.einsum("pn,pn->p", windows[chosen].reshape(factors.shape), factors))
+        _gradient(self._kernel)[self._index] += torch.from_numpy(np.concatenate(sums))
+        if self._bias is not None:
+            _gradient(self._bias).add_(errors.sum(1))
+
+    def _windows(self) -> Array:
+        """A view of the inputs: channels x the outputs' positions x samples x the kernel's taps."""
+        sides = np.repeat(self._paddings[::-1], 2).tolist()
+        windows = _samples_last(torch.nn.functional.pad(self._inputs, sides))
+        axes = zip(self._kernel.shape[2:], self._strides, self._dilations, strict=True)
+        for axis, (taps, stride, dilation) in enumerate(axes, 1):
+            windows = windows.unfold(axis, dilation * (taps - 1) + 1, stride)[..., ::dilation]
+        return windows.numpy()
+
+
+def _samples_last(batch: torch.Tensor) -> torch.Tensor:
+    """At least float32. With the samples innermost, NumPy copies each window in long runs."""
+    return batch.movedim(0, -1).contiguous().to(torch.promote_types(batch.dtype, torch.float32))
+
+
+def _gradient(leaf: torch.Tensor) -> torch.Tensor:
+    if leaf.grad is None:
+        leaf.grad = torch.zeros_like(leaf)
+    return leaf.grad

@@ -10,7 +10,6 @@ import numpy as np
 
 from fedwarden.errors import needs_extra
 from fedwarden.tasks.cleanset import CleanSet
-from fedwarden.tasks.convolutions import only_at
 from fedwarden.tasks.objectives.own import OwnLoss
 from fedwarden.tasks.outputs import Outputs, main_tensor
 from fedwarden.tasks.slopes import Slopes, defined
@@ -91,8 +90,7 @@ def taught(
             rows = np.union1d(lesson.rows, lesson.beside)
             # A lone sample is given twice, since a model that squeezes would lose the batch's axis.
             rows = np.resize(rows, max(2, len(rows)))
-            with only_at(tensors, places):
-                found = slopes.of(rows, partial(_loss, clean, lesson))
+            found = slopes.of(rows, partial(_loss, clean, lesson), places)
             # Of tied tensors, only one name has a gradient.
             parts = [found[n].take(at) if n in found else 0.0 * at for n, at in index.items()]
             sampled.append(torch.cat(parts))

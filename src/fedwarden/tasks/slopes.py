@@ -1,12 +1,13 @@
 """Backward passes through the user's model on clean samples."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import TypeAlias
 
 from fedwarden.errors import InputError, needs_extra
 from fedwarden.tasks.cleanset import CleanSet
+from fedwarden.tasks.convolutions import backward_at
 from fedwarden.tasks.outputs import Outputs
 from fedwarden.tasks.runner import Runner, Tensors
 from fedwarden.tasks.samples import Rows, Samples
@@ -28,12 +29,18 @@ class Slopes:
         self._clean, self._tensors, self._batch_statistics = clean, tensors, batch_statistics
         self._leaves = {name: tensors[name].requires_grad_() for name in names if name in tensors}
 
-    def of(self, rows: Array, loss: SummedLoss) -> Tensors:
-        """The gradient of the loss over these rows: dense, and at least float32."""
+    def of(
+        self, rows: Array, loss: SummedLoss, places: Mapping[str, Array] | None = None
+    ) -> Tensors:
+        """The gradient of the loss over these rows: dense, and at least float32.
+
+        With `places`, it need be right only at those of each flat tensor.
+        """
         runner, samples = self._clean.runner, self._clean.samples
+        wanted = {leaf: places[name] for name, leaf in self._leaves.items()} if places else {}
 
         def backward(batch: Array, outputs: Outputs) -> None:
-            _backward(loss(batch, outputs))
+            backward_at(loss(batch, outputs), wanted)
 
         for batch in (rows[part] for part in samples.take(rows).batches()):
             then = partial(backward, batch)
@@ -53,7 +60,9 @@ def input_slope(
     """A figure's gradient in one change to all of those inputs, flat. Use it with gradients on."""
     need = "This needs the model's gradient in its inputs"
     with runner.traced() as inputs, _needing(need):
-        runner.forward(tensors, samples, rows, batch_statistics, lambda one: _backward(figure(one)))
+        runner.forward(
+            tensors, samples, rows, batch_statistics, lambda one: backward_at(figure(one), {})
+        )
     if inputs[0].grad is None:
         raise InputError(f"{need}, and the model detaches them.")
     return defined(inputs[0].grad.float().sum(dim=0))
@@ -62,11 +71,6 @@ def input_slope(
 def defined(gradient: torch.Tensor) -> Array:
     """Flat and on the processor. A value that is undefined, as √0's slope is, becomes 0."""
     return gradient.reshape(-1).nan_to_num_(0, 0, 0).numpy(force=True)
-
-
-def _backward(value: torch.Tensor) -> None:
-    if value.requires_grad:
-        value.backward()  # type: ignore[no-untyped-call]
 
 
 @contextmanager
