@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from fedwarden.data import Dataset
+from fedwarden.errors import InputError
 from fedwarden_lab.datasets import Data
 from fedwarden_lab.experiment import Overrides, load_experiment, presets
 from fedwarden_lab.models import MODELS
@@ -66,3 +67,8 @@ def test_each_case_of_the_papers_presets_trains_for_a_round(name, case):
     assert np.isfinite(step).all()
     assert step.any()
     assert np.isfinite(outcome.loss)
+
+
+def test_a_label_that_several_cases_share_is_offered_once():
+    with pytest.raises(InputError, match=r"choose from Fashion-MNIST, CIFAR-10\.$"):
+        load_experiment("backdoors-conv", Overrides(cases=["LeNet"]))

@@ -119,7 +119,7 @@ def _read(path: Path) -> File:
 def _expand(
     file: File, overrides: Overrides, kind: Kind[Any], folder: Path, shown: Collection[str]
 ) -> Iterator[Point[Any]]:
-    labels = [case.label for case in file.cases]
+    labels = list(dict.fromkeys(case.label for case in file.cases))
     _choose("case", overrides.cases, labels)
     cases = [case for case in file.cases if case.label in (overrides.cases or labels)]
     runs, places = 0, set()
