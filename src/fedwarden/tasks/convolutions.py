@@ -23,7 +23,7 @@ def backward_at(loss: torch.Tensor, places: Mapping[torch.Tensor, Array]) -> Non
     """As `loss.backward()`, but a tensor's gradient may stay 0 outside its places, given flat."""
     if not loss.requires_grad:
         return
-    uses, spared = _uses(loss), set()
+    uses, spared = _uses(loss) if places else Counter(), set()
     # A function written in Python may run a backward pass of its own, which the graph hides.
     if not any(isinstance(node, BackwardCFunction) for node in uses):
         for node in uses:
