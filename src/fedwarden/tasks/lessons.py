@@ -18,8 +18,8 @@ from fedwarden.tensors import Array, Arrays
 with needs_extra("detector"):
     import torch
 
-_SIZES = np.array([24, 16, 8])
-"""The samples in a true, a foreign and a swapped lesson. Halved where a class has few."""
+_SIZES = np.array([24, 16, 32])
+"""The samples in a true, a foreign and the swapped lesson. Halved where a class has few."""
 _AMPLE = 50
 """Clean samples a class, at which the lessons together take as many as the clean set holds."""
 _UNLIKE = 0.7
@@ -38,11 +38,16 @@ class Lesson:
 
 
 def syllabus(
-    clean: CleanSet, chances: Array, source: int, rng: np.random.Generator, batch_statistics: bool
+    clean: CleanSet,
+    chances: Array,
+    swap: tuple[int, int],
+    rng: np.random.Generator,
+    batch_statistics: bool,
 ) -> list[Lesson]:
-    """4C lessons: the two halves of each class's true one, the foreign ones, and the swapped ones.
+    """3C + 1 lessons: the two halves of each class's true one, the foreign ones, and a swapped one.
 
-    `chances` holds the logarithm of the model's chance of each label for each sample.
+    `chances` holds the logarithm of the model's chance of each label for each sample. `swap` is
+    a source and a target. Those may be alike, so their true lessons have twice the samples.
     """
     labels, classes = clean.labels, range(clean.classes)
     share = np.clip(len(labels) / (_AMPLE * clean.classes), 0.5, 1)
@@ -53,24 +58,21 @@ def syllabus(
         """Drawn by their errors, so that a few give the direction of all."""
         rows = np.flatnonzero(labels == label)
         urgency = np.expm1(chances[rows, label]) / rng.exponential(size=len(rows))
-        return rng.permutation(rows[np.argsort(urgency, kind="stable")[:true]])
+        size = 2 * true if label in swap else true
+        return rng.permutation(rows[np.argsort(urgency, kind="stable")[:size]])
 
     def unlike(label: int, members: Array, size: int) -> Array:
         rows = np.flatnonzero(members)
         order = np.argsort(chances[rows, label], kind="stable")
         return rng.permutation(rows[order[: math.ceil(_UNLIKE * len(rows))]])[:size]
 
-    owns = list(map(own, classes))
-    kinds = [
-        *([rows[half::2] for rows in owns] for half in (0, 1)),
-        [unlike(label, labels != label, foreign) for label in classes],
-        [unlike(label, labels == source, swapped) for label in classes],
+    owns, (source, target) = list(map(own, classes)), swap
+    plan = [
+        *((owns[label][half::2], label) for half in (0, 1) for label in classes),
+        *((unlike(label, labels != label, foreign), label) for label in classes),
+        (unlike(target, labels == source, swapped), target),
     ]
-    return [
-        Lesson(rows, label, rng.integers(len(labels), size=beside))
-        for kind in kinds
-        for label, rows in enumerate(kind)
-    ]
+    return [Lesson(*one, rng.integers(len(labels), size=beside)) for one in plan]
 
 
 def taught(

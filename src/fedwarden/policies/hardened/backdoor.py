@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 
 from fedwarden.policies.hardened import limits, trigger
+from fedwarden.policies.hardened.concert import Concert
 from fedwarden.policies.hardened.imprint import Imprint
 from fedwarden.policies.hardened.relabelling import Relabelling
 from fedwarden.policies.hardened.signals import Doubts, all_of, ramp
@@ -14,7 +15,9 @@ from fedwarden.tensors import Array
 from fedwarden.verdicts import Figures
 
 
-def backdoor(pushes: Relabelling, imprint: Imprint | None, names: list[str]) -> Doubts:
+def backdoor(
+    pushes: Relabelling, imprint: Imprint | None, concert: Concert, names: list[str]
+) -> Doubts:
     """It gives one class's label to inputs of others, or to one pattern, round after round."""
     pushing = _doubt(pushes.now, pushes.lately, limits.PUSH, limits.PUSH_NOW, limits.SUDDEN_PUSH)
     figures = {"push": pushes.now, "recent_push": pushes.lately}
@@ -23,11 +26,16 @@ def backdoor(pushes: Relabelling, imprint: Imprint | None, names: list[str]) -> 
         ramps = limits.IMPRINT, limits.IMPRINT_NOW, limits.SUDDEN_IMPRINT
         marking = _doubt(imprint.now, imprint.lately, *ramps)
         figures |= {"imprint": imprint.now, "recent_imprint": imprint.lately}
+    figures["concert"], shared = concert.values, limits.IN_CONCERT * concert.values
+    with_others = shared > np.maximum(pushing, marking)
+    targets = np.where(with_others, concert.target, pushes.target)
+    pushing = np.maximum(pushing, shared * ~concert.marked)
+    marking = np.maximum(marking, shared * concert.marked)
     doubts = np.maximum(pushing, marking)
 
     @cache
     def finding(row: int) -> tuple[int, Trigger | None]:
-        pushed = int(pushes.target[row])
+        pushed = int(targets[row])
         if not imprint:
             return pushed, None
         known = pushing[row] >= min(marking[row], limits.NOTABLE_TRUST)
@@ -35,17 +43,22 @@ def backdoor(pushes: Relabelling, imprint: Imprint | None, names: list[str]) -> 
         return target, Trigger.of(pattern)
 
     def explain(row: int) -> str:
-        taught = f"It teaches the model to answer {names[finding(row)[0]]}"
-        if imprint and marking[row] > pushing[row]:
+        marked = marking[row] > pushing[row]
+        inputs = "one pattern that clean images lack" if marked else "inputs of other classes"
+        taught = (
+            f"It teaches the model to answer {names[finding(row)[0]]} for {inputs}, "
+            "as a backdoor does"
+        )
+        if with_others[row]:
+            return f"{taught}. Alone that proves little, but others have taught the same of late."
+        if imprint and marked:
             return (
-                f"{taught} for one pattern that clean images lack, as a backdoor does. The pattern "
-                f"stands out {imprint.now[row]:.1f} times as much as is typical, and "
-                f"{imprint.lately[row]:.1f} times in its sender's recent updates."
+                f"{taught}. The pattern stands out {imprint.now[row]:.1f} times as much as is "
+                f"typical, and {imprint.lately[row]:.1f} times in its sender's recent updates."
             )
         return (
-            f"{taught} for inputs of other classes, as a backdoor does: {pushes.now[row]:.1f} "
-            f"times as much as chance explains, and {pushes.lately[row]:.1f} times in its "
-            "sender's recent updates."
+            f"{taught}: {pushes.now[row]:.1f} times as much as chance explains, and "
+            f"{pushes.lately[row]:.1f} times in its sender's recent updates."
         )
 
     def exhibits(row: int) -> Figures:

@@ -8,6 +8,7 @@ import numpy as np
 from fedwarden.numerics.geometry import ratio
 from fedwarden.policies.base import Round
 from fedwarden.policies.hardened import limits
+from fedwarden.policies.hardened.concert import Concert
 from fedwarden.policies.hardened.copies import Copies
 from fedwarden.policies.hardened.habits import Habits
 from fedwarden.policies.hardened.imprint import Imprint
@@ -17,7 +18,7 @@ from fedwarden.policies.hardened.panel import Panel
 from fedwarden.policies.hardened.peers import Peers, Typical
 from fedwarden.policies.hardened.relabelling import Relabelling
 from fedwarden.policies.hardened.sketches import Sketches
-from fedwarden.stores.records import Memory
+from fedwarden.stores.records import ClientRecord, Memory
 from fedwarden.tensors import Array
 
 _MAX_CLASSES_IN_EVIDENCE = 128
@@ -29,6 +30,7 @@ class Facts:
     """Each array has one entry an update."""
 
     round: Round
+    vouched: Array
     peers: Peers
     panel: Panel
     copies: Copies
@@ -46,13 +48,21 @@ class Facts:
     """None without a clean set that has classes."""
     imprint: Imprint | None
     """Also None unless the model has a dense layer for images."""
+    concert: Concert | None
+    """None where `relabelling` is."""
 
     @classmethod
     def of(
-        cls, round_: Round, memory: Memory, clients: Sequence[Memory], without: Collection[str]
+        cls,
+        round_: Round,
+        memory: Memory,
+        records: Sequence[ClientRecord],
+        without: Collection[str],
     ) -> "Facts":
         """Measure at least one update. `memory` holds the key, and `without` unused signals."""
         deltas, layout = round_.deltas, round_.deltas.layout
+        clients = [one.memory for one in records]
+        vouched = np.array([one.vouched for one in records])
         lengths = deltas.norms(layout.parameters)
         voters = round_.active & (lengths > 0)
         sketches = Sketches.of(deltas, memory["key"])
@@ -63,7 +73,7 @@ class Facts:
         peers = Peers(voters / np.maximum(1, copies.count(voters)), memory)
         length = peers.typical("norm", lengths)
         buffer_length = peers.typical("buffer_norm", deltas.norms(layout.buffers))
-        merit, relabelling, imprint = None, None, None
+        merit, relabelling, imprint, concert = None, None, None, None
         if round_.clean is not None:
             from fedwarden.tasks.gradients import gains
 
@@ -74,8 +84,12 @@ class Facts:
                 relabelling, imprint = _backdoor_signs(
                     round_, found.scores, length.now, peers, clients, batch_statistics=normalised
                 )
+        if relabelling:
+            witnesses = (peers.votes == 1) & ~vouched
+            concert = Concert.of(relabelling, imprint, round_.active, witnesses, memory, clients)
         return cls(
             round=round_,
+            vouched=vouched,
             peers=peers,
             panel=panel,
             copies=copies,
@@ -89,6 +103,7 @@ class Facts:
             merit=merit,
             relabelling=relabelling,
             imprint=imprint,
+            concert=concert,
         )
 
     @property
@@ -111,17 +126,19 @@ class Facts:
     @property
     def federation_notes(self) -> dict[str, Array | float]:
         effects = {"effects": self.merit.effect.history} if self.merit else {}
+        watch = {"watch": self.concert.watch} if self.concert else {}
         return {
             "norm": self.length.history,
             "buffer_norm": self.buffer_length.history,
             "count": self.count.history,
             "peak": self.peak,
             **effects,
+            **watch,
         }
 
     @property
     def client_notes(self) -> dict[str, Array]:
-        parts = (self.habits, self.merit, self.relabelling, self.imprint)
+        parts = (self.habits, self.merit, self.relabelling, self.imprint, self.concert)
         return {name: one for part in parts if part for name, one in part.notes.items()}
 
     @property

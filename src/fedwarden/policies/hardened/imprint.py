@@ -53,7 +53,7 @@ class Imprint:
         deltas, counts = round_.deltas, round_.counts
         units = np.sort(rng.permutation(deltas.base[layer.bias].size)[:_UNITS])
         reader = _Reader(deltas, layer, units, main_directions(layer.inputs))
-        parts = (_prominence(*reader.read(band)) for band in bands(len(deltas), _AT_ONCE))
+        parts = (_prominence(*reader.read(rows)) for rows in _batches(np.arange(len(deltas))))
         whole, *shapes = np.hstack(list(parts))
         size, *shapes = (
             ratio(one, -peers.median(-one))
@@ -67,10 +67,16 @@ class Imprint:
         lately = earlier[:, 1] + (now - earlier[:, 1]) / rounds
         return cls(now, lately, {"imprint": np.column_stack([rounds, lately])}, reader)
 
+    def cosines(self, rows: Array, others: Array) -> Array:
+        """Between the patterns of those updates and of a few others, whatever their signs."""
+        known = _directions(*self._reader.read(others)).T
+        found = (_directions(*self._reader.read(some)) @ known for some in _batches(rows))
+        return np.asarray(np.abs(np.vstack(list(found))))
+
     def pattern(self, row: int, target: int | None) -> tuple[int, Array]:
         """The class that the update's pattern calls up, unless it is known, and the pattern."""
-        layer, (residues, biases) = self._reader.layer, self._reader.read(slice(row, row + 1))
-        direction = np.linalg.svd(_centred(residues, biases)[0], full_matrices=False)[2][0]
+        layer, (residues, biases) = self._reader.layer, self._reader.read(np.array([row]))
+        (direction,) = _directions(residues, biases)
         response = layer.response(self._reader.units, unit(residues[0] @ direction))
         if target is None:
             # Either sign fits the update. The right one raises one class, and lowers the rest.
@@ -86,9 +92,9 @@ class _Reader:
     units: Array
     main: Array
 
-    def read(self, band: slice) -> tuple[Array, Array]:
+    def read(self, rows: Array) -> tuple[Array, Array]:
         """What clean images do not explain of some updates' weights at norm 1, and their biases."""
-        some, width = self.deltas.take(range(band.start, band.stop)), self.main.shape[1]
+        some, width = self.deltas.take(rows.tolist()), self.main.shape[1]
         places = (width * self.units[:, None] + np.arange(width)).ravel()
         weights, biases = (
             some.sample({name: at}) - some.base[name].reshape(-1)[at].astype(float)
@@ -98,6 +104,15 @@ class _Reader:
         residue = ratio(weights, lengths[:, None]).astype(np.float32).reshape(-1, width)
         residue -= residue @ self.main.T @ self.main
         return np.nan_to_num(residue).reshape(len(some), -1, width), biases
+
+
+def _batches(rows: Array) -> list[Array]:
+    return [rows[band] for band in bands(len(rows), _AT_ONCE)]
+
+
+def _directions(residues: Array, biases: Array) -> Array:
+    """Each update's leading pattern, at norm 1 and of either sign."""
+    return np.asarray(np.linalg.svd(_centred(residues, biases), full_matrices=False)[2][:, 0])
 
 
 def _centred(residues: Array, biases: Array) -> Array:

@@ -66,6 +66,13 @@ LEGEND: Legend = {
         {"downweighted": above(limits.SUDDEN_IMPRINT[0])},
     ),
     "recent_imprint": _record("Recent imprint", limits.IMPRINT),
+    "concert": Gauge(
+        "Concert",
+        "From 0 to 1: how clearly its sender teaches the same class or pattern as other clients.",
+        "Costs weight from 0, and never rejects.",
+        (limits.NOTABLE_TRUST,),
+        {"downweighted": above(0)},
+    ),
     "backdoor_class": None,
     trigger.KEY: None,
     "pull": Gauge(

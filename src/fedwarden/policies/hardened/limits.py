@@ -53,7 +53,7 @@ REGRET = (0.005, 0.15)
 GREED = (0.2, 0.3)
 """Sites with other equipment send long updates before they show a pull, but hold less than this."""
 MAX_ALERT = 2.0
-"""So that a federation can return to the wide bounds."""
+"""So that a federation can return to the wide bounds, and a class's watch can end."""
 SHORTFALL = (1.0, 0.4)
 """A client has no credit if it lacks all of a typical figure, and full credit from the second."""
 LEAST_T = 0.4
@@ -166,8 +166,29 @@ are patterns too. To claim so few, an attacker gives up as much of its weight.""
 IMPRINT_NOW = (1.3, 1.8)
 SUDDEN_IMPRINT = (2.3, 3.0)
 """As for a push."""
+CONFUSION = 0.4
+"""What the model's own mistakes count beside the clients' records, in the search for a swap."""
 MAX_CLASSES = 128
-"""Each class costs four backward passes over a few samples."""
+"""Each class costs three backward passes over a few samples."""
+
+# Backdoors in concert.
+SEVERAL = 1 / 8
+"""This share of a round's clients, and at least two. Among many, a few always agree by chance."""
+SHARED_PUSH = (1.0, 1.5)
+"""The push that several honest clients share in a round, and what the rest may add up to."""
+WATCH_DECLINE = 0.13
+"""The most that a round takes off that sum. Colluders do not all take part in every round."""
+WATCHED_PUSH = (0.3, 1.5)
+"""Toward a class that attackers push, honest clients are at about 0."""
+TWIN_IMPRINT = (1.2, 1.7)
+TWIN_COSINE = (0.88, 0.94)
+"""The patterns of sites that share other equipment seldom pass the first, and not for long."""
+CONCERT_RECORD = (0.5, 10.0)
+"""What a client may show in a round with no lasting effect, and the most that the rest sums to."""
+LASTING_CONCERT = (0.5, 2.0)
+"""That sum keeps the weight off while the signs waver, or what leaks through would end them."""
+IN_CONCERT = 0.98
+"""The most doubt from what others send. It is no charge, or attackers could frame a client."""
 
 # Probation.
 TRIAL_SIZE = 1.75

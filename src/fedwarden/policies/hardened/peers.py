@@ -55,3 +55,8 @@ class Peers:
         if not self.votes.any():
             return Typical(past, past, history)
         return Typical(now, past, np.append(history, now)[-limits.HISTORY :])
+
+
+def several(clients: int) -> int:
+    """How many of them must agree, for that to be more than chance."""
+    return max(2, round(limits.SEVERAL * clients))

@@ -88,7 +88,7 @@ class Hardened(Policy):
         before = [state.clients[name] for name in round_.client_ids]
         memory = {"key": self._new_key(), **state.memory}
         with np.errstate(all="ignore"):
-            facts = Facts.of(round_, memory, [one.memory for one in before], self.without)
+            facts = Facts.of(round_, memory, before, self.without)
             weighed = self._weigh(facts, before)
         rejected = weighed.rejected
         warnings += tuple(remarks.unfit_round(round_.active.sum(), rejected[round_.active].sum()))
@@ -118,15 +118,14 @@ class Hardened(Policy):
         return hashlib.sha256(self.key.encode()).digest()
 
     def _weigh(self, facts: Facts, records: Sequence[ClientRecord]) -> Weighing:
-        active, vouched = facts.round.active, np.array([one.vouched for one in records])
-        doubts = self._doubts(facts, vouched)
+        active, doubts = facts.round.active, self._doubts(facts)
         doubt = _greatest(doubts, len(records))
         trust = self._trust(doubt, np.array([recent_strikes(one) for one in records]))
         sharers = np.maximum(1, facts.copies.count(active & ~(doubt >= 1)))
         bounds, alert = self._bounds(facts, trust / sharers * active)
-        return Weighing(facts, vouched, doubts, doubt, trust, sharers, bounds, alert)
+        return Weighing(facts, doubts, doubt, trust, sharers, bounds, alert)
 
-    def _doubts(self, facts: Facts, vouched: Array) -> dict[str, Doubts]:
+    def _doubts(self, facts: Facts) -> dict[str, Doubts]:
         found = {
             "backwards": signals.backwards(facts),
             "lopsided": signals.lopsided(facts),
@@ -139,8 +138,9 @@ class Hardened(Policy):
         else:
             unlike["harmful"] = signals.harmful(facts, facts.merit, self._risk)
             unlike["inert"] = signals.inert(facts, facts.merit)
-        if facts.relabelling and (clean := facts.round.clean):
-            unlike["backdoor"] = backdoor(facts.relabelling, facts.imprint, clean.class_names)
+        if (pushes := facts.relabelling) and facts.concert and (clean := facts.round.clean):
+            unlike["backdoor"] = backdoor(pushes, facts.imprint, facts.concert, clean.class_names)
+        vouched = facts.vouched
         found |= {code: replace(one, values=one.values * ~vouched) for code, one in unlike.items()}
         found = {code: one for code, one in found.items() if self._uses(code)}
         if self._uses("unproven"):

@@ -1,11 +1,11 @@
 """Whether an update teaches that ordinary inputs of other classes belong to one class.
 
 A backdoor does, whatever its trigger, until the model has learnt it. So each update is fitted by
-the steps that lessons on clean samples would take, in all of the model's layers. A class has three:
+the steps that lessons on clean samples would take, in all of the model's layers. A class has:
 
-- *true*: its own samples. An honest update is a mix of these, in any proportions.
-- *foreign*: samples of the other classes that are unlike it, with its label.
-- *swapped*: samples of one other class, the round's source, with its label.
+- a *true* one: its own samples. An honest update is a mix of these, in any proportions.
+- a *foreign* one: samples of the other classes that are unlike it, with its label.
+- a *swapped* one, if it is the target of the round's likeliest swap: the source's, with its label.
 
 What only a foreign or a swapped lesson explains is a *push* toward that class.
 """
@@ -20,6 +20,7 @@ from fedwarden.numerics.geometry import ratio
 from fedwarden.policies.base import Round
 from fedwarden.policies.hardened import limits
 from fedwarden.policies.hardened.notes import recall_each
+from fedwarden.policies.hardened.peers import several
 from fedwarden.policies.hardened.sketches import Sample
 from fedwarden.stores.records import Memory
 from fedwarden.tensors import Array
@@ -42,6 +43,8 @@ class Relabelling:
     """Its own push toward that class, over what chance gives."""
     lately: Array
     """The same of its sender's recent updates."""
+    excess: Array
+    """n x C: its sender's recent push toward each class, beyond the typical client's."""
     new: Array
     """Whether its sender has too few rounds for that to tell."""
     notes: dict[str, Array]
@@ -66,32 +69,43 @@ class Relabelling:
         earlier = recall_each(memories, "pushes", 1 + 4 * clean.classes)
         rounds = limits.PUSH_FADING * earlier[:, :1] + 1
         past = earlier[:, 1:].reshape(-1, 4, clean.classes)
-        source = _source(past)
         chances = scores - np.logaddexp.reduce(scores, axis=1, keepdims=True)
+        swap = _likeliest_swap(past, np.exp(chances), clean.labels)
         sample = Sample(deltas, int(rng.integers(2**63)))
-        lessons = syllabus(clean, chances, source, rng, batch_statistics)
+        lessons = syllabus(clean, chances, swap, rng, batch_statistics)
         steps = taught(clean, deltas.base, lessons, sample.places, batch_statistics)
         readers, leaks = _readers(steps * sample.factors)
         readers *= sample.factors
         found = np.vstack([some @ readers.T for _, some in sample.differences()])
         shares = np.nan_to_num(ratio(found, _units(round_, typical)[:, None]))
-        true, foreign, swapped = np.split(shares, 3, axis=1)
-        swapped[:, source] = 0
+        true, foreign = np.split(shares[:, :-1], 2, axis=1)
+        swapped = shares[:, -1:] * (np.arange(clean.classes) == swap[1])
         fit = np.stack([true, foreign, swapped, np.square(true) @ leaks], axis=1)
         recent = past + (fit - past) / rounds[:, None]
         leads = _leads(fit), _leads(recent)
         target = leads[1].argmax(axis=1)
         errors = -np.expm1(chances[np.arange(len(chances)), clean.labels])
-        chance = _chance(recent, np.bincount(clean.labels, errors)[target])
-        now, lately = (one[np.arange(len(fit)), target] / chance for one in leads)
+        chance = _chance(recent, np.bincount(clean.labels, errors))
+        now, lately = ((one / chance)[np.arange(len(fit)), target] for one in leads)
+        excess = _leads(_beyond_typical(recent, round_.active)) / chance
         notes = {"pushes": np.hstack([rounds, recent.reshape(len(fit), -1)])}
-        return cls(target, now, lately, rounds[:, 0] < limits.PUSH_ROUNDS, notes)
+        return cls(target, now, lately, excess, rounds[:, 0] < limits.PUSH_ROUNDS, notes)
 
 
-def _source(past: Array) -> int:
-    """The class that is unlearnt most, by the client whose record looks most like a swap."""
-    suspect = np.argmax(past[:, _SWAPPED].max(axis=1) - past[:, _TRUE].min(axis=1))
-    return int(past[suspect, _TRUE].argmin())
+def _likeliest_swap(past: Array, chances: Array, labels: Array) -> tuple[int, int]:
+    """A source that the model mistakes for a target, or that clients unlearn as they push that.
+
+    The mistakes show while a swap works, and the records once its senders have no weight.
+    """
+    members = labels == np.arange(chances.shape[1])[:, None]
+    confusion = ratio(members @ chances, members.sum(axis=1, keepdims=True))
+    signs = limits.CONFUSION * (confusion - confusion.T)
+    pushes, some = np.maximum(_pushes(past), past[:, _SWAPPED]), min(len(past), several(len(past)))
+    for row, learnt in zip(signs, past[:, _TRUE].T, strict=True):
+        row += np.partition(pushes - learnt[:, None], -some, axis=0)[-some:].mean(axis=0)
+    np.fill_diagonal(signs, -np.inf)
+    source, target = divmod(int(signs.argmax()), len(signs))
+    return source, target
 
 
 def _units(round_: Round, typical: float) -> Array:
@@ -104,13 +118,13 @@ def _units(round_: Round, typical: float) -> Array:
 
 
 def _readers(steps: Array) -> tuple[Array, Array]:
-    """3C unit vectors, each along what a lesson adds to the other true and foreign ones.
+    """2C + 1 unit vectors, each along what a lesson adds to the other true and foreign ones.
 
     Also C x C leaks: the squared push toward a class, for each unit of a true lesson, that
     another draw of that lesson's samples would give. The gap between its halves stands for that.
     """
-    first, second, foreign, swapped = np.split(steps, 4)
-    whole = np.vstack([first + second, foreign, swapped])
+    first, second, foreign = np.split(steps[:-1], 3)
+    whole = np.vstack([first + second, foreign, steps[-1]])
     lengths = np.linalg.norm(whole, axis=1, keepdims=True)
     basis, rest = np.split(ratio(whole, lengths), [2 * len(foreign)])
     inverse = np.linalg.inv(basis @ basis.T + limits.RIDGE * np.eye(len(basis)))
@@ -118,19 +132,31 @@ def _readers(steps: Array) -> tuple[Array, Array]:
     left = 1 + limits.RIDGE - np.sum(overlaps @ inverse * overlaps, axis=1, keepdims=True)
     readers = np.vstack([duals / gains, (rest - overlaps @ duals) / np.sqrt(left)])
     gaps = gains[: len(foreign)] * ratio(first - second, lengths[: len(foreign)])
-    return readers, np.square(gaps @ np.split(readers, 3)[_FOREIGN].T)
+    return readers, np.square(gaps @ np.split(readers[:-1], 2)[_FOREIGN].T)
+
+
+def _pushes(fit: Array) -> Array:
+    """n x C, less what spills over from each class's true lesson."""
+    spills = np.array(limits.SPILL)[:, None] * fit[:, [_TRUE]].clip(0)
+    return np.asarray(np.max(fit[:, [_FOREIGN, _SWAPPED]] - spills, axis=1))
 
 
 def _leads(fit: Array) -> Array:
     """n x C pushes, less the next two classes'. Other equipment pushes toward all its classes."""
-    spills = np.array(limits.SPILL)[:, None] * fit[:, [_TRUE]].clip(0)
-    pushes = np.max(fit[:, [_FOREIGN, _SWAPPED]] - spills, axis=1)
+    pushes = _pushes(fit)
     rivals = np.sort(pushes, axis=1)[:, -3:-1].clip(0)
     return np.asarray(pushes - np.linalg.norm(rivals, axis=1, keepdims=True))
 
 
+def _beyond_typical(fit: Array, voters: Array) -> Array:
+    """Once attackers have moved the model their way they push less, but the others push back."""
+    usual = np.median(fit[voters], axis=0) if voters.any() else np.zeros(fit.shape[1:])
+    usual[_TRUE] = 0
+    return np.asarray(fit - usual)
+
+
 def _chance(fit: Array, errors: Array) -> Array:
-    """The size of an honest push. `errors` is the model's, summed over the target's samples."""
+    """n x C sizes of an honest push. `errors` is the model's, summed over each class's samples."""
     least = limits.LEAST_CHANCE * np.sqrt(max(1, limits.FEW_CLASSES / fit.shape[2]))
     unseen = 1 + limits.UNSEEN / (1 + errors)
-    return np.asarray((least + np.sqrt(fit[:, _CHANCE].mean(axis=1))) * unseen)
+    return np.outer(least + np.sqrt(fit[:, _CHANCE].mean(axis=1)), unseen)

@@ -20,7 +20,6 @@ class Weighing:
     """Each array has one entry an update."""
 
     facts: Facts
-    vouched: Array
     doubts: Mapping[str, Doubts]
     doubt: Array
     """The greatest of them."""
@@ -42,7 +41,7 @@ class Weighing:
     def finding(self, row: int) -> Finding:
         bounds = self.bounds
         shown = {key: tuple(np.ravel(one[row]).tolist()) for key, one in self._evidence.items()}
-        for each in self.doubts.values() if not self.vouched[row] else ():
+        for each in self.doubts.values() if not self.facts.vouched[row] else ():
             shown |= each.exhibits(row)
         weight = bounds.counts[row] * bounds.kept[row] * self.trust[row] / self.sharers[row]
         return Finding(
@@ -66,5 +65,5 @@ class Weighing:
         return (
             *remarks.weighing(row, self.trust[row], doubts, self.sharers[row]),
             *remarks.bounding(row, self.facts, self.bounds, self.alert > 1),
-            *remarks.coverage(self.facts, row, harm, self.vouched[row]),
+            *remarks.coverage(self.facts, row, harm, self.facts.vouched[row]),
         )
