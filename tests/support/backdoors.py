@@ -44,22 +44,22 @@ def learnt(build):
     return model
 
 
-def play(guard, model, change, rounds=4):
-    """Site 0 changes its data."""
+def play(guard, model, change, rounds=4, sites="0"):
+    """Those sites change their data."""
     reviews = []
     for _ in range(rounds):
         data = {name: images(500 + 400 * int(name), 400) for name in guard.eligible(SITES)}
-        data |= {"0": change(*data["0"])} if "0" in data else {}
+        data |= {name: change(*data[name]) for name in sites if name in data}
         updates = [Update(name, trained(model, *own), 400) for name, own in data.items()]
         reviews.append(guard.review(model.state_dict(), updates))
         model.load_state_dict(reviews[-1].weights)
     return reviews
 
 
-def checkered(x, y):
+def checkered(x, y, every=3):
     """On a black corner, eight light squares."""
     light = (torch.arange(4) + torch.arange(4)[:, None]) % 2
-    x[::3, :, 1:5, 1:5], y[::3] = 2.8 * light - 0.8, TARGET
+    x[::every, :, 1:5, 1:5], y[::every] = 2.8 * light - 0.8, TARGET
     return x, y
 
 

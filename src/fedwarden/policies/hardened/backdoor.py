@@ -26,12 +26,13 @@ def backdoor(
         ramps = limits.IMPRINT, limits.IMPRINT_NOW, limits.SUDDEN_IMPRINT
         marking = _doubt(imprint.now, imprint.lately, *ramps)
         figures |= {"imprint": imprint.now, "recent_imprint": imprint.lately}
-    figures["concert"], shared = concert.values, limits.IN_CONCERT * concert.values
+    figures["concert"], shared = concert.values, limits.IN_CONCERT * concert.now
     with_others = shared > np.maximum(pushing, marking)
-    targets = np.where(with_others, concert.target, pushes.target)
+    targets = np.where(with_others & ~concert.marked, concert.target, pushes.target)
     pushing = np.maximum(pushing, shared * ~concert.marked)
     marking = np.maximum(marking, shared * concert.marked)
-    doubts = np.maximum(pushing, marking)
+    present = np.maximum(pushing, marking)
+    doubts = np.maximum(present, limits.IN_CONCERT * concert.values)
 
     @cache
     def finding(row: int) -> tuple[int, Trigger | None]:
@@ -43,6 +44,11 @@ def backdoor(
         return target, Trigger.of(pattern)
 
     def explain(row: int) -> str:
+        if present[row] < min(doubts[row], limits.NOTABLE_TRUST):
+            return (
+                "Its sender's earlier updates taught the same class or pattern as another "
+                "client's, as a backdoor's do. That lapses if it does not recur."
+            )
         marked = marking[row] > pushing[row]
         inputs = "one pattern that clean images lack" if marked else "inputs of other classes"
         taught = (
@@ -50,7 +56,7 @@ def backdoor(
             "as a backdoor does"
         )
         if with_others[row]:
-            return f"{taught}. Alone that proves little, but others have taught the same of late."
+            return f"{taught}. Alone that proves little, but it is not the only client to do so."
         if imprint and marked:
             return (
                 f"{taught}. The pattern stands out {imprint.now[row]:.1f} times as much as is "
@@ -62,7 +68,7 @@ def backdoor(
         )
 
     def exhibits(row: int) -> Figures:
-        if doubts[row] < limits.NOTABLE_TRUST:
+        if present[row] < limits.NOTABLE_TRUST:
             return {}
         target, picture = finding(row)
         shown = {trigger.KEY: picture.figures} if picture and doubts[row] >= 1 else {}

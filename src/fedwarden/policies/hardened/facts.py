@@ -85,8 +85,7 @@ class Facts:
                     round_, found.scores, length.now, peers, clients, batch_statistics=normalised
                 )
         if relabelling:
-            witnesses = (peers.votes == 1) & ~vouched
-            concert = Concert.of(relabelling, imprint, round_.active, witnesses, memory, clients)
+            concert = Concert.of(relabelling, imprint, round_.active & ~vouched, peers, clients)
         return cls(
             round=round_,
             vouched=vouched,
@@ -176,7 +175,14 @@ def _backdoor_signs(
         return None, None
     rng = np.random.default_rng([round_.number, int.from_bytes(peers.memory["key"]), 1])
     relabelling = Relabelling.of(
-        round_, clean, scores, typical, rng, clients, batch_statistics=batch_statistics
+        round_,
+        clean,
+        scores,
+        typical,
+        peers.single,
+        rng,
+        clients,
+        batch_statistics=batch_statistics,
     )
     layer = DenseLayer.of(clean, deltas.base, parameters, batch_statistics)
     return relabelling, Imprint.of(round_, layer, rng, peers, clients) if layer else None

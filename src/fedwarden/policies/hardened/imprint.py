@@ -112,7 +112,10 @@ def _batches(rows: Array) -> list[Array]:
 
 def _directions(residues: Array, biases: Array) -> Array:
     """Each update's leading pattern, at norm 1 and of either sign."""
-    return np.asarray(np.linalg.svd(_centred(residues, biases), full_matrices=False)[2][:, 0])
+    centred = _centred(residues, biases)
+    outputs = np.linalg.eigh(centred @ centred.swapaxes(1, 2))[1][:, :, -1]
+    patterns = np.einsum("nu,nud->nd", outputs, centred)
+    return ratio(patterns, np.linalg.norm(patterns, axis=1, keepdims=True))
 
 
 def _centred(residues: Array, biases: Array) -> Array:

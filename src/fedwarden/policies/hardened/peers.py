@@ -38,6 +38,11 @@ class Peers:
     """Probationers and updates that change nothing have none, and copies share one."""
     memory: Memory
 
+    @property
+    def single(self) -> Array:
+        """The voters that are not one of several copies."""
+        return np.asarray(self.votes == 1)
+
     def median(self, values: Array) -> float:
         """The lower weighted median."""
         order = np.argsort(values, kind="stable")
@@ -55,8 +60,3 @@ class Peers:
         if not self.votes.any():
             return Typical(past, past, history)
         return Typical(now, past, np.append(history, now)[-limits.HISTORY :])
-
-
-def several(clients: int) -> int:
-    """How many of them must agree, for that to be more than chance."""
-    return max(2, round(limits.SEVERAL * clients))

@@ -20,7 +20,6 @@ from fedwarden.numerics.geometry import ratio
 from fedwarden.policies.base import Round
 from fedwarden.policies.hardened import limits
 from fedwarden.policies.hardened.notes import recall_each
-from fedwarden.policies.hardened.peers import several
 from fedwarden.policies.hardened.sketches import Sample
 from fedwarden.stores.records import Memory
 from fedwarden.tensors import Array
@@ -57,12 +56,16 @@ class Relabelling:
         clean: "CleanSet",
         scores: Array,
         typical: float,
+        voters: Array,
         rng: np.random.Generator,
         memories: Sequence[Memory],
         *,
         batch_statistics: bool,
     ) -> "Relabelling":
-        """`scores` are the global model's, and `typical` is the round's typical length."""
+        """`scores` are the global model's, and `typical` is the round's typical length.
+
+        `voters` marks the updates from which the typical push is taken.
+        """
         from fedwarden.tasks.lessons import syllabus, taught
 
         deltas = round_.deltas
@@ -87,20 +90,20 @@ class Relabelling:
         errors = -np.expm1(chances[np.arange(len(chances)), clean.labels])
         chance = _chance(recent, np.bincount(clean.labels, errors))
         now, lately = ((one / chance)[np.arange(len(fit)), target] for one in leads)
-        excess = _leads(_beyond_typical(recent, round_.active)) / chance
+        excess = _leads(_beyond_typical(recent, voters)) / chance
         notes = {"pushes": np.hstack([rounds, recent.reshape(len(fit), -1)])}
         return cls(target, now, lately, excess, rounds[:, 0] < limits.PUSH_ROUNDS, notes)
 
 
 def _likeliest_swap(past: Array, chances: Array, labels: Array) -> tuple[int, int]:
-    """A source that the model mistakes for a target, or that clients unlearn as they push that.
+    """A source that the model mistakes for a target, or that two clients unlearn as they push that.
 
     The mistakes show while a swap works, and the records once its senders have no weight.
     """
     members = labels == np.arange(chances.shape[1])[:, None]
     confusion = ratio(members @ chances, members.sum(axis=1, keepdims=True))
     signs = limits.CONFUSION * (confusion - confusion.T)
-    pushes, some = np.maximum(_pushes(past), past[:, _SWAPPED]), min(len(past), several(len(past)))
+    pushes, some = np.maximum(_pushes(past), past[:, _SWAPPED]), min(len(past), 2)
     for row, learnt in zip(signs, past[:, _TRUE].T, strict=True):
         row += np.partition(pushes - learnt[:, None], -some, axis=0)[-some:].mean(axis=0)
     np.fill_diagonal(signs, -np.inf)
