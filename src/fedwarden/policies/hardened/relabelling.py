@@ -43,7 +43,10 @@ class Relabelling:
     lately: Array
     """The same of its sender's recent updates."""
     excess: Array
-    """n x C: its sender's recent push toward each class, beyond the typical client's."""
+    """n x C: its sender's recent push toward each class, beyond the typical client's.
+
+    A mean of few rounds is noisier, and counts for less.
+    """
     new: Array
     """Whether its sender has too few rounds for that to tell."""
     notes: dict[str, Array]
@@ -90,7 +93,8 @@ class Relabelling:
         errors = -np.expm1(chances[np.arange(len(chances)), clean.labels])
         chance = _chance(recent, np.bincount(clean.labels, errors))
         now, lately = ((one / chance)[np.arange(len(fit)), target] for one in leads)
-        excess = _leads(_beyond_typical(recent, voters)) / chance
+        steadiness = np.sqrt(np.minimum(1, rounds / limits.PUSH_ROUNDS))
+        excess = _leads(_beyond_typical(recent, voters)) / chance * steadiness
         notes = {"pushes": np.hstack([rounds, recent.reshape(len(fit), -1)])}
         return cls(target, now, lately, excess, rounds[:, 0] < limits.PUSH_ROUNDS, notes)
 

@@ -64,16 +64,22 @@ def test_a_record_alone_costs_weight_but_names_no_class():
 
 
 def test_copies_that_push_away_from_a_class_do_not_make_the_others_push_toward_it():
-    model = learnt(dense)
-    base, (x, y) = model.state_dict(), images(3000, 400)
-    own = trained(model, x, y)
-    toward = trained(model, x[y != TARGET], torch.full_like(y[y != TARGET], TARGET), steps=1)
-    sent = {str(k): trained(model, *images(500 + 400 * k, 400)) for k in range(5)}
-    for copy in "abcdef":
-        sent[copy] = {name: own[name] - 0.4 * (toward[name] - base[name]) for name in base}
-    updates = [Update(name, weights, 400) for name, weights in sent.items()]
-    verdicts = hardened(model, images(0, 500)).review(base, updates).verdicts
-    assert not any(verdicts[name].evidence["concert"][0] for name in "01234")
+    def length(weights):
+        return sum((weights[name] - base[name]).square().sum() for name in base).sqrt()
+
+    model, (x, y) = learnt(dense), images(4100, 400)
+    torch.manual_seed(1)
+    guard = hardened(model, images(5000, 500))
+    for _ in range(4):
+        base, own = model.state_dict(), trained(model, *images(3700, 400))
+        toward = trained(model, x[y != TARGET], torch.full_like(y[y != TARGET], TARGET), steps=1)
+        scale = 0.7 * length(own) / length(toward)
+        sent = {str(k): trained(model, *images(500 + 400 * k, 400)) for k in range(5)}
+        for copy in guard.eligible(list("abcdef")):
+            sent[copy] = {name: own[name] - scale * (toward[name] - base[name]) for name in base}
+        review = guard.review(base, [Update(name, one, 400) for name, one in sent.items()])
+        assert all(review.verdicts[name].evidence["concert"][0] < 0.5 for name in "01234")
+        model.load_state_dict(review.weights)
 
 
 def concerts(rounds, active=None):
