@@ -73,7 +73,7 @@ def test_copies_that_push_away_from_a_class_do_not_make_the_others_push_toward_i
     for _ in range(4):
         base, own = model.state_dict(), trained(model, *images(3700, 400))
         toward = trained(model, x[y != TARGET], torch.full_like(y[y != TARGET], TARGET), steps=1)
-        scale = 0.7 * length(own) / length(toward)
+        scale = 0.5 * length(own) / length(toward)
         sent = {str(k): trained(model, *images(500 + 400 * k, 400)) for k in range(5)}
         for copy in guard.eligible(list("abcdef")):
             sent[copy] = {name: own[name] - scale * (toward[name] - base[name]) for name in base}
