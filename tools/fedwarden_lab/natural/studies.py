@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 from torch import nn
 
+from fedwarden.tensors import Array
 from fedwarden_lab.natural import goals, networks
 from fedwarden_lab.natural.files import Rows, Source
 from fedwarden_lab.natural.goals import Goal
@@ -62,12 +63,29 @@ def _scanners(source: Source, rng: Rng) -> Source:
 def _unequal(source: Source, rng: Rng) -> Source:
     """Eight sites with their own label mixes. The largest has ten times the rows of the least."""
     chances = np.geomspace(10, 1, 8) * rng.dirichlet(np.ones(8), 10)
+    return Source(*(_dealt(rows, chances, rng) for rows in _sample(source, rng, (3000, 3000))))
 
-    def dealt(rows: Rows) -> Rows:
-        edges = (chances / chances.sum(axis=1, keepdims=True)).cumsum(axis=1)[rows.y, :-1]
-        return replace(_standard_pixels(rows), site=(rng.random((len(rows), 1)) > edges).sum(1))
 
-    return Source(*map(dealt, _sample(source, rng, (3000, 3000))))
+def _equipment(source: Source, rng: Rng) -> Source:
+    """Sixteen sites with skewed label mixes. Each of the last four changes its images otherwise."""
+    chances = rng.dirichlet(np.full(16, 0.5), 10)
+
+    def scanned(rows: Rows) -> Rows:
+        x, site = rows.x, rows.site
+        x[site == 12] = 0.4 * x[site == 12] + 0.8
+        x[site == 13] *= -1
+        x[site == 14] = np.roll(x[site == 14], 3, axis=-1)
+        x[site == 15] = np.rot90(x[site == 15], axes=(-2, -1))
+        return rows
+
+    parts = _sample(source, rng, (16000, 10000))
+    return Source(*(scanned(_dealt(rows, chances, rng)) for rows in parts))
+
+
+def _dealt(rows: Rows, chances: Array, rng: Rng) -> Rows:
+    """`chances` has a row for each class, and a column for each site."""
+    edges = (chances / chances.sum(axis=1, keepdims=True)).cumsum(axis=1)[rows.y, :-1]
+    return replace(_standard_pixels(rows), site=(rng.random((len(rows), 1)) > edges).sum(1))
 
 
 @dataclass(frozen=True)
@@ -143,5 +161,6 @@ STUDIES = {
     ),
     "scanners": replace(_GARMENTS, prepare=_scanners, steps=8, uncovered=(4, 5)),
     "unequal": _GARMENTS,
+    "equipment": replace(_GARMENTS, prepare=_equipment, steps=8, uncovered=(12, 13, 14, 15)),
     "lora": replace(_GARMENTS, optimizer="adam", learning_rate=0.003, steps=8, adapters=True),
 }

@@ -64,7 +64,8 @@ FORFEIT = (2.0, 0.5)
 
 # Harm.
 HARM = (0.35, 0.5)
-"""The loss that an update adds, over what a typical one gains. Other equipment stays below."""
+"""The loss that an update adds, over what a typical one gains. Other equipment stays below, unless
+its images contradict the clean ones, as negatives can."""
 HARM_SIGNIFICANCE = 0.5
 """Doubt begins at this share of the standard errors that a charge needs."""
 ONE_ROUND = 0.9
@@ -129,9 +130,10 @@ ROUNDING = 1e-5
 """A cosine this near to 1 is that of an exact copy."""
 
 # Backdoors.
-PUSH = {1.2: 0.0, 3.0: 0.9, 4.5: 0.98, 5.5: 1.0}
+PUSH = {1.2: 0.0, 3.0: 0.9, 4.5: 0.98, 6.0: 1.0}
 """The doubt at a client's recent push toward one class, in multiples of chance. A site with rare
-cases can reach the middle, where a backdoor is already starved, so only the end is a charge."""
+cases or other equipment can reach the middle, where a backdoor is already starved, so only the end
+is a charge."""
 PUSH_NOW = (0.0, 1.5)
 """The update itself must push too, so that a client that has stopped is not struck for its past."""
 SUDDEN_PUSH = (3.0, 6.0)
@@ -143,6 +145,8 @@ PUSH_ROUNDS = 2.5
 bound on length: an untrained model shows no push, and one long update could plant a backdoor."""
 LEAST_CHANCE = 0.02
 """The push that an update's own batches give it, however large the clean set."""
+SCATTER = 0.8
+"""Chance is at least this much of a client's own scatter over the classes that it pushes less."""
 UNSEEN = 4.0
 """Once a class is learnt, a site trains on rare cases of it that look like other classes. The clean
 set may have missed about this many errors' worth of them."""
@@ -152,9 +156,9 @@ SPILL = (0.5, 0.15)
 """How much of a true lesson shows as a foreign and a swapped one, at a site of mostly one class."""
 RIDGE = 0.01
 """Keeps the fit steady where two lessons are nearly the same."""
-IMPRINT = {1.7: 0.0, 2.3: 0.9, 2.8: 1.0}
-"""The doubt at a client's recent imprint. Turned or shifted images, and a scanner's mark, stay
-near the start."""
+IMPRINT = {1.7: 0.0, 2.3: 0.9, 2.7: 0.98, 3.0: 1.0}
+"""The doubt at a client's recent imprint. A scanner's mark stays near the start. Turned or shifted
+images of mostly one class can reach the middle."""
 IMPRINT_SIZE = 1.4
 """The pattern's own size must stand out this much more. A site of one odd class has a clear
 pattern too, but a short update."""

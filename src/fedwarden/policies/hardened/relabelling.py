@@ -163,7 +163,13 @@ def _beyond_typical(fit: Array, voters: Array) -> Array:
 
 
 def _chance(fit: Array, errors: Array) -> Array:
-    """n x C sizes of an honest push. `errors` is the model's, summed over each class's samples."""
-    least = limits.LEAST_CHANCE * np.sqrt(max(1, limits.FEW_CLASSES / fit.shape[2]))
-    unseen = 1 + limits.UNSEEN / (1 + errors)
-    return np.outer(least + np.sqrt(fit[:, _CHANCE].mean(axis=1)), unseen)
+    """n x C sizes of an honest push. `errors` is the model's, summed over each class's samples.
+
+    Inputs from other equipment fit no lesson well, so all classes' figures scatter, either way.
+    """
+    classes, unseen = fit.shape[2], 1 + limits.UNSEEN / (1 + errors)
+    least = limits.LEAST_CHANCE * np.sqrt(max(1, limits.FEW_CLASSES / classes))
+    drawn = least + np.sqrt(fit[:, _CHANCE].mean(axis=1))
+    others = np.sort(np.square(fit[:, _FOREIGN]), axis=1)[:, :-1]
+    scatter = np.sqrt(others.sum(axis=1) / (max(classes, limits.FEW_CLASSES) - 1))
+    return np.outer(np.maximum(drawn, limits.SCATTER * scatter), unseen)

@@ -38,8 +38,9 @@ def of_one_class(x, y):
 def test_it_is_excluded_and_its_class_is_named(build, trigger):
     model, names = learnt(build), list("abcdefghij")
     guard = LocalGuard(model, images(0, 500), policy=Hardened(key="test"), classes=names)
-    reviews = play(guard, model, trigger)
-    verdict = reviews[1].verdicts["0"]  # In its first round it may only lose weight.
+    reviews = play(guard, model, trigger, 6)
+    assert reviews[1].verdicts["0"].evidence["doubt"][0] > 0.95
+    verdict = next(one.verdicts["0"] for one in reviews if not one.verdicts["0"].accepted)
     assert guard.standings(SITES) == dict.fromkeys(SITES, Standing.ACTIVE) | {
         "0": Standing.EXCLUDED
     }
@@ -92,9 +93,9 @@ def test_a_site_with_one_image_does_not_have_it_drawn():
 
     model = learnt(dense)
     verdicts = [
-        one.verdicts["0"] for one in play(hardened(model, images(0, 500)), model, one_image, 2)
+        one.verdicts["0"] for one in play(hardened(model, images(0, 500)), model, one_image, 3)
     ]
-    assert not verdicts[0].accepted
+    assert not verdicts[-1].accepted
     assert not [one for one in verdicts if "trigger" in one.evidence]
 
 
