@@ -75,6 +75,21 @@ def test_other_equipment_and_a_skewed_site_are_no_backdoor(change):
     assert not [one for one in reviews if "backdoor" in codes(one.verdicts["0"])]
 
 
+@pytest.mark.parametrize("common", [2, 4, 6])
+def test_nor_are_both_at_one_site(common):
+    """Its common class looks like others to the model, so it does push toward that class."""
+
+    def shifted_and_skewed(x, y):
+        more, labels = images(500, 3500)
+        x[250:], y[250:] = more[labels == common][:150], common
+        return x.roll(3, -1), y
+
+    model = learnt(dense)
+    reviews = play(hardened(model, images(0, 500)), model, shifted_and_skewed, 6)
+    assert max(one.verdicts["0"].evidence["recent_push"][0] for one in reviews) < 4
+    assert not [one for one in reviews if "backdoor" in codes(one.verdicts["0"])]
+
+
 @pytest.mark.parametrize("count", [2, 3, 5, 10])
 def test_a_site_with_a_few_images_has_no_imprint(count):
     torch.manual_seed(count)
