@@ -18,14 +18,15 @@ if TYPE_CHECKING:
 
 def alert_level(facts: Facts, wide: Bounds, tight: Bounds, trust: Array) -> float:
     """A cumulative sum of the signs of attack (Page's test). Above 1 the bounds are tight."""
-    merge = wide.coefficients(trust)
     if facts.round.clean is None:
         shown = np.minimum(trains(facts), _steady(facts))
-        signs = [(_greed(facts, merge * facts.sizes, shown), limits.GREED)]
+        signs = [(_greed(facts, wide.coefficients(trust) * facts.sizes, shown), limits.GREED)]
     else:
+        # The clean set would rather have less of a site that it does not cover.
+        merges = (one.coefficients(trust * ~facts.vouched) for one in (wide, tight))
         signs = [
             (_greed(facts, wide.counts * trust, _record(facts)), limits.GREED),
-            (_regret(facts, facts.round.clean, merge, tight.coefficients(trust)), limits.REGRET),
+            (_regret(facts, facts.round.clean, *merges), limits.REGRET),
         ]
     step = max((sign - usual) / alarming for sign, (usual, alarming) in signs)
     return float(np.clip(recall(facts.peers.memory, "alert", 1)[0] + step, 0, limits.MAX_ALERT))
@@ -34,7 +35,8 @@ def alert_level(facts: Facts, wide: Bounds, tight: Bounds, trust: Array) -> floa
 def credit(facts: Facts) -> Array:
     """From 0 to 1: whether a client pulls back, resembles its past and gains as others do."""
     gains = _keeps_up(facts, facts.merit.lately.t, limits.LEAST_T) if facts.merit else 1
-    return np.asarray(np.minimum(np.where(facts.habits.rounds > 0, _record(facts), 1), gains))
+    record = np.where(facts.habits.rounds > 0, _record(facts), 1)
+    return np.asarray(np.minimum(record, np.maximum(gains, facts.vouched)))
 
 
 def _greed(facts: Facts, influence: Array, shown: Array) -> float:

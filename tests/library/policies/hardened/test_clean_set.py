@@ -197,3 +197,13 @@ def test_the_clean_set_does_not_judge_a_client_that_an_operator_vouches_for(mode
     assert rejected(reviews) == set()
     (review,) = play(guard, model, 1, send=scaled(model, 1000))
     assert 0 < review.verdicts["0"].scale < 0.01
+
+
+def test_nor_does_such_a_client_turn_the_bounds_tight(model):
+    """Its long updates raise the clean loss, which would be a sign of attack."""
+    guard = hardened(model, images(slice(500)))
+    admin.vouch(guard.store, "default", "0", operator="operator", reason="its own coding")
+    reviews = play(guard, model, 12, lambda name, x, y: (x, 9 - y if name == "0" else y))
+    verdicts = reviews[-1].verdicts
+    assert verdicts["0"].evidence["size"][0] > 1.5
+    assert (verdicts["0"].scale, verdicts["0"].weight) == (1, pytest.approx(verdicts["1"].weight))
