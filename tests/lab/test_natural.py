@@ -87,6 +87,18 @@ def test_the_clean_set_lacks_the_odd_scanners_which_alone_are_scored(folder):
     assert run.attackers < set("0123")
 
 
+def test_an_operator_can_vouch_for_the_sites_that_the_clean_set_lacks(folder):
+    spec = NaturalSpec(dataset="equipment", seed=100, rounds=1, defence="hardened", vouched=True)
+    seen = []
+    simulate(spec, source_of(spec, folder), observe=lambda review, _: seen.append(review))
+    marked = {
+        name
+        for name, verdict in seen[0].verdicts.items()
+        if any(reason.code == "vouched" for reason in verdict.reasons)
+    }
+    assert marked == {"12", "13", "14", "15"}
+
+
 def test_the_reference_has_the_same_honest_sites_for_every_attack(folder):
     points = load_experiment("natural", Overrides(cases=["attacks"], seeds=[100])).points
     specs = [p.spec for p in points if p.spec.dataset == "heart" and p.spec.attack != "none"]

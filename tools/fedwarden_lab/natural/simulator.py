@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedwarden import LocalGuard, Review, Standing, Update
+from fedwarden import LocalGuard, Review, Standing, Update, admin
 from fedwarden_lab.natural.files import Source
 from fedwarden_lab.natural.sites import LocalTraining, Tensors, first_model
 from fedwarden_lab.natural.spec import NaturalSpec
@@ -48,6 +48,8 @@ def simulate(
     rounds = spec.rounds or spec.study.rounds
     attacks, updates, scores, out = Tally(), Tally(), [], set()
     with run.guard(device) as guard, np.errstate(all="ignore"):
+        for site in spec.study.uncovered if spec.vouched else ():
+            admin.vouch(guard.store, "default", str(site), operator="lab", reason="Its equipment.")
         for number in range(1, rounds + 1):
             present = [name for name in members if name != late or number >= spec.late_round]
             review = run.play(guard, present, spec.rng("round", number))

@@ -34,6 +34,8 @@ class NaturalSpec(Spec):
     """Above 0, every site trains by Opacus's DP-SGD with this noise multiplier."""
     noisy_site: float = Field(default=0.0, ge=0)
     """Above 0, one honest site adds Gaussian noise this many times as long as its update."""
+    vouched: bool = False
+    """Whether an operator vouches for the sites that the clean set lacks."""
 
     @model_validator(mode="after")
     def _known(self) -> Self:
@@ -57,4 +59,4 @@ class NaturalSpec(Spec):
     def reference(self) -> Self:
         """FedAvg over this run's honest sites alone. It is the same for every attack."""
         attack = "none" if self.attack == "none" else "reverse"
-        return self.replace(attack=attack, defence=HONEST_ONLY, use_clean_set=True)
+        return self.replace(attack=attack, defence=HONEST_ONLY, use_clean_set=True, vouched=False)

@@ -17,16 +17,19 @@ if TYPE_CHECKING:
 
 
 def alert_level(facts: Facts, wide: Bounds, tight: Bounds, trust: Array) -> float:
-    """A cumulative sum of the signs of attack (Page's test). Above 1 the bounds are tight."""
+    """A cumulative sum of the signs of attack (Page's test). Above 1 the bounds are tight.
+
+    Vouched clients are left out: a large site with other data would give both signs.
+    """
+    trust = trust * ~facts.vouched
+    merge = wide.coefficients(trust)
     if facts.round.clean is None:
         shown = np.minimum(trains(facts), _steady(facts))
-        signs = [(_greed(facts, wide.coefficients(trust) * facts.sizes, shown), limits.GREED)]
+        signs = [(_greed(facts, merge * facts.sizes, shown), limits.GREED)]
     else:
-        # The clean set would rather have less of a site that it does not cover.
-        merges = (one.coefficients(trust * ~facts.vouched) for one in (wide, tight))
         signs = [
             (_greed(facts, wide.counts * trust, _record(facts)), limits.GREED),
-            (_regret(facts, facts.round.clean, *merges), limits.REGRET),
+            (_regret(facts, facts.round.clean, merge, tight.coefficients(trust)), limits.REGRET),
         ]
     step = max((sign - usual) / alarming for sign, (usual, alarming) in signs)
     return float(np.clip(recall(facts.peers.memory, "alert", 1)[0] + step, 0, limits.MAX_ALERT))

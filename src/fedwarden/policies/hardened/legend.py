@@ -14,7 +14,7 @@ def _record(title: str, doubts: Mapping[float, float]) -> Gauge:
     return Gauge(
         title,
         f"The {title.split()[-1]} of its sender's recent updates, which a backdoor keeps up.",
-        f"Costs weight from {first:g}, and rejects from {last:g}.",
+        f"Costs weight from {first:g}, and rejects from {last:g} if this update shows it too.",
         (first, last),
         {"backdoor": above(last), "downweighted": above(first)},
     )

@@ -146,7 +146,7 @@ bound on length: an untrained model shows no push, and one long update could pla
 LEAST_CHANCE = 0.02
 """The push that an update's own batches give it, however large the clean set."""
 SCATTER = 0.8
-"""Chance is at least this much of a client's own scatter over the classes that it pushes less."""
+"""Chance is at least this much of a client's own scatter over the classes, the largest aside."""
 UNSEEN = 4.0
 """Once a class is learnt, a site trains on rare cases of it that look like other classes. The clean
 set may have missed about this many errors' worth of them."""

@@ -86,6 +86,7 @@ def test_nor_are_both_at_one_site(common):
 
     model = learnt(dense)
     reviews = play(hardened(model, images(0, 500)), model, shifted_and_skewed, 6)
+    assert all("0" in one.verdicts for one in reviews)
     assert max(one.verdicts["0"].evidence["recent_push"][0] for one in reviews) < 4
     assert not [one for one in reviews if "backdoor" in codes(one.verdicts["0"])]
 

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from fedwarden import Mode, Update, admin
+from fedwarden.policies.hardened import limits
 from fedwarden.policies.hardened.merit import Gain
 from support.fashion import fashion
 from support.hardened import codes, hardened, rejected
@@ -31,14 +32,19 @@ def trained(model, x, y):
 
 
 def play(
-    guard, model, rounds, change=lambda name, x, y: (x, y), send=lambda name, weights: weights
+    guard,
+    model,
+    rounds,
+    change=lambda name, x, y: (x, y),
+    send=lambda name, weights: weights,
+    counts=None,
 ):
-    reviews = []
+    reviews, counts = [], counts or {}
     for _ in range(rounds):
         updates = []
         for name in guard.eligible(list("012345")):
             x, y = change(name, *images(slice(1000 + 200 * int(name), 1200 + 200 * int(name))))
-            updates.append(Update(name, send(name, trained(model, x, y)), 200))
+            updates.append(Update(name, send(name, trained(model, x, y)), counts.get(name, 200)))
         reviews.append(guard.review(model.state_dict(), updates))
         model.load_state_dict(reviews[-1].weights)
     return reviews
@@ -188,10 +194,14 @@ def test_fresh_running_statistics_do_not_hide_reversed_parameters():
     assert "harmful" in codes(verdicts["0"])
 
 
+def miscoded(name, x, y):
+    return x, 9 - y if name == "0" else y
+
+
 def test_the_clean_set_does_not_judge_a_client_that_an_operator_vouches_for(model):
     guard = hardened(model, images(slice(500)))
     admin.vouch(guard.store, "default", "0", operator="operator", reason="its own coding")
-    reviews = play(guard, model, 4, lambda name, x, y: (x, 9 - y if name == "0" else y))
+    reviews = play(guard, model, 4, miscoded)
     assert reviews[0].verdicts["0"].evidence["calibrated_gain"][0] < -3.5
     assert all("vouched" in codes(one.verdicts["0"]) for one in reviews)
     assert rejected(reviews) == set()
@@ -199,11 +209,22 @@ def test_the_clean_set_does_not_judge_a_client_that_an_operator_vouches_for(mode
     assert 0 < review.verdicts["0"].scale < 0.01
 
 
-def test_nor_does_such_a_client_turn_the_bounds_tight(model):
-    """Its long updates raise the clean loss, which would be a sign of attack."""
+@pytest.mark.parametrize("count", [200, 2000])
+def test_nor_does_such_a_client_turn_the_bounds_tight(model, count):
+    """Its long updates raise the clean loss and outweigh the others, as an attack's would."""
     guard = hardened(model, images(slice(500)))
     admin.vouch(guard.store, "default", "0", operator="operator", reason="its own coding")
-    reviews = play(guard, model, 12, lambda name, x, y: (x, 9 - y if name == "0" else y))
-    verdicts = reviews[-1].verdicts
-    assert verdicts["0"].evidence["size"][0] > 1.5
-    assert (verdicts["0"].scale, verdicts["0"].weight) == (1, pytest.approx(verdicts["1"].weight))
+    verdicts = play(guard, model, 12, miscoded, counts={"0": count})[-1].verdicts
+    assert verdicts["0"].scale > 0.9
+    assert verdicts["0"].weight / verdicts["1"].weight == pytest.approx(count / 200)
+
+
+def test_nor_do_its_gains_cost_it_weight_once_others_have_turned_them_tight(model, monkeypatch):
+    monkeypatch.setattr(limits, "GREED", (-1, 0.5))
+    guard = hardened(model, images(slice(500)))
+    admin.vouch(guard.store, "default", "0", operator="operator", reason="its own coding")
+    verdicts = play(guard, model, 1, miscoded, counts={"0": 400})[0].verdicts
+    assert verdicts["0"].evidence["gain"][0] < -3.5
+    asked = 2 * max(1, verdicts["0"].evidence["size"][0])
+    lightest = min(verdicts.values(), key=lambda one: one.evidence["size"][0])
+    assert verdicts["0"].weight / lightest.weight == pytest.approx(2 / np.sqrt(asked))
