@@ -13,6 +13,7 @@ from fedwarden_lab.natural.simulator import NaturalRun, simulate
 from fedwarden_lab.natural.spec import NaturalSpec
 from fedwarden_lab.natural.studies import FASHION, STUDIES
 from support.fashion import fashion
+from support.hardened import codes
 
 
 def write_table(path, features, sites, targets):
@@ -91,11 +92,7 @@ def test_an_operator_can_vouch_for_the_sites_that_the_clean_set_lacks(folder):
     spec = NaturalSpec(dataset="equipment", seed=100, rounds=1, defence="hardened", vouched=True)
     seen = []
     simulate(spec, source_of(spec, folder), observe=lambda review, _: seen.append(review))
-    marked = {
-        name
-        for name, verdict in seen[0].verdicts.items()
-        if any(reason.code == "vouched" for reason in verdict.reasons)
-    }
+    marked = {name for name, verdict in seen[0].verdicts.items() if "vouched" in codes(verdict)}
     assert marked == {"12", "13", "14", "15"}
 
 
