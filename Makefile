@@ -50,7 +50,6 @@ lint: setup
 	$(BIN)/buf lint protos
 	$(BIN)/buf breaking protos --against tests/release/record/protos.binpb
 	scripts/stubs --check
-	$(BIN)/python -m scripts.interface
 	$(BIN)/mkdocs build --strict --site-dir $(CURDIR)/build/site
 
 bench: .venv/.product

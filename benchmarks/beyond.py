@@ -22,7 +22,7 @@ from benchmarks.ray_nodes import STORE_BYTES, RayNodes, family
 from benchmarks.seaweed import Seaweed
 from benchmarks.services import Services, cpu_seconds_of
 from fedwarden import LocalGuard, Update
-from fedwarden.stored import Span, Stored
+from fedwarden.stored_weights import Span, StoredWeights
 from fedwarden.stores.remote import RemoteStore
 from fedwarden.tensors import Array, Arrays
 from fedwarden.verdicts import Ruling
@@ -217,7 +217,7 @@ def _costs(found: _Round, total: int) -> Iterator[Line]:
 
 
 @dataclass(eq=False)
-class _Counted(Stored):
+class _Counted(StoredWeights):
     arrays: Arrays
     values_read: int = 0
 

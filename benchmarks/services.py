@@ -20,7 +20,7 @@ from fedwarden.v1 import aggregator_pb2 as pb
 from fedwarden.wire.progress import Status, StatusClient
 from fedwarden_aggregator.checkpoints import Model, save_model
 from fedwarden_serving import Role
-from fedwarden_serving.authority import Authority
+from fedwarden_serving.authority import CertificateAuthority
 from fedwarden_serving.processes import ServiceProcess, free_address
 from fedwarden_worker.session import Session
 
@@ -61,7 +61,7 @@ class Services(ExitStack):
         self._authority = None
         if tls:
             yesterday = datetime.now(UTC) - timedelta(1)
-            self._authority = Authority.create(self._folder, now=yesterday, days=9)
+            self._authority = CertificateAuthority.create(self._folder, now=yesterday, days=9)
         self.address, self.detector = free_address(), free_address()
         save_model(self._folder / "initial.safetensors", Model(initial))
         self._tables: dict[str, dict[str, Any]] = {

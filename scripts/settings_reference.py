@@ -15,8 +15,8 @@ from fedwarden_cli.operating import OperatorSettings
 from fedwarden_detector.settings import DetectorSettings, FederationSettings
 from fedwarden_reputation.settings import ReputationSettings
 from fedwarden_serving import Limits, ServerSettings
-from fedwarden_serving.receiver import WebhookSettings
 from fedwarden_serving.settings import RoundSettings
+from fedwarden_serving.webhook_endpoint import WebhookSettings
 from fedwarden_worker.settings import WorkerSettings
 
 PAGE = Path(__file__).parents[1] / "docs" / "configuration.md"

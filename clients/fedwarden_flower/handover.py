@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from fedwarden import InputError, Reason, Update, aggregate
-from fedwarden.guards.gate import Decision, counted
+from fedwarden.guards.adapter import RoundDecision, counted
 from fedwarden.layout import Layout
 from fedwarden.numerics.deltas import working_dtype
 from fedwarden.tensors import Array, Arrays, as_array, as_arrays
@@ -48,7 +48,7 @@ class Handover:
         self,
         base: Arrays,
         updates: Sequence[Update],
-        decision: Decision,
+        decision: RoundDecision,
         privacy: Privacy | None = None,
     ) -> None:
         assert decision.ruling is not None

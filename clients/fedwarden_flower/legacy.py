@@ -22,7 +22,7 @@ from flwr.server.criterion import Criterion
 from flwr.server.strategy import FedAvgM, Strategy
 
 from fedwarden import Guard, InputError
-from fedwarden.guards.gate import Gate
+from fedwarden.guards.adapter import GuardAdapter
 from fedwarden.tensors import Arrays
 from fedwarden_flower.handover import Handover, read_arrays, read_update
 from fedwarden_flower.roster import Answers, Roster, node_names
@@ -61,8 +61,10 @@ class GuardedLegacyStrategy(Strategy):
         self._tensor_names = [] if names is None else list(names)
         if len(set(self._tensor_names)) < len(self._tensor_names):
             raise InputError("names must be a list with a different name for each array.")
-        self._gate = Gate(guard, _log, buffers=buffers, average_unreviewed=average_unreviewed)
-        self._roster = Roster(self._gate, screen)
+        self._adapter = GuardAdapter(
+            guard, _log, buffers=buffers, average_unreviewed=average_unreviewed
+        )
+        self._roster = Roster(self._adapter, screen)
         self._screen_timeout, self._client_id = screen_timeout, client_id
         self._names: dict[str, str] = {}
         self._base: Arrays = {}
@@ -95,7 +97,7 @@ class GuardedLegacyStrategy(Strategy):
         tasks = self.strategy.configure_fit(server_round, parameters, view)
         if not tasks and self._roster.kept_out:
             # Flower cancels such a round. Counting it brings the excluded clients' trial nearer.
-            self._gate.decide(self._base, [])
+            self._adapter.decide(self._base, [])
         return tasks
 
     def aggregate_fit(
@@ -111,7 +113,7 @@ class GuardedLegacyStrategy(Strategy):
             read_update(name, self._blobs(result.parameters), result.num_examples)
             for name, (_, result) in zip(names, results, strict=True)
         ]
-        decision = self._gate.decide(self._base, updates)
+        decision = self._adapter.decide(self._base, updates)
         counts = {**decision.counts, "fedwarden-excluded": self._roster.kept_out}
         if not decision.merged:
             return None, {**counts}

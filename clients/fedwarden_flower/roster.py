@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from flwr.serverapp import Grid
 
 from fedwarden import InputError, Screening, UnavailableError
-from fedwarden.guards.gate import Gate
+from fedwarden.guards.adapter import GuardAdapter
 from fedwarden_flower import screening
 
 Answers: TypeAlias = Mapping[str, Mapping[str, Any] | str]
@@ -31,8 +31,8 @@ def node_names(grid: Grid) -> dict[int, str]:
 class Roster:
     """Strategies poll while they wait for nodes, so each client is looked up once a round."""
 
-    def __init__(self, gate: Gate, screen: bool) -> None:
-        self._gate, self._screen = gate, screen
+    def __init__(self, gate: GuardAdapter, screen: bool) -> None:
+        self._adapter, self._screen = gate, screen
         self._screened: set[str] = set()
         self._seen: set[str] = set()
 
@@ -49,17 +49,21 @@ class Roster:
             try:
                 refusals.update(self._screen_all(unscreened, ask))
             except UnavailableError as error:
-                self._gate.log.warning("fedwarden: unscreened nodes sit this round out. %s", error)
-        self._gate.refresh(fresh)
+                self._adapter.log.warning(
+                    "fedwarden: unscreened nodes sit this round out. %s", error
+                )
+        self._adapter.refresh(fresh)
         # A site that is vouched for takes part whatever the screen says, as all do when observing.
         for client_id, refusal in refusals.items():
             if not self.allows(client_id):
                 reasons = " ".join(map(str, refusal.reasons))
-                self._gate.log.warning("fedwarden: the screen refused %r. %s", client_id, reasons)
+                self._adapter.log.warning(
+                    "fedwarden: the screen refused %r. %s", client_id, reasons
+                )
 
     def allows(self, client_id: str) -> bool:
         screened = not self._screen or client_id in self._screened
-        return screened and self._gate.standing(client_id).eligible
+        return screened and self._adapter.standing(client_id).eligible
 
     @property
     def kept_out(self) -> int:
@@ -68,7 +72,7 @@ class Roster:
 
     def _screen_all(self, client_ids: list[str], ask: Ask) -> Iterator[tuple[str, Screening]]:
         """Screen these clients, and yield those that the screen refuses."""
-        guard, log = self._gate.guard, self._gate.log
+        guard, log = self._adapter.guard, self._adapter.log
         if (recipe := guard.recipe()) is None:
             raise InputError("screen=True needs a guard with a screen; this federation has none.")
         answers = ask(screening.question(recipe), client_ids)

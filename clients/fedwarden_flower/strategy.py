@@ -11,7 +11,7 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
 from fedwarden import Guard, InputError
-from fedwarden.guards.gate import Gate
+from fedwarden.guards.adapter import GuardAdapter
 from fedwarden.tensors import Arrays
 from fedwarden_flower.handover import Handover, read_arrays
 from fedwarden_flower.replies import ReplyFormat, as_record, blobs, even_out
@@ -54,8 +54,10 @@ class GuardedStrategy(Strategy):
                 "For flwr.server.strategy, use GuardedLegacyStrategy."
             )
         self.strategy, self._privacy = strategy, Privacy.of(strategy)
-        self._gate = Gate(guard, _log, buffers=buffers, average_unreviewed=average_unreviewed)
-        self._roster = Roster(self._gate, screen)
+        self._adapter = GuardAdapter(
+            guard, _log, buffers=buffers, average_unreviewed=average_unreviewed
+        )
+        self._roster = Roster(self._adapter, screen)
         self._screen_timeout, self._client_id = screen_timeout, client_id
         self._format = ReplyFormat(
             setting(strategy, "arrayrecord_key", "arrays"),
@@ -65,7 +67,7 @@ class GuardedStrategy(Strategy):
         self._base: Arrays = {}
 
     def summary(self) -> None:
-        guard, inner = type(self._gate.guard).__name__, type(self.strategy).__name__
+        guard, inner = type(self._adapter.guard).__name__, type(self.strategy).__name__
         _log.info("\t├──> fedwarden: a %s reviews the updates for %s", guard, inner)
         self.strategy.summary()
 
@@ -88,7 +90,7 @@ class GuardedStrategy(Strategy):
             return self.strategy.aggregate_train(server_round, errors)
         names = [self._names[reply.metadata.src_node_id] for reply in answers]
         updates = self._format.updates(names, answers)
-        decision = self._gate.decide(self._base, updates)
+        decision = self._adapter.decide(self._base, updates)
         counts = {**decision.counts, "fedwarden-excluded": self._roster.kept_out}
         if not decision.merged:
             return None, MetricRecord({**counts})

@@ -23,9 +23,9 @@ from nvflare.app_common.utils.fl_model_utils import FLModelUtils
 
 from fedwarden import TLS, Guard, InputError, RemoteGuard, Update, Verdict
 from fedwarden.config.addresses import split_address
-from fedwarden.guards.gate import Gate, counted
-from fedwarden.names import translation
+from fedwarden.guards.adapter import GuardAdapter, counted
 from fedwarden.rules import Rule
+from fedwarden.tensor_names import match_names
 from fedwarden.tensors import Arrays, like
 from fedwarden.updates import first_of_each
 from fedwarden_nvflare.differences import added, moved, subtracted
@@ -114,8 +114,8 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
         )
 
     @cached_property
-    def _gate(self) -> Gate:
-        return Gate(
+    def _adapter(self) -> GuardAdapter:
+        return GuardAdapter(
             self.make_guard(),
             _log,
             buffers=list(self._select(dict.fromkeys(self.buffers or ()))),
@@ -133,8 +133,8 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
             with suppress(ValueError):  # Another workflow's task may hold no model.
                 task = from_shareable(fl_ctx.get_prop(FLContextKey.TASK_DATA))
                 dispatch.record(_peer(fl_ctx), task, fl_ctx)
-        elif event_type == EventType.END_RUN and "_gate" in vars(self):
-            self._gate.guard.close()
+        elif event_type == EventType.END_RUN and "_adapter" in vars(self):
+            self._adapter.guard.close()
 
     def accept(self, shareable: Shareable, fl_ctx: FLContext) -> bool:
         """ScatterAndGather's way in, which would leave the site to name itself."""
@@ -154,7 +154,7 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
     def accept_model(self, model: FLModel) -> None:
         sent = model.params if isinstance(model.params, Mapping) else {}
         sent = {str(name): value for name, value in sent.items()}
-        names = translation(sent, self._dispatch.model if self._dispatch else ())
+        names = match_names(sent, self._dispatch.model if self._dispatch else ())
         # With disk offload, a tensor is a reference to a file.
         params = {
             name: value.materialize() if hasattr(value, "materialize") else value
@@ -175,7 +175,7 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
             raise InputError(f"No tensor of the global model matches trained={self.trained}.")
         base = dispatch.received(list(trained))
         updates = [_update(result, dispatch, base) for result in self._results]
-        decision = self._gate.decide({**trained, **base}, updates)
+        decision = self._adapter.decide({**trained, **base}, updates)
         results = {result.meta["client_name"]: result for result in reversed(self._results)}
         kind = self._choose_kind(results, decision.merged)
         # A difference is the sites' step from what they received, and FLARE adds it to its own.

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from fedwarden import Ruling, Update, aggregate
-from fedwarden.guards.gate import reweighted
+from fedwarden.guards.adapter import reweighted
 from fedwarden.rules import Rule
 from fedwarden.tensors import Arrays
 

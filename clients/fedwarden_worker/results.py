@@ -5,7 +5,7 @@ from typing import Any
 from fedwarden.errors import InputError
 from fedwarden.tensors import Array, as_arrays
 from fedwarden.updates import count_fault
-from fedwarden.wire.claims import checked_metrics
+from fedwarden.wire.site_metrics import checked_metrics
 
 
 def trained(result: object) -> tuple[dict[str, Array], int, dict[str, float]]:

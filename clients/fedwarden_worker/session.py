@@ -13,11 +13,11 @@ from fedwarden.recipe import Recipe
 from fedwarden.tensors import Array, Arrays
 from fedwarden.v1 import aggregator_pb2 as pb
 from fedwarden.v1.aggregator_pb2_grpc import AggregatorServiceStub as Stub
-from fedwarden.wire.channel import Link
-from fedwarden.wire.claims import Metrics
+from fedwarden.wire.channel import Connection
 from fedwarden.wire.framing import framed_chunks, framing
 from fedwarden.wire.recipe import decode_recipe, encode_recipe
-from fedwarden.wire.tensors import Packing, assemble, manifest_of
+from fedwarden.wire.site_metrics import Metrics
+from fedwarden.wire.tensors import PayloadLayout, assemble, manifest_of
 
 Result = TypeVar("Result")
 
@@ -42,7 +42,7 @@ class Session:
     ) -> None:
         if timeout is not None and not timeout > 0:
             raise InputError(f"timeout must be a positive number of seconds; got {timeout!r}.")
-        self._link = Link(_STUB, address, tls, _QUIET_SECONDS)
+        self._link = Connection(_STUB, address, tls, _QUIET_SECONDS)
         self._client_id, self._timeout = client_id, timeout
         self._stopped = threading.Event()
 
@@ -72,7 +72,7 @@ class Session:
 
         def download(stub: Stub) -> dict[str, Array]:
             parts = stub.GetModel(request, _TRANSFER_SECONDS)
-            return assemble(Packing.of(next(parts).manifest), (part.chunk for part in parts))
+            return assemble(PayloadLayout.of(next(parts).manifest), (part.chunk for part in parts))
 
         return self._call(download)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from fedwarden.tensors import Array, Weights, as_torch
-from fedwarden.wire.claims import Metrics
+from fedwarden.wire.site_metrics import Metrics
 
 if TYPE_CHECKING:
     import torch

@@ -6,7 +6,7 @@ from typing import Any
 
 from fedwarden.data import as_model_input
 from fedwarden.errors import InputError, needs_extra
-from fedwarden.names import translation
+from fedwarden.tensor_names import match_names
 from fedwarden.tensors import Array, Weights, as_arrays, as_torch
 from fedwarden_worker.task import Task
 from fedwarden_worker.tuning import Tuning
@@ -16,7 +16,7 @@ with needs_extra("worker"):
     from safetensors import SafetensorError
     from safetensors.torch import save_file
 
-    from fedwarden.tasks.exam import Exam, Measure
+    from fedwarden.tasks.evaluator import Evaluator, MetricsFunction
     from fedwarden.tasks.objectives import Loss
     from fedwarden.tasks.runner import Runner, arguments
     from fedwarden.tasks.samples import Samples
@@ -49,7 +49,7 @@ class TorchTrainer:
         loss: Loss | str = "cross-entropy",
         proximal_mu: float = 0.0,
         test: tuple[Any, Any] | None = None,
-        metrics: Measure | None = None,
+        metrics: MetricsFunction | None = None,
     ) -> None:
         # Some models give logits while they train, and probabilities afterwards.
         own = _exam(Runner(model, device, training=True), x, y, loss, "data")
@@ -69,7 +69,7 @@ class TorchTrainer:
         """The same, with the mean loss over the round's steps."""
         tuning = self._tuning.under(task.config)
         self.load(task.weights)
-        names = translation(task.weights, self._model.state_dict())
+        names = match_names(task.weights, self._model.state_dict())
         carried = set(names.values())
         trained = [
             parameter
@@ -106,7 +106,7 @@ class TorchTrainer:
 
     def load(self, weights: dict[str, Array]) -> None:
         """Put the global model's tensors into the module."""
-        names = translation(weights, self._model.state_dict())
+        names = match_names(weights, self._model.state_dict())
         tensors = {names[name]: as_torch(array) for name, array in weights.items()}
         try:
             unknown = self._model.load_state_dict(tensors, strict=False).unexpected_keys
@@ -140,6 +140,6 @@ class TorchTrainer:
             yield from (rows.numpy() for rows in torch.randperm(count).tensor_split(cuts))
 
 
-def _exam(runner: Runner, x: Any, y: Any, loss: Loss | str, what: str) -> Exam:
+def _exam(runner: Runner, x: Any, y: Any, loss: Loss | str, what: str) -> Evaluator:
     inputs = x if isinstance(x, Mapping) else as_model_input(x)
-    return Exam.of(runner, Samples.with_targets((inputs, y), what), loss, what)
+    return Evaluator.of(runner, Samples.with_targets((inputs, y), what), loss, what)

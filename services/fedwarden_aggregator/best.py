@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fedwarden.wire.claims import SiteFigures
 from fedwarden.wire.progress import Best, Summary
+from fedwarden.wire.site_metrics import SiteMetrics
 from fedwarden_aggregator.scoring import OUTVOTING_SITES, median
 
 _LOWER = {"brier", "error", "logloss", "loss", "mae", "mape", "mse", "nll", "perplexity", "rmse"}
@@ -59,7 +59,7 @@ class Criterion:
                 return median(changes)
         return new.figures(source)[self.metric] - old.figures(source)[self.metric]
 
-    def _by_site(self, figures: SiteFigures) -> dict[str, float]:
+    def _by_site(self, figures: SiteMetrics) -> dict[str, float]:
         return {
             name: claim.metrics[self.metric]
             for name, claim in figures.sites.items()

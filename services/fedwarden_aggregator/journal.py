@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedwarden.errors import FormatError, InputError, UnavailableError, check_format
-from fedwarden.wire.claims import Claim, SiteFigures
 from fedwarden.wire.progress import Summary
+from fedwarden.wire.site_metrics import SiteMetrics, SiteReport
 from fedwarden_aggregator import journal_format as rows
 
 FORMAT_VERSION = len(rows.MIGRATIONS)
@@ -184,7 +184,7 @@ class Journal:
             )
             _forget(db, f"number <= ? AND number NOT IN ({','.join(map(str, spared))})", old)
 
-    def add_score(self, request_id: str, client_id: str, claim: Claim | None) -> bool:
+    def add_score(self, request_id: str, client_id: str, claim: SiteReport | None) -> bool:
         """Take a first claim on the model that is being scored. Return whether one is stored."""
         with self._transaction() as db:
             found = db.execute(
@@ -207,7 +207,7 @@ class Journal:
             ).fetchone()
             return (found[1], [*rows.read_claims(db, found[0], rows.HELD_OUT)]) if found else None
 
-    def end_scoring(self, combine: Callable[[dict[str, Claim]], SiteFigures]) -> Summary:
+    def end_scoring(self, combine: Callable[[dict[str, SiteReport]], SiteMetrics]) -> Summary:
         """Take no more claims on the last round's model, and store what they come to."""
         with self._transaction() as db:
             db.execute("UPDATE progress SET scoring = 0")

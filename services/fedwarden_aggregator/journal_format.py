@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from fedwarden.verdicts import Evaluation
-from fedwarden.wire.claims import Claim, Metrics, SiteFigures
 from fedwarden.wire.progress import Summary
+from fedwarden.wire.site_metrics import Metrics, SiteMetrics, SiteReport
 
 MIGRATIONS = (
     """
@@ -77,7 +77,7 @@ def write_summary(db: sqlite3.Connection, summary: Summary) -> None:
 
 
 def write_figures(
-    db: sqlite3.Connection, number: int, kind: str, figures: SiteFigures | None
+    db: sqlite3.Connection, number: int, kind: str, figures: SiteMetrics | None
 ) -> None:
     if figures and figures.sites:
         db.execute(
@@ -87,7 +87,7 @@ def write_figures(
 
 
 def write_claims(
-    db: sqlite3.Connection, number: int, kind: str, claims: Mapping[str, Claim], conflict: str
+    db: sqlite3.Connection, number: int, kind: str, claims: Mapping[str, SiteReport], conflict: str
 ) -> None:
     db.executemany(
         f"INSERT OR {conflict} INTO claims VALUES (?, ?, ?, ?, ?, ?)",
@@ -98,13 +98,15 @@ def write_claims(
     )
 
 
-def read_claims(db: sqlite3.Connection, number: int, kind: str) -> dict[str, Claim]:
+def read_claims(db: sqlite3.Connection, number: int, kind: str) -> dict[str, SiteReport]:
     rows = db.execute(
         "SELECT client_id, num_examples, metrics, counted FROM claims "
         "WHERE round = ? AND kind = ? ORDER BY client_id",
         (number, kind),
     )
-    return {name: Claim(count, json.loads(text), bool(flag)) for name, count, text, flag in rows}
+    return {
+        name: SiteReport(count, json.loads(text), bool(flag)) for name, count, text, flag in rows
+    }
 
 
 def read_summary(db: sqlite3.Connection, row: tuple[Any, ...], *, sites: bool) -> Summary:
@@ -116,7 +118,7 @@ def read_summary(db: sqlite3.Connection, row: tuple[Any, ...], *, sites: bool) -
         accuracy, loss = (math.nan if value is None else value for value in (accuracy, loss))
         score = Evaluation(accuracy, loss, examples, json.loads(metrics or "{}"))
     training, held_out = (
-        text and SiteFigures(json.loads(text), read_claims(db, number, kind) if sites else {})
+        text and SiteMetrics(json.loads(text), read_claims(db, number, kind) if sites else {})
         for kind, text in zip((TRAINING, HELD_OUT), overall, strict=True)
     )
     return Summary(number, request_id, updates, accepted, score, training, held_out)

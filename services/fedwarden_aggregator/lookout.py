@@ -12,8 +12,8 @@ from fedwarden_aggregator.coordinator import Coordinator
 from fedwarden_aggregator.outbox import FileOutbox
 from fedwarden_aggregator.settings import AggregatorSettings
 from fedwarden_serving.events import Event, Kind
-from fedwarden_serving.receiver import Receiver
-from fedwarden_serving.webhook import Courier
+from fedwarden_serving.webhook import WebhookSender
+from fedwarden_serving.webhook_endpoint import WebhookEndpoint
 
 _STALL_DEADLINES = 3
 """As in the alert FedwardenRoundStalled."""
@@ -65,7 +65,7 @@ class Lookout:
 
 @asynccontextmanager
 async def looking_out(
-    settings: AggregatorSettings, coordinator: Coordinator, receiver: Receiver
+    settings: AggregatorSettings, coordinator: Coordinator, receiver: WebhookEndpoint
 ) -> AsyncIterator[None]:
     """It only reads the status, so that no round can wait for it."""
     outbox = FileOutbox(settings.state_dir / "webhook.json")
@@ -82,7 +82,7 @@ async def looking_out(
             with suppress(TimeoutError):
                 await asyncio.wait_for(leaving.wait(), _LOOK_SECONDS)
 
-    courier, looking = Courier("aggregator", outbox, receiver), asyncio.create_task(look())
+    courier, looking = WebhookSender("aggregator", outbox, receiver), asyncio.create_task(look())
     try:
         yield
     finally:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from fedwarden.verdicts import Standing
-from fedwarden.wire.claims import Claim, SiteFigures
+from fedwarden.wire.site_metrics import SiteMetrics, SiteReport
 
 OUTVOTING_SITES = 3
 """The fewest sites whose median one of them cannot choose."""
@@ -15,7 +15,7 @@ TASK_PREFIX = "score-"
 """With the request id of the round that gave a model, it names the task of scoring that model."""
 
 
-def combine(claims: Mapping[str, Claim], trusted: Collection[str], fewest: int) -> SiteFigures:
+def combine(claims: Mapping[str, SiteReport], trusted: Collection[str], fewest: int) -> SiteMetrics:
     """Each metric's median over the trusted sites, if at least `fewest` of them have answered.
 
     Each site has one voice, since its number of examples is a claim too. A metric needs a finite
@@ -36,7 +36,7 @@ def combine(claims: Mapping[str, Claim], trusted: Collection[str], fewest: int) 
         for metric, found in sorted(values.items())
         if 2 * len(found) > len(counted)
     }
-    return SiteFigures(overall, sites)
+    return SiteMetrics(overall, sites)
 
 
 def median(values: Collection[float]) -> float:

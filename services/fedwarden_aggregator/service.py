@@ -18,14 +18,14 @@ from fedwarden_aggregator.state import StateFolder
 from fedwarden_aggregator.threads import Threads
 from fedwarden_serving import Server, Service
 from fedwarden_serving.health import HealthProbe
-from fedwarden_serving.receiver import Receiver
+from fedwarden_serving.webhook_endpoint import WebhookEndpoint
 
 _PROMPT_SECONDS = 10.0
 
 
 @asynccontextmanager
 async def serve(
-    settings: AggregatorSettings, receiver: Receiver | None = None
+    settings: AggregatorSettings, receiver: WebhookEndpoint | None = None
 ) -> AsyncIterator[Server]:
     """Run the federation's rounds and serve its workers, from wherever `state_dir` left off."""
     tls = tls_of(settings.tls)

@@ -13,10 +13,10 @@ from fedwarden.v1 import aggregator_pb2 as pb
 from fedwarden.v1.tensor_pb2 import Chunk
 from fedwarden.v1.verdict_pb2 import Verdict
 from fedwarden.verdicts import Standing
-from fedwarden.wire.claims import Claim, checked_metrics
 from fedwarden.wire.framing import framed_chunks
 from fedwarden.wire.progress import encode_status
 from fedwarden.wire.recipe import decode_recipe, encode_recipe
+from fedwarden.wire.site_metrics import SiteReport, checked_metrics
 from fedwarden.wire.task_config import encode_config
 from fedwarden.wire.tensors import manifest_of
 from fedwarden.wire.verdicts import encode_screening, encode_standing
@@ -157,7 +157,7 @@ class AggregatorServicer:
         client_id, coordinator = self._identify(caller, request.client_id), self._coordinator
         if fault := count_fault(request.num_examples):
             raise InputError(fault.message)
-        claim = Claim(request.num_examples, checked_metrics(request.metrics), counted=False)
+        claim = SiteReport(request.num_examples, checked_metrics(request.metrics), counted=False)
         scoring = coordinator.scoring
         due = scoring and scoring.task_id == request.task_id and client_id in scoring.asked
         request_id = request.task_id.removeprefix(TASK_PREFIX)

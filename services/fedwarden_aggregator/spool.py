@@ -1,7 +1,8 @@
 """The open round's updates, one file each, which the review maps instead of reading.
 
-A file holds the tensors as a block of `fedwarden.wire.tensors.Packing`, the serialized manifest, a
-JSON description, and a footer. It gets its final name only when it is whole and on the disk.
+A file holds the tensors as a block of `fedwarden.wire.tensors.PayloadLayout`, the serialized
+manifest, a JSON description, and a footer. It gets its final name only when it is whole and on
+the disk.
 """
 
 import hashlib
@@ -24,9 +25,9 @@ from fedwarden.tensors import Array, Arrays
 from fedwarden.updates import Update
 from fedwarden.v1.tensor_pb2 import Chunk, Manifest
 from fedwarden.verdicts import Reason
-from fedwarden.wire.claims import Claim, Metrics
 from fedwarden.wire.mapping import map_file
-from fedwarden.wire.tensors import Assembler, Packing
+from fedwarden.wire.site_metrics import Metrics, SiteReport
+from fedwarden.wire.tensors import Assembler, PayloadLayout
 from fedwarden_aggregator.disk import writing
 
 if TYPE_CHECKING:
@@ -136,10 +137,10 @@ class Spool:
         """The updates for a review, from which no damaged value can be read."""
         return [self.read(task_id, client_id, verify=True) for client_id in client_ids]
 
-    def claim(self, task_id: str, client_id: str) -> Claim:
+    def claim(self, task_id: str, client_id: str) -> SiteReport:
         """What the worker said of its training."""
         description = self._description(task_id, client_id)
-        return Claim(description["num_examples"], description.get("metrics", {}))
+        return SiteReport(description["num_examples"], description.get("metrics", {}))
 
     def holds(self, task_id: str, client_id: str) -> bool:
         return self._path(task_id, client_id).exists()
@@ -199,6 +200,6 @@ def parse_ending(stored: Array, path: Path, *, verify: bool) -> tuple[Manifest, 
     return manifest, description
 
 
-def packing_of(manifest: Manifest) -> Packing:
+def packing_of(manifest: Manifest) -> PayloadLayout:
     # The configured limits were checked when the update came, and may have changed since.
-    return Packing.of(manifest, max_model_bytes=sys.maxsize, max_tensors=sys.maxsize)
+    return PayloadLayout.of(manifest, max_model_bytes=sys.maxsize, max_tensors=sys.maxsize)

@@ -11,7 +11,7 @@ from fedwarden.updates import count_fault, shape_fault
 from fedwarden.v1.aggregator_pb2 import SubmissionHeader
 from fedwarden.v1.tensor_pb2 import Chunk, Manifest
 from fedwarden.verdicts import Standing
-from fedwarden.wire.claims import checked_metrics
+from fedwarden.wire.site_metrics import checked_metrics
 from fedwarden_aggregator.coordinator import Coordinator
 from fedwarden_aggregator.disk import DiskError
 from fedwarden_aggregator.journal import Journal

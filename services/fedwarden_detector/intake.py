@@ -21,7 +21,7 @@ from fedwarden.v1 import detector_pb2 as pb
 from fedwarden.v1.tensor_pb2 import Chunk
 from fedwarden.verdicts import Reason
 from fedwarden.wire.mapping import map_file
-from fedwarden.wire.tensors import Assembler, Packing, check_limit
+from fedwarden.wire.tensors import Assembler, PayloadLayout, check_limit
 from fedwarden_serving import Limits
 from fedwarden_serving.pools import Behind
 
@@ -38,7 +38,7 @@ class PayloadFile:
         self._assembler: Assembler | None = None
         self._writes = Behind(_WRITERS)
 
-    def begin(self, layout: Packing | None) -> int:
+    def begin(self, layout: PayloadLayout | None) -> int:
         """Complete the current payload and return where the next starts. None skips its chunks."""
         if self._assembler:
             self._assembler.finish()
@@ -79,8 +79,8 @@ class ReceivedRound:
     """A whole round on disk."""
 
     stored: Array
-    layout: Packing
-    pending: list[tuple[Update, Packing | None, int]]
+    layout: PayloadLayout
+    pending: list[tuple[Update, PayloadLayout | None, int]]
     """Each update, and where its tensors lie if they are in the file."""
 
     def base(self) -> Arrays:
@@ -102,7 +102,7 @@ async def receive_round(
 ) -> ReceivedRound:
     check_limit("The number of updates", header.update_count, "max_updates", limits.max_updates)
     base = limits.layout(header.manifest)
-    pending: list[tuple[Update, Packing | None, int]] = []
+    pending: list[tuple[Update, PayloadLayout | None, int]] = []
     spool.begin(base)
     async for message in rest:
         if message.HasField("chunk"):
@@ -131,7 +131,7 @@ async def receive_round(
 
 
 def _stored(
-    opening: pb.UpdateHeader, header: pb.ReviewHeader, base: Packing, bucket: Bucket | None
+    opening: pb.UpdateHeader, header: pb.ReviewHeader, base: PayloadLayout, bucket: Bucket | None
 ) -> BucketWeights:
     if bucket is None:
         raise InputError("This detector has no storage, so it needs the updates' chunks.")
@@ -140,8 +140,8 @@ def _stored(
 
 
 def _content(
-    opening: pb.UpdateHeader, header: pb.ReviewHeader, base: Packing, limits: Limits
-) -> Packing | Reason:
+    opening: pb.UpdateHeader, header: pb.ReviewHeader, base: PayloadLayout, limits: Limits
+) -> PayloadLayout | Reason:
     """An update's layout, or what is wrong with it. A client's mistake costs only that client."""
     if opening.HasField("fault"):
         return Reason(opening.fault.code[:100] or "unreadable", opening.fault.message[:2000])

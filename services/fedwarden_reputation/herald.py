@@ -17,8 +17,8 @@ from fedwarden.verdicts import Screening
 from fedwarden_reputation.news import cause_of, news_of_change, news_of_screening
 from fedwarden_serving.events import Event
 from fedwarden_serving.metrics import LabelValues
-from fedwarden_serving.receiver import Receiver
-from fedwarden_serving.webhook import Courier
+from fedwarden_serving.webhook import WebhookSender
+from fedwarden_serving.webhook_endpoint import WebhookEndpoint
 
 if TYPE_CHECKING:
     from fedwarden_reputation.redis_store import RedisStore
@@ -38,9 +38,9 @@ class Herald(StoreWrapper):
 
     store: "SqliteStore | RedisStore"
 
-    def __init__(self, store: "SqliteStore | RedisStore", receiver: Receiver | None) -> None:
+    def __init__(self, store: "SqliteStore | RedisStore", receiver: WebhookEndpoint | None) -> None:
         super().__init__(store)
-        self._courier = receiver and Courier("reputation", store, receiver)
+        self._courier = receiver and WebhookSender("reputation", store, receiver)
 
     def commit(self, federation: str, change: Change) -> None:
         names = list(change.clients) if cause_of(change) else []

@@ -6,24 +6,24 @@ from contextlib import asynccontextmanager, closing
 import structlog
 
 from fedwarden.stores import SqliteStore, Store
-from fedwarden.stores.witness import Witness
+from fedwarden.stores.rollback_detector import RollbackDetector
 from fedwarden.stores.wrapper import StoreWrapper
 from fedwarden.v1 import reputation_pb2
 from fedwarden_reputation.herald import Herald
 from fedwarden_reputation.servicer import ReputationServicer
 from fedwarden_reputation.settings import ReputationSettings
 from fedwarden_serving import Limits, Server, Service
-from fedwarden_serving.receiver import Receiver
+from fedwarden_serving.webhook_endpoint import WebhookEndpoint
 
 _log = structlog.get_logger()
 
 
-def open_store(settings: ReputationSettings, receiver: Receiver | None = None) -> Store:
+def open_store(settings: ReputationSettings, receiver: WebhookEndpoint | None = None) -> Store:
     """Redis if it is configured, and otherwise SQLite. Its events go to the `receiver`."""
     if settings.redis_url is None:
         _log.info("store", place=str(settings.sqlite_path))
         file = SqliteStore(settings.sqlite_path, retention=settings.retention)
-        return Witness(Herald(file, receiver))
+        return RollbackDetector(Herald(file, receiver))
     from fedwarden_reputation.redis_store import RedisStore
 
     store = RedisStore(
@@ -35,7 +35,7 @@ def open_store(settings: ReputationSettings, receiver: Receiver | None = None) -
         retention=settings.retention,
     )
     _log.info("store", place=store.name)
-    return Witness(Herald(store, receiver))
+    return RollbackDetector(Herald(store, receiver))
 
 
 def reputation_service(
@@ -61,7 +61,7 @@ def _check_of(store: Store) -> Callable[[], object]:
 
 @asynccontextmanager
 async def serve(
-    settings: ReputationSettings, receiver: Receiver | None = None
+    settings: ReputationSettings, receiver: WebhookEndpoint | None = None
 ) -> AsyncIterator[Server]:
     with closing(open_store(settings, receiver)) as store:
         services = [reputation_service(store, settings.limits)]

@@ -15,7 +15,7 @@ from fedwarden.stores.remote import MAX_CLIENTS_PAGE, MAX_HISTORY_PAGE
 from fedwarden.v1 import record_pb2
 from fedwarden.v1 import reputation_pb2 as pb
 from fedwarden.wire.channel import IDS_PER_CALL
-from fedwarden.wire.pieces import entry_pieces, snapshot_pieces
+from fedwarden.wire.record_chunks import entry_chunks, snapshot_chunks
 from fedwarden.wire.tensors import check_limit
 from fedwarden.wire.verdicts import decode_screening
 from fedwarden_serving import Caller, Limits, Role, allow
@@ -45,7 +45,7 @@ class ReputationServicer:
             if start:
                 message.ClearField("federation")
                 message.ClearField("lineage")
-            return list(snapshot_pieces(message))
+            return list(snapshot_chunks(message))
 
         # A batch at a time, so that memory does not grow with the request.
         for start in range(0, max(1, len(request.client_ids)), IDS_PER_CALL):
@@ -107,7 +107,7 @@ class ReputationServicer:
         ):
             after, size = entries[-1].revision, size - len(entries)
             for entry in entries:
-                for piece in entry_pieces(entry):
+                for piece in entry_chunks(entry):
                     yield pb.ListHistoryResponse(entry=piece)
 
     @allow(Role.ADMIN)

@@ -25,7 +25,7 @@ _PEM = serialization.Encoding.PEM
 
 
 @dataclass(frozen=True)
-class Authority:
+class CertificateAuthority:
     """A root certificate and its key."""
 
     certificate: x509.Certificate

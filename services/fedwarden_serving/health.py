@@ -8,7 +8,7 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from fedwarden.config.tls import TLS
 from fedwarden.errors import UnavailableError
-from fedwarden.wire.channel import Link
+from fedwarden.wire.channel import Connection
 from fedwarden_serving.calls import allow
 from fedwarden_serving.identity import Caller, Role
 
@@ -60,7 +60,7 @@ class HealthProbe:
     """Calling it raises `UnavailableError` unless the service is ready within the timeout."""
 
     def __init__(self, address: str, tls: TLS | None = None, timeout: float = 2) -> None:
-        self._link = Link(HealthStub, address, tls, timeout)
+        self._link = Connection(HealthStub, address, tls, timeout)
 
     def __call__(self) -> None:
         self._link.call(self._check)

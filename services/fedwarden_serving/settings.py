@@ -10,7 +10,7 @@ from fedwarden.config.settings import Address, Location, Section, TLSSettings
 from fedwarden.numerics.executors import Executor
 from fedwarden.updates import MAX_ID_BYTES, MAX_UPDATES, check_id
 from fedwarden.v1.tensor_pb2 import Manifest
-from fedwarden.wire.tensors import MAX_MODEL_BYTES, MAX_TENSORS, Packing, check_limit
+from fedwarden.wire.tensors import MAX_MODEL_BYTES, MAX_TENSORS, PayloadLayout, check_limit
 
 
 class Limits(Section):
@@ -37,9 +37,9 @@ class Limits(Section):
     stream_idle_seconds: PositiveFloat = 60.0
     """How long a caller may take to send, or to accept, its next message."""
 
-    def layout(self, manifest: Manifest) -> Packing:
+    def layout(self, manifest: Manifest) -> PayloadLayout:
         """Check a manifest against the limits."""
-        return Packing.of(
+        return PayloadLayout.of(
             manifest, max_model_bytes=self.max_model_bytes, max_tensors=self.max_tensors
         )
 
@@ -113,6 +113,6 @@ class RoundSettings(ServerSettings):
     def hang_up(self) -> None:
         """End the engine's work under way."""
         if self.engine == "ray":
-            from fedwarden.cluster.ray import Connection
+            from fedwarden.cluster.ray import RayConnection
 
-            Connection.hang_up()
+            RayConnection.hang_up()

@@ -12,7 +12,7 @@ from prometheus_client import Counter, Gauge
 
 from fedwarden.errors import FedwardenError, UnavailableError
 from fedwarden_serving.events import Envelope
-from fedwarden_serving.receiver import Receiver
+from fedwarden_serving.webhook_endpoint import WebhookEndpoint
 
 _LOOK_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 60.0
 _TURN_EVENTS, _TURN_SECONDS = 20, 10.0
@@ -36,10 +36,10 @@ class Outbox(Protocol):
         """Remove one."""
 
 
-class Courier:
+class WebhookSender:
     """Starts at once. A body leaves the outbox only after its answer, so it may be sent twice."""
 
-    def __init__(self, name: str, outbox: Outbox, receiver: Receiver) -> None:
+    def __init__(self, name: str, outbox: Outbox, receiver: WebhookEndpoint) -> None:
         self._outbox, self._receiver, self._waiting = outbox, receiver, _WAITING.labels(name)
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, name="webhook", daemon=True)

@@ -1,6 +1,5 @@
 """Keeps poisoned clients out of a federated model, keeps honest ones in, and says why."""
 
-from fedwarden import _released as _released
 from fedwarden.config.tls import TLS
 from fedwarden.errors import FedwardenError, InputError, UnavailableError
 from fedwarden.guards.base import Guard

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import cast
 
 from fedwarden.errors import InputError, LimitError
-from fedwarden.names import prefix, translation
-from fedwarden.stored import Stored
+from fedwarden.stored_weights import StoredWeights
+from fedwarden.tensor_names import match_names, prefix
 from fedwarden.tensors import Array, Arrays, Weights, as_arrays
 from fedwarden.verdicts import Reason
 
@@ -46,11 +46,11 @@ def check_id(name: str, kind: str = "client id") -> None:
 def conform(update: Update, base: Arrays) -> Update:
     """Return the update as NumPy arrays named and ordered as in `base`, or with only a fault.
 
-    Weights that are `Stored` stay so, and are not read.
+    Weights that are `StoredWeights` stay so, and are not read.
     """
     check_id(update.client_id)
     fault = update.fault or count_fault(update.num_examples)
-    if fault is None and isinstance(update.weights, Stored):
+    if fault is None and isinstance(update.weights, StoredWeights):
         fault = shape_fault({name: spec.shape for name, spec in update.weights.specs.items()}, base)
         if fault is None and update.weights.keys() == base.keys():
             return Update(update.client_id, update.weights, int(update.num_examples))
@@ -63,7 +63,7 @@ def conform(update: Update, base: Arrays) -> Update:
             fault = shape_fault({name: array.shape for name, array in arrays.items()}, base)
     if fault is not None:
         return Update(update.client_id, {}, 0, fault=fault)
-    sent_as = {ours: theirs for theirs, ours in translation(arrays, base).items()}
+    sent_as = {ours: theirs for theirs, ours in match_names(arrays, base).items()}
     ordered = {name: arrays[sent_as[name]] for name in base}
     return Update(update.client_id, ordered, int(update.num_examples))
 
@@ -97,7 +97,7 @@ def shape_fault(shapes: dict[str, tuple[int, ...]], base: Arrays) -> Reason | No
     """
     if shapes == {name: expected.shape for name, expected in base.items()}:
         return None
-    shapes = {ours: shapes[theirs] for theirs, ours in translation(shapes, base).items()}
+    shapes = {ours: shapes[theirs] for theirs, ours in match_names(shapes, base).items()}
     for owner, start in ("Its", prefix(shapes, base)), ("The model's", prefix(base, shapes)):
         if start:
             message = f"{owner} tensors' names all have the added prefix {start!r:.200}."

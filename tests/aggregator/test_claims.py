@@ -7,19 +7,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedwarden.verdicts import Evaluation
-from fedwarden.wire.claims import Claim
 from fedwarden.wire.progress import Summary
+from fedwarden.wire.site_metrics import SiteReport
 from fedwarden_aggregator.best import Criterion, lower_is_better
 from fedwarden_aggregator.scoring import combine
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200)
 lies = st.none() | st.builds(
-    Claim, st.integers(0, 2**63 - 1), st.dictionaries(st.sampled_from(["auc", "x"]), st.floats())
+    SiteReport,
+    st.integers(0, 2**63 - 1),
+    st.dictionaries(st.sampled_from(["auc", "x"]), st.floats()),
 )
 
 
 def figures(values, lie=None, fewest=3):
-    claims = {str(site): Claim(10, {"auc": value}) for site, value in enumerate(values)}
+    claims = {str(site): SiteReport(10, {"auc": value}) for site, value in enumerate(values)}
     claims |= {"liar": lie} if lie else {}
     return combine(claims, claims, fewest)
 
@@ -50,7 +52,7 @@ def test_too_few_sites_and_untrusted_ones_give_no_figure():
     assert figures([0.5, 0.7, math.nan]).overall == {"auc": 0.6}
     assert figures([0.5, math.inf, math.nan]).overall == {}
     claims = {
-        name: Claim(count, {"auc": count}) for name, count in zip("abc", range(3), strict=True)
+        name: SiteReport(count, {"auc": count}) for name, count in zip("abc", range(3), strict=True)
     }
     combined = combine(claims, "ab", 1)
     assert combined.overall == {"auc": 1}

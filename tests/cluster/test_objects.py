@@ -15,7 +15,7 @@ from fedwarden.cluster.frames import FRAME_BYTES, Framed, framed, framed_size
 from fedwarden.cluster.objects import without_key
 from fedwarden.config.settings import load_settings
 from fedwarden.errors import FormatError, InputError, RequestReusedError
-from fedwarden.stored import loaded
+from fedwarden.stored_weights import loaded
 from fedwarden.v1 import detector_pb2 as pb
 from fedwarden_detector.settings import DetectorSettings
 from support.buckets import mixed_round, put, stored

@@ -11,7 +11,7 @@ import pytest
 from benchmarks.ray_nodes import RayNodes
 
 from fedwarden import LocalGuard, aggregate
-from fedwarden.cluster.ray import Connection, RayExecutor
+from fedwarden.cluster.ray import RayConnection, RayExecutor
 from fedwarden.errors import FormatError
 from fedwarden.numerics.executors import Threads
 from fedwarden.rules import RULES
@@ -35,7 +35,7 @@ def started():
     with RayNodes() as nodes, pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_CLIENT_RECONNECT_GRACE_PERIOD", "1")
         yield nodes
-        Connection.hang_up()
+        RayConnection.hang_up()
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from fedwarden.errors import DeniedError
 from fedwarden.stores.remote import RemoteStore
 from fedwarden.wire.channel import open_channel
 from fedwarden_serving import Role
-from fedwarden_serving.authority import Authority
+from fedwarden_serving.authority import CertificateAuthority
 from fedwarden_serving.health import HealthProbe
 from support.certs import Certs, tls_table
 from support.commands import fedwarden
@@ -117,7 +117,7 @@ def test_any_role_loses_its_open_calls_and_its_connection_serves_no_more(office,
 def test_every_earlier_certificate_of_a_holder_goes_and_a_kept_or_later_one_works(office, tmp_path):
     own, folder = office.issue("service", "own"), tmp_path / "elsewhere"
     # As an earlier release issued it, with no copy in the authority's folder.
-    first = Authority.load(office.folder).issue(
+    first = CertificateAuthority.load(office.folder).issue(
         folder, "x", Role.ADMIN, None, now=datetime.now(UTC), days=1
     )
     first = stolen(first, tmp_path / "first")

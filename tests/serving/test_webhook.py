@@ -13,8 +13,8 @@ from fedwarden import InputError
 from fedwarden.config.settings import load_settings
 from fedwarden.stores import SqliteStore
 from fedwarden_serving.events import Envelope, Event, Kind
-from fedwarden_serving.receiver import Receiver, WebhookSettings
-from fedwarden_serving.webhook import Courier
+from fedwarden_serving.webhook import WebhookSender
+from fedwarden_serving.webhook_endpoint import WebhookEndpoint, WebhookSettings
 from support.certs import Certs
 from support.commands import fedwarden
 from support.inbox import SECRET, Inbox
@@ -34,7 +34,7 @@ def messages(events):
 def sending(receiver, *bodies):
     with closing(SqliteStore()) as outbox:
         outbox.record_screening("f", "a", SCREENING, outgoing=bodies)
-        with closing(Courier("test", outbox, receiver)):
+        with closing(WebhookSender("test", outbox, receiver)):
             yield outbox
 
 
@@ -151,7 +151,7 @@ def test_a_key_is_read_however_it_was_copied():
     bare = SECRET.removeprefix("whsec_")
     with Inbox() as inbox:
         for secret in (bare, f"{bare}\n", bare.rstrip("=")):
-            receiver = Receiver(WebhookSettings(url=f"{inbox.url}\n", secret=secret))
+            receiver = WebhookEndpoint(WebhookSettings(url=f"{inbox.url}\n", secret=secret))
             assert receiver.post(Envelope.of(sent := body("a")).id, sent) == 204
 
 

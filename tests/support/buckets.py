@@ -9,7 +9,7 @@ from fedwarden import Update
 from fedwarden.cluster.frames import framed
 from fedwarden.cluster.objects import BucketWeights
 from fedwarden.cluster.settings import StorageSettings
-from fedwarden.wire.tensors import Assembler, Packing, chunks_of, manifest_of
+from fedwarden.wire.tensors import Assembler, PayloadLayout, chunks_of, manifest_of
 from fedwarden_aggregator.checkpoints import read_model
 from fedwarden_aggregator.shelf import MODELS, file_name
 from support.commands import fedwarden
@@ -20,7 +20,7 @@ from support.federation import InProcess
 def put(bucket, key, arrays):
     """Store arrays as `StoredPayload` describes, and return them as a review reads them."""
     manifest, block = manifest_of(arrays), io.BytesIO()
-    assembler = Assembler(Packing.of(manifest), block)
+    assembler = Assembler(PayloadLayout.of(manifest), block)
     for chunk in chunks_of(arrays):
         assembler.add(chunk)
     assembler.finish()

@@ -4,7 +4,7 @@ import itertools
 from datetime import UTC, datetime, timedelta
 
 from fedwarden_serving import Role
-from fedwarden_serving.authority import Authority
+from fedwarden_serving.authority import CertificateAuthority
 
 
 class Certs:
@@ -13,7 +13,9 @@ class Certs:
     def __init__(self, folder):
         self.folder = folder
         self._numbers = itertools.count()
-        self._authority = Authority.create(folder, now=datetime.now(UTC) - timedelta(9), days=99)
+        self._authority = CertificateAuthority.create(
+            folder, now=datetime.now(UTC) - timedelta(9), days=99
+        )
 
     def issue(self, name, role, federations=("default",), *, folder=None, expired=False):
         """A `TLS` for a holder. `federations=None` permits all, and `folder` renews in place."""

@@ -10,7 +10,7 @@ from fedwarden import admin
 from fedwarden.stores.remote import RemoteStore
 from fedwarden.v1 import aggregator_pb2 as pb
 from fedwarden.v1.aggregator_pb2_grpc import AggregatorServiceStub
-from fedwarden.wire.channel import Link
+from fedwarden.wire.channel import Connection
 from fedwarden.wire.progress import StatusClient
 from fedwarden.wire.tensors import chunks_of, manifest_of
 from fedwarden_aggregator.checkpoints import Model, load_model, save_model
@@ -69,7 +69,7 @@ class Site:
     def __init__(self, address, name, tls=None):
         self.name, self.order = name, None
         self.session = Session(address, name, tls, 120)
-        self.link = Link(AggregatorServiceStub, address, tls, 120)
+        self.link = Connection(AggregatorServiceStub, address, tls, 120)
 
     def await_order(self):
         def ordered():

@@ -9,7 +9,7 @@ from standardwebhooks import Webhook
 
 from fedwarden.config.addresses import split_address
 from fedwarden_serving.processes import free_address
-from fedwarden_serving.receiver import Receiver, WebhookSettings
+from fedwarden_serving.webhook_endpoint import WebhookEndpoint, WebhookSettings
 from support.waiting import wait_until
 
 SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
@@ -28,7 +28,7 @@ class Inbox:
         return {"url": self.url, "secret": SECRET} | changes
 
     def receiver(self, **changes):
-        return Receiver(WebhookSettings(**self.settings(**changes)))
+        return WebhookEndpoint(WebhookSettings(**self.settings(**changes)))
 
     def wait_for(self, kind, count=1):
         """The data of the events of that type, once there are so many."""

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedwarden.stored import Stored
+from fedwarden.stored_weights import StoredWeights
 from fedwarden.tensors import as_arrays
-from fedwarden.wire.tensors import Packing, manifest_of
+from fedwarden.wire.tensors import PayloadLayout, manifest_of
 
 
-class InFiles(Stored):
+class InFiles(StoredWeights):
     """One file a tensor. A line in `reads` gives the bytes of each request."""
 
     def __init__(self, folder, weights):
         arrays = as_arrays(weights)
         folder.mkdir()
-        self._folder, self._specs = folder, Packing.of(manifest_of(arrays)).slots
+        self._folder, self._specs = folder, PayloadLayout.of(manifest_of(arrays)).slots
         for name, array in arrays.items():
             (folder / f"{name}.bin").write_bytes(array.tobytes())
         (folder / "reads").touch()

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from fedwarden.tasks.exam import Exam
+from fedwarden.tasks.evaluator import Evaluator
 from fedwarden.tasks.runner import Runner
 from fedwarden.tasks.samples import Samples
 
@@ -54,4 +54,4 @@ def absolute_error(outputs, targets):
 
 
 def exam(model, x, y, loss):
-    return Exam.of(Runner(model), Samples.with_targets((x, y), "test set"), loss, "test set")
+    return Evaluator.of(Runner(model), Samples.with_targets((x, y), "test set"), loss, "test set")

@@ -9,9 +9,9 @@ import typer
 
 from fedwarden.errors import InputError
 from fedwarden_operator.story import count
-from fedwarden_serving.authority import Authority
+from fedwarden_serving.authority import CertificateAuthority
+from fedwarden_serving.certificate_registry import CertificateRegistry
 from fedwarden_serving.identity import Role
-from fedwarden_serving.register import Register
 
 app = typer.Typer(
     help="Make the files for mutual TLS, and revoke certificates.", no_args_is_help=True
@@ -24,7 +24,7 @@ Days = Annotated[int, typer.Option(min=1, max=36_500, help="How long it is valid
 @app.command()
 def ca(folder: Folder = Path("certs"), days: Days = 3650) -> None:
     """Make an authority: ca.crt, and ca.key, which stays with you."""
-    Authority.create(folder, now=datetime.now(UTC), days=days)
+    CertificateAuthority.create(folder, now=datetime.now(UTC), days=days)
     print(f"Wrote {folder / 'ca.crt'} and {folder / 'ca.key'}. Keep the key secret.")
 
 
@@ -54,7 +54,7 @@ def issue(
         raise InputError("Give --federation or --all-federations, not both.")
     out = out or folder / f"{role}-{quote(name, safe='', errors='replace')}"
     federations = None if all_federations else federation or ["default"]
-    register = Register(folder, Authority.load(folder))
+    register = CertificateRegistry(folder, CertificateAuthority.load(folder))
     register.keep(out / "tls.crt")
     register.authority.issue(
         out, name, role, federations, host or (), now=datetime.now(UTC), days=days
@@ -78,7 +78,7 @@ def revoke(
     folder: Folder = Path("certs"),
 ) -> None:
     """Revoke every certificate that a holder has had so far. Running services follow ca.crl."""
-    register = Register(folder, Authority.load(folder))
+    register = CertificateRegistry(folder, CertificateAuthority.load(folder))
     if cert and role is None:
         found = {register.load(cert)}
     elif role and name is not None and not cert:

@@ -10,7 +10,7 @@ import typer
 from fedwarden.config.settings import load_settings, tls_of
 from fedwarden.errors import InputError
 from fedwarden.tensors import Weights
-from fedwarden.wire.claims import Metrics
+from fedwarden.wire.site_metrics import Metrics
 from fedwarden_cli.logs import configure_logging
 from fedwarden_cli.options import Config
 from fedwarden_lab.demo.plan import Plan

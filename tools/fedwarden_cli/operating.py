@@ -17,7 +17,7 @@ from fedwarden.errors import InputError, UnavailableError
 from fedwarden.stores import SqliteStore, Store
 from fedwarden.stores.records import Snapshot
 from fedwarden.stores.remote import RemoteStore
-from fedwarden.stores.witness import Witness
+from fedwarden.stores.rollback_detector import RollbackDetector
 from fedwarden.wire.status import ExplainedError
 
 NEEDS_ATTENTION = 3
@@ -71,7 +71,7 @@ def connect(
                 f"There is no file {file}: --store takes a SQLite file of reputations."
             )
         with closing(SqliteStore(file, retention=2**62)) as local:  # Pruning is its owner's job.
-            yield Witness(local), settings.federation
+            yield RollbackDetector(local), settings.federation
         return
     # The library warns while it retries, and the error that follows says the same.
     logging.getLogger("fedwarden").addHandler(logging.NullHandler())

@@ -14,7 +14,7 @@ from fedwarden_detector.settings import DetectorSettings
 from fedwarden_reputation.service import serve as serve_reputation
 from fedwarden_reputation.settings import ReputationSettings
 from fedwarden_serving import processes, run
-from fedwarden_serving.receiver import Receiver, WebhookSettings
+from fedwarden_serving.webhook_endpoint import WebhookEndpoint, WebhookSettings
 
 if TYPE_CHECKING:
     from fedwarden_aggregator.settings import AggregatorSettings
@@ -115,9 +115,9 @@ def _begin(
     return {"listen": listen, "insecure": insecure or None, "address_file": address_file}
 
 
-def _receiver(config: Path | None) -> Receiver | None:
+def _receiver(config: Path | None) -> WebhookEndpoint | None:
     settings = load_settings(WebhookSettings, "webhook", config)
-    return Receiver(settings) if settings.url else None
+    return WebhookEndpoint(settings) if settings.url else None
 
 
 def _require_loaded_base(settings: DetectorSettings, config: Path | None) -> None:

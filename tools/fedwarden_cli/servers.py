@@ -14,7 +14,7 @@ from fedwarden_reputation import service as reputation_server
 from fedwarden_reputation.settings import ReputationSettings
 from fedwarden_serving import Server
 from fedwarden_serving.health import HealthProbe
-from fedwarden_serving.receiver import Receiver
+from fedwarden_serving.webhook_endpoint import WebhookEndpoint
 
 if TYPE_CHECKING:
     from fedwarden_aggregator.settings import AggregatorSettings
@@ -27,7 +27,7 @@ _STORE_TIMEOUT = 10
 async def serve_detector(
     settings: DetectorSettings,
     embedded: ReputationSettings | None = None,
-    receiver: Receiver | None = None,
+    receiver: WebhookEndpoint | None = None,
 ) -> AsyncIterator[Server]:
     """The detector, with the reputation RPCs beside its own so that operators need one address.
 
@@ -59,7 +59,7 @@ async def serve_all(
     aggregator: "AggregatorSettings",
     detector: DetectorSettings,
     reputation: ReputationSettings,
-    receiver: Receiver | None = None,
+    receiver: WebhookEndpoint | None = None,
 ) -> AsyncIterator[Server]:
     """The three services. An address that the settings leave out is the one that was bound."""
     from fedwarden_aggregator.service import serve as serve_aggregator

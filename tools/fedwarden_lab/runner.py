@@ -88,13 +88,13 @@ def execute_on_ray(
 ) -> Iterator[Finished]:
     """The same on a cluster's nodes, by default on all of its cores. Results are written here."""
     split_address(address)
-    from fedwarden.cluster.ray import Connection
+    from fedwarden.cluster.ray import RayConnection
 
     if not points:
         return
     work = partial(_run_on_node, kind, tuple(each.resolve() for each in results.data), device)
     runs = [(each.spec, each.spec.fingerprint(results.data)) for each in points]
-    with closing(Connection.to(address)) as cluster:
+    with closing(RayConnection.to(address)) as cluster:
         most, gpus = jobs or max(1, cluster.cores()), int(device.startswith("cuda"))
         for index, outcome in cluster.as_completed(work, runs, most, gpus):
             spec = points[index].spec

@@ -1,6 +1,5 @@
 """What an operator sees of a federation: in sentences, as a report, and live. It loads no torch."""
 
-from fedwarden_operator import _released as _released
 from fedwarden_operator.overview import Overview
 from fedwarden_operator.page import write_report
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fedwarden.policies.gauge import Gauge, Span
+from fedwarden.policies.evidence import EvidenceField, Interval
 from fedwarden.verdicts import Figures, Ruling
 from fedwarden_operator.legends import LEGENDS, legend_name
 
@@ -15,8 +15,8 @@ class Reading:
 
     name: str
     value: float
-    gauge: Gauge
-    others: Span | None
+    gauge: EvidenceField
+    others: Interval | None
     decided: bool
 
     @property
@@ -28,7 +28,7 @@ class Reading:
 class ClassTable:
     """Figures of one kind that have a value for each class."""
 
-    gauges: dict[str, Gauge]
+    gauges: dict[str, EvidenceField]
     columns: dict[str, tuple[float, ...]]
 
     @property
@@ -63,7 +63,7 @@ class Evidence:
         singles = {name for figures, _ in self._split.values() for name in figures}
         by_class = {name for _, figures in self._split.values() for name in figures}
         self.unlisted = {
-            name: Gauge(name.replace("_", " ").capitalize())
+            name: EvidenceField(name.replace("_", " ").capitalize())
             for name in sorted((singles | by_class) - legend.keys())
         }
         """The figures that the legend lacks."""
@@ -75,7 +75,7 @@ class Evidence:
     def figures(self, client_id: str) -> dict[str, float]:
         return self._split[client_id][0]
 
-    def others(self, name: str, client_id: str | None = None) -> Span | None:
+    def others(self, name: str, client_id: str | None = None) -> Interval | None:
         """The lowest and the highest, if there are at least two."""
         values = [value for value, owner in self._ends[name] if owner != client_id]
         return (values[0], values[-1]) if len(values) >= 2 else None

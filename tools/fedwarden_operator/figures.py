@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from fedwarden.wire.claims import Metrics, SiteFigures
 from fedwarden.wire.progress import Best, Status, Summary
+from fedwarden.wire.site_metrics import Metrics, SiteMetrics
 
 _MOST_COLUMNS = 12
 _MOST_SITES = 100
@@ -53,7 +53,7 @@ def best_text(best: Best, history: Sequence[Summary]) -> str:
     return f"No kept round has an overall figure for {best.metric!r}: {there}"
 
 
-def site_table(kind: str, number: int, figures: SiteFigures) -> SiteTable:
+def site_table(kind: str, number: int, figures: SiteMetrics) -> SiteTable:
     """Sites choose the names, so the columns are the overall metrics and the commonest others."""
     common = Counter(name for claim in figures.sites.values() for name in claim.metrics)
     ranked = sorted(common, key=lambda name: (name not in figures.overall, -common[name], name))
@@ -88,7 +88,7 @@ def curves(history: Sequence[Summary]) -> list[MetricCurve]:
     for summary in history:
         sources = {
             "sites": summary.held_out,
-            "detector": SiteFigures(summary.figures("detector")),
+            "detector": SiteMetrics(summary.figures("detector")),
             "training": summary.training,
         }
         for source, figures in sources.items():

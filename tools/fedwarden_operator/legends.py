@@ -1,55 +1,55 @@
 """The legend for a review's evidence, by the policy that wrote it."""
 
 from fedwarden.policies import Hardened, TriGuard
-from fedwarden.policies.gauge import ANY, Gauge, Legend, above, below
+from fedwarden.policies.evidence import ANY, EvidenceField, EvidenceSchema, above, below
 from fedwarden.policies.hardened.legend import LEGEND
 from fedwarden.verdicts import Ruling
 
-_TRIGUARD: Legend = {
-    "cosine": Gauge(
+_TRIGUARD: EvidenceSchema = {
+    "cosine": EvidenceField(
         "Cosine",
         "How closely it points along the round's mean update, from -1 to 1.",
         f"Suspect below `cosine_threshold`, which is {TriGuard.cosine_threshold:g} by default.",
         (TriGuard.cosine_threshold,),
         {"low_cosine": ANY},
     ),
-    "class_losses": Gauge(
+    "class_losses": EvidenceField(
         "Its loss",
         "A suspect is cleared if its model has a significantly lower loss on some classes of the "
         "clean set than the others' model.",
     ),
-    "reference_losses": Gauge("The others' loss"),
+    "reference_losses": EvidenceField("The others' loss"),
 }
 
 # Stored reviews outlive the code that made them, so these limits are a record and never change.
-_FIRST_HARDENED: Legend = {
-    "calibrated_gain": Gauge(
+_FIRST_HARDENED: EvidenceSchema = {
+    "calibrated_gain": EvidenceField(
         "Calibrated gain",
         "How much it lowers the clean set's loss, whatever its label mix, in standard errors.",
         "Rejects below -3.5, if the plain gain agrees. From 3 it clears a suspect.",
         (-3.5,),
         {"harmful": below(-3.5), "vouched": ANY},
     ),
-    "recent_calibrated_gain": Gauge(
+    "recent_calibrated_gain": EvidenceField(
         "Recent calibrated gain",
         "The calibrated gain of its sender's recent updates.",
         "Rejects below -3, if the plain gain agrees. A trial can fail below 0.",
         (-3,),
         {"harmful": below(-3), "unproven": below(0)},
     ),
-    "gain": Gauge(
+    "gain": EvidenceField(
         "Gain",
         "How much it lowers the loss on the clean set, in standard errors.",
         "Below -1.5 it confirms the calibrated gain.",
         (-1.5,),
     ),
-    "recent_gain": Gauge(
+    "recent_gain": EvidenceField(
         "Recent gain",
         "The gain of its sender's recent updates.",
         "Below -1.5 it confirms the recent calibrated gain.",
         (-1.5,),
     ),
-    "pull": Gauge(
+    "pull": EvidenceField(
         "Pull",
         "Whether its sender's updates pull back when the model moves, as training does, in "
         "standard errors.",
@@ -57,21 +57,21 @@ _FIRST_HARDENED: Legend = {
         (-2,),
         {"backwards": ANY, "downweighted": below(-1 / 3)},
     ),
-    "size": Gauge(
+    "size": EvidenceField(
         "Size",
         "Its length, over that of a typical update.",
         "Shortened above 1.5 by default. Suspect from 3.5 times what its count explains.",
         (1.5,),
         {"outsized": ANY, "inert": ANY, "clipped": above(1.5)},
     ),
-    "effect": Gauge(
+    "effect": EvidenceField(
         "Effect",
         "How far it moves the model's answers on the clean set, over a typical update.",
         "Shortened above 2. A long update is suspect below a quarter of its size.",
         (2,),
         {"inert": ANY, "clipped": above(2)},
     ),
-    "lean": Gauge(
+    "lean": EvidenceField(
         "Lean",
         "Whether it lowers (-1) or raises (1) the weights. Training has no side.",
         "Suspect beyond ±0.55, unless the others lean too.",

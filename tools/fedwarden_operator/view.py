@@ -6,7 +6,7 @@ from dataclasses import asdict
 from itertools import chain
 from typing import Any, TypeAlias
 
-from fedwarden.policies.gauge import Gauge, Span
+from fedwarden.policies.evidence import EvidenceField, Interval
 from fedwarden.stores.records import Entry
 from fedwarden.verdicts import Ruling, Screening, Standing, Verdict
 from fedwarden.wire.progress import Status
@@ -163,7 +163,7 @@ def _cell(cell: Cell) -> Plain:
     return {"treatment": cell.treatment, "text": cell.text, "reasons": reasons}
 
 
-def _gauge(gauge: Gauge) -> Plain:
+def _gauge(gauge: EvidenceField) -> Plain:
     return {
         "title": gauge.title,
         "meaning": gauge.meaning,
@@ -213,7 +213,7 @@ def _screening(screening: Screening | None, point: Sequence[float] | None) -> Pl
     }
 
 
-def _span(span: Span | None) -> list[float | str | None] | None:
+def _span(span: Interval | None) -> list[float | str | None] | None:
     return span and [_figure(end) for end in span]
 
 

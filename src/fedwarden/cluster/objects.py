@@ -8,20 +8,20 @@ from functools import lru_cache
 from fedwarden.cluster.bucket import Bucket, check_key
 from fedwarden.cluster.frames import Framed
 from fedwarden.errors import FormatError
-from fedwarden.names import translation
-from fedwarden.stored import Span, Spec, Stored
+from fedwarden.stored_weights import Span, StoredWeights, TensorSpec
+from fedwarden.tensor_names import match_names
 from fedwarden.tensors import Array
 from fedwarden.updates import Update
 from fedwarden.v1.tensor_pb2 import Manifest
-from fedwarden.wire.tensors import Packing, Slot
+from fedwarden.wire.tensors import PayloadLayout, Slot
 
 
 @dataclass(frozen=True, eq=False)
-class BucketWeights(Stored):
+class BucketWeights(StoredWeights):
     """An object that begins with one block of `packing`, in frames."""
 
     content: Framed
-    packing: Packing
+    packing: PayloadLayout
 
     @classmethod
     def of(
@@ -54,11 +54,11 @@ class BucketWeights(Stored):
 
 
 @dataclass(frozen=True, eq=False)
-class _Relayed(Stored):
-    weights: Stored
+class _Relayed(StoredWeights):
+    weights: StoredWeights
 
     @property
-    def specs(self) -> Mapping[str, Spec]:
+    def specs(self) -> Mapping[str, TensorSpec]:
         return self.weights.specs
 
     def read(self, spans: Sequence[Span]) -> Sequence[Array]:
@@ -73,11 +73,11 @@ def without_key(update: Update) -> Update:
 
 
 @lru_cache(8)
-def _packing(manifest: bytes, model: tuple[str, ...]) -> Packing:
+def _packing(manifest: bytes, model: tuple[str, ...]) -> PayloadLayout:
     """Updates of one form share it, so that a job which is sent away carries it once."""
     # Whoever received the manifest has held it to the configured limits.
-    packing = Packing.of(
+    packing = PayloadLayout.of(
         Manifest.FromString(manifest), max_model_bytes=sys.maxsize, max_tensors=sys.maxsize
     )
-    ours = translation(packing.slots, set(model))
+    ours = match_names(packing.slots, set(model))
     return replace(packing, slots={ours[name]: slot for name, slot in packing.slots.items()})

@@ -22,7 +22,7 @@ from fedwarden.config.addresses import split_address
 from fedwarden.errors import FedwardenError, InputError, UnavailableError, needs_extra
 from fedwarden.numerics.executors import Threads
 from fedwarden.numerics.jobs import Job
-from fedwarden.stored import Stored
+from fedwarden.stored_weights import StoredWeights
 
 # Otherwise a call that finds the connection closed would start a cluster in this process.
 os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"
@@ -41,11 +41,11 @@ _READERS = 8
 """How many updates one task fetches at once, to hide the storage's latency."""
 
 
-class Connection:
+class RayConnection:
     """Ray allows a process one connection, which its threads share. A broken one is made anew."""
 
     _lock = threading.Lock()
-    _current: "Connection | None" = None
+    _current: "RayConnection | None" = None
 
     def __init__(self, address: str) -> None:
         self._address = address
@@ -62,7 +62,7 @@ class Connection:
             raise self._unavailable(error) from error
 
     @classmethod
-    def to(cls, address: str) -> "Connection":
+    def to(cls, address: str) -> "RayConnection":
         if (other := cls._current) and other._address != address:
             other.close()
         with cls._lock:
@@ -77,8 +77,8 @@ class Connection:
 
     def close(self) -> None:
         with self._lock:
-            if Connection._current is self:
-                Connection._current = None
+            if RayConnection._current is self:
+                RayConnection._current = None
                 ray.shutdown()
 
     def cores(self) -> int:
@@ -147,7 +147,7 @@ class Connection:
 
     @contextmanager
     def _asking(self) -> Iterator[None]:
-        if Connection._current is not self:
+        if RayConnection._current is not self:
             raise UnavailableError(f"The connection to Ray at {self._address} was closed.")
         try:
             yield
@@ -184,9 +184,9 @@ class RayExecutor:
         first = cast(list[Job], list(islice(jobs, 1)))
         every = chain(cast(list[_Job], first), jobs)
         # Updates that are in this process are worked on sooner than they are sent.
-        if not any(isinstance(member, Stored) for job in first for member in job.members):
+        if not any(isinstance(member, StoredWeights) for job in first for member in job.members):
             return Threads().map(work, every)
-        connection = Connection.to(self.address)
+        connection = RayConnection.to(self.address)
         return connection.in_order(partial(_read_then, work), every, self.task_seconds)
 
 
@@ -203,6 +203,6 @@ def _call(release: str, work: Callable[[Any], Any], job: Any) -> Any:
 def _read_then(work: Callable[[Any], _Result], job: Job) -> _Result:
     with ThreadPoolExecutor(_READERS) as pool:
         members = pool.map(
-            lambda one: one.read(job.spans) if isinstance(one, Stored) else one, job.members
+            lambda one: one.read(job.spans) if isinstance(one, StoredWeights) else one, job.members
         )
         return work(replace(job, members=list(members)))

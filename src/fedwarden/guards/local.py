@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 from fedwarden.errors import InputError, RequestReusedError
 from fedwarden.guards.base import Guard
 from fedwarden.layout import Layout
-from fedwarden.names import translation
 from fedwarden.numerics.executors import Executor
 from fedwarden.policies import DEFAULT_POLICY, Policy
 from fedwarden.review.digest import fingerprint, matches
@@ -22,7 +21,8 @@ from fedwarden.stores.base import retry_conflicts
 from fedwarden.stores.holds import refuse_held
 from fedwarden.stores.records import Change, Entry
 from fedwarden.stores.refusals import succeeding
-from fedwarden.stores.witness import Witness
+from fedwarden.stores.rollback_detector import RollbackDetector
+from fedwarden.tensor_names import match_names
 from fedwarden.tensors import Arrays, Weights, as_arrays
 from fedwarden.updates import MAX_UPDATES, Update, check_id
 from fedwarden.verdicts import Evaluation, Ruling, Screening, Standing
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     import torch
 
     from fedwarden.recipe import Recipe
-    from fedwarden.tasks.exam import Exam, Measure
+    from fedwarden.tasks.evaluator import Evaluator, MetricsFunction
     from fedwarden.tasks.objectives import Loss
     from fedwarden.tasks.runner import Runner
     from fedwarden.waffle import Screen
@@ -75,7 +75,7 @@ class LocalGuard(Guard):
         observe_only: bool = False,
         test: tuple[Any, Any] | None = None,
         loss: "Loss | str" = "cross-entropy",
-        metrics: "Measure | None" = None,
+        metrics: "MetricsFunction | None" = None,
         device: str = "cpu",
         clock: Callable[[], float] = time.time,
         max_updates: int = MAX_UPDATES,
@@ -85,11 +85,11 @@ class LocalGuard(Guard):
         check_id(federation, "federation name")
         self._federation, self._screen, self._clock = federation, screen, clock
         self._runner: Runner | None = None
-        self._test: Exam | None = None
+        self._test: Evaluator | None = None
         self._measure, self._max_updates, self._executor = metrics, max_updates, executor
         clean_set = None
         if model is not None:
-            from fedwarden.tasks import cleanset, exam, objectives, runner, samples
+            from fedwarden.tasks import cleanset, evaluator, objectives, runner, samples
 
             self._runner, objective = runner.Runner(model, device), objectives.objective_of(loss)
             if clean is not None:
@@ -97,7 +97,7 @@ class LocalGuard(Guard):
                 clean_set = cleanset.CleanSet(self._runner, trusted, objective, classes)
             if test is not None:
                 held_out = samples.Samples.with_targets(test, "test set")
-                self._test = exam.Exam.of(self._runner, held_out, objective, "test set")
+                self._test = evaluator.Evaluator.of(self._runner, held_out, objective, "test set")
                 if metrics is not None:  # A function that fails is better found now.
                     self._test.evaluate({}, metrics)
         elif clean is not None or test is not None:
@@ -109,7 +109,7 @@ class LocalGuard(Guard):
         if store is None:
             store = self._own_store = SqliteStore(":memory:")
         elif isinstance(store, str | os.PathLike):
-            store = self._own_store = Witness(SqliteStore(store))
+            store = self._own_store = RollbackDetector(SqliteStore(store))
         self._store = store
 
     @property
@@ -168,7 +168,7 @@ class LocalGuard(Guard):
     ) -> Ruling:
         if self._runner is not None:
             self._runner.check(base)
-            buffers |= set(translation(self._runner.buffers, base).values())
+            buffers |= set(match_names(self._runner.buffers, base).values())
         if self._reviewer.clean is not None:
             self._reviewer.clean.inspect_base(base)
         sent = Submissions.of(base, Layout.of(base, buffers), updates, self._executor)

@@ -12,7 +12,7 @@ from fedwarden.config.tls import TLS
 from fedwarden.errors import FedwardenError, InputError
 from fedwarden.guards.base import Guard
 from fedwarden.recipe import Recipe
-from fedwarden.stored import loaded, specs_of
+from fedwarden.stored_weights import loaded, specs_of
 from fedwarden.stores.bookmark import Bookmark
 from fedwarden.stores.lineage import Position
 from fedwarden.stores.messages import decode_position, encode_position
@@ -21,7 +21,7 @@ from fedwarden.updates import Update, check_id
 from fedwarden.v1 import detector_pb2 as pb
 from fedwarden.v1.detector_pb2_grpc import DetectorServiceStub
 from fedwarden.verdicts import Evaluation, Ruling, Screening, Standing
-from fedwarden.wire.channel import IDS_PER_CALL, Link
+from fedwarden.wire.channel import IDS_PER_CALL, Connection
 from fedwarden.wire.evaluation import decode_evaluation
 from fedwarden.wire.framing import framed_chunks, framing
 from fedwarden.wire.recipe import decode_recipe, encode_recipe
@@ -58,7 +58,7 @@ class RemoteGuard(Guard):
     ) -> None:
         check_id(federation, "federation name")
         self._federation = federation
-        self._link = Link(_STUB, address, tls, timeout)
+        self._link = Connection(_STUB, address, tls, timeout)
         self._bookmark = bookmark if isinstance(bookmark, Bookmark) else Bookmark(bookmark)
 
     @property

@@ -19,7 +19,7 @@ from fedwarden.numerics.executors import Executor, Threads
 from fedwarden.numerics.jobs import CELL, Job, cut, working_dtype
 from fedwarden.numerics.measuring import Measures, Survey
 from fedwarden.numerics.merging import Linear
-from fedwarden.stored import Span
+from fedwarden.stored_weights import Span
 from fedwarden.tensors import Array, Arrays
 
 __all__ = ["BAND", "TILE", "Deltas", "Measures", "bands", "linear", "working_dtype"]

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from fedwarden.stored import Span, Stored
+from fedwarden.stored_weights import Span, StoredWeights
 from fedwarden.tensors import Array, Arrays
 
 CELL = 1 << 16
@@ -74,14 +74,16 @@ class Job:
     """Which of the round's updates."""
     spans: Sequence[Span]
     origins: Sequence[Array]
-    members: Sequence[Stored | Sequence[Array]]
+    members: Sequence[StoredWeights | Sequence[Array]]
     extras: Sequence[Array] = ()
     kind: type[Piece] = Piece
     """An executor may bring its own arithmetic."""
 
     def values(self) -> Iterator[Sequence[Array]]:
         """For each span, every update's values."""
-        members = [one.read(self.spans) if isinstance(one, Stored) else one for one in self.members]
+        members = [
+            one.read(self.spans) if isinstance(one, StoredWeights) else one for one in self.members
+        ]
         return ([member[k] for member in members] for k in range(len(self.spans)))
 
     def pieces(self) -> Iterator[Piece]:
@@ -112,7 +114,7 @@ def cut(
     `extra` gives a span's `Piece.extra`.
     """
     height = max(1, min(height, len(members)))
-    stored = {row: one for row, one in enumerate(members) if isinstance(one, Stored)}
+    stored = {row: one for row, one in enumerate(members) if isinstance(one, StoredWeights)}
     held = [base, *(one for row, one in enumerate(members) if row not in stored)]
 
     @lru_cache(1)

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from fedwarden.numerics.jobs import Job
-from fedwarden.stored import Span
+from fedwarden.stored_weights import Span
 from fedwarden.tensors import Array, cast_to
 
 

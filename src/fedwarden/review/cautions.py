@@ -5,8 +5,8 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from fedwarden.names import translation
-from fedwarden.stored import Stored
+from fedwarden.stored_weights import StoredWeights
+from fedwarden.tensor_names import match_names
 from fedwarden.tensors import Weights, as_array, is_extra_state, place
 from fedwarden.updates import Update, first_of_each
 from fedwarden.verdicts import Reason
@@ -40,11 +40,11 @@ def _sharing(base: Weights, updates: Sequence[Update]) -> set[str]:
     holders: dict[tuple[str, Hashable], dict[str, object]] = defaultdict(dict)
     in_base = {name: place(value) for name, value in base.items()}
     for client_id, update in first_of_each(updates).items():
-        if isinstance(update.weights, Stored):
+        if isinstance(update.weights, StoredWeights):
             continue
         places = [
             (ours, where, update.weights[theirs])
-            for theirs, ours in translation(update.weights, base).items()
+            for theirs, ours in match_names(update.weights, base).items()
             if ours in base and (where := place(update.weights[theirs]))
         ]
         own = [(name, where, value) for name, where, value in places if where != in_base[name]]

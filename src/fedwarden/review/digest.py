@@ -11,7 +11,7 @@ import numpy as np
 import xxhash
 
 from fedwarden.review.reviewer import Submissions
-from fedwarden.stored import specs_of
+from fedwarden.stored_weights import specs_of
 from fedwarden.tensors import DTYPES, Arrays
 from fedwarden.updates import Update, first_of_each
 

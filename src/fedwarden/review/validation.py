@@ -8,7 +8,7 @@ import numpy as np
 
 from fedwarden.layout import is_counter
 from fedwarden.numerics.deltas import Deltas
-from fedwarden.stored import specs_of
+from fedwarden.stored_weights import specs_of
 from fedwarden.tensors import FLOAT_DTYPES, Array, cast_to
 from fedwarden.verdicts import Reason
 

@@ -11,8 +11,8 @@ from fedwarden.v1 import record_pb2
 from fedwarden.v1 import reputation_pb2 as pb
 from fedwarden.v1.reputation_pb2_grpc import ReputationServiceStub
 from fedwarden.verdicts import Screening
-from fedwarden.wire.channel import IDS_PER_CALL, Link
-from fedwarden.wire.pieces import join_entries
+from fedwarden.wire.channel import IDS_PER_CALL, Connection
+from fedwarden.wire.record_chunks import join_entries
 from fedwarden.wire.tensors import CHUNK_BYTES
 from fedwarden.wire.verdicts import encode_screening
 
@@ -24,7 +24,7 @@ class RemoteStore:
     """A `Store` whose calls are repeated for up to `timeout` seconds while it is unavailable."""
 
     def __init__(self, address: str, *, tls: TLS | None = None, timeout: float = 30.0) -> None:
-        self._link = Link(ReputationServiceStub, address, tls, timeout)
+        self._link = Connection(ReputationServiceStub, address, tls, timeout)
 
     def read(
         self,

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from fedwarden.errors import needs_extra
 from fedwarden.tasks.cleanset import CleanSet
-from fedwarden.tasks.objectives.own import OwnLoss
+from fedwarden.tasks.objectives.custom import CustomLoss
 from fedwarden.tasks.outputs import main_tensor
 from fedwarden.tasks.runner import Tensors
 
@@ -31,7 +31,7 @@ def scores_and_errors(
     runner, samples, objective = clean.runner, clean.samples, clean.objective
     with torch.no_grad():
         first = runner.forward(tensors, samples, slice(0, 2), batch_statistics)
-        reads_more = isinstance(objective, OwnLoss) and not torch.is_tensor(first)
+        reads_more = isinstance(objective, CustomLoss) and not torch.is_tensor(first)
         if (reads_more and not clean.classes) or objective.scores(first).ndim > 2:
             return None, None
         parts = (runner.forward(tensors, samples, r, batch_statistics) for r in samples.batches())

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedwarden.tasks.exam import Exam
+from fedwarden.tasks.evaluator import Evaluator
 from fedwarden.tasks.objectives.classes import CrossEntropy
 from fedwarden.tasks.outputs import Head, Outputs, main_tensor
 from fedwarden.tasks.runner import Runner
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Classifier(Runner):
-    """A runner that takes any labelled samples. To use the same ones often, keep an `Exam`."""
+    """A runner that takes any labelled samples. To use the same ones often, keep an `Evaluator`."""
 
     def logits(self, weights: Arrays, samples: Samples, *, batch_statistics: bool = False) -> Array:
         """The N x C scores of the model with these weights."""
@@ -30,8 +30,8 @@ class Classifier(Runner):
         """Try the model on the samples, and return its number of classes."""
         return self._exam(samples, what).objective.classes
 
-    def _exam(self, samples: Samples, what: str = "data") -> Exam:
-        return Exam.of(self, samples, CrossEntropy(), what)
+    def _exam(self, samples: Samples, what: str = "data") -> Evaluator:
+        return Evaluator.of(self, samples, CrossEntropy(), what)
 
 
 def cross_entropy(logits: Array, labels: Array) -> Array:

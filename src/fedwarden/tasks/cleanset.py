@@ -7,10 +7,10 @@ import numpy as np
 
 from fedwarden.errors import InputError
 from fedwarden.tasks.classifier import cross_entropy
-from fedwarden.tasks.exam import Exam
+from fedwarden.tasks.evaluator import Evaluator
 from fedwarden.tasks.objectives import Loss, Objective
 from fedwarden.tasks.objectives.classes import CrossEntropy
-from fedwarden.tasks.objectives.own import OwnLoss
+from fedwarden.tasks.objectives.custom import CustomLoss
 from fedwarden.tasks.runner import Runner
 from fedwarden.tasks.samples import Samples
 from fedwarden.tensors import Array, Arrays
@@ -32,14 +32,14 @@ class CleanSet:
         loss: Objective | Loss | str = "cross-entropy",
         names: Sequence[str] = (),
     ) -> None:
-        self._exam = exam = Exam.of(classifier, samples.shuffled(), loss, "clean set")
+        self._exam = exam = Evaluator.of(classifier, samples.shuffled(), loss, "clean set")
         self.runner, self.objective, self.samples = exam.runner, exam.objective, exam.samples
         self.labels, self.classes = self.samples.labels, self.objective.classes
         self._inspected, self._names = False, tuple(names)
         labels = self.labels if self.classes else np.zeros(0, int)
         self._sizes = np.bincount(labels, minlength=self.classes)
         scarce = np.flatnonzero(self._sizes < MIN_PER_CLASS).tolist()
-        if not self.classes or (scarce and isinstance(self.objective, OwnLoss)):
+        if not self.classes or (scarce and isinstance(self.objective, CustomLoss)):
             self.classes = 0
             self._require_evidence()
         elif scarce:

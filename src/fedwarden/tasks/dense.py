@@ -7,8 +7,8 @@ import numpy as np
 
 from fedwarden.errors import InputError, needs_extra
 from fedwarden.tasks.cleanset import CleanSet
+from fedwarden.tasks.gradients import input_gradient
 from fedwarden.tasks.runner import Tensors
-from fedwarden.tasks.slopes import input_slope
 from fedwarden.tensors import Array, Arrays, as_torch
 
 with needs_extra("detector"):
@@ -84,7 +84,7 @@ class DenseLayer:
                 return (inputs @ as_torch(direction).to(inputs)).sum()
 
             try:
-                slope = input_slope(runner, tensors, samples, _FEW, along, self.batch_statistics)
+                slope = input_gradient(runner, tensors, samples, _FEW, along, self.batch_statistics)
             except InputError:
                 return np.zeros(shape)
         return slope.reshape(shape)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from fedwarden.config.factories import build_model
-from fedwarden.names import translation
+from fedwarden.tensor_names import match_names
 
 if TYPE_CHECKING:
     import torch
@@ -30,7 +30,7 @@ def left_out(model: "torch.nn.Module", carried: Collection[str] | None) -> list[
     for name, each in model.named_parameters(remove_duplicate=False):
         if name in state and (carried is not None or not each.requires_grad):
             names[id(each)] = (*names.get(id(each), ()), name)
-    sent = set(translation(carried or (), state).values())
+    sent = set(match_names(carried or (), state).values())
     return [each for each in names.values() if sent.isdisjoint(each)]
 
 

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from fedwarden.errors import InputError, needs_extra
-from fedwarden.names import translation
 from fedwarden.tasks.frozen import untrained
 from fedwarden.tasks.outputs import Outputs, main_tensor
 from fedwarden.tasks.samples import Rows, Samples
+from fedwarden.tensor_names import match_names
 from fedwarden.tensors import Array, Arrays, as_torch
 
 with needs_extra("detector"):
@@ -64,7 +64,7 @@ class Runner:
 
     def check(self, weights: Arrays) -> None:
         """Refuse weights of another architecture."""
-        for sent, name in translation(weights, self._state).items():
+        for sent, name in match_names(weights, self._state).items():
             array = weights[sent]
             if name not in self._state:
                 raise InputError(
@@ -98,7 +98,7 @@ class Runner:
     def _carriers(self, names: Collection[str]) -> dict[int, tuple[str, torch.Tensor]]:
         """By its id, each tensor that the names cover, and the name that sets it."""
         # Of tied tensors the last name wins, as in load_state_dict: we judge what would be run.
-        sent = {ours: theirs for theirs, ours in translation(names, self._state).items()}
+        sent = {ours: theirs for theirs, ours in match_names(names, self._state).items()}
         return {id(own): (sent[name], own) for name, own in self._state.items() if name in sent}
 
     def forward(
@@ -119,7 +119,7 @@ class Runner:
         # A quantisation observer writes to its buffers even in evaluation mode.
         tensors = {
             ours: tensors[theirs].clone() if ours in self.buffers else tensors[theirs]
-            for theirs, ours in translation(tensors, self._state).items()
+            for theirs, ours in match_names(tensors, self._state).items()
         }
         with self._lock, self._model.register_forward_hook(lambda _, __, outputs: then(outputs)):
             for norm in self._batch_norms:
@@ -134,7 +134,7 @@ class Runner:
         for path, module in self._model.named_modules():
             if isinstance(module, torch.nn.Linear):
                 parts = [f"{path}.{part}".lstrip(".") for part in ("weight", "bias")]
-                weight, bias = translation(parts, self._state).values()
+                weight, bias = match_names(parts, self._state).values()
                 if weight in sent and bias in sent:
                     layers.append((path, sent[weight], sent[bias]))
         return layers

@@ -13,10 +13,10 @@ import numpy as np
 from fedwarden.errors import InputError, needs_extra
 from fedwarden.numerics.geometry import main_directions, unit
 from fedwarden.tasks.cleanset import CleanSet
-from fedwarden.tasks.lessons import losses_as
+from fedwarden.tasks.gradients import input_gradient
 from fedwarden.tasks.outputs import Outputs
+from fedwarden.tasks.probes import losses_as
 from fedwarden.tasks.runner import Tensors
-from fedwarden.tasks.slopes import input_slope
 from fedwarden.tensors import Array, Arrays
 
 with needs_extra("detector"):
@@ -121,5 +121,5 @@ class _Search:
 
         slope = np.zeros(batch[0].size, np.float32)
         for rows in samples.batches():
-            slope -= input_slope(clean.runner, self._tensors, samples, rows, loss)
+            slope -= input_gradient(clean.runner, self._tensors, samples, rows, loss)
         return sum(turned) / len(batch), slope

@@ -33,7 +33,7 @@ _OPTIONS = {
     # The verdicts of a large round come back as one message.
     "grpc.max_receive_message_length": 256 * 2**20,
     "grpc.use_local_subchannel_pool": 1,
-    # `Link` repeats calls, so gRPC need not keep a copy of what was sent.
+    # `Connection` repeats calls, so gRPC need not keep a copy of what was sent.
     "grpc.enable_retries": 0,
 }
 _RESOLVER = "dns:///"
@@ -52,7 +52,7 @@ def open_channel(address: str, pem: Pem | None = None) -> grpc.Channel:
     return grpc.secure_channel(_RESOLVER + address, credentials, options)
 
 
-class Link(Generic[Stub]):
+class Connection(Generic[Stub]):
     """A lazy connection to one service, safe to share between threads."""
 
     def __init__(

@@ -9,9 +9,9 @@ from fedwarden.config.tls import TLS
 from fedwarden.v1 import aggregator_pb2
 from fedwarden.v1.aggregator_pb2_grpc import AggregatorServiceStub
 from fedwarden.verdicts import Evaluation
-from fedwarden.wire.channel import Link
-from fedwarden.wire.claims import SiteFigures, decode_figures, encode_figures
+from fedwarden.wire.channel import Connection
 from fedwarden.wire.evaluation import decode_evaluation, encode_evaluation
+from fedwarden.wire.site_metrics import SiteMetrics, decode_figures, encode_figures
 
 
 class Phase(StrEnum):
@@ -33,8 +33,8 @@ class Summary:
     accepted: int
     evaluation: Evaluation | None
     """The detector's, on its test set."""
-    training: SiteFigures | None = None
-    held_out: SiteFigures | None = None
+    training: SiteMetrics | None = None
+    held_out: SiteMetrics | None = None
 
     def figures(self, source: str) -> dict[str, float]:
         """The finite figures of its model, according to the "detector" or the "sites"."""
@@ -70,7 +70,7 @@ class Status:
     history: tuple[Summary, ...]
     best: Best | None = None
 
-    def latest_claims(self) -> dict[str, tuple[int, SiteFigures]]:
+    def latest_claims(self) -> dict[str, tuple[int, SiteMetrics]]:
         """The round and the figures of the latest "held_out" and "training", where there are any.
 
         The round before the last counts too, since the sites may still be scoring the last.
@@ -126,7 +126,7 @@ class StatusClient:
     """Asks an aggregator for its status. Under TLS it needs an admin's or a service's identity."""
 
     def __init__(self, address: str, tls: TLS | None = None, timeout: float = 30) -> None:
-        self._link = Link(AggregatorServiceStub, address, tls, timeout)
+        self._link = Connection(AggregatorServiceStub, address, tls, timeout)
 
     def read(self, after_round: int = 0, *, site_rounds: int = 2) -> Status:
         """`site_rounds` of the latest rounds come with each site's own figures."""

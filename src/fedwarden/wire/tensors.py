@@ -12,7 +12,7 @@ from typing import IO, Any, Self, TypeVar
 import numpy as np
 
 from fedwarden.errors import InputError, LimitError
-from fedwarden.stored import specs_of
+from fedwarden.stored_weights import specs_of
 from fedwarden.tensors import DTYPES, Array, Arrays
 from fedwarden.v1.tensor_pb2 import TENSOR_ROLE_BUFFER, Chunk, Dtype, Manifest, TensorSpec
 
@@ -76,7 +76,7 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class Packing:
+class PayloadLayout:
     """A checked manifest. A stored block is its payload, padded so that each tensor is aligned."""
 
     slots: dict[str, Slot]
@@ -127,7 +127,7 @@ class Packing:
 class Assembler:
     """Checks one payload's chunks and appends them to a file, as a block of `layout`."""
 
-    def __init__(self, layout: Packing, file: IO[bytes]) -> None:
+    def __init__(self, layout: PayloadLayout, file: IO[bytes]) -> None:
         self._layout = layout
         self._file = file
         self._gaps = deque(layout.gaps)
@@ -179,7 +179,7 @@ class Assembler:
         self._file.write(bytes(layout.block_bytes - layout.payload_bytes - padded))
 
 
-def assemble(layout: Packing, chunks: Iterable[Chunk]) -> dict[str, Array]:
+def assemble(layout: PayloadLayout, chunks: Iterable[Chunk]) -> dict[str, Array]:
     """Put one model together in memory, as writable arrays."""
     memory = io.BytesIO()
     assembler = Assembler(layout, memory)

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from fedwarden import InputError, LocalGuard, RemoteGuard, Update
 from fedwarden.errors import LimitError
-from fedwarden.names import translation
 from fedwarden.rules import RULES
+from fedwarden.tensor_names import match_names
 from support import state_dicts
 from support.detector import detector
 from support.examples import rejected
@@ -98,7 +98,7 @@ def test_any_other_prefix_is_named(guard, ours, theirs, owner):
     * 2
 )
 def test_no_two_tensors_are_ever_given_one_name_and_a_known_name_stays(names, model):
-    translated = translation(names, model)
+    translated = match_names(names, model)
     assert len(set(translated.values())) == len(names)
     assert all(translated[name] == name for name in names & model)
 

@@ -12,7 +12,7 @@ from fedwarden.stores import SqliteStore
 from fedwarden.stores.bookmark import Bookmark
 from fedwarden.stores.holds import confirm
 from fedwarden.stores.lineage import Lineage, Position
-from fedwarden.stores.witness import Witness
+from fedwarden.stores.rollback_detector import RollbackDetector
 from fedwarden.wire.status import HeldError
 from support.records import review_change
 
@@ -52,7 +52,7 @@ def file(tmp_path):
 @pytest.fixture
 def store(file):
     """At revision 3, with a copy of the file and an export from each revision."""
-    with closing(Witness(SqliteStore(file))) as store:
+    with closing(RollbackDetector(SqliteStore(file))) as store:
         for revision in (1, 2, 3):
             store.commit("f", review_change(revision))
             shutil.copy(file, file.with_name(f"{revision}.sqlite"))
@@ -135,7 +135,7 @@ def test_accepting_frees_every_reader_and_a_second_loss_holds_again(store, file)
 def test_a_store_without_an_identity_is_checked_by_its_revision_and_gains_one(file):
     with closing(SqliteStore(file)) as plain:
         plain.commit("f", review_change(1))
-        before, store = file.read_bytes(), Witness(plain)
+        before, store = file.read_bytes(), RollbackDetector(plain)
         seen = confirm(store, "f", Position())
         assert (seen, file.read_bytes()) == (Position(revision=1), before)
         store.commit("f", review_change(2))

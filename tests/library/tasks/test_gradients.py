@@ -8,7 +8,7 @@ from torch.nn import functional
 from fedwarden import LocalGuard, Update
 from fedwarden.policies import Finding, Outcome, Policy
 from fedwarden.tasks.calibration import errors_at_best
-from fedwarden.tasks.gradients import gains, mean_loss
+from fedwarden.tasks.validation_gain import gains, mean_loss
 
 
 def test_calibration_removes_a_class_bias():

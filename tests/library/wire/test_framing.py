@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from fedwarden.v1.aggregator_pb2 import GetModelResponse, SubmitUpdateRequest
 from fedwarden.v1.detector_pb2 import EvaluateRequest, ReviewRequest
 from fedwarden.wire.framing import framed_chunks, paced, parser
-from fedwarden.wire.tensors import CHUNK_BYTES, Packing, assemble, chunk_messages, manifest_of
+from fedwarden.wire.tensors import CHUNK_BYTES, PayloadLayout, assemble, chunk_messages, manifest_of
 
 KINDS = [SubmitUpdateRequest, GetModelResponse, ReviewRequest, EvaluateRequest]
 MODEL = {"flag": np.ones(3, bool), "w": np.arange(5000, dtype="f4")}
@@ -63,4 +63,4 @@ def test_chunks_of_changing_size_fit_a_message_and_make_the_model():
     sent = [message.SerializeToString() for message in framed_chunks(ReviewRequest, model)]
     assert max(map(len, sent)) <= 4 * 2**20
     chunks = (parser(ReviewRequest)(data).chunk for data in sent)
-    assert np.array_equal(assemble(Packing.of(manifest_of(model)), chunks)["w"], model["w"])
+    assert np.array_equal(assemble(PayloadLayout.of(manifest_of(model)), chunks)["w"], model["w"])

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from fedwarden.errors import InputError, LimitError
 from fedwarden.v1.tensor_pb2 import Chunk, Manifest, TensorSpec
-from fedwarden.wire.tensors import Assembler, Packing, assemble, chunks_of, manifest_of
+from fedwarden.wire.tensors import Assembler, PayloadLayout, assemble, chunks_of, manifest_of
 from support.tensors import disturbed, models
 
 QUICK = settings(derandomize=True, deadline=None, max_examples=150)
@@ -31,7 +31,7 @@ def test_truncated_reordered_or_repeated_chunks_are_always_refused(model, chunk_
     chunks = list(chunks_of(model, chunk_bytes))
     assume(chunks)
     with pytest.raises(InputError, match="chunk"):
-        assemble(Packing.of(manifest_of(model)), data.draw(disturbed(chunks)))
+        assemble(PayloadLayout.of(manifest_of(model)), data.draw(disturbed(chunks)))
 
 
 @QUICK
@@ -39,7 +39,7 @@ def test_truncated_reordered_or_repeated_chunks_are_always_refused(model, chunk_
 def test_no_more_is_stored_than_was_declared(size, pieces):
     assume(sum(map(len, pieces)) > size)
     file, offset = io.BytesIO(), 0
-    assembler = Assembler(Packing.of(manifest_of({"w": np.zeros(size, np.uint8)})), file)
+    assembler = Assembler(PayloadLayout.of(manifest_of({"w": np.zeros(size, np.uint8)})), file)
     with pytest.raises(InputError):  # noqa: PT012
         for piece in pieces:
             assembler.add(Chunk(offset=offset, data=piece))
@@ -66,7 +66,7 @@ def test_a_manifest_with_damaged_bytes_is_refused_or_gives_exactly_its_tensors(
 
 def check(manifest):
     try:
-        layout = Packing.of(manifest, max_model_bytes=4096)
+        layout = PayloadLayout.of(manifest, max_model_bytes=4096)
     except InputError:
         return
     tensors = assemble(layout, chunks_of({"": np.zeros(layout.payload_bytes, np.uint8)}))
@@ -79,4 +79,4 @@ def check(manifest):
 def test_a_size_that_would_wrap_around_64_bits_is_past_the_limit():
     spec = TensorSpec(name="w", dtype="DTYPE_FLOAT32", shape=[2**32, 2**30])
     with pytest.raises(LimitError, match=f"{2**64}, above the limit max_model_bytes"):
-        Packing.of(Manifest(tensors=[spec]))
+        PayloadLayout.of(Manifest(tensors=[spec]))

@@ -8,21 +8,21 @@ from hypothesis import strategies as st
 
 from fedwarden.tensors import DTYPES
 from fedwarden.wire.mapping import map_file
-from fedwarden.wire.tensors import Assembler, Packing, assemble, chunks_of, manifest_of
+from fedwarden.wire.tensors import Assembler, PayloadLayout, assemble, chunks_of, manifest_of
 from support.tensors import assert_same, models
 
 
 @settings(derandomize=True, deadline=None)
 @given(models(), st.integers(1, 200))
 def test_any_model_survives_any_chunk_size_and_comes_out_aligned(model, chunk_bytes):
-    result = assemble(Packing.of(manifest_of(model)), chunks_of(model, chunk_bytes))
+    result = assemble(PayloadLayout.of(manifest_of(model)), chunks_of(model, chunk_bytes))
     assert_same(result, model)
     assert all(array.flags.aligned and array.flags.writeable for array in result.values())
 
 
 def test_strided_arrays_travel_in_row_major_order():
     model = {"t": np.arange(12.0).reshape(3, 4).T, "s": np.arange(9)[::-2], "one": np.ones(4)[::4]}
-    assert_same(assemble(Packing.of(manifest_of(model)), chunks_of(model)), model)
+    assert_same(assemble(PayloadLayout.of(manifest_of(model)), chunks_of(model)), model)
 
 
 def test_small_tensors_share_a_message_and_a_large_one_is_split():
@@ -34,12 +34,12 @@ def test_small_tensors_share_a_message_and_a_large_one_is_split():
 
 def test_roles_travel():
     model = {"w": np.zeros(1), "mean": np.zeros(1)}
-    assert Packing.of(manifest_of(model, ["mean"])).buffers == {"mean"}
+    assert PayloadLayout.of(manifest_of(model, ["mean"])).buffers == {"mean"}
 
 
 def test_mapped_files_are_read_only_hold_no_descriptor_and_are_unmapped_with_their_arrays(tmp_path):
     model = {dtype.name: np.ones(3, dtype) for dtype in sorted(DTYPES, key=str)}
-    layout, process = Packing.of(manifest_of(model)), psutil.Process()
+    layout, process = PayloadLayout.of(manifest_of(model)), psutil.Process()
     before, mapped = process.num_fds(), []
     for index in range(200):
         with (tmp_path / str(index)).open("w+b") as file:

@@ -6,6 +6,7 @@ raise the floor of grpcio. `make test-lowest` runs these: one of them downloads 
 
 import json
 import os
+import re
 import sys
 import tempfile
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from scripts.interface import commands
+from scripts.make_cli_reference import reference
 
 from support.detector import detector
 from support.examples import rejected, rulings, run
@@ -56,7 +57,7 @@ def test_a_caller_has_a_round_reviewed(wheel, extra, tmp_path):
 
 
 def test_every_command_gives_its_help_and_the_demo_runs(wheel, tmp_path):
-    lines = list(commands.describe())
+    lines = [f"fedwarden {name}" for name in re.findall(r"(?m)^##+ (.+)$", reference())]
     with lowest(wheel, "all") as python:
         output = python(USES, "helps", *lines, cwd=tmp_path)
         assert [line for line in lines if f"Usage: {line} " not in output] == [], output[-8000:]

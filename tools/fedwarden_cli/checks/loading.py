@@ -212,10 +212,10 @@ def _try(model: "Runner | None", settings: Any, data: Dataset, what: str, path: 
         x = as_model_input(data.x)
         shape = ", ".join(x.dtype.names or ()) or " x ".join(map(str, x.shape[1:])) or "1"
         if model is not None:
-            from fedwarden.tasks.exam import Exam
+            from fedwarden.tasks.evaluator import Evaluator
             from fedwarden.tasks.samples import Samples
 
-            Exam.of(model, Samples.with_targets((x, data.y), what), loss, what)
+            Evaluator.of(model, Samples.with_targets((x, data.y), what), loss, what)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     classes = len(np.unique(data.y))

@@ -27,7 +27,7 @@ _SECTIONS = {
     "worker": ("fedwarden_worker.settings:WorkerSettings", "worker"),
     "operator": ("fedwarden_cli.operating:OperatorSettings", "cli"),
     "log": ("fedwarden_cli.logs:LogSettings", "cli"),
-    "webhook": ("fedwarden_serving.receiver:WebhookSettings", "serving"),
+    "webhook": ("fedwarden_serving.webhook_endpoint:WebhookSettings", "serving"),
 }
 
 
@@ -123,9 +123,10 @@ def _check_connections(sections: dict[str, Any], findings: Findings) -> None:
             if tls := tls_of(getattr(section, "tls", None)):
                 read_tls(tls)
             if name == "webhook" and section.url:
-                from fedwarden_serving.receiver import Receiver
+                from fedwarden_serving.webhook_endpoint import WebhookEndpoint
 
-                findings.add("ok", name, f"Events go to {Receiver(section).host}; none was sent.")
+                host = WebhookEndpoint(section).host
+                findings.add("ok", name, f"Events go to {host}; none was sent.")
             if name in _SERVERS:
                 from fedwarden_serving import Server
 

@@ -52,7 +52,7 @@ def _regret(facts: Facts, clean: "CleanSet", wide: Array, tight: Array) -> float
     """The clean loss after the wide merge, relative to that after the tight one."""
     if np.allclose(wide, tight):
         return 0
-    from fedwarden.tasks.gradients import mean_loss
+    from fedwarden.tasks.validation_gain import mean_loss
 
     deltas, normalised = facts.round.deltas, facts.buffer_length.high > 0
     new, old = (mean_loss(clean, deltas.mix(c), batch_statistics=normalised) for c in (wide, tight))

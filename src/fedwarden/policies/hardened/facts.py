@@ -75,7 +75,7 @@ class Facts:
         buffer_length = peers.typical("buffer_norm", deltas.norms(layout.buffers))
         merit, relabelling, imprint, concert = None, None, None, None
         if round_.clean is not None:
-            from fedwarden.tasks.gradients import gains
+            from fedwarden.tasks.validation_gain import gains
 
             normalised = buffer_length.high > 0
             found = gains(round_.clean, deltas, batch_statistics=normalised)

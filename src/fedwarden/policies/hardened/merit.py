@@ -14,7 +14,7 @@ from fedwarden.stores.records import Memory
 from fedwarden.tensors import Array
 
 if TYPE_CHECKING:
-    from fedwarden.tasks.gradients import Gains
+    from fedwarden.tasks.validation_gain import ValidationGains
 
 _LARGEST_GAIN = 1e150
 """Its square must not overflow either, as it can for a diverged model in double precision."""
@@ -62,7 +62,7 @@ class Merit:
 
     @classmethod
     def of(
-        cls, gains: "Gains", lengths: Array, peers: Peers, memories: Sequence[Memory]
+        cls, gains: "ValidationGains", lengths: Array, peers: Peers, memories: Sequence[Memory]
     ) -> "Merit":
         broken = np.asarray(~(np.abs(gains.by_group) < _LARGEST_GAIN).all(axis=1))
         by_group = np.where(broken[:, None], 0, gains.by_group)

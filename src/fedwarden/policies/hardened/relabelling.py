@@ -69,7 +69,7 @@ class Relabelling:
 
         `voters` marks the updates from which the typical push is taken.
         """
-        from fedwarden.tasks.lessons import syllabus, taught
+        from fedwarden.tasks.probes import choose_probes, probe_gradients
 
         deltas = round_.deltas
         earlier = recall_each(memories, "pushes", 1 + 4 * clean.classes)
@@ -78,8 +78,8 @@ class Relabelling:
         chances = scores - np.logaddexp.reduce(scores, axis=1, keepdims=True)
         swap = _likeliest_swap(past, np.exp(chances), clean.labels)
         sample = Sample(deltas, int(rng.integers(2**63)))
-        lessons = syllabus(clean, chances, swap, rng, batch_statistics)
-        steps = taught(clean, deltas.base, lessons, sample.places, batch_statistics)
+        lessons = choose_probes(clean, chances, swap, rng, batch_statistics)
+        steps = probe_gradients(clean, deltas.base, lessons, sample.places, batch_statistics)
         readers, leaks = _readers(steps * sample.factors)
         readers *= sample.factors
         found = np.vstack([some @ readers.T for _, some in sample.differences()])

@@ -7,8 +7,8 @@ from fedwarden.tasks.objectives.base import Loss, Objective
 from fedwarden.tasks.objectives.binary import BinaryCrossEntropy
 from fedwarden.tasks.objectives.classes import CrossEntropy
 from fedwarden.tasks.objectives.cox import Cox
+from fedwarden.tasks.objectives.custom import CustomLoss
 from fedwarden.tasks.objectives.dice import Dice
-from fedwarden.tasks.objectives.own import OwnLoss
 from fedwarden.tasks.objectives.squares import SquaredError
 
 __all__ = ["NAMED", "Loss", "Objective", "objective_of"]
@@ -23,7 +23,7 @@ def objective_of(loss: Objective | Loss | str) -> Objective:
     if isinstance(loss, Objective):
         return loss
     if callable(loss):
-        return OwnLoss(function=loss)
+        return CustomLoss(function=loss)
     if not isinstance(loss, str) or loss not in NAMED:
         raise InputError(f"The loss must be a function or one of {list(NAMED)}; got {loss!r}.")
     return NAMED[loss]()

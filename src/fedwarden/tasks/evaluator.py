@@ -19,12 +19,12 @@ from fedwarden.verdicts import Evaluation
 with needs_extra("detector"):
     import torch
 
-Measure: TypeAlias = Callable[[Any, torch.Tensor], Mapping[str, Any]]
+MetricsFunction: TypeAlias = Callable[[Any, torch.Tensor], Mapping[str, Any]]
 """From a model's outputs and the targets of a whole set to named figures."""
 
 
 @dataclass(frozen=True)
-class Exam:
+class Evaluator:
     """The clean set, the test set and a site's data are each one."""
 
     runner: Runner
@@ -37,7 +37,7 @@ class Exam:
     @classmethod
     def of(
         cls, runner: Runner, samples: Samples, loss: Objective | Loss | str, what: str
-    ) -> "Exam":
+    ) -> "Evaluator":
         """Try the model and the loss on the samples, and refuse what does not fit."""
         objective = objective_of(loss)
         trial = Trial.of(runner, samples, what, objective.verb)
@@ -54,7 +54,7 @@ class Exam:
     def losses(self, weights: Arrays) -> Array:
         return _gathered([self.objective.losses(*batch) for batch in self._answers(weights)])
 
-    def evaluate(self, weights: Arrays, measure: Measure | None = None) -> Evaluation:
+    def evaluate(self, weights: Arrays, measure: MetricsFunction | None = None) -> Evaluation:
         """The mean loss and the task's metrics, with the user's own over them."""
         losses, digests, kept = [], [], []
         for outputs, targets in self._answers(weights):
@@ -92,7 +92,7 @@ def _gathered(parts: list[torch.Tensor]) -> Array:
     return torch.cat(parts).numpy(force=True).astype(np.float64)
 
 
-def _own(measure: Measure, outputs: Outputs, targets: torch.Tensor) -> dict[str, float]:
+def _own(measure: MetricsFunction, outputs: Outputs, targets: torch.Tensor) -> dict[str, float]:
     try:
         found = measure(outputs, targets)
         if isinstance(found, Mapping):

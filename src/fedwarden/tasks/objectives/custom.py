@@ -14,7 +14,7 @@ from fedwarden.tensors import Array
 
 
 @dataclass(frozen=True, kw_only=True)
-class OwnLoss(Objective):
+class CustomLoss(Objective):
     """The function gets the outputs as the model gives them, and float targets in their dtype."""
 
     name: ClassVar[str] = "a function"

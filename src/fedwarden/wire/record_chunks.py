@@ -10,7 +10,7 @@ from fedwarden.wire.tensors import CHUNK_BYTES
 _T = TypeVar("_T")
 
 
-def entry_pieces(entry: Entry) -> Iterator[Entry]:
+def entry_chunks(entry: Entry) -> Iterator[Entry]:
     """Every piece has the entry's revision."""
     if entry.ByteSize() <= CHUNK_BYTES or not entry.HasField("ruling"):
         yield entry
@@ -30,7 +30,7 @@ def join_entries(pieces: Iterable[Entry]) -> list[Entry]:
     return list(entries.values())
 
 
-def snapshot_pieces(snapshot: Snapshot) -> Iterator[Snapshot]:
+def snapshot_chunks(snapshot: Snapshot) -> Iterator[Snapshot]:
     if snapshot.ByteSize() <= CHUNK_BYTES:
         yield snapshot
         return
@@ -38,7 +38,7 @@ def snapshot_pieces(snapshot: Snapshot) -> Iterator[Snapshot]:
         lineage = snapshot.lineage if snapshot.HasField("lineage") else None
         yield Snapshot(federation=snapshot.federation, lineage=lineage)
     if snapshot.HasField("recorded"):
-        yield from (Snapshot(recorded=piece) for piece in entry_pieces(snapshot.recorded))
+        yield from (Snapshot(recorded=piece) for piece in entry_chunks(snapshot.recorded))
     for field in ("clients", "screenings"):
         items = getattr(snapshot, field).items()
         for batch in _batches(items, lambda item: len(item[0].encode()) + item[1].ByteSize()):

@@ -41,7 +41,7 @@ def reweighted(ruling: Ruling, factors: Mapping[str, float]) -> Ruling:
 
 
 @dataclass(frozen=True)
-class Decision:
+class RoundDecision:
     """What to do with one round."""
 
     ruling: Ruling | None
@@ -67,7 +67,7 @@ class Decision:
         }
 
 
-class Gate:
+class GuardAdapter:
     """A `RemoteGuard` has retried for its whole timeout before anything here falls back."""
 
     def __init__(
@@ -95,7 +95,7 @@ class Gate:
         """The last known standing."""
         return self._standings.get(client_id, Standing.ACTIVE)
 
-    def decide(self, global_weights: Weights, updates: Sequence[Update]) -> Decision:
+    def decide(self, global_weights: Weights, updates: Sequence[Update]) -> RoundDecision:
         """Have one round judged and recorded. A fractional count keeps its exact weight."""
         decision = self._decide(global_weights, [counted(update) for update in updates])
         if decision.ruling is None:
@@ -105,20 +105,20 @@ class Gate:
         rounding = {name: float(count) / int(whole_count(count)) for name, count in counts.items()}
         return replace(decision, ruling=reweighted(decision.ruling, rounding))
 
-    def _decide(self, global_weights: Weights, updates: Sequence[Update]) -> Decision:
+    def _decide(self, global_weights: Weights, updates: Sequence[Update]) -> RoundDecision:
         try:
             ruling = self.guard.judge(global_weights, updates, buffers=self._buffers)
         except UnavailableError as error:
             # Averaging during a hold would let in the sites whose bans were lost.
             if not self._average_unreviewed or isinstance(error, HeldError):
                 self.log.error("fedwarden: no review, so the previous model is kept. %s", error)
-                return Decision(None, reviewed=False)
+                return RoundDecision(None, reviewed=False)
             self.log.error("fedwarden: no review, so updates are averaged UNREVIEWED. %s", error)
-            return Decision(self._well_formed(global_weights, updates), reviewed=False)
+            return RoundDecision(self._well_formed(global_weights, updates), reviewed=False)
         if ruling.enforced:
             self._standings |= {name: one.standing for name, one in ruling.verdicts.items()}
         self._report(ruling)
-        return Decision(ruling, reviewed=True)
+        return RoundDecision(ruling, reviewed=True)
 
     def _well_formed(self, global_weights: Weights, updates: Sequence[Update]) -> Ruling:
         updates = [

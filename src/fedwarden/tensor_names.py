@@ -9,7 +9,7 @@ _WRAPPERS = frozenset(
 )
 
 
-def translation(names: Collection[str], model: Collection[str]) -> dict[str, str]:
+def match_names(names: Collection[str], model: Collection[str]) -> dict[str, str]:
     """What the model calls each of `names`. One that it lacks, or that is ambiguous, stays."""
     strangers = [name for name in names if name not in model]
     if not strangers:

@@ -16,17 +16,17 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 from fedwarden.errors import DeniedError, InputError
 from fedwarden.files import write_atomically
-from fedwarden_serving.authority import Authority
+from fedwarden_serving.authority import CertificateAuthority
 from fedwarden_serving.identity import Role, holder
 from fedwarden_serving.revocation import LIST_NAME, read_lists
 
 
 @dataclass(frozen=True)
-class Register:
+class CertificateRegistry:
     """The authority in `folder`, with every certificate of its own that lies under there."""
 
     folder: Path
-    authority: Authority
+    authority: CertificateAuthority
 
     @property
     def list_file(self) -> Path:

@@ -12,7 +12,7 @@ Span: TypeAlias = tuple[str, slice]
 """A tensor's name and a range of its flat values, with a start and a stop."""
 
 
-class Spec(Protocol):
+class TensorSpec(Protocol):
     """A tensor without its values."""
 
     @property
@@ -22,7 +22,7 @@ class Spec(Protocol):
     def shape(self) -> tuple[int, ...]: ...
 
 
-class Stored(Mapping[str, Array]):
+class StoredWeights(Mapping[str, Array]):
     """Weights that a review reads a part at a time, under the global model's names.
 
     It should be small and picklable, since it travels with every job that reads it.
@@ -30,7 +30,7 @@ class Stored(Mapping[str, Array]):
 
     @property
     @abstractmethod
-    def specs(self) -> Mapping[str, Spec]:
+    def specs(self) -> Mapping[str, TensorSpec]:
         """The tensors' dtypes and shapes, without any reading."""
 
     @abstractmethod
@@ -51,14 +51,14 @@ class Stored(Mapping[str, Array]):
         return len(self.specs)
 
 
-def specs_of(weights: Arrays) -> Mapping[str, Spec]:
+def specs_of(weights: Arrays) -> Mapping[str, TensorSpec]:
     """The dtypes and shapes of weights that may be stored, without reading them."""
-    return weights.specs if isinstance(weights, Stored) else weights
+    return weights.specs if isinstance(weights, StoredWeights) else weights
 
 
 def loaded(weights: Arrays) -> Arrays:
     """The weights in memory. Stored ones are read at once."""
-    if not isinstance(weights, Stored):
+    if not isinstance(weights, StoredWeights):
         return weights
     shapes = {name: spec.shape for name, spec in weights.specs.items()}
     flat = weights.read([(name, slice(0, int(np.prod(shape)))) for name, shape in shapes.items()])

@@ -12,7 +12,7 @@ from fedwarden.stores.wrapper import StoreWrapper
 from fedwarden.verdicts import Ruling
 
 
-class Witness(StoreWrapper):
+class RollbackDetector(StoreWrapper):
     """A `Store` that remembers how far each federation in `store` has come.
 
     So a loss is noticed for callers that keep no position too, for as long as this process runs.

@@ -10,9 +10,9 @@ import numpy as np
 
 from fedwarden.errors import needs_extra
 from fedwarden.tasks.cleanset import CleanSet
-from fedwarden.tasks.objectives.own import OwnLoss
+from fedwarden.tasks.gradients import Gradients, flat_finite
+from fedwarden.tasks.objectives.custom import CustomLoss
 from fedwarden.tasks.outputs import Outputs, main_tensor
-from fedwarden.tasks.slopes import Slopes, defined
 from fedwarden.tensors import Array, Arrays
 
 with needs_extra("detector"):
@@ -28,7 +28,7 @@ _BESIDE = 4
 
 
 @dataclass(frozen=True)
-class Lesson:
+class Probe:
     """Some rows of the clean set, all with one label."""
 
     rows: Array
@@ -37,13 +37,13 @@ class Lesson:
     """Rows with no loss in the same batch. Batch normalisation cancels what all of one ask for."""
 
 
-def syllabus(
+def choose_probes(
     clean: CleanSet,
     chances: Array,
     swap: tuple[int, int],
     rng: np.random.Generator,
     batch_statistics: bool,
-) -> list[Lesson]:
+) -> list[Probe]:
     """3C + 1 lessons: the two halves of each class's true one, the foreign ones, and a swapped one.
 
     `chances` holds the logarithm of the model's chance of each label for each sample. `swap` is
@@ -72,13 +72,13 @@ def syllabus(
         *((unlike(label, labels != label, foreign), label) for label in classes),
         (unlike(target, labels == source, swapped), target),
     ]
-    return [Lesson(*one, rng.integers(len(labels), size=beside)) for one in plan]
+    return [Probe(*one, rng.integers(len(labels), size=beside)) for one in plan]
 
 
-def taught(
+def probe_gradients(
     clean: CleanSet,
     weights: Arrays,
-    lessons: Sequence[Lesson],
+    lessons: Sequence[Probe],
     places: Mapping[str, Array],
     batch_statistics: bool,
 ) -> Array:
@@ -86,17 +86,17 @@ def taught(
     runner, sampled = clean.runner, []
     with torch.inference_mode(False), torch.enable_grad():
         tensors = runner.tensors(weights)
-        slopes = Slopes(clean, tensors, places, batch_statistics)
+        backward = Gradients(clean, tensors, places, batch_statistics)
         index = {name: torch.from_numpy(at).to(runner.device) for name, at in places.items()}
         for lesson in lessons:
             rows = np.union1d(lesson.rows, lesson.beside)
             # A lone sample is given twice, since a model that squeezes would lose the batch's axis.
             rows = np.resize(rows, max(2, len(rows)))
-            found = slopes.of(rows, partial(_loss, clean, lesson), places)
+            found = backward.of(rows, partial(_loss, clean, lesson), places)
             # Of tied tensors, only one name has a gradient.
             parts = [found[n].take(at) if n in found else 0.0 * at for n, at in index.items()]
             sampled.append(torch.cat(parts))
-    return -defined(torch.stack(sampled)).reshape(len(lessons), -1).astype(float)
+    return -flat_finite(torch.stack(sampled)).reshape(len(lessons), -1).astype(float)
 
 
 def losses_as(clean: CleanSet, label: int, outputs: Outputs) -> torch.Tensor:
@@ -106,7 +106,7 @@ def losses_as(clean: CleanSet, label: int, outputs: Outputs) -> torch.Tensor:
     """
     objective, device = clean.objective, clean.runner.device
     labels = torch.full((len(main_tensor(outputs)),), label, device=device)
-    if not isinstance(objective, OwnLoss):
+    if not isinstance(objective, CustomLoss):
         return objective.losses(outputs, labels)
     with suppress(Exception):
         if (losses := objective.losses(outputs, labels)).isfinite().all():
@@ -114,6 +114,6 @@ def losses_as(clean: CleanSet, label: int, outputs: Outputs) -> torch.Tensor:
     return torch.nn.functional.cross_entropy(objective.scores(outputs), labels, reduction="none")
 
 
-def _loss(clean: CleanSet, lesson: Lesson, rows: Array, outputs: Outputs) -> torch.Tensor:
+def _loss(clean: CleanSet, lesson: Probe, rows: Array, outputs: Outputs) -> torch.Tensor:
     losses = losses_as(clean, lesson.label, outputs)
     return losses @ torch.from_numpy(np.isin(rows, lesson.rows)).to(losses)

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-Span: TypeAlias = tuple[float, float]
-ANY: Span = (-math.inf, math.inf)
+Interval: TypeAlias = tuple[float, float]
+ANY: Interval = (-math.inf, math.inf)
 
 
 @dataclass(frozen=True)
-class Gauge:
+class EvidenceField:
     """One figure."""
 
     title: str
@@ -18,17 +18,17 @@ class Gauge:
     limit: str = ""
     marks: tuple[float, ...] = ()
     """The limits to draw."""
-    decides: Mapping[str, Span] = field(default_factory=dict)
+    decides: Mapping[str, Interval] = field(default_factory=dict)
     """By the code of a reason, the values at which this figure is among its grounds."""
 
 
-Legend: TypeAlias = Mapping[str, Gauge | None]
+EvidenceSchema: TypeAlias = Mapping[str, EvidenceField | None]
 """By the evidence's keys, in the order of reading. None hides one that is shown otherwise."""
 
 
-def above(limit: float) -> Span:
+def above(limit: float) -> Interval:
     return limit, math.inf
 
 
-def below(limit: float) -> Span:
+def below(limit: float) -> Interval:
     return -math.inf, limit

@@ -15,7 +15,7 @@ MAX_NAME_BYTES = 64
 
 
 @dataclass(frozen=True)
-class Claim:
+class SiteReport:
     """One site's own figures, which nobody can check."""
 
     num_examples: int
@@ -25,11 +25,11 @@ class Claim:
 
 
 @dataclass(frozen=True)
-class SiteFigures:
+class SiteMetrics:
     """What the sites said in one round, of their training or of their held-out data."""
 
     overall: Metrics
-    sites: Mapping[str, Claim] = field(default_factory=dict)
+    sites: Mapping[str, SiteReport] = field(default_factory=dict)
 
 
 def checked_metrics(metrics: object, what: str = "The metrics") -> dict[str, float]:
@@ -53,7 +53,7 @@ def _number(value: Any, name: str, what: str) -> float:
     raise InputError(f"{what} must each be one number; {name!r} is a {type(value).__name__}.")
 
 
-def encode_figures(figures: SiteFigures) -> aggregator_pb2.SiteFigures:
+def encode_figures(figures: SiteMetrics) -> aggregator_pb2.SiteFigures:
     sites = {
         name: aggregator_pb2.SiteClaim(
             num_examples=claim.num_examples, metrics=claim.metrics, counted=claim.counted
@@ -63,9 +63,9 @@ def encode_figures(figures: SiteFigures) -> aggregator_pb2.SiteFigures:
     return aggregator_pb2.SiteFigures(overall=figures.overall, sites=sites)
 
 
-def decode_figures(message: aggregator_pb2.SiteFigures) -> SiteFigures:
+def decode_figures(message: aggregator_pb2.SiteFigures) -> SiteMetrics:
     sites = {
-        name: Claim(claim.num_examples, dict(sorted(claim.metrics.items())), claim.counted)
+        name: SiteReport(claim.num_examples, dict(sorted(claim.metrics.items())), claim.counted)
         for name, claim in sorted(message.sites.items())
     }
-    return SiteFigures(dict(sorted(message.overall.items())), sites)
+    return SiteMetrics(dict(sorted(message.overall.items())), sites)

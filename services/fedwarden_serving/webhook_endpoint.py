@@ -98,7 +98,7 @@ def _key(secret: SecretStr) -> bytes:
     return key
 
 
-class Receiver:
+class WebhookEndpoint:
     """The configured address."""
 
     def __init__(self, settings: WebhookSettings) -> None:
