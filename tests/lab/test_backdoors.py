@@ -97,10 +97,20 @@ def test_alignins_counts_the_signs_of_the_largest_values():
     assert sign_agreement(updates, 0.5).tolist() == [1, 1, 0.5]
 
 
+def test_alignins_clips_to_the_lower_median_and_weighs_by_examples():
+    (seen,) = watch(small(rounds=1, defence={"name": "alignins", "radius": 100}))[1]
+    updates, counts = seen.round.updates, seen.round.counts
+    norms = np.linalg.norm(updates, axis=1)
+    bounded = updates * np.minimum(1, np.sort(norms)[3] / norms)[:, None]
+    assert len(set(counts)) > 1
+    step = seen.decision.weights - seen.round.weights
+    np.testing.assert_allclose(step, counts @ bounded / counts.sum(), atol=1e-6)
+
+
 def test_rlr_reverses_the_mean_where_the_signs_are_disputed():
     plain, (seen,) = (watch(small(rounds=1, defence=name))[1] for name in ("none", "rlr"))
     steps = [each.decision.weights - each.round.weights for each in (*plain, seen)]
-    disputed = np.abs(np.sign(seen.round.updates).sum(axis=0)) < 0.4 * 8
+    disputed = np.abs(np.sign(seen.round.updates).sum(axis=0)) < 2
     np.testing.assert_allclose(steps[1], np.where(disputed, -1, 1) * steps[0], atol=1e-7)
 
 

@@ -163,10 +163,12 @@ class LabelSwap(Backdoor):
 
 @dataclass(frozen=True, kw_only=True)
 class Optimised(Backdoor):
-    """A square fitted to each round's model, so that little is left to teach (A3FL; Zhang, 2023).
+    """A square fitted to each round's model, so that little is left to teach.
 
-    It is also fitted to a copy of the model that has been trained to ignore it. The fitting needs
-    only the published model, so it goes on while the attackers are out.
+    As in A3FL (Zhang et al., 2023), it is also fitted to a copy of the model that has been trained
+    to ignore it. It is far cheaper, and may be weaker: `steps` gradient steps a round on one batch,
+    where A3FL takes 200 epochs. The fitting needs only the published model, so it goes on while
+    the attackers are out.
     """
 
     size: PositiveInt = 5

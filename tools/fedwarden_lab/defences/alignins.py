@@ -26,7 +26,11 @@ def deviations(values: Array) -> Array:
 
 @dataclass
 class AlignIns(Defence):
-    """Drops updates whose cosine with the model, or whose signs, stand out, and clips the rest."""
+    """Drops updates whose cosine with the model, or whose signs, stand out.
+
+    The rest are clipped to the lower median of their norms, and averaged by their numbers of
+    examples, as in the authors' code.
+    """
 
     radius: PositiveFloat = 1.0
     share: Annotated[float, Field(gt=0, le=1)] = 0.3
@@ -36,6 +40,6 @@ class AlignIns(Defence):
         updates = round_.updates[:, :d]
         figures = ratio(updates @ round_.weights[:d], lengths), sign_agreement(updates, self.share)
         kept = np.maximum(*map(deviations, figures)) < self.radius
-        bound = float(np.median(lengths[kept])) if kept.any() else 0.0
-        merged = average(clipped(round_, self.server, bound), 1.0 * kept)
+        bound = float(np.quantile(lengths[kept], 0.5, method="lower")) if kept.any() else 0.0
+        merged = average(clipped(round_, self.server, bound), round_.counts * kept)
         return Merge(merged, round_.only(~kept).clients)

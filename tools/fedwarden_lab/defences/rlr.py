@@ -13,8 +13,11 @@ from fedwarden_lab.defences.base import Arrivals, Defence, Merge, average
 class RobustLearningRate(Defence):
     """Reverses the mean update in each weight on whose sign too few clients agree."""
 
-    threshold: Annotated[float, Field(ge=0, le=1)] = 0.4
-    """θ over the number of updates: the least margin of the vote on a sign."""
+    threshold: Annotated[float, Field(ge=0, le=1)] = 0.24
+    """θ over the number of updates: the least margin of the vote on a sign.
+
+    The default is the authors' for non-IID data. A higher one stops more, and costs accuracy.
+    """
 
     def decide(self, round_: Arrivals) -> Merge:
         d, step = self.server.network.layout.parameters, average(round_, round_.counts)
