@@ -11,39 +11,39 @@ validation:
 nav:
   - Start:
       - Installing: index.md
-      - "Tutorial: a table": study.md
-      - "Tutorial: your model": tutorial.md
-      - federation.md
-      - training.md
-      - data.md
-      - tables.md
-      - tasks.md
+      - "Tutorial: a table": tutorials/table.md
+      - "Tutorial: your model": tutorials/own-model.md
+      - how-to/federation.md
+      - how-to/training.md
+      - reference/data-files.md
+      - how-to/tables.md
+      - how-to/tasks.md
   - Keep your stack:
-      - flower.md
-      - nvflare.md
-      - own-stack.md
+      - how-to/flower.md
+      - how-to/nvflare.md
+      - how-to/own-stack.md
   - Operate:
-      - operating.md
-      - report.md
-      - deployment.md
-      - scaling.md
-      - monitoring.md
-      - security.md
-      - recovery.md
-      - upgrading.md
+      - how-to/operating.md
+      - how-to/report.md
+      - how-to/deployment.md
+      - how-to/scaling.md
+      - how-to/monitoring.md
+      - concepts/security.md
+      - how-to/recovery.md
+      - how-to/upgrading.md
   - Understand:
-      - architecture.md
-      - hardened.md
-      - backdoors.md
-      - waffle.md
-      - methods.md
+      - concepts/architecture.md
+      - concepts/hardened.md
+      - concepts/backdoors.md
+      - concepts/waffle.md
+      - concepts/methods.md
   - Measure:
-      - lab.md
-      - benchmarks.md
-      - performance.md
+      - reference/lab.md
+      - results/papers.md
+      - results/performance.md
   - Look up:
-      - cli.md
-      - configuration.md
-      - python.md
-      - protocol.md
-      - glossary.md
+      - reference/cli.md
+      - reference/configuration.md
+      - reference/python.md
+      - reference/protocol.md
+      - reference/glossary.md

@@ -1,1 +1,1 @@
-"""What the defence costs, beside its peers in the same run. docs/performance.md has the method."""
+"""What the defence costs beside its peers. docs/results/performance.md has the method."""

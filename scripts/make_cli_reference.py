@@ -1,4 +1,4 @@
-"""Write docs/cli.md from the commands' own help."""
+"""Write docs/reference/cli.md from the commands' own help."""
 
 import importlib
 import inspect
@@ -10,7 +10,7 @@ import typer.main
 
 from fedwarden_cli.__main__ import COMMANDS
 
-PAGE = Path(__file__).resolve().parents[1] / "docs/cli.md"
+PAGE = Path(__file__).resolve().parents[1] / "docs/reference/cli.md"
 INTRODUCTION = """\
 # Command reference
 

@@ -1,4 +1,4 @@
-"""Rewrites the tables of docs/configuration.md from the code. With --check, fails if it would."""
+"""Rewrites the tables of the configuration reference. With --check, fails if it would."""
 
 import json
 import re
@@ -19,7 +19,7 @@ from fedwarden_serving.settings import RoundSettings
 from fedwarden_serving.webhook_endpoint import WebhookSettings
 from fedwarden_worker.settings import WorkerSettings
 
-PAGE = Path(__file__).parents[1] / "docs" / "configuration.md"
+PAGE = Path(__file__).parents[1] / "docs/reference/configuration.md"
 TABLES: dict[str, type[Section]] = {
     "server": ServerSettings,
     "tls": TLSSettings,

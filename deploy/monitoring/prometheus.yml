@@ -1,4 +1,4 @@
-# For a Prometheus on compose.yaml's network `backend`. docs/monitoring.md covers Kubernetes.
+# For a Prometheus on compose.yaml's network `backend`. docs/how-to/monitoring.md covers Kubernetes.
 global:
   scrape_interval: 15s
   evaluation_interval: 15s

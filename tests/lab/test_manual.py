@@ -1,4 +1,4 @@
-"""The examples in docs/lab.md work as written."""
+"""The examples in docs/reference/lab.md work as written."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,7 @@ from fedwarden_lab.screening import ScreenSpec
 from fedwarden_lab.spec import RunSpec
 from support.lab import SMALL, watch
 
-MANUAL = (Path(__file__).parents[2] / "docs/lab.md").read_text(encoding="utf-8")
+MANUAL = (Path(__file__).parents[2] / "docs/reference/lab.md").read_text(encoding="utf-8")
 
 
 def example(language, path):

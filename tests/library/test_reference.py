@@ -1,4 +1,4 @@
-"""docs/python.md says what the code does."""
+"""docs/reference/python.md says what the code does."""
 
 import dataclasses
 import inspect
@@ -9,7 +9,7 @@ import pytest
 
 import fedwarden
 
-PAGE = (Path(__file__).parents[2] / "docs/python.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/reference/python.md").read_text(encoding="utf-8")
 
 
 def listed(name):

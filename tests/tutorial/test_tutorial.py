@@ -76,7 +76,7 @@ def test_six_commands_take_a_table_to_the_best_model_and_its_auc_at_each_site(tm
     installed = install(tmp_path / "installed")
     (project := tmp_path / "study").mkdir()
     shutil.copy(make_patients.PATH, project)
-    script = script_of((CHECKOUT / "docs/study.md").read_text())
+    script = script_of((CHECKOUT / "docs/tutorials/table.md").read_text())
     assert len(re.findall(r"\bfedwarden \w", script)) == 6
 
     printed = run_shell(f"{script}kill %1\npython predict.py", project, installed.env | own_ports())
@@ -103,7 +103,7 @@ def test_the_tutorial_trains_a_model_and_explains_the_faulty_site(tmp_path):
     installed = install(tmp_path / "installed")
     write_image_folder(tmp_path / "images", per_class=400)
     ports = own_ports()
-    script = script_of((CHECKOUT / "docs/tutorial.md").read_text())
+    script = script_of((CHECKOUT / "docs/tutorials/own-model.md").read_text())
     script = script.replace("127.0.0.1:50050", ports["FEDWARDEN_AGGREGATOR__LISTEN"])
     script += """wait $services
         fedwarden clients --json --store state/reputation.sqlite > clients.json

@@ -1,6 +1,6 @@
 """Algorithm 1 of "TriGuardFL: Triple-Step Byzantine-Robust Federated Learning", as published.
 
-docs/methods.md gives our reading where the paper is silent or at odds with itself.
+docs/concepts/methods.md gives our reading where the paper is silent or at odds with itself.
 """
 
 import math

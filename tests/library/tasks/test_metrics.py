@@ -131,6 +131,6 @@ def test_the_figures_travel_and_a_message_without_them_has_two():
 
 
 def test_the_manuals_example_runs(capsys):
-    page = (Path(__file__).parents[3] / "docs/tasks.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[3] / "docs/how-to/tasks.md").read_text(encoding="utf-8")
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
     assert re.findall(r"'(\w+)':", capsys.readouterr().out) == ["loss", "worst"]

@@ -1,4 +1,4 @@
-"""The hardened policy: measure a round, then bound, weigh and exclude. See docs/hardened.md."""
+"""The hardened policy: measure, bound, weigh and exclude. See docs/concepts/hardened.md."""
 
 from fedwarden.policies.hardened.policy import Hardened
 
