@@ -16,6 +16,7 @@ ROWS = {
     "median": "arithmetic:median",
     "trimmed-mean": "arithmetic:trimmed_mean",
     "clean-set": "clean_set:clean_set",
+    "agreement": "agreement:agreement",
     "round": "whole_round:whole_round",
     "large-round": "large_round:large_round",
     "upload": "upload:upload",
@@ -33,7 +34,7 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(ROWS)}; default all")
     parser.add_argument("--tiny", action="store_true", help="only check that the rows run")
     parser.add_argument("--sites", type=int, help="in the row `round`, in place of 16")
-    parser.add_argument("--device", default="cpu", help="of the row `clean-set`, such as cuda")
+    parser.add_argument("--device", default="cpu", help="of `clean-set` and `agreement`, as cuda")
     options = parser.parse_args()
     if unknown := [row for row in options.rows if row not in ROWS]:
         parser.error(f"unknown row {unknown[0]!r}: choose from {', '.join(ROWS)}")

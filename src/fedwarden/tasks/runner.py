@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from fedwarden.errors import InputError, needs_extra
 from fedwarden.tasks.frozen import untrained
 from fedwarden.tasks.outputs import Outputs, main_tensor
+from fedwarden.tasks.precision import full_precision
 from fedwarden.tasks.samples import Rows, Samples
 from fedwarden.tensor_names import match_names
 from fedwarden.tensors import Array, Arrays, as_torch
@@ -121,7 +122,11 @@ class Runner:
             ours: tensors[theirs].clone() if ours in self.buffers else tensors[theirs]
             for theirs, ours in match_names(tensors, self._state).items()
         }
-        with self._lock, self._model.register_forward_hook(lambda _, __, outputs: then(outputs)):
+        with (
+            self._lock,
+            full_precision(self.device),
+            self._model.register_forward_hook(lambda _, __, outputs: then(outputs)),
+        ):
             for norm in self._batch_norms:
                 norm.training, norm.track_running_stats = batch_statistics, not batch_statistics
             return torch.func.functional_call(self._model, tensors, args, kwargs)
