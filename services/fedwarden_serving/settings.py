@@ -65,7 +65,8 @@ class ServerSettings(Section):
     tls: TLSSettings | None = None
     """Mutual TLS, for this server and for the calls that it makes."""
     revocation_list: Location | None = None
-    """The [revoked certificates](security.md#revoking). By default, `ca.crl` beside `tls.ca`."""
+    """The list of [revoked certificates](../how-to/tls.md#revoke-a-certificate). By default,
+    `ca.crl` beside `tls.ca`."""
     insecure: bool = False
     """Allow listening beyond loopback without TLS. Anyone who connects can then do anything."""
     stop_seconds: NonNegativeFloat = 20.0
@@ -80,10 +81,11 @@ class RoundSettings(ServerSettings):
     """The base of the two services that read a round's updates."""
 
     storage: StorageSettings | None = None
-    """A bucket for [updates and checkpoints](scaling.md). Give both services the same one."""
+    """A [bucket](../how-to/scaling.md) for updates and checkpoints, the same for both services."""
     engine: Literal["local", "compiled", "ray"] = "local"
     """The passes over the updates run on this process's cores, there with
-    [compiled kernels](performance.md#review-and-merge), or on Ray for those in the bucket."""
+    [compiled kernels](../how-to/scaling.md#speed-up-one-machine), or on Ray for those in the
+    bucket."""
     ray: RaySettings | None = None
     """The cluster for `engine = "ray"`."""
 
