@@ -20,7 +20,8 @@ def cause_of(change: Change) -> Ruling | Action | None:
 
 def news_of_change(federation: str, before: Snapshot, change: Change) -> Iterator[Event]:
     """`before` holds the change's clients, if it has a cause."""
-    after = Snapshot(change.federation, change.clients, before.screenings, lineage=change.lineage)
+    lineage = change.lineage or before.lineage
+    after = Snapshot(change.federation, change.clients, before.screenings, lineage=lineage)
     if (hold := hold_of(federation, after)) and not hold_of(federation, before):
         yield Event(Kind.STORE_HELD, federation, hold)
     if (cause := cause_of(change)) is None:

@@ -1,15 +1,14 @@
 """Reputations in Redis. Each federation has the same five keys, whatever its size:
 
     fedwarden:{NAME}:state        hash: revision, record, step, lineage, keys, pruned
-    fedwarden:{NAME}:clients      hash: record:ID, vouched:ID, memory:ID, screening:ID, embedding:ID
+    fedwarden:{NAME}:clients      hash: record:ID, memory:ID, screening:ID, embedding:ID
     fedwarden:{NAME}:ids          sorted set of the ids, for paging
     fedwarden:{NAME}:history      hash: review:REQUEST_ID or action:REVISION
     fedwarden:{NAME}:revisions    sorted set of the history's fields, by revision
 
 NAME is percent-encoded, the values are the messages of `record.proto`, and `fedwarden:format`
 holds the version of this layout. A record's memory and a screening's embedding lie apart from
-the rest, so that looking up standings moves a few bytes a client. The mark `vouched` lies apart
-because a release that does not know it drops it from any record that it rewrites.
+the rest, so that looking up standings moves a few bytes a client.
 
 The list `fedwarden:outbox` has the events that wait for the webhook, and `fedwarden:outbox:turn`
 exists while a replica sends them.
@@ -21,7 +20,6 @@ step, and with fewer the federation reads as one that has lost its own position.
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -32,6 +30,7 @@ from fedwarden.errors import FormatError, UnavailableError, check_format, needs_
 from fedwarden.stores import messages
 from fedwarden.stores.base import DEFAULT_RETENTION, FORMAT_VERSION, conflict
 from fedwarden.stores.lineage import Lineage
+from fedwarden.stores.migrations import migrate_redis
 from fedwarden.stores.records import Action, Change, Entry, Snapshot
 from fedwarden.v1 import lineage_pb2, record_pb2, verdict_pb2
 from fedwarden.verdicts import Ruling, Screening
@@ -45,7 +44,7 @@ _FORMAT_KEY = "fedwarden:format"
 _OUTBOX_KEY = "fedwarden:outbox"
 _IDS_PER_COMMAND = 250
 _STATE = ("record", "lineage", "keys")
-_KINDS = ("record", "vouched", "screening", "memory", "embedding")
+_KINDS = ("record", "screening", "memory", "embedding")
 
 # Returns nil, or the stored revision on a conflict. Redis refuses a script for want of memory only
 # at its first write, so that is one which needs some. A lowered retention is reached over several
@@ -63,14 +62,9 @@ if restores == '1' then
   redis.call('UNLINK', history, revisions)
   redis.call('HDEL', state, 'pruned')
 end
-local entries = 11 + 4 * count
-for i = 11, entries - 1, 4 do
+local entries = 11 + 3 * count
+for i = 11, entries - 1, 3 do
   redis.call('HSET', clients, 'record:' .. ARGV[i], ARGV[i + 1], 'memory:' .. ARGV[i], ARGV[i + 2])
-  if ARGV[i + 3] == '1' then
-    redis.call('HSET', clients, 'vouched:' .. ARGV[i], 1)
-  else
-    redis.call('HDEL', clients, 'vouched:' .. ARGV[i])
-  end
   redis.call('ZADD', ids, 0, ARGV[i])
 end
 local outgoing = #ARGV - ARGV[#ARGV]
@@ -126,7 +120,7 @@ class RedisStore:
         self._retention = retention
         place = RedisPlace(url, password, ca, cert, key)
         self.name = place.name
-        self._redis, self._prompt = place.client(timeout=30), place.client(timeout=2)
+        self._redis, self._probe = place.client(timeout=30), place.client(timeout=2)
         self._commit = self._redis.register_script(_COMMIT)
 
     def read(
@@ -137,23 +131,23 @@ class RedisStore:
         *,
         brief: bool = False,
     ) -> Snapshot:
-        keys, kinds = _Keys.of(federation), _KINDS[:3] if brief else _KINDS
+        keys, kinds = _Keys.of(federation), _KINDS[:2] if brief else _KINDS
         clients, screenings = {}, {}
-        with self._errors():
+        with self._current_format():
             # Not a transaction: between the batches, Redis serves other callers.
-            pipeline = self._pipeline().hmget(keys.state, _STATE).exists(*keys[1:])
+            pipeline = self._redis.pipeline(transaction=False)
+            pipeline.hmget(keys.state, _STATE).exists(*keys[1:])
             pipeline.hget(keys.history, f"review:{request_id}")
             for start in range(0, len(client_ids), _IDS_PER_COMMAND):
                 batch = client_ids[start : start + _IDS_PER_COMMAND]
                 pipeline.hmget(keys.clients, [f"{kind}:{name}" for name in batch for kind in kinds])
-            (state, lineage, counted), present, recorded, *batches = self._results(pipeline)
+            (state, lineage, counted), present, recorded, *batches = pipeline.execute()
             values = itertools.chain.from_iterable(batches)
             for name in client_ids:
-                record, vouched, screening, *bulk = itertools.islice(values, len(kinds))
+                record, screening, *bulk = itertools.islice(values, len(kinds))
                 memory, embedding = bulk or (None, None)
                 if record is not None:
                     client = record_pb2.ClientRecord.FromString(record + (memory or b""))
-                    client.vouched = vouched is not None
                     clients[name] = messages.decode_client(client)
                 if screening is not None:
                     judged = verdict_pb2.Screening.FromString(screening + (embedding or b""))
@@ -182,8 +176,7 @@ class RedisStore:
             int(change.restores),
         ]
         for name, record in change.clients.items():
-            unmarked = messages.encode_client(replace(record, vouched=False))
-            arguments += [name, *_apart(unmarked, "memory"), int(record.vouched)]
+            arguments += [name, *_split_off(messages.encode_client(record), "memory")]
         older, latest = change.entries[: -self._retention], change.entries[-self._retention :]
         for entry in (*(each for each in older if isinstance(each.event, Action)), *latest):
             field = f"action:{entry.revision}"
@@ -191,8 +184,7 @@ class RedisStore:
                 field = f"review:{entry.event.request_id}"
             arguments += [field, entry.revision, messages.encode_entry(entry).SerializeToString()]
         arguments += [*outgoing, len(outgoing)]
-        with self._errors():
-            self._results(self._pipeline())
+        with self._current_format():
             stored = self._commit([*_Keys.of(federation), _FORMAT_KEY, _OUTBOX_KEY], arguments)
         if stored is not None:
             raise conflict(federation, int(stored), change)
@@ -206,9 +198,8 @@ class RedisStore:
         outgoing: Sequence[bytes] = (),
     ) -> None:
         keys = _Keys.of(federation)
-        data, embedding = _apart(encode_screening(screening), "embedding")
-        with self._errors():
-            self._results(self._pipeline())
+        data, embedding = _split_off(encode_screening(screening), "embedding")
+        with self._current_format():
             transaction = self._redis.pipeline().setnx(_FORMAT_KEY, FORMAT_VERSION)
             transaction.hset(keys.clients, f"screening:{client_id}", data)
             transaction.hset(keys.clients, f"embedding:{client_id}", embedding)
@@ -218,57 +209,62 @@ class RedisStore:
 
     def client_ids(self, federation: str, after: str = "", limit: int = 1000) -> list[str]:
         key = _Keys.of(federation).ids
-        with self._errors():
-            (names,) = self._results(self._pipeline().zrangebylex(key, f"({after}", "+", 0, limit))
+        with self._current_format():
+            names = self._redis.zrangebylex(key, f"({after}", "+", 0, limit)
         return [name.decode() for name in names]
 
     def history(self, federation: str, after: int = 0, limit: int = 100) -> list[Entry]:
         keys = _Keys.of(federation)
-        with self._errors():
-            pipeline = self._pipeline()
+        with self._current_format():
+            pipeline = self._redis.pipeline(transaction=False)
             for field in self._redis.zrangebyscore(keys.revisions, f"({after}", "+inf", 0, limit):
                 pipeline.hget(keys.history, field)
             # An entry can be pruned between the two reads.
-            return [_entry(data) for data in self._results(pipeline) if data is not None]
+            return [_entry(data) for data in pipeline.execute() if data is not None]
 
     def backlog(self) -> int:
-        with self._errors():
-            return int(self._results(self._pipeline().llen(_OUTBOX_KEY))[0])
+        with self._current_format():
+            return int(self._redis.llen(_OUTBOX_KEY))
 
     @contextmanager
     def outgoing(self, limit: int, seconds: float) -> Iterator[list[bytes]]:
         turn = self._redis.lock(f"{_OUTBOX_KEY}:turn", timeout=seconds, blocking=False)
-        with self._errors(), ExitStack() as stack:
+        with self._current_format(), ExitStack() as stack:
             bodies = []
             if turn.acquire():
                 stack.callback(turn.release)
-                (bodies,) = self._results(self._pipeline().lrange(_OUTBOX_KEY, 0, limit - 1))
+                bodies = self._redis.lrange(_OUTBOX_KEY, 0, limit - 1)
             yield bodies
 
     def dismiss(self, body: bytes) -> None:
-        with self._errors():
-            self._results(self._pipeline().lrem(_OUTBOX_KEY, 1, body))
+        with self._current_format():
+            self._redis.lrem(_OUTBOX_KEY, 1, body)
 
     def check(self) -> None:
         """Raise, within seconds, unless Redis would take a write. It writes nothing."""
         with self._errors():
-            probe = self._prompt.pipeline(transaction=False).get(_FORMAT_KEY)
-            self._results(probe.set("fedwarden:absent", "", xx=True))
+            self._version(self._probe)
+            self._probe.set("fedwarden:absent", "", xx=True)
 
     def close(self) -> None:
         self._redis.close()
-        self._prompt.close()
+        self._probe.close()
 
-    def _pipeline(self) -> Any:
-        """Every use begins by reading the format, since a newer release may share this Redis."""
-        return self._redis.pipeline(transaction=False).get(_FORMAT_KEY)
-
-    def _results(self, pipeline: Any) -> list[Any]:
-        version, *results = pipeline.execute()
-        if version is not None and not version.isdigit():
+    def _version(self, client: Any) -> int:
+        """The format of the data, unless it is a newer one. An empty Redis has the current."""
+        version = client.get(_FORMAT_KEY) or b"%d" % FORMAT_VERSION
+        if not version.isdigit():
             raise FormatError(f"{self.name} is damaged: {_FORMAT_KEY} is not a number.")
-        check_format(int(version or 0), FORMAT_VERSION, f"The data of {self.name}")
-        return list(results)
+        check_format(int(version), FORMAT_VERSION, f"The data of {self.name}")
+        return int(version)
+
+    @contextmanager
+    def _current_format(self) -> Iterator[None]:
+        """Around every use, since Redis can be restored from a backup while this process runs."""
+        with self._errors():
+            if self._version(self._redis) < FORMAT_VERSION:
+                migrate_redis(self._redis, _FORMAT_KEY)
+            yield
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
@@ -276,7 +272,7 @@ class RedisStore:
             yield
         except (redis.RedisError, OSError) as error:
             # After a failover, the pooled connections lead to a replica that keeps them open.
-            for client in (self._redis, self._prompt):
+            for client in (self._redis, self._probe):
                 client.connection_pool.disconnect(inuse_connections=False)
             raise UnavailableError(f"{self.name} cannot be used: {error}") from error
         except DecodeError as error:
@@ -297,7 +293,7 @@ def _entry(data: bytes) -> Entry:
     return messages.decode_entry(record_pb2.Entry.FromString(data))
 
 
-def _apart(message: Any, field: str) -> tuple[bytes, bytes]:
+def _split_off(message: Any, field: str) -> tuple[bytes, bytes]:
     """The message without a field, and that field alone. Joined, they parse as the whole."""
     alone = type(message)(**{field: getattr(message, field)}).SerializeToString()
     message.ClearField(field)

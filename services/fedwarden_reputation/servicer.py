@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Collection
-from dataclasses import replace
 
 import structlog
 from google.protobuf.message import DecodeError
@@ -28,7 +27,7 @@ _log = structlog.get_logger()
 
 
 class ReputationServicer:
-    """Another stack has no role here: it reaches reputations only through reviews."""
+    """The role `stack` may call none of these: it changes reputations only through reviews."""
 
     def __init__(self, store: Store, limits: Limits, served: Collection[str] = ()) -> None:
         self._store, self._limits, self._served = store, limits, served
@@ -66,7 +65,8 @@ class ReputationServicer:
             data += piece.data
         if len(data) != first.size:
             raise InputError(f"The change has {len(data)} bytes, not the {first.size} declared.")
-        await asyncio.to_thread(self._commit, federation, bytes(data))
+        change = await asyncio.to_thread(self._change, bytes(data))
+        await asyncio.to_thread(self._store.commit, federation, change)
         return pb.CommitResponse()
 
     @allow(Role.SERVICE, Role.ADMIN)
@@ -146,23 +146,9 @@ class ReputationServicer:
         require_served(name, self._served)
         return name
 
-    def _commit(self, federation: str, data: bytes) -> None:
-        message, change = self._change(data)
-        # The commit conflicts if a mark has changed since the writer's own read.
-        if unsaid := [name for name, one in message.clients.items() if not one.HasField("vouched")]:
-            stored = self._store.read(federation, unsaid, brief=True).clients
-            kept = {
-                name: replace(change.clients[name], vouched=True)
-                for name, record in stored.items()
-                if record.vouched
-            }
-            change = replace(change, clients={**change.clients, **kept})
-        self._store.commit(federation, change)
-
-    def _change(self, data: bytes) -> tuple[record_pb2.Change, Change]:
+    def _change(self, data: bytes) -> Change:
         try:
-            message = record_pb2.Change.FromString(data)
-            change = messages.decode_change(message)
+            change = messages.decode_change(record_pb2.Change.FromString(data))
         except (DecodeError, FormatError, KeyError, ValueError) as error:
             raise InputError(f"The bytes are not a valid Change: {error}") from error
         before, after = change.expected_revision, change.federation.revision
@@ -176,4 +162,4 @@ class ReputationServicer:
             raise InputError(f"The entries' revisions must be from {before + 1} to {after}.")
         for name in change.clients:
             self._limits.checked_id(name)
-        return message, change
+        return change

@@ -14,8 +14,6 @@ from fedwarden.stores.lineage import MARKS, Lineage
 from fedwarden.stores.records import Action, Change, ClientRecord, Entry, Snapshot
 from fedwarden.updates import check_id
 
-ARCHIVE_VERSION = archive.ARCHIVE_VERSION
-
 
 def ban(store: Store, federation: str, client_id: str, *, operator: str, reason: str) -> None:
     """Keep a client out until it is pardoned. A review under way starts again and sees the ban."""
@@ -34,7 +32,7 @@ def pardon(store: Store, federation: str, client_id: str, *, operator: str, reas
 
 
 def pardonable(snapshot: Snapshot, client_id: str) -> bool:
-    """Whether anything is held against the client."""
+    """Whether the client is kept out, or has bad rounds that a pardon would forgive."""
     record = snapshot.client(client_id)
     return _pardoned(record) != record or not snapshot.standing(client_id).eligible
 
@@ -48,10 +46,11 @@ def vouch(
     reason: str,
     withdraw: bool = False,
 ) -> None:
-    """Answer for the data of a client that the clean set does not cover, even before it joins.
+    """Declare a client's data sound although the clean set does not cover it.
 
-    It overrules the screen and forgives as a pardon does, but lifts no ban. The mark outlasts
-    bans and pardons: only `withdraw` removes it. A call that changes nothing writes nothing.
+    It overrules the screen and forgives as a pardon does, but lifts no ban. The client need not
+    have joined. The mark outlasts bans and pardons: only `withdraw` removes it. A call that changes
+    nothing writes nothing.
     """
     check_id(client_id)
     if withdraw:
@@ -78,7 +77,7 @@ def _pardoned(record: ClientRecord) -> ClientRecord:
     old, newcomer = record.counters, Beta()
     if record.excluded_from is None and old.beta <= min(old.alpha, newcomer.beta):
         return replace(record, banned=False)
-    # The policy's notes go too, or the same evidence would convict the client again.
+    # The policy's state goes too, or the same evidence would exclude the client again.
     counters = Beta(max(old.alpha, newcomer.alpha), min(old.beta, newcomer.beta))
     return ClientRecord(counters, record.reviews, vouched=record.vouched)
 
@@ -109,17 +108,15 @@ def import_federation(store: Store, federation: str, text: str) -> None:
     The hold ends if the export has all that was seen in the store. The reputations are written
     last and at once: an interrupted import can be run again.
     """
-    snapshot, lineage, entries = archive.read_archive(text)
+    snapshot, entries = archive.read_archive(text)
 
     def attempt() -> None:
         stored = store.read(federation, [])
         change = Change(stored.federation.revision, snapshot.federation, snapshot.clients, entries)
-        if stored.lineage is not None:
-            change = replace(change, lineage=lineage, expected_step=stored.lineage.step)
-        if stored.lineage and stored.lineage.missed:
-            lineage_after = _restored_lineage(stored, stored.lineage, snapshot, lineage)
-            change = replace(change, lineage=lineage_after, restores=True)
-            change = _over_the_remains(store, federation, change, snapshot)
+        change = replace(change, lineage=snapshot.lineage, expected_step=stored.lineage.step)
+        if stored.lineage.missed:
+            change = replace(change, lineage=_restored_lineage(stored, snapshot), restores=True)
+            change = _replacing_stored_state(store, federation, change, snapshot)
         elif change.expected_revision:
             raise InputError(
                 f"Federation {federation!r} already has a history (revision "
@@ -133,8 +130,9 @@ def import_federation(store: Store, federation: str, text: str) -> None:
     retry_conflicts(attempt)
 
 
-def _restored_lineage(stored: Snapshot, held: Lineage, export: Snapshot, own: Lineage) -> Lineage:
-    """The export's own, still missing whatever was seen after the export was made."""
+def _restored_lineage(stored: Snapshot, export: Snapshot) -> Lineage:
+    """The export's lineage, which still misses whatever readers saw after the export was made."""
+    held, own = stored.lineage, export.lineage
     restored = own.missing(export.federation.revision, held.missed).advanced()
     related = held.identity in {own.identity, *(each.identity for each in held.missed)}
     if related and restored.missed and export.federation.rounds < stored.federation.rounds:
@@ -145,12 +143,14 @@ def _restored_lineage(stored: Snapshot, held: Lineage, export: Snapshot, own: Li
     return replace(restored, replaced=(*held.replaced, *held.marks)[-MARKS:])
 
 
-def _over_the_remains(store: Store, federation: str, change: Change, export: Snapshot) -> Change:
+def _replacing_stored_state(
+    store: Store, federation: str, change: Change, export: Snapshot
+) -> Change:
     """Reset the records that the export lacks, and repeat what operators did during the hold."""
-    strays = set(archive.all_client_ids(store, federation)) - export.screenings.keys()
-    clients = dict.fromkeys(strays, ClientRecord()) | dict(change.clients)
-    remains = archive.whole_history(store, federation, change.expected_revision)
-    latest = itertools.takewhile(lambda entry: isinstance(entry.event, Action), reversed(remains))
+    not_exported = set(archive.all_client_ids(store, federation)) - export.screenings.keys()
+    clients = dict.fromkeys(not_exported, ClientRecord()) | dict(change.clients)
+    history = archive.whole_history(store, federation, change.expected_revision)
+    latest = itertools.takewhile(lambda entry: isinstance(entry.event, Action), reversed(history))
     entries, revision = list(change.entries), change.federation.revision
     exported = entries[-1].time if entries else 0
     for entry in reversed(list(latest)):
@@ -168,7 +168,7 @@ def accept_loss(store: Store, federation: str, *, operator: str, reason: str) ->
 
     def attempt() -> None:
         stored = store.read(federation, [])
-        if not (stored.lineage and stored.lineage.missed):
+        if not stored.lineage.missed:
             raise InputError(
                 f"Federation {federation!r} is not on hold: there is no loss to accept."
             )

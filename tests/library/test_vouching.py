@@ -1,4 +1,3 @@
-import json
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -73,14 +72,6 @@ def test_withdrawing_needs_a_known_client_and_forgives_nothing(store):
         admin.vouch(store, "default", "z", withdraw=True, **WHY)
     admin.vouch(store, "default", "a", withdraw=True, **WHY)
     assert (store.read("default", ["a"]).client("a"), store.history("default")) == (EXCLUDED, [])
-
-
-@pytest.mark.parametrize(("withdraw", "version"), [(False, 2), (True, 1)])
-def test_only_an_export_with_a_mark_needs_the_newer_format(store, withdraw, version):
-    admin.vouch(store, "default", "a", **WHY)
-    admin.vouch(store, "default", "a", withdraw=withdraw, **WHY)
-    text = admin.export_federation(store, "default")
-    assert (json.loads(text)["format_version"], text.count('"vouched"')) == (version, version - 1)
 
 
 def test_an_export_of_format_2_is_read(store):

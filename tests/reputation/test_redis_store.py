@@ -1,4 +1,3 @@
-import json
 from contextlib import ExitStack, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,6 +14,7 @@ from support.commands import fedwarden
 from support.detector import reputation
 from support.records import AWKWARD_IDS, RECORD, SCREENING, review_change
 from support.redis_server import RedisServer
+from support.stored_federation import load_redis
 from support.waiting import wait_until
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "redis-1.json"
@@ -39,13 +39,7 @@ def store(server):
 
 
 def test_data_of_format_1_is_read(store, raw):
-    for key, value in json.loads(FIXTURE.read_text(encoding="utf-8")).items():
-        if "string" in value:
-            raw.set(key, value["string"])
-        elif "zset" in value:
-            raw.zadd(key, value["zset"])
-        else:
-            raw.hset(key, mapping={k: bytes.fromhex(v) for k, v in value["hash"].items()})
+    load_redis(raw, FIXTURE)
     change, name = review_change(1, AWKWARD_IDS), AWKWARD_IDS[0]
     snapshot = store.read("les cliniques", [name], "request-1")
     assert (snapshot.clients, snapshot.screenings) == ({name: RECORD}, {name: SCREENING})
@@ -55,7 +49,7 @@ def test_data_of_format_1_is_read(store, raw):
 
 
 def test_a_newer_format_is_refused_by_every_use_and_left_alone(store, raw):
-    raw.set("fedwarden:format", 2)
+    raw.set("fedwarden:format", 3)
     for use in (
         lambda: store.read("f", []),
         lambda: store.commit("f", review_change(1)),
@@ -63,7 +57,7 @@ def test_a_newer_format_is_refused_by_every_use_and_left_alone(store, raw):
         lambda: store.client_ids("f"),
         lambda: store.history("f"),
     ):
-        with pytest.raises(FormatError, match="format version 2"):
+        with pytest.raises(FormatError, match="format version 3"):
             use()
     assert raw.keys() == [b"fedwarden:format"]
 

@@ -187,7 +187,8 @@ class LocalGuard(Guard):
                 )
             return entry.event
         ruling, federation, clients = self._reviewer(request_id, sent, snapshot)
-        entry = Entry(federation.revision, self._clock(), ruling, content)
+        version = self._reviewer.policy.evidence_version
+        entry = Entry(federation.revision, self._clock(), ruling, content, version)
         change = Change(snapshot.federation.revision, federation, clients, (entry,))
         self._store.commit(self._federation, change)
         return ruling

@@ -14,7 +14,6 @@ from fedwarden.guards.base import Guard
 from fedwarden.recipe import Recipe
 from fedwarden.stored_weights import loaded, specs_of
 from fedwarden.stores.bookmark import Bookmark
-from fedwarden.stores.lineage import Position
 from fedwarden.stores.messages import decode_position, encode_position
 from fedwarden.tensors import Arrays, Weights, as_array, as_arrays
 from fedwarden.updates import Update, check_id
@@ -89,7 +88,7 @@ class RemoteGuard(Guard):
             seen=encode_position(seen),
         )
         response = self._link.call(lambda stub, left: stub.Screen(request, timeout=left))
-        self._advance(seen, response)
+        self._bookmark.advance(seen, decode_position(response.position))
         return decode_screening(response.screening)
 
     def evaluate(self, weights: Weights) -> Evaluation | None:
@@ -119,7 +118,7 @@ class RemoteGuard(Guard):
             federation=self._federation, client_ids=client_ids, seen=encode_position(seen)
         )
         response = self._link.call(lambda stub, left: stub.Eligible(request, timeout=left))
-        self._advance(seen, response)
+        self._bookmark.advance(seen, decode_position(response.position))
         return dict(zip(client_ids, map(decode_standing, response.standings), strict=True))
 
     def _judge(
@@ -156,14 +155,8 @@ class RemoteGuard(Guard):
             response = self._link.call(lambda stub, left: stub.Review(messages(), timeout=left))
         except InputError as error:
             raise (unread or [error])[-1] from None
-        self._advance(seen, response)
+        self._bookmark.advance(seen, decode_position(response.position))
         return decode_ruling(response.ruling)
-
-    def _advance(
-        self, seen: Position, response: pb.ScreenResponse | pb.EligibleResponse | pb.ReviewResponse
-    ) -> None:
-        if response.HasField("position"):
-            self._bookmark.advance(seen, decode_position(response.position))
 
 
 def _update_header(update: Update, base: Arrays) -> pb.UpdateHeader:

@@ -33,7 +33,7 @@ class Round:
 
 @dataclass(frozen=True)
 class State:
-    """The policy's notes on the federation, and the records of the round's clients."""
+    """The policy's own state for the federation, and the records of the round's clients."""
 
     memory: Memory
     clients: Mapping[str, ClientRecord]
@@ -66,6 +66,8 @@ class Policy(ABC):
     name: ClassVar[str]
     memory_version: ClassVar[int] = 1
     """The version of what it writes in the state's memory."""
+    evidence_version: ClassVar[int] = 0
+    """Rises when a figure of its evidence changes meaning. It is stored with each review."""
 
     @abstractmethod
     def __call__(self, round_: Round, state: State) -> Outcome:

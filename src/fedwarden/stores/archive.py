@@ -1,22 +1,17 @@
 """An export: everything that a store holds on one federation, as versioned JSON."""
 
-from dataclasses import replace
-
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError
 
 from fedwarden.errors import ConflictError, FormatError, check_format
 from fedwarden.stores import messages
 from fedwarden.stores.base import Store
-from fedwarden.stores.lineage import Lineage
+from fedwarden.stores.migrations import migrate_export
 from fedwarden.stores.records import Entry, Snapshot
-from fedwarden.v1 import lineage_pb2, record_pb2
+from fedwarden.v1 import record_pb2
 
-ARCHIVE_VERSION = 3
-"""Version 2 adds `vouched`, and 3 `refusals`. An export has the lowest version that holds it."""
-
-_LINEAGE = "fedwarden.lineage"
-"""Its key among the federation's notes, since the first release refuses an unknown field."""
+ARCHIVE_VERSION = 4
+"""`migrations` lists the versions."""
 
 
 def all_client_ids(store: Store, federation: str) -> list[str]:
@@ -47,22 +42,17 @@ def whole_history(store: Store, federation: str, revision: int) -> list[Entry]:
 
 
 def write_archive(snapshot: Snapshot, entries: list[Entry]) -> str:
-    marked = any(record.vouched for record in snapshot.clients.values())
-    refused = any(screening.refusals for screening in snapshot.screenings.values())
     archive = record_pb2.Archive(
-        format_version=3 if refused else 2 if marked else 1,
-        snapshot=messages.encode_snapshot(replace(snapshot, lineage=None)),
+        format_version=ARCHIVE_VERSION,
+        snapshot=messages.encode_snapshot(snapshot),
         entries=map(messages.encode_entry, entries),
     )
-    if snapshot.lineage and snapshot.lineage.identity:
-        lineage = messages.encode_lineage(snapshot.lineage)
-        archive.snapshot.federation.memory[_LINEAGE] = lineage.SerializeToString()
     return json_format.MessageToJson(
         archive, preserving_proto_field_name=True, sort_keys=True, ensure_ascii=False
     )
 
 
-def read_archive(text: str) -> tuple[Snapshot, Lineage, tuple[Entry, ...]]:
+def read_archive(text: str) -> tuple[Snapshot, tuple[Entry, ...]]:
     try:
         # Unknown fields pass here so that a newer format is refused by its version.
         archive = json_format.Parse(text, record_pb2.Archive(), ignore_unknown_fields=True)
@@ -70,9 +60,9 @@ def read_archive(text: str) -> tuple[Snapshot, Lineage, tuple[Entry, ...]]:
         if not archive.format_version:
             raise ValueError("it has no format_version")
         json_format.Parse(text, record_pb2.Archive())
-        stored = archive.snapshot.federation.memory.pop(_LINEAGE, b"")
-        lineage = messages.decode_lineage(lineage_pb2.Lineage.FromString(stored))
+        if archive.format_version < ARCHIVE_VERSION:
+            migrate_export(archive)
         entries = tuple(map(messages.decode_entry, archive.entries))
-        return messages.decode_snapshot(archive.snapshot), lineage, entries
+        return messages.decode_snapshot(archive.snapshot), entries
     except (json_format.ParseError, DecodeError, KeyError, ValueError) as error:
         raise FormatError(f"This is not a whole export of reputations: {error}") from error

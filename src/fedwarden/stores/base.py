@@ -7,7 +7,8 @@ from fedwarden.errors import ConflictError, UnavailableError
 from fedwarden.stores.records import Change, Entry, Snapshot
 from fedwarden.verdicts import Screening
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Of both the SQLite and the Redis store. `migrations` lists the versions."""
 DEFAULT_RETENTION = 1000
 """How many history entries a federation keeps, besides the operators' actions before them.
 

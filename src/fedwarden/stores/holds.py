@@ -1,4 +1,4 @@
-"""Holding a federation whose store lacks what a reader saw in it.
+"""Putting a federation on hold when its store has lost data that a reader once saw in it.
 
 The hold is written into the store, so every replica, caller and command knows of it, and it goes
 away with the wrong data when the right data comes back.
@@ -18,8 +18,8 @@ _log = logging.getLogger("fedwarden")
 
 
 def hold_of(federation: str, snapshot: Snapshot) -> str:
-    """Why the federation holds and what ends that, or nothing."""
-    if snapshot.lineage is None or not snapshot.lineage.missed:
+    """Why the federation is on hold and how to end that. Empty if it is not on hold."""
+    if not snapshot.lineage.missed:
         return ""
     seen = max(each.revision for each in snapshot.lineage.missed)
     name = shlex.quote(f"--federation={federation}")
@@ -43,22 +43,20 @@ def read_checked(
 
     def attempt() -> Snapshot:
         snapshot = read()
-        if (before := snapshot.lineage) is None:
-            return snapshot
-        after = before.missing(snapshot.federation.revision, [seen])
-        if after != before:
-            snapshot = _write(store, federation, snapshot, after)
+        lineage = snapshot.lineage.missing(snapshot.federation.revision, [seen])
+        if lineage != snapshot.lineage:
+            snapshot = _write(store, federation, snapshot, lineage)
             _log.error("%s", hold_of(federation, snapshot))
         return snapshot
 
     return retry_conflicts(attempt)
 
 
-def confirm(store: Store, federation: str, seen: Position) -> Position | None:
-    """The store's position, if it keeps one. Raises `HeldError` unless that covers `seen`."""
+def confirm(store: Store, federation: str, seen: Position) -> Position:
+    """The store's position. Raises `HeldError` unless that covers `seen`."""
     snapshot = read_checked(store, federation, seen, lambda: store.read(federation, []))
     refuse_held(federation, snapshot)
-    return snapshot.position
+    return snapshot.lineage.position(snapshot.federation.revision)
 
 
 def take_step(store: Store, federation: str) -> None:
@@ -66,8 +64,7 @@ def take_step(store: Store, federation: str) -> None:
 
     def attempt() -> None:
         snapshot = store.read(federation, [])
-        if snapshot.lineage is not None:
-            _write(store, federation, snapshot, snapshot.lineage)
+        _write(store, federation, snapshot, snapshot.lineage)
 
     retry_conflicts(attempt)
 

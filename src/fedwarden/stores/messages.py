@@ -91,6 +91,7 @@ def encode_entry(entry: Entry) -> record_pb2.Entry:
         ruling=encode_ruling(event) if isinstance(event, Ruling) else None,
         action=record_pb2.Action(**vars(event)) if isinstance(event, Action) else None,
         digest=entry.digest,
+        evidence_version=entry.evidence_version,
     )
 
 
@@ -104,7 +105,7 @@ def decode_entry(message: record_pb2.Entry) -> Entry:
             event = Action(action.kind, action.client_id, action.operator, action.reason)
         case _:
             raise FormatError(f"The history entry of revision {message.revision} holds no event.")
-    return Entry(message.revision, message.time, event, message.digest)
+    return Entry(message.revision, message.time, event, message.digest, message.evidence_version)
 
 
 def encode_snapshot(snapshot: Snapshot) -> record_pb2.Snapshot:
@@ -113,7 +114,7 @@ def encode_snapshot(snapshot: Snapshot) -> record_pb2.Snapshot:
         clients={name: encode_client(record) for name, record in snapshot.clients.items()},
         screenings={name: encode_screening(one) for name, one in snapshot.screenings.items()},
         recorded=encode_entry(snapshot.recorded) if snapshot.recorded else None,
-        lineage=encode_lineage(snapshot.lineage) if snapshot.lineage else None,
+        lineage=encode_lineage(snapshot.lineage),
     )
 
 
@@ -123,12 +124,12 @@ def decode_snapshot(message: record_pb2.Snapshot) -> Snapshot:
         clients={name: decode_client(record) for name, record in message.clients.items()},
         screenings={name: decode_screening(one) for name, one in message.screenings.items()},
         recorded=decode_entry(message.recorded) if message.HasField("recorded") else None,
-        lineage=decode_lineage(message.lineage) if message.HasField("lineage") else None,
+        lineage=decode_lineage(message.lineage),
     )
 
 
 def encode_change(change: Change) -> record_pb2.Change:
-    message = record_pb2.Change(
+    return record_pb2.Change(
         expected_revision=change.expected_revision,
         federation=encode_federation(change.federation),
         clients={name: encode_client(record) for name, record in change.clients.items()},
@@ -137,9 +138,6 @@ def encode_change(change: Change) -> record_pb2.Change:
         expected_step=change.expected_step,
         restores=change.restores,
     )
-    for name, record in change.clients.items():
-        message.clients[name].vouched = record.vouched  # Unset would keep the stored value.
-    return message
 
 
 def decode_change(message: record_pb2.Change) -> Change:

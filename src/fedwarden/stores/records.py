@@ -9,7 +9,7 @@ from fedwarden.stores.lineage import Lineage, Position
 from fedwarden.verdicts import Ruling, Screening, Standing
 
 Memory: TypeAlias = Mapping[str, bytes]
-"""A policy's notes, in a form that it chooses and gives a version."""
+"""A policy's own state, in a form that it chooses and gives a version."""
 
 
 @dataclass(frozen=True)
@@ -24,12 +24,12 @@ class ClientRecord:
     """The round from which its exclusion turns into probation."""
     banned: bool = False
     memory: Memory = field(default_factory=dict)
-    """The policy's own notes on this client."""
+    """The policy's own state for this client."""
     vouched: bool = False
     """Whether an operator vouches for its data, which the clean set may not cover."""
 
     def screened_out(self, screening: Screening | None) -> bool:
-        """Whether the screen keeps it out. An operator's word overrules a refusal."""
+        """Whether the screen keeps it out. Vouching for a client overrules the screen."""
         return screening is not None and not screening.accepted and not self.vouched
 
     def standing(self, round_number: int, screening: Screening | None = None) -> Standing:
@@ -55,7 +55,7 @@ class FederationRecord:
     """The number of reviews so far."""
     policy: str = ""
     memory_version: int = 0
-    """The version of that policy's notes, here and in the clients' records."""
+    """The version of that policy's state, here and in the clients' records."""
     memory: Memory = field(default_factory=dict)
 
 
@@ -83,6 +83,8 @@ class Entry:
     event: Ruling | Action
     digest: str = ""
     """For a review, a hash of its content, which tells a retry from a reused request id."""
+    evidence_version: int = 0
+    """For a review, its policy's `evidence_version`."""
 
 
 @dataclass(frozen=True)
@@ -94,15 +96,12 @@ class Snapshot:
     screenings: Mapping[str, Screening] = field(default_factory=dict)
     recorded: Entry | None = None
     """The review under the request id that was asked for, if there is one."""
-    lineage: Lineage | None = field(default=None, compare=False)
-    """None from a store that keeps none, such as an earlier release's service."""
+    lineage: Lineage = field(default_factory=Lineage, compare=False)
 
     @property
     def position(self) -> Position | None:
-        """What a reader should remember. There is none while the federation holds."""
-        if self.lineage is None or self.lineage.missed:
-            return None
-        return self.lineage.position(self.federation.revision)
+        """What a reader should remember. There is none while the federation is on hold."""
+        return None if self.lineage.missed else self.lineage.position(self.federation.revision)
 
     def client(self, client_id: str) -> ClientRecord:
         return self.clients.get(client_id) or ClientRecord()

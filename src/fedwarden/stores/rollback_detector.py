@@ -1,4 +1,4 @@
-"""The store as its owner uses it: every write is a step, and every read is checked."""
+"""Detecting that a store went back in time: writes advance its lineage, and reads check it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -43,16 +43,14 @@ class RollbackDetector(StoreWrapper):
 
     def commit(self, federation: str, change: Change) -> None:
         if change.lineage is None:
-            change = self._stepped(federation, change)
+            change = self._with_next_lineage(federation, change)
         seen = self._seen(federation)
         self.store.commit(federation, change)
         if change.lineage and change.lineage.covers(change.federation.revision, seen):
             self._remember(federation, seen, Snapshot(change.federation, lineage=change.lineage))
 
-    def _stepped(self, federation: str, change: Change) -> Change:
+    def _with_next_lineage(self, federation: str, change: Change) -> Change:
         before = self.read(federation, [])
-        if before.lineage is None:
-            return change
         lineage = before.lineage.advanced()
         for entry in change.entries:
             if isinstance(entry.event, Ruling):

@@ -3,9 +3,8 @@
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
@@ -14,7 +13,8 @@ from fedwarden.errors import FormatError, InputError, UnavailableError, check_fo
 from fedwarden.stores import messages
 from fedwarden.stores.base import DEFAULT_RETENTION, FORMAT_VERSION, conflict
 from fedwarden.stores.lineage import Lineage
-from fedwarden.stores.records import Change, ClientRecord, Entry, FederationRecord, Snapshot
+from fedwarden.stores.migrations import migrate_sqlite
+from fedwarden.stores.records import Change, Entry, FederationRecord, Snapshot
 from fedwarden.v1 import lineage_pb2, record_pb2, verdict_pb2
 from fedwarden.verdicts import Ruling, Screening
 from fedwarden.wire.verdicts import decode_screening, encode_screening
@@ -29,14 +29,11 @@ _SCHEMA = (
         federation TEXT, revision INTEGER, request_id TEXT, entry BLOB NOT NULL,
         PRIMARY KEY (federation, revision))""",
     "CREATE INDEX requests ON history (federation, request_id)",
+    "CREATE TABLE lineages (name TEXT PRIMARY KEY, lineage BLOB NOT NULL)",
+    "CREATE TABLE outbox (place INTEGER PRIMARY KEY, body BLOB NOT NULL)",
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
-# Apart from the records, since a release that does not know a field drops it from any record that
-# it rewrites. The first row makes each table, so opening a file never changes it.
-_LINEAGES = "CREATE TABLE IF NOT EXISTS lineages (name TEXT PRIMARY KEY, lineage BLOB NOT NULL)"
-_VOUCHED = "CREATE TABLE IF NOT EXISTS vouched (federation TEXT, id TEXT, UNIQUE (federation, id))"
-_OUTBOX = "CREATE TABLE IF NOT EXISTS outbox (place INTEGER PRIMARY KEY, body BLOB NOT NULL)"
 
 
 class SqliteStore:
@@ -69,12 +66,10 @@ class SqliteStore:
     ) -> Snapshot:
         clients, screenings = {}, {}
         with self._transaction():
-            state, vouched = self._federation(federation), self._vouched(federation)
-            lineage = self._lineage(federation)
+            state, lineage = self._federation(federation), self._lineage(federation)
             for name, record, screening in self._rows(federation, client_ids):
                 if record is not None:
                     client = record_pb2.ClientRecord.FromString(record)
-                    client.vouched = name in vouched
                     clients[name] = messages.decode_client(client, brief)
                 if screening is not None:
                     message = verdict_pb2.Screening.FromString(screening)
@@ -84,7 +79,10 @@ class SqliteStore:
 
     def commit(self, federation: str, change: Change, *, outgoing: Sequence[bytes] = ()) -> None:
         state = messages.encode_federation(change.federation).SerializeToString()
-        clients = [(federation, name, _unmarked(record)) for name, record in change.clients.items()]
+        clients = [
+            (federation, name, messages.encode_client(record).SerializeToString())
+            for name, record in change.clients.items()
+        ]
         entries = [
             (
                 federation,
@@ -101,14 +99,12 @@ class SqliteStore:
                 raise conflict(federation, revision, change)
             if change.lineage:
                 lineage = messages.encode_lineage(change.lineage).SerializeToString()
-                self._db.execute(_LINEAGES)
                 self._db.execute("REPLACE INTO lineages VALUES (?, ?)", (federation, lineage))
             if change.restores:
                 self._db.execute("DELETE FROM history WHERE federation = ?", (federation,))
             self._db.execute("REPLACE INTO federations VALUES (?, ?)", (federation, state))
             self._db.executemany(_upsert("record"), clients)
-            self._mark(federation, change.clients)
-            self._post(outgoing)
+            self._enqueue(outgoing)
             self._db.executemany("REPLACE INTO history VALUES (?, ?, ?, ?)", entries)
             self._db.execute(
                 """DELETE FROM history
@@ -129,7 +125,7 @@ class SqliteStore:
         data = encode_screening(screening).SerializeToString()
         with self._transaction("IMMEDIATE"):
             self._db.execute(_upsert("screening"), (federation, client_id, data))
-            self._post(outgoing)
+            self._enqueue(outgoing)
 
     def client_ids(self, federation: str, after: str = "", limit: int = 1000) -> list[str]:
         query = "SELECT id FROM clients WHERE federation = ? AND id > ? ORDER BY id LIMIT ?"
@@ -142,12 +138,11 @@ class SqliteStore:
 
     def backlog(self) -> int:
         with self._transaction():
-            query = "SELECT count(*) FROM outbox"
-            return int(self._db.execute(query).fetchone()[0]) if self._has_table("outbox") else 0
+            return int(self._db.execute("SELECT count(*) FROM outbox").fetchone()[0])
 
     @contextmanager
     def outgoing(self, limit: int, seconds: float) -> Iterator[list[bytes]]:
-        """A file has one service, which need not take turns."""
+        """Only one service uses a file, so no lock against other senders is needed."""
         with self._transaction():
             query = "SELECT body FROM outbox ORDER BY place LIMIT ?"
             bodies = [body for (body,) in self._db.execute(query, (limit,))]
@@ -191,8 +186,19 @@ class SqliteStore:
                     self._db.execute(statement)
             if self._db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
                 raise FormatError(f"{self._name} is another program's database.")
-            version = self._db.execute("PRAGMA user_version").fetchone()[0]
-            check_format(version, FORMAT_VERSION, self._name)
+            check_format(self._version(), FORMAT_VERSION, self._name)
+            if self._version() < FORMAT_VERSION:
+                if self._path and not all(
+                    os.access(p, os.W_OK) for p in (self._path, self._path.parent)
+                ):
+                    raise InputError(
+                        f"{self._name} must be migrated to format {FORMAT_VERSION}, but it or its "
+                        "folder is read-only: open a writable copy."
+                    )
+                migrate_sqlite(self._db)
+
+    def _version(self) -> int:
+        return int(self._db.execute("PRAGMA user_version").fetchone()[0])
 
     def _federation(self, name: str) -> FederationRecord:
         row = self._db.execute("SELECT record FROM federations WHERE name = ?", (name,)).fetchone()
@@ -201,34 +207,11 @@ class SqliteStore:
         )
 
     def _lineage(self, name: str) -> Lineage:
-        query = "SELECT lineage FROM lineages WHERE name = ?"
-        row = self._db.execute(query, (name,)).fetchone() if self._has_table("lineages") else None
+        row = self._db.execute("SELECT lineage FROM lineages WHERE name = ?", (name,)).fetchone()
         return messages.decode_lineage(lineage_pb2.Lineage.FromString(row[0] if row else b""))
 
-    def _has_table(self, name: str) -> bool:
-        query = "SELECT 1 FROM sqlite_master WHERE name = ?"
-        return self._db.execute(query, (name,)).fetchone() is not None
-
-    def _vouched(self, federation: str) -> set[str]:
-        if not self._has_table("vouched"):
-            return set()
-        rows = self._db.execute("SELECT id FROM vouched WHERE federation = ?", (federation,))
-        return {name for (name,) in rows}
-
-    def _mark(self, federation: str, clients: Mapping[str, ClientRecord]) -> None:
-        vouched = self._vouched(federation)
-        for name, record in clients.items():
-            key = (federation, name)
-            if record.vouched and name not in vouched:
-                self._db.execute(_VOUCHED)
-                self._db.execute("INSERT INTO vouched VALUES (?, ?)", key)
-            elif not record.vouched and name in vouched:
-                self._db.execute("DELETE FROM vouched WHERE federation = ? AND id = ?", key)
-
-    def _post(self, bodies: Sequence[bytes]) -> None:
-        if bodies:
-            self._db.execute(_OUTBOX)
-            self._db.executemany("INSERT INTO outbox (body) VALUES (?)", zip(bodies))
+    def _enqueue(self, bodies: Sequence[bytes]) -> None:
+        self._db.executemany("INSERT INTO outbox (body) VALUES (?)", zip(bodies))
 
     def _rows(
         self, federation: str, client_ids: Sequence[str]
@@ -249,7 +232,10 @@ class SqliteStore:
     @contextmanager
     def _transaction(self, kind: str = "DEFERRED") -> Iterator[None]:
         with self._lock, self._errors():
-            if not self._closed and self._file() != self._opened:
+            # A backup that is copied over the file keeps its inode, and may need migrating.
+            if not self._closed and (
+                self._file() != self._opened or self._version() != FORMAT_VERSION
+            ):
                 self._db.close()
                 self._open()
             with self._db:
@@ -267,10 +253,6 @@ class SqliteStore:
                 f"{self._name} is damaged: {error}. Put a sound copy in its place, or move it away "
                 "and restore a backup with `fedwarden reputation import FILE`."
             ) from error
-
-
-def _unmarked(record: ClientRecord) -> bytes:
-    return messages.encode_client(replace(record, vouched=False)).SerializeToString()
 
 
 def _upsert(column: str) -> str:

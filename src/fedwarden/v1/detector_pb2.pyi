@@ -111,7 +111,7 @@ class ScreenResponse(google.protobuf.message.Message):
 
     @property
     def position(self) -> fedwarden.v1.lineage_pb2.Position:
-        """The store's position after the call. Absent if the store keeps none."""
+        """The store's position after the call."""
 
     def __init__(
         self,
@@ -176,7 +176,7 @@ class EligibleResponse(google.protobuf.message.Message):
 
     @property
     def position(self) -> fedwarden.v1.lineage_pb2.Position:
-        """The store's position after the call. Absent if the store keeps none."""
+        """The store's position after the call."""
 
     def __init__(
         self,
@@ -353,7 +353,7 @@ class ReviewResponse(google.protobuf.message.Message):
 
     @property
     def position(self) -> fedwarden.v1.lineage_pb2.Position:
-        """The store's position after the call. Absent if the store keeps none."""
+        """The store's position after the call."""
 
     def __init__(
         self,

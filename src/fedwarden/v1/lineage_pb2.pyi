@@ -50,9 +50,7 @@ global___Position = Position
 
 @typing.final
 class Lineage(google.protobuf.message.Message):
-    """Which history a federation's record is. A store keeps it apart from the FederationRecord, so a
-    writer that does not know it cannot erase it.
-    """
+    """Which history a federation's record is, so that a reader can tell it from an older copy."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

@@ -59,12 +59,10 @@ class ClientRecord(google.protobuf.message.Message):
     banned: builtins.bool
     """Whether an operator keeps it out."""
     vouched: builtins.bool
-    """Whether an operator vouches for its data. A Change that leaves it unset keeps the stored value,
-    so a writer that does not know this field cannot erase it. Elsewhere, unset means false.
-    """
+    """Whether an operator vouches for its data. Unset means false."""
     @property
     def memory(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.bytes]:
-        """The policy's own notes on this client."""
+        """The policy's own state for this client."""
 
     def __init__(
         self,
@@ -121,12 +119,12 @@ class FederationRecord(google.protobuf.message.Message):
     rounds: builtins.int
     """The number of reviews so far."""
     policy: builtins.str
-    """The policy that wrote the notes."""
+    """The policy that wrote the state."""
     memory_version: builtins.int
-    """The version of that policy's notes, here and in the clients' records."""
+    """The version of that policy's state, here and in the clients' records."""
     @property
     def memory(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.bytes]:
-        """The policy's own notes on the federation."""
+        """The policy's own state for the federation."""
 
     def __init__(
         self,
@@ -182,12 +180,15 @@ class Entry(google.protobuf.message.Message):
     RULING_FIELD_NUMBER: builtins.int
     ACTION_FIELD_NUMBER: builtins.int
     DIGEST_FIELD_NUMBER: builtins.int
+    EVIDENCE_VERSION_FIELD_NUMBER: builtins.int
     revision: builtins.int
     """The federation's revision that this event made."""
     time: builtins.float
     """Seconds since the Unix epoch."""
     digest: builtins.str
     """For a review, a hash of its content, which tells a retry from a reused request id."""
+    evidence_version: builtins.int
+    """For a review, the version of its policy's evidence, which fixes what each figure means."""
     @property
     def ruling(self) -> fedwarden.v1.verdict_pb2.Ruling:
         """A round was reviewed."""
@@ -204,9 +205,10 @@ class Entry(google.protobuf.message.Message):
         ruling: fedwarden.v1.verdict_pb2.Ruling | None = ...,
         action: global___Action | None = ...,
         digest: builtins.str = ...,
+        evidence_version: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["action", b"action", "event", b"event", "ruling", b"ruling"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["action", b"action", "digest", b"digest", "event", b"event", "revision", b"revision", "ruling", b"ruling", "time", b"time"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["action", b"action", "digest", b"digest", "event", b"event", "evidence_version", b"evidence_version", "revision", b"revision", "ruling", b"ruling", "time", b"time"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["event", b"event"]) -> typing.Literal["ruling", "action"] | None: ...
 
 global___Entry = Entry
@@ -276,7 +278,7 @@ class Snapshot(google.protobuf.message.Message):
 
     @property
     def lineage(self) -> fedwarden.v1.lineage_pb2.Lineage:
-        """Read with the federation's state. Absent if the store keeps none."""
+        """Read with the federation's state."""
 
     def __init__(
         self,
@@ -374,9 +376,7 @@ class Archive(google.protobuf.message.Message):
     """The version of this file's format."""
     @property
     def snapshot(self) -> global___Snapshot:
-        """The federation and all of its clients. A serialised Lineage lies in the federation's memory,
-        under "fedwarden.lineage", where a release that refuses unknown fields passes over it.
-        """
+        """The federation and all of its clients."""
 
     @property
     def entries(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Entry]:

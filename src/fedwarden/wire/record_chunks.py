@@ -35,8 +35,7 @@ def snapshot_chunks(snapshot: Snapshot) -> Iterator[Snapshot]:
         yield snapshot
         return
     if snapshot.HasField("federation"):
-        lineage = snapshot.lineage if snapshot.HasField("lineage") else None
-        yield Snapshot(federation=snapshot.federation, lineage=lineage)
+        yield Snapshot(federation=snapshot.federation, lineage=snapshot.lineage)
     if snapshot.HasField("recorded"):
         yield from (Snapshot(recorded=piece) for piece in entry_chunks(snapshot.recorded))
     for field in ("clients", "screenings"):

@@ -13,7 +13,7 @@ def encode_config(config: Mapping[str, Any]) -> dict[str, ConfigValue]:
 
 
 def decode_config(messages: Mapping[str, ConfigValue]) -> dict[str, Any]:
-    """A value of a kind that this release does not know is None."""
+    """A message that holds no value gives None."""
     return {name: _decode(messages[name]) for name in sorted(messages)}
 
 

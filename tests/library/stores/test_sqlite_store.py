@@ -1,3 +1,4 @@
+import json
 import shutil
 import sqlite3
 from contextlib import closing
@@ -20,9 +21,10 @@ def file(tmp_path):
 
 
 def test_a_file_of_format_1_is_read_and_written_on(file):
-    expected = (FIXTURES / "reputations-1.json").read_text("utf-8").strip()
+    expected = json.loads((FIXTURES / "reputations-1.json").read_text("utf-8"))
+    expected["format_version"], expected["snapshot"]["lineage"] = 4, {}
     with closing(SqliteStore(file)) as store:
-        assert admin.export_federation(store, "les cliniques") == expected
+        assert json.loads(admin.export_federation(store, "les cliniques")) == expected
         store.commit("les cliniques", review_change(3))
 
 
@@ -42,7 +44,7 @@ def test_an_export_ends_at_one_revision_while_rounds_go_on():
 
 @pytest.mark.parametrize(
     ("pragma", "named"),
-    [("user_version = 2", "format version 2"), ("application_id = 7", "another program's")],
+    [("user_version = 3", "format version 3"), ("application_id = 7", "another program's")],
 )
 def test_the_service_refuses_a_newer_or_foreign_file_and_leaves_it_alone(file, pragma, named):
     with closing(sqlite3.connect(file)) as database:

@@ -1,7 +1,6 @@
 """One suite for every store."""
 
 import itertools
-import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -197,7 +196,6 @@ def test_the_rounds_of_refusals_are_read_back_from_an_export_of_format_3(store):
             Refusal(1, 6, SCREENING.reasons),
             Refusal(9, None, SCREENING.reasons),
         )
-    assert json.loads(admin.export_federation(store, "f"))["format_version"] == 3
 
 
 def test_a_round_larger_than_a_grpc_message_is_one_commit(store):

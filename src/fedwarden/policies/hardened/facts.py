@@ -146,8 +146,7 @@ class Facts:
         figures["likeness"] = self.habits.likeness
         if merit := self.merit:
             now, lately = (gain.t.clip(-_MAX_T, _MAX_T) for gain in (merit.now, merit.lately))
-            figures |= {"gain": now, "calibrated_gain": now, "effect": self.effects}
-            figures |= {"recent_gain": lately, "recent_calibrated_gain": lately}
+            figures |= {"gain": now, "effect": self.effects, "recent_gain": lately}
             figures["potency"] = merit.potency
             if 0 < merit.by_class.shape[1] <= _MAX_CLASSES_IN_EVIDENCE:
                 figures["class_gains"] = merit.by_class

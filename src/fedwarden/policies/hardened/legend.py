@@ -48,8 +48,6 @@ LEGEND: EvidenceSchema = {
         (0,),
         {"harmful": below(0), "unproven": below(limits.TRIAL_GAIN)},
     ),
-    "calibrated_gain": None,
-    "recent_calibrated_gain": None,
     "push": EvidenceField(
         "Push",
         "How strongly it gives one class's label to inputs of others, over what chance gives.",

@@ -34,6 +34,7 @@ class Hardened(Policy):
     """FedAvg until there is a sign of attack, and exclusion at a stated rate of error."""
 
     name: ClassVar[str] = "hardened"
+    evidence_version: ClassVar[int] = 1
 
     clip: float = 4.0
     """An update is shortened to this many times the typical norm."""
@@ -41,8 +42,6 @@ class Hardened(Policy):
     """A claimed number of examples counts up to this many times the typical one."""
     discount: float = 0.9
     """How much of its counters a client keeps at each of its rounds."""
-    strikes: float | None = None
-    """A discounted count of rejected updates that excludes, in place of the sequential test."""
     first_wait: int = 4
     """Rounds from an exclusion to the first trial."""
     longest_wait: int = 64
@@ -59,13 +58,6 @@ class Hardened(Policy):
             check_range(option, getattr(self, option), 1)
         check_range("discount", self.discount, 0.5, 0.999)
         check_range("false_exclusion_rate", self.false_exclusion_rate, 1e-12, 0.5)
-        if self.strikes is not None:
-            check_range("strikes", self.strikes, 1)
-            if self.strikes >= 1 / (1 - self.discount):
-                raise InputError(
-                    f"With a discount of {self.discount:g} no client ever reaches {self.strikes:g} "
-                    f"strikes: choose fewer than {1 / (1 - self.discount):.3g}."
-                )
         check_range("first_wait", self.first_wait, 0, whole=True)
         check_range("longest_wait", self.longest_wait, self.first_wait, whole=True)
         if not isinstance(self.without, list | tuple) or any(
@@ -76,7 +68,7 @@ class Hardened(Policy):
             raise InputError(f"key must be text; got {type(self.key).__name__}.")
 
     def __call__(self, round_: Round, state: State) -> Outcome:
-        ladder = Ladder(self._risk, self.discount, self.strikes, self.first_wait, self.longest_wait)
+        ladder = Ladder(self._risk, self.discount, self.first_wait, self.longest_wait)
         spared, warnings = remarks.common_fault(round_, state)
         records = {
             name: ladder.step(state.clients[name], False, round_.number)

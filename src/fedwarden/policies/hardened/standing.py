@@ -28,8 +28,6 @@ class Ladder:
     risk: float
     """α, the chance that the test ever excludes an honest client."""
     discount: float
-    strikes: float | None
-    """A discounted count of strikes that excludes in place of the test."""
     first_wait: int
     longest_wait: int
 
@@ -40,8 +38,7 @@ class Ladder:
         since = record.excluded_from
         if since is None or since > round_number:
             wealth, number = wealth_after(wealth, int(number) + 1, not good), number + 1
-            proven = counters.beta >= self.strikes if self.strikes else wealth >= 1 / self.risk
-            since = round_number + 1 if proven and not good else None
+            since = round_number + 1 if wealth >= 1 / self.risk and not good else None
         elif (passed := (passed + 1) * good) >= limits.TRIALS:
             # Its past still counts against it, so that a relapse is excluded sooner.
             since, wealth, passed = None, 1, 0

@@ -202,7 +202,7 @@ def test_the_clean_set_does_not_judge_a_client_that_an_operator_vouches_for(mode
     guard = hardened(model, images(slice(500)))
     admin.vouch(guard.store, "default", "0", operator="operator", reason="its own coding")
     reviews = play(guard, model, 4, miscoded)
-    assert reviews[0].verdicts["0"].evidence["calibrated_gain"][0] < -3.5
+    assert reviews[0].verdicts["0"].evidence["gain"][0] < -3.5
     assert all("vouched" in codes(one.verdicts["0"]) for one in reviews)
     assert rejected(reviews) == set()
     (review,) = play(guard, model, 1, send=scaled(model, 1000))

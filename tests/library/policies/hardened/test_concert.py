@@ -52,7 +52,7 @@ def test_one_client_is_no_concert_even_beside_one_that_is_vouched_for(sites, vou
 
 def test_a_record_alone_costs_weight_but_names_no_class():
     model = learnt(dense)
-    guard = hardened(model, images(0, 500), strikes=9)
+    guard = hardened(model, images(0, 500), false_exclusion_rate=1e-9)
     play(guard, model, partial(checkered, every=12), 14, "01")
     verdicts = [one.verdicts["0"] for one in play(guard, model, None, 24, "")]
     said = [(one, " ".join(reason.message for reason in one.reasons)) for one in verdicts]

@@ -32,7 +32,7 @@ def test_it_is_the_default_and_says_when_it_has_no_clean_set():
         ({"clip": 0.5}, "clip must be"),
         ({"false_exclusion_rate": 0}, "false_exclusion_rate must be"),
         ({"key": 7}, "key must be text"),
-        ({"strikes": 20}, "no client ever reaches 20"),
+        ({"strikes": 3}, "no option 'strikes'"),
         ({"first_wait": 100}, "longest_wait must be"),
         ({"without": "copied"}, "without takes a list"),
         ({"without": ["cosine"]}, "without takes a list"),
@@ -55,7 +55,7 @@ def test_the_key_is_random_and_stays_unless_a_simulation_gives_one():
     assert "hidden" not in repr(Hardened(key="hidden"))
 
 
-def test_a_federation_of_the_first_release_carries_on_under_a_new_key():
+def test_a_state_that_has_no_key_carries_on_under_a_new_key():
     # The fixture is six rounds of this federation, in which "a" flipped its sign.
     rerun = Regression(hardened(), "abcde")
     rerun.play(6, a=flipped("a"))

@@ -44,11 +44,6 @@ def test_the_strikes_that_exclude_follow_from_the_rate(rate, clean_rounds, strik
     assert strikes_to_exclude(rate, clean_rounds) == strikes
 
 
-def test_a_count_of_strikes_can_stand_in_for_the_test():
-    reviews = Regression(hardened(strikes=5)).play(9, a=garbage)
-    assert sum("a" in review.verdicts for review in reviews) == 6
-
-
 def test_an_excluded_client_is_tried_at_zero_weight_and_earns_its_way_back():
     federation = Regression(hardened())
     bad = federation.play(3, a=garbage)
@@ -80,7 +75,7 @@ def test_a_pardon_takes_the_tests_evidence_away():
 
 
 def test_each_failed_trial_doubles_the_time_out_up_to_a_limit():
-    ladder = Ladder(0.005, 0.9, None, first_wait=4, longest_wait=16)
+    ladder = Ladder(0.005, 0.9, first_wait=4, longest_wait=16)
     record, trials = ClientRecord(), []
     for number in range(1, 70):
         standing = record.standing(number)
