@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import ParamSpec, TypeVar
 
-from fedwarden_serving.pools import Behind, run_in
+from fedwarden_serving.pools import BackgroundWriter, run_in
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -22,8 +22,8 @@ class Threads:
     ) -> Result:
         return await run_in(self._pool, lambda: work(*args, **kwargs))
 
-    def behind(self) -> Behind:
-        return Behind(self._pool)
+    def behind(self) -> BackgroundWriter:
+        return BackgroundWriter(self._pool)
 
     async def close(self, interrupt: Callable[[], None] = lambda: None) -> None:
         """Wait for the work under way, calling `interrupt` until it has ended."""

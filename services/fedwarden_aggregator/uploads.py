@@ -94,7 +94,7 @@ class Uploads:
                         if not current.awaits(client_id):
                             return
                         await writes.start(draft.accept(chunk))
-                    await writes.settle()
+                    await writes.flush()
                     async with self._finishing:
                         await self._disk.run(draft.finish)
                     if current.awaits(client_id):

@@ -20,7 +20,7 @@ from fedwarden.tasks.frozen import unloaded_base
 from fedwarden.tasks.reading import loss_of, read_samples
 from fedwarden.waffle import Screen
 from fedwarden_detector.settings import FederationSettings
-from fedwarden_serving.served import require_served
+from fedwarden_serving.federation_names import require_known_federation
 
 if TYPE_CHECKING:
     from fedwarden.tasks.cleanset import CleanSet
@@ -51,7 +51,7 @@ class Federations:
             return LocalGuard(
                 store=self._store, federation=name, max_updates=_ANY_NUMBER, executor=self._executor
             )
-        require_served(name, self._guards)
+        require_known_federation(name, self._guards)
         return self._guards[name]
 
     def has_test_set(self, name: str) -> bool:

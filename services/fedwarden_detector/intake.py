@@ -23,7 +23,7 @@ from fedwarden.verdicts import Reason
 from fedwarden.wire.mapping import map_file
 from fedwarden.wire.tensors import Assembler, PayloadLayout, check_limit
 from fedwarden_serving import Limits
-from fedwarden_serving.pools import Behind
+from fedwarden_serving.pools import BackgroundWriter
 
 _SMALL_CHUNK = 2**18
 """Below this, handing a write to a thread costs more than the write."""
@@ -36,7 +36,7 @@ class PayloadFile:
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._assembler: Assembler | None = None
-        self._writes = Behind(_WRITERS)
+        self._writes = BackgroundWriter(_WRITERS)
 
     def begin(self, layout: PayloadLayout | None) -> int:
         """Complete the current payload and return where the next starts. None skips its chunks."""
@@ -50,12 +50,12 @@ class PayloadFile:
             return
         write = self._assembler.accept(chunk)
         if len(chunk.data) < _SMALL_CHUNK:
-            await self._writes.settle()
+            await self._writes.flush()
             write()
         else:
             await self._writes.start(write)
             if self._assembler.complete:
-                await self._writes.settle()
+                await self._writes.flush()
 
     def finish(self) -> Array:
         self.begin(None)

@@ -10,9 +10,9 @@ import structlog
 
 from fedwarden.errors import FedwardenError
 from fedwarden.stores import Store
-from fedwarden.stores.holds import hold_of
+from fedwarden.stores.data_loss import hold_reason
+from fedwarden.stores.delegating import DelegatingStore
 from fedwarden.stores.records import Change, Snapshot
-from fedwarden.stores.wrapper import StoreWrapper
 from fedwarden.verdicts import Ruling, Screening, Standing
 from fedwarden_serving.metrics import LabelValues
 
@@ -83,7 +83,9 @@ class Census:
             self._changed.wait(self._PERIOD_SECONDS)
 
     def _count(self, federation: str) -> None:
-        _HELD.labels(federation).set(bool(hold_of(federation, self._store.read(federation, []))))
+        _HELD.labels(federation).set(
+            bool(hold_reason(federation, self._store.read(federation, [])))
+        )
         counts: Counter[Standing] = Counter()
         page = [""]
         while not self._closed.is_set():
@@ -94,7 +96,7 @@ class Census:
             counts.update(map(self._store.read(federation, page, brief=True).standing, page))
 
 
-class CountingStore(StoreWrapper):
+class CountingStore(DelegatingStore):
     """A `Store` that counts the rulings and screenings written through it."""
 
     def __init__(self, store: Store, census: Census) -> None:
@@ -110,7 +112,7 @@ class CountingStore(StoreWrapper):
         brief: bool = False,
     ) -> Snapshot:
         snapshot = self.store.read(federation, client_ids, request_id, brief=brief)
-        if hold_of(federation, snapshot):
+        if hold_reason(federation, snapshot):
             self._census.notice(federation)
         return snapshot
 

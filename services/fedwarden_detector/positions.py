@@ -1,7 +1,8 @@
 """Checking the store against the position that a caller brings, so the detector keeps none."""
 
 from fedwarden.errors import InputError
-from fedwarden.stores import Store, holds
+from fedwarden.stores import Store
+from fedwarden.stores.data_loss import verify_position
 from fedwarden.stores.messages import decode_position, encode_position
 from fedwarden.v1 import detector_pb2 as pb
 from fedwarden.v1.lineage_pb2 import Position
@@ -12,9 +13,10 @@ _MAX_BYTES = 2048
 
 def confirm(
     store: Store, request: pb.ScreenRequest | pb.EligibleRequest | pb.ReviewHeader
-) -> Position | None:
+) -> Position:
     """The position to answer with. Raises while the federation holds."""
     if request.seen.ByteSize() > _MAX_BYTES:
         raise InputError("`seen` must be a position that the detector gave.")
-    found = holds.confirm(store, request.federation, decode_position(request.seen))
-    return encode_position(found) if found else None
+    return encode_position(
+        verify_position(store, request.federation, decode_position(request.seen))
+    )

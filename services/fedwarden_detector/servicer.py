@@ -8,7 +8,7 @@ import structlog
 
 from fedwarden.errors import InputError
 from fedwarden.guards.local import LocalGuard
-from fedwarden.stores.holds import take_step
+from fedwarden.stores.data_loss import advance_lineage
 from fedwarden.v1 import detector_pb2 as pb
 from fedwarden.verdicts import Ruling
 from fedwarden.wire.evaluation import encode_evaluation
@@ -62,7 +62,7 @@ class DetectorServicer:
         )
         # A refusal that was lost would let the client in, and a lost pass changes nothing.
         if not screening.accepted:
-            await asyncio.to_thread(take_step, guard.store, request.federation)
+            await asyncio.to_thread(advance_lineage, guard.store, request.federation)
         position = await asyncio.to_thread(confirm, guard.store, request)
         return pb.ScreenResponse(screening=encode_screening(screening), position=position)
 

@@ -35,7 +35,7 @@ from fedwarden.stores.records import Action, Change, Entry, Snapshot
 from fedwarden.v1 import lineage_pb2, record_pb2, verdict_pb2
 from fedwarden.verdicts import Ruling, Screening
 from fedwarden.wire.verdicts import decode_screening, encode_screening
-from fedwarden_reputation.redis_url import RedisPlace
+from fedwarden_reputation.redis_url import RedisEndpoint
 
 with needs_extra("reputation"):
     import redis
@@ -118,9 +118,9 @@ class RedisStore:
         retention: int = DEFAULT_RETENTION,
     ) -> None:
         self._retention = retention
-        place = RedisPlace(url, password, ca, cert, key)
-        self.name = place.name
-        self._redis, self._probe = place.client(timeout=30), place.client(timeout=2)
+        endpoint = RedisEndpoint(url, password, ca, cert, key)
+        self.name = endpoint.name
+        self._redis, self._probe = endpoint.client(timeout=30), endpoint.client(timeout=2)
         self._commit = self._redis.register_script(_COMMIT)
 
     def read(

@@ -18,7 +18,7 @@ _FORM = (
 )
 
 
-class RedisPlace:
+class RedisEndpoint:
     """A URL and its credentials, checked without connecting."""
 
     def __init__(

@@ -6,10 +6,10 @@ from contextlib import asynccontextmanager, closing
 import structlog
 
 from fedwarden.stores import SqliteStore, Store
+from fedwarden.stores.delegating import DelegatingStore
 from fedwarden.stores.rollback_detector import RollbackDetector
-from fedwarden.stores.wrapper import StoreWrapper
 from fedwarden.v1 import reputation_pb2
-from fedwarden_reputation.herald import Herald
+from fedwarden_reputation.notifying_store import NotifyingStore
 from fedwarden_reputation.servicer import ReputationServicer
 from fedwarden_reputation.settings import ReputationSettings
 from fedwarden_serving import Limits, Server, Service
@@ -18,12 +18,12 @@ from fedwarden_serving.webhook_endpoint import WebhookEndpoint
 _log = structlog.get_logger()
 
 
-def open_store(settings: ReputationSettings, receiver: WebhookEndpoint | None = None) -> Store:
-    """Redis if it is configured, and otherwise SQLite. Its events go to the `receiver`."""
+def open_store(settings: ReputationSettings, endpoint: WebhookEndpoint | None = None) -> Store:
+    """Redis if it is configured, and otherwise SQLite. Its events go to the `endpoint`."""
     if settings.redis_url is None:
         _log.info("store", place=str(settings.sqlite_path))
         file = SqliteStore(settings.sqlite_path, retention=settings.retention)
-        return RollbackDetector(Herald(file, receiver))
+        return RollbackDetector(NotifyingStore(file, endpoint))
     from fedwarden_reputation.redis_store import RedisStore
 
     store = RedisStore(
@@ -35,35 +35,35 @@ def open_store(settings: ReputationSettings, receiver: WebhookEndpoint | None = 
         retention=settings.retention,
     )
     _log.info("store", place=store.name)
-    return RollbackDetector(Herald(store, receiver))
+    return RollbackDetector(NotifyingStore(store, endpoint))
 
 
 def reputation_service(
-    store: Store, limits: Limits, *, local: bool = True, served: Collection[str] = ()
+    store: Store, limits: Limits, *, local: bool = True, federations: Collection[str] = ()
 ) -> Service:
     """The RPCs over a store. With a `local` one, the server is ready only while it can be used.
 
-    `served` names the only federations to answer for, where a detector knows them.
+    `federations` names the only federations to answer for, where a detector knows them.
     """
     return Service(
         reputation_pb2.DESCRIPTOR.services_by_name["ReputationService"],
-        ReputationServicer(store, limits, served),
+        ReputationServicer(store, limits, federations),
         check=_check_of(store) if local else None,
     )
 
 
 def _check_of(store: Store) -> Callable[[], object]:
     """A federation on hold leaves the service ready, since the restore goes through it."""
-    while isinstance(store, StoreWrapper):
+    while isinstance(store, DelegatingStore):
         store = store.store
     return getattr(store, "check", lambda: store.read("", []))
 
 
 @asynccontextmanager
 async def serve(
-    settings: ReputationSettings, receiver: WebhookEndpoint | None = None
+    settings: ReputationSettings, endpoint: WebhookEndpoint | None = None
 ) -> AsyncIterator[Server]:
-    with closing(open_store(settings, receiver)) as store:
+    with closing(open_store(settings, endpoint)) as store:
         services = [reputation_service(store, settings.limits)]
         async with Server("reputation", settings, services) as server:
             yield server

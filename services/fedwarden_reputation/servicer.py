@@ -18,7 +18,7 @@ from fedwarden.wire.record_chunks import entry_chunks, snapshot_chunks
 from fedwarden.wire.tensors import check_limit
 from fedwarden.wire.verdicts import decode_screening
 from fedwarden_serving import Caller, Limits, Role, allow
-from fedwarden_serving.served import require_served
+from fedwarden_serving.federation_names import require_known_federation
 
 _MAX_REVISION = 2**53  # Redis orders the history by floating-point scores.
 _MAX_REASON = 10_000
@@ -29,8 +29,8 @@ _log = structlog.get_logger()
 class ReputationServicer:
     """The role `stack` may call none of these: it changes reputations only through reviews."""
 
-    def __init__(self, store: Store, limits: Limits, served: Collection[str] = ()) -> None:
-        self._store, self._limits, self._served = store, limits, served
+    def __init__(self, store: Store, limits: Limits, federations: Collection[str] = ()) -> None:
+        self._store, self._limits, self._federations = store, limits, federations
 
     @allow(Role.SERVICE, Role.ADMIN)
     async def Read(self, request: pb.ReadRequest, caller: Caller) -> AsyncIterator[pb.ReadResponse]:
@@ -143,7 +143,7 @@ class ReputationServicer:
 
     def _federation(self, name: str, caller: Caller) -> str:
         caller.require_federation(self._limits.checked_id(name, "federation name"))
-        require_served(name, self._served)
+        require_known_federation(name, self._federations)
         return name
 
     def _change(self, data: bytes) -> Change:

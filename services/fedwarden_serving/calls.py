@@ -20,7 +20,7 @@ from google.protobuf.message_factory import GetMessageClass
 from fedwarden.errors import FedwardenError, InputError, UnavailableError
 from fedwarden.wire.framing import parser
 from fedwarden.wire.status import ANSWERED, shortened, status_of, trailer_of
-from fedwarden_serving.admission import Admission
+from fedwarden_serving.call_limiter import CallLimiter
 from fedwarden_serving.identity import Caller, Role, identify
 from fedwarden_serving.metrics import CallMetrics
 from fedwarden_serving.revocation import Revocations
@@ -56,10 +56,10 @@ class Endpoint:
         descriptor: MethodDescriptor,
         servicer: object,
         settings: ServerSettings,
-        admission: Admission,
+        limiter: CallLimiter,
         revocations: Revocations | None = None,
     ) -> None:
-        self._descriptor, self._settings, self._admission = descriptor, settings, admission
+        self._descriptor, self._settings, self._limiter = descriptor, settings, limiter
         self._revocations = revocations
         self._method = getattr(servicer, descriptor.name)
         self._roles = self._method.roles
@@ -85,8 +85,8 @@ class Endpoint:
                     if self._revocations:
                         await stack.enter_async_context(self._revocations.watching(certificate))
                 caller.require_role(self._roles, self._descriptor.name)
-                place = self._admission.admit((caller.role, caller.name or context.peer()))
-                stack.enter_context(place)
+                slot = self._limiter.admit((caller.role, caller.name or context.peer()))
+                stack.enter_context(slot)
                 response = await self._answer(context, caller)
             code = grpc.StatusCode.OK
             return response

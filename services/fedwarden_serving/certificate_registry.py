@@ -84,7 +84,7 @@ class CertificateRegistry:
         return services
 
     def hand_out(self, folder: Path) -> None:
-        """Give a service's folder the list, if it has news for that folder."""
+        """Give a service's folder the list, if that folder's own list lacks a revocation."""
         if self._entries(self.folder).keys() - self._entries(folder).keys():
             self._write(folder / LIST_NAME, self._own_lists(self.folder))
 

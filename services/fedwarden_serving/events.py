@@ -44,8 +44,8 @@ class Event:
 
 
 @dataclass(frozen=True)
-class Envelope:
-    """What the sender needs of a stored body."""
+class EventHeader:
+    """The id, type and age of a stored event, which is all that the sender reads of it."""
 
     id: str
     kind: str

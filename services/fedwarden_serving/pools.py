@@ -20,10 +20,10 @@ async def run_in(pool: Executor, work: Callable[[], _T]) -> _T:
     return await asyncio.wrap_future(pool.submit(guarded))
 
 
-class Behind:
-    """Runs one piece of work at a time in a thread, while the loop goes on to the next.
+class BackgroundWriter:
+    """Runs one write at a time in a thread, so that the event loop can receive the next chunk.
 
-    Work that has ended by then costs the loop no wake-up.
+    A write that has finished by the next call is not awaited, which saves the loop a wake-up.
     """
 
     def __init__(self, pool: Executor) -> None:
@@ -31,11 +31,11 @@ class Behind:
         self._last: Future[None] | None = None
 
     async def start(self, work: Callable[[], None]) -> None:
-        await self.settle()
+        await self.flush()
         self._last = self._pool.submit(work)
 
-    async def settle(self) -> None:
-        """Wait for the work under way, and raise what it raised."""
+    async def flush(self) -> None:
+        """Wait for the write under way, and raise what it raised."""
         last, self._last = self._last, None
         if last is not None and last.done():
             last.result()

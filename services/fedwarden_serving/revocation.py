@@ -20,7 +20,7 @@ from fedwarden_serving.metrics import REVOKED
 from fedwarden_serving.settings import ServerSettings
 
 LIST_NAME = "ca.crl"
-_LOOK_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 _PEM_LIST = re.compile(rb"-----BEGIN X509 CRL-----.*?(?:-----END X509 CRL-----|\Z)", re.DOTALL)
 _log = structlog.get_logger()
 
@@ -92,7 +92,7 @@ class Revocations:
         """Take each new version of the file. One that is gone or damaged readmits nobody."""
         while self._path:
             REVOKED.labels(self._server).set(len(self._revoked))
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
             if (version := self._file()) == self._version:
                 continue
             self._version = version

@@ -19,16 +19,15 @@ from fedwarden.config.settings import tls_of
 from fedwarden.config.tls import TLS
 from fedwarden.errors import FedwardenError, InputError
 from fedwarden.files import write_atomically
-from fedwarden_serving.admission import Admission
+from fedwarden_serving.builtin_services import REFLECTION, Reflection, health_handler
+from fedwarden_serving.call_limiter import CallLimiter
 from fedwarden_serving.calls import Endpoint
 from fedwarden_serving.credentials import renewing_credentials
-from fedwarden_serving.health import LIVENESS as LIVENESS
 from fedwarden_serving.health import Health
 from fedwarden_serving.metrics import READY, serve_metrics
 from fedwarden_serving.pools import run_in
 from fedwarden_serving.revocation import Revocations
 from fedwarden_serving.settings import ServerSettings
-from fedwarden_serving.standard import REFLECTION, Reflection, health_handler
 
 _OPTIONS = {
     # Otherwise a second server on the same port would silently share its calls.
@@ -131,7 +130,7 @@ class Server:
         endpoint = partial(
             Endpoint,
             settings=self._settings,
-            admission=Admission(self._settings.limits),
+            limiter=CallLimiter(self._settings.limits),
             revocations=self._revocations,
         )
         handlers = [health_handler(self._health, endpoint, self._revocations)]
@@ -148,7 +147,7 @@ class Server:
     def _build_probes(self) -> grpc.aio.Server:
         """Its callers are counted apart, since they show no certificate."""
         settings = self._settings.model_copy(update={"tls": None})
-        endpoint = partial(Endpoint, settings=settings, admission=Admission(settings.limits))
+        endpoint = partial(Endpoint, settings=settings, limiter=CallLimiter(settings.limits))
         handlers = [health_handler(self._health, endpoint)]
         return grpc.aio.server(handlers=handlers, options=list(_OPTIONS.items()))
 

@@ -11,12 +11,12 @@ import structlog
 from prometheus_client import Counter, Gauge
 
 from fedwarden.errors import FedwardenError, UnavailableError
-from fedwarden_serving.events import Envelope
+from fedwarden_serving.events import EventHeader
 from fedwarden_serving.webhook_endpoint import WebhookEndpoint
 
-_LOOK_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 60.0
-_TURN_EVENTS, _TURN_SECONDS = 20, 10.0
-_FAREWELL_SECONDS = 3.0
+_POLL_SECONDS, _MAX_PAUSE_SECONDS = 0.5, 60.0
+_BATCH_EVENTS, _BATCH_SECONDS = 20, 10.0
+_SHUTDOWN_SECONDS = 3.0
 _BUSY = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
 _ATTEMPTS = Counter("fedwarden_webhook_attempts", "Attempts to send an event.", ["outcome"])
 _WAITING = Gauge("fedwarden_webhook_waiting", "Events not yet delivered.", ["outbox"])
@@ -48,68 +48,68 @@ class WebhookSender:
         self._thread.start()
 
     def close(self) -> None:
-        """Give what waits a last chance. The rest is sent after the next start."""
+        """Try once more to send the waiting events. The rest is sent after the next start."""
         self._closed.set()
-        self._thread.join(_FAREWELL_SECONDS)
+        self._thread.join(_SHUTDOWN_SECONDS)
 
     def _run(self) -> None:
-        pause, last, logged = _LOOK_SECONDS, False, ""
+        pause, last, logged = _POLL_SECONDS, False, ""
         while not last:
             last = self._closed.is_set()
             try:
                 self._deliver()
-                pause, logged = _LOOK_SECONDS, ""
+                pause, logged = _POLL_SECONDS, ""
             except Exception as error:
                 if (cause := str(error)) != logged:
                     unexpected = not isinstance(error, FedwardenError)
                     _log.warning("webhook_failed", cause=cause, exc_info=unexpected)
-                pause, logged = min(2 * pause, _LONGEST_PAUSE_SECONDS), cause
+                pause, logged = min(2 * pause, _MAX_PAUSE_SECONDS), cause
             self._closed.wait(pause)
 
     def _deliver(self) -> None:
         """Empty the outbox, or raise. An event that the receiver refuses holds up no later one."""
         # Connecting, the handshake, sending and the answer can each take the timeout.
-        longest = _TURN_SECONDS + 4 * self._receiver.settings.timeout_seconds
-        refusals: dict[bytes, _RefusedError] = {}
+        longest = _BATCH_SECONDS + 4 * self._receiver.settings.timeout_seconds
+        refused: dict[bytes, _RefusedError] = {}
         while self._has_backlog():
-            with self._outbox.outgoing(len(refusals) + _TURN_EVENTS, longest) as bodies:
-                if not (untried := [body for body in bodies if body not in refusals]):
+            with self._outbox.outgoing(len(refused) + _BATCH_EVENTS, longest) as bodies:
+                if not (untried := [body for body in bodies if body not in refused]):
                     break
-                refusals |= self._take_turn(untried)
-        if refusals:
-            raise next(iter(refusals.values()))
+                refused |= self._send_batch(untried)
+        if refused:
+            raise next(iter(refused.values()))
 
     def _has_backlog(self) -> bool:
         self._waiting.set(waiting := self._outbox.backlog())
         return waiting > 0
 
-    def _take_turn(self, bodies: list[bytes]) -> "dict[bytes, _RefusedError]":
+    def _send_batch(self, bodies: list[bytes]) -> "dict[bytes, _RefusedError]":
         """Send them in order while there is time, and return those that were refused."""
-        end, refusals = time.monotonic() + _TURN_SECONDS, {}
+        end, refused = time.monotonic() + _BATCH_SECONDS, {}
         for body in bodies:
             if time.monotonic() > end:
                 break
             try:
                 self._send(body)
             except _RefusedError as error:
-                refusals[body] = error
+                refused[body] = error
             else:
                 self._outbox.dismiss(body)
-        return refusals
+        return refused
 
     def _send(self, body: bytes) -> None:
         """Returns once the body need not be kept."""
         host, hours = self._receiver.host, self._receiver.settings.keep_hours
         try:
-            envelope = Envelope.of(body)
-            if envelope.age_seconds > 3600 * hours:
+            header = EventHeader.of(body)
+            if header.age_seconds > 3600 * hours:
                 raise ValueError(f"it was not delivered within keep_hours = {hours:g}")
         except ValueError as error:
             _ATTEMPTS.labels("dropped").inc()
             _log.error("webhook_dropped", cause=str(error), body=body.decode(errors="replace"))
             return
         try:
-            status = self._receiver.post(envelope.id, body)
+            status = self._receiver.post(header.id, body)
         except (OSError, HTTPException) as error:
             _ATTEMPTS.labels("failed").inc()
             raise UnavailableError(f"{host} gave no answer: {error!s:.200}") from error
@@ -118,7 +118,7 @@ class WebhookSender:
             kind = _RefusedError if status // 100 == 4 and status not in _BUSY else UnavailableError
             note = ", and redirects are not followed" * (status // 100 == 3)
             raise kind(f"{host} answered with the status {status}{note}.")
-        _log.info("webhook_delivered", type=envelope.kind, id=envelope.id)
+        _log.info("webhook_delivered", type=header.kind, id=header.id)
 
 
 class _RefusedError(UnavailableError):

@@ -9,7 +9,7 @@ from fedwarden.errors import InputError
 from fedwarden.stores import archive
 from fedwarden.stores.base import Store, retry_conflicts
 from fedwarden.stores.beta import Beta
-from fedwarden.stores.holds import hold_of
+from fedwarden.stores.data_loss import hold_reason
 from fedwarden.stores.lineage import MARKS, Lineage
 from fedwarden.stores.records import Action, Change, ClientRecord, Entry, Snapshot
 from fedwarden.updates import check_id
@@ -94,7 +94,7 @@ def export_federation(store: Store, federation: str) -> str:
     """Everything that the store holds on a federation, at one revision, as versioned JSON."""
     snapshot = retry_conflicts(lambda: archive.whole_snapshot(store, federation))
     # A scheduled export would otherwise overwrite the backup that is needed now.
-    if why := hold_of(federation, snapshot):
+    if why := hold_reason(federation, snapshot):
         raise InputError(f"Nothing is exported. {why}")
     revision = snapshot.federation.revision
     if not revision and not snapshot.screenings:

@@ -19,7 +19,7 @@ from fedwarden.v1.reputation_pb2_grpc import ReputationServiceStub
 from fedwarden.v1.tensor_pb2 import Chunk, Manifest, TensorSpec
 from fedwarden.wire.channel import open_channel
 from fedwarden_serving import Limits
-from fedwarden_serving.admission import Admission
+from fedwarden_serving.call_limiter import CallLimiter
 from support.certs import Certs, tls_table
 from support.deployment import Deployment
 from support.detector import DetectorServiceStub, detector, opening, outcome, small_round
@@ -168,7 +168,7 @@ def test_stalled_callers_use_up_their_own_share_and_then_the_servers(tmp_path):
 
 def test_the_rate_is_counted_for_each_caller_and_each_second():
     now = 0.0
-    admission = Admission(Limits(max_calls_per_second=2), lambda: now)
+    admission = CallLimiter(Limits(max_calls_per_second=2), lambda: now)
     for caller in "aab":
         with admission.admit(caller):
             pass

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from fedwarden import RemoteGuard
-from fedwarden.stores.holds import hold_of
+from fedwarden.stores.data_loss import hold_reason
 from support.deployed import ROOT, run
 from support.detector import small_round
 
@@ -103,4 +103,4 @@ def test_an_upgrade_applies_new_settings_adds_the_aggregator_and_keeps_the_reput
         assert client.read().total_rounds == 7
         snapshot = store.read("default", ["z"])
     assert (snapshot.federation.rounds, snapshot.standing("z")) == (1, "banned")
-    assert not hold_of("default", snapshot)
+    assert not hold_reason("default", snapshot)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from fedwarden import InputError
 from fedwarden.config.settings import load_settings
 from fedwarden.stores import SqliteStore
-from fedwarden_serving.events import Envelope, Event, Kind
+from fedwarden_serving.events import Event, EventHeader, Kind
 from fedwarden_serving.webhook import WebhookSender
 from fedwarden_serving.webhook_endpoint import WebhookEndpoint, WebhookSettings
 from support.certs import Certs
@@ -120,7 +120,7 @@ def test_any_text_stays_text_in_a_body(text):
     encoded = Event(Kind.EXCLUDED, text, text, {"client": text}).encode()
     assert encoded.isascii()
     assert json.loads(encoded)["data"] == dict.fromkeys(["federation", "message", "client"], text)
-    assert Envelope.of(encoded).kind == "client.excluded"
+    assert EventHeader.of(encoded).kind == "client.excluded"
 
 
 @pytest.mark.parametrize(
@@ -152,7 +152,7 @@ def test_a_key_is_read_however_it_was_copied():
     with Inbox() as inbox:
         for secret in (bare, f"{bare}\n", bare.rstrip("=")):
             receiver = WebhookEndpoint(WebhookSettings(url=f"{inbox.url}\n", secret=secret))
-            assert receiver.post(Envelope.of(sent := body("a")).id, sent) == 204
+            assert receiver.post(EventHeader.of(sent := body("a")).id, sent) == 204
 
 
 def test_check_names_the_host_and_sends_nothing(tmp_path):

@@ -18,7 +18,7 @@ from fedwarden.stores import SqliteStore, Store
 from fedwarden.stores.records import Snapshot
 from fedwarden.stores.remote import RemoteStore
 from fedwarden.stores.rollback_detector import RollbackDetector
-from fedwarden.wire.status import ExplainedError
+from fedwarden.wire.status import NotReadyError
 
 NEEDS_ATTENTION = 3
 """The exit code of a command that got its answer, where that answer is bad news."""
@@ -79,7 +79,7 @@ def connect(
     with closing(RemoteStore(settings.address, tls=tls, timeout=timeout)) as remote:
         try:
             yield remote, settings.federation
-        except ExplainedError:
+        except NotReadyError:
             raise
         except UnavailableError as error:
             raise UnavailableError(

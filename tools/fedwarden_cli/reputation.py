@@ -8,7 +8,7 @@ import typer
 from fedwarden import admin
 from fedwarden.errors import FormatError
 from fedwarden.files import write_atomically
-from fedwarden.stores.holds import hold_of
+from fedwarden.stores.data_loss import hold_reason
 from fedwarden_cli.operating import Federation, StoreFile, Target, connect, login_name
 from fedwarden_cli.options import Config
 
@@ -49,7 +49,7 @@ def import_(
             admin.import_federation(store, name, file.read_text(encoding="utf-8-sig"))
         except (FormatError, UnicodeDecodeError) as error:
             raise FormatError(f"Cannot import {file}: {error}") from error
-        why = hold_of(name, store.read(name, []))
+        why = hold_reason(name, store.read(name, []))
     print(f"Imported {file} into federation {name!r}.")
     if why:
         print(f"It is not the latest state. {why}")

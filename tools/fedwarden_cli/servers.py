@@ -47,7 +47,7 @@ async def serve_detector(
         services = [
             stack.enter_context(detector_service(settings, store, probe)),
             reputation_server.reputation_service(
-                store, settings.limits, local=probe is None, served=settings.federations
+                store, settings.limits, local=probe is None, federations=settings.federations
             ),
         ]
         async with Server("detector", settings, services) as server:

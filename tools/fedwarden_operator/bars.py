@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from fedwarden.stores.records import ClientRecord
-from fedwarden.stores.refusals import refusals_of
+from fedwarden.stores.screening_history import refusals_of
 from fedwarden.verdicts import Reason, Screening, Standing
 from fedwarden_operator.story import Acted
 from fedwarden_operator.treatments import Treatment

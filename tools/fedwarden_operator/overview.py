@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from fedwarden.stores import Store
-from fedwarden.stores.holds import hold_of
+from fedwarden.stores.data_loss import hold_reason
 from fedwarden.stores.records import Entry, Snapshot
 from fedwarden.verdicts import Ruling
 from fedwarden.wire.progress import Status
@@ -56,7 +56,7 @@ class Overview:
             earlier = list(history(store, federation, start, end))
             found += sum(isinstance(entry.event, Ruling) for entry in earlier)
             entries, end = earlier + entries, start if earlier else 0
-        hold, reported = hold_of(federation, snapshot), progress.problem if progress else ""
+        hold, reported = hold_reason(federation, snapshot), progress.problem if progress else ""
         problems = tuple(filter(None, ["" if hold in reported else hold, reported]))
         return cls(federation, snapshot, tuple(entries), progress, problems)
 

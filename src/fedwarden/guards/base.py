@@ -77,7 +77,7 @@ class Guard(ABC):
         if unknown := sorted(set(buffers) - set(base)):
             raise InputError(f"The buffer {unknown[0]!r} is not a tensor of the global model.")
         updates = list(updates)
-        self._admit(len(updates))
+        self._check_count(len(updates))
         conformed = [conform(update, base) for update in updates]
         sound = [sent for sent, read in zip(updates, conformed, strict=True) if not read.fault]
         noticed = cautions(global_weights, sound)
@@ -134,7 +134,7 @@ class Guard(ABC):
     def _standings(self, client_ids: Sequence[str]) -> dict[str, Standing]:
         """Look up distinct, valid ids."""
 
-    def _admit(self, count: int) -> None:  # noqa: B027
+    def _check_count(self, count: int) -> None:  # noqa: B027
         """Refuse a round of this many updates, before any is read. A detector does so itself."""
 
     def __enter__(self) -> Self:

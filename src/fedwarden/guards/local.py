@@ -18,10 +18,10 @@ from fedwarden.review.digest import fingerprint, matches
 from fedwarden.review.reviewer import Reviewer, Submissions
 from fedwarden.stores import SqliteStore, Store
 from fedwarden.stores.base import retry_conflicts
-from fedwarden.stores.holds import refuse_held
+from fedwarden.stores.data_loss import raise_if_on_hold
 from fedwarden.stores.records import Change, Entry
-from fedwarden.stores.refusals import succeeding
 from fedwarden.stores.rollback_detector import RollbackDetector
+from fedwarden.stores.screening_history import with_history
 from fedwarden.tensor_names import match_names
 from fedwarden.tensors import Arrays, Weights, as_arrays
 from fedwarden.updates import MAX_UPDATES, Update, check_id
@@ -130,7 +130,7 @@ class LocalGuard(Guard):
             raise InputError(f"The embedding follows {recipe}; the screen needs {self.recipe()}.")
         screening = self._screen.judge(embedding)
         known = self._store.read(self._federation, [client_id], brief=True)
-        stored = succeeding(known.screenings.get(client_id), screening, known.federation.rounds)
+        stored = with_history(known.screenings.get(client_id), screening, known.federation.rounds)
         self._store.record_screening(self._federation, client_id, stored)
         return screening
 
@@ -145,12 +145,12 @@ class LocalGuard(Guard):
         if self._own_store is not None:
             self._own_store.close()
 
-    def _admit(self, count: int) -> None:
+    def _check_count(self, count: int) -> None:
         check_limit("The number of updates", count, "max_updates", self._max_updates)
 
     def _standings(self, client_ids: Sequence[str]) -> dict[str, Standing]:
         snapshot = self._store.read(self._federation, client_ids, brief=True)
-        refuse_held(self._federation, snapshot)
+        raise_if_on_hold(self._federation, snapshot)
         standings = {name: snapshot.standing(name) for name in client_ids}
         if self._reviewer.enforce:
             return standings

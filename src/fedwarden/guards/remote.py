@@ -68,7 +68,7 @@ class RemoteGuard(Guard):
     @property
     def waiting_for(self) -> str:
         """Why the detector last asked for a call to be repeated, or nothing."""
-        return self._link.refusal
+        return self._link.waiting_for
 
     def recipe(self) -> Recipe | None:
         request = pb.GetScreenRecipeRequest(federation=self._federation)

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from fedwarden.stores.base import Store
 from fedwarden.stores.bookmark import Bookmark
-from fedwarden.stores.holds import read_checked, refuse_held
+from fedwarden.stores.data_loss import raise_if_on_hold, read_checked
+from fedwarden.stores.delegating import DelegatingStore
 from fedwarden.stores.lineage import Position
 from fedwarden.stores.records import Change, Snapshot
-from fedwarden.stores.wrapper import StoreWrapper
 from fedwarden.verdicts import Ruling
 
 
-class RollbackDetector(StoreWrapper):
+class RollbackDetector(DelegatingStore):
     """A `Store` that remembers how far each federation in `store` has come.
 
     So a loss is noticed for callers that keep no position too, for as long as this process runs.
@@ -54,7 +54,7 @@ class RollbackDetector(StoreWrapper):
         lineage = before.lineage.advanced()
         for entry in change.entries:
             if isinstance(entry.event, Ruling):
-                refuse_held(federation, before)
+                raise_if_on_hold(federation, before)
                 lineage = replace(lineage, last_review=entry.event.request_id)
         return replace(change, lineage=lineage, expected_step=before.lineage.step)
 

@@ -12,7 +12,7 @@ import grpc
 from fedwarden.config.addresses import is_loopback, split_address
 from fedwarden.config.tls import TLS, Pem, read_tls
 from fedwarden.errors import InputError, UnavailableError
-from fedwarden.wire.status import CAUSE, ExplainedError, error_of, is_unreached
+from fedwarden.wire.status import CAUSE, NotReadyError, error_of, is_unreached
 
 Stub = TypeVar("Stub")
 Result = TypeVar("Result")
@@ -64,7 +64,7 @@ class Connection(Generic[Stub]):
                 f"timeout must be a positive number of seconds, at most 1e9; got {timeout!r}."
             )
         self.address = address
-        self.refusal = ""
+        self.waiting_for = ""
         """What the service last said it is waiting for, until it answers a call otherwise."""
         self._make_stub, self._tls, self._timeout = stub, tls, timeout
         self._lock = threading.Lock()
@@ -74,7 +74,7 @@ class Connection(Generic[Stub]):
         self._closing = threading.Event()
         self._attempts = 0
         """How many are under way."""
-        self._worked = 0.0
+        self._last_success = 0.0
         """When the channel was opened, or last gave an answer."""
 
     def stub(self) -> Stub:
@@ -87,7 +87,7 @@ class Connection(Generic[Stub]):
                     self._channels.pop(0).close()
                 self._channels.append(open_channel(self.address, pem))
                 self._pem, self._stub = pem, self._make_stub(self._channels[-1])
-                self._worked = time.monotonic()
+                self._last_success = time.monotonic()
             return self._stub
 
     def call(
@@ -100,16 +100,16 @@ class Connection(Generic[Stub]):
         timeout = self._timeout if timeout is None else timeout
         deadline = time.monotonic() + timeout
         closing, warned = self._closing, False
-        explained: ExplainedError | None = None
+        not_ready: NotReadyError | None = None
 
         def wait(error: UnavailableError, pause: float) -> None:
-            nonlocal warned, explained
-            if isinstance(error, ExplainedError):
-                explained = error
+            nonlocal warned, not_ready
+            if isinstance(error, NotReadyError):
+                not_ready = error
             if deadline - time.monotonic() < 2 * pause:
                 # The last attempt often just runs out of time, which names no cause.
-                if cause := explained or self.why_not_ready():
-                    kind = type(explained) if explained else ExplainedError
+                if cause := not_ready or self.why_not_ready():
+                    kind = type(not_ready) if not_ready else NotReadyError
                     raise kind(f"Held up for {timeout:g} s by {cause}")
                 raise UnavailableError(f"No answer within {timeout:g} s from {error}")
             if pause >= 1 and not warned:
@@ -137,7 +137,7 @@ class Connection(Generic[Stub]):
                 if not closing.is_set():
                     raise
                 error = UnavailableError(str(failure))  # gRPC's error for a closed channel.
-            self.refusal = str(error) if isinstance(error, ExplainedError) else ""
+            self.waiting_for = str(error) if isinstance(error, NotReadyError) else ""
             if not isinstance(error, UnavailableError):
                 raise error
             wait(error, pause)
@@ -169,13 +169,13 @@ class Connection(Generic[Stub]):
             self._attempts += 1
         try:
             result = attempt(self.stub())
-            self._worked, self.refusal = time.monotonic(), ""
+            self._last_success, self.waiting_for = time.monotonic(), ""
             return result
         except grpc.RpcError as failure:
             # While a name has no address, as a headless Service with no ready pod, gRPC waits
             # ever longer to ask again, up to two minutes. A new channel asks at once.
             with self._lock:
-                stale = time.monotonic() - self._worked > _REOPEN_SECONDS
+                stale = time.monotonic() - self._last_success > _REOPEN_SECONDS
                 if stale and self._attempts == 1 and is_unreached(failure):
                     self._disconnect()
             raise

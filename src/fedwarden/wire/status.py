@@ -31,11 +31,11 @@ CAUSE = "fedwarden-cause-bin"
 _MAX_DETAIL_BYTES = 2000
 
 
-class ExplainedError(errors.UnavailableError):
+class NotReadyError(errors.UnavailableError):
     """The service was reached, and said what it is waiting for."""
 
 
-class HeldError(ExplainedError):
+class HeldError(NotReadyError):
     """The federation waits for an operator to restore its store, or to accept the loss."""
 
 
@@ -67,7 +67,7 @@ def error_of(failure: RpcError, address: str) -> Exception:
         details = "It does not offer this call: check that the address is the right service's."
     kind = _ERRORS.get(code, errors.FedwardenError)
     if code == StatusCode.UNAVAILABLE and not is_unreached(failure):
-        kind = HeldError if _HELD in _trailers(failure).items() else ExplainedError
+        kind = HeldError if _HELD in _trailers(failure).items() else NotReadyError
     return kind(f"{address}: {details or code.name}")
 
 

@@ -10,7 +10,7 @@ from fedwarden import admin
 from fedwarden.errors import FormatError, InputError
 from fedwarden.stores import SqliteStore
 from fedwarden.stores.bookmark import Bookmark
-from fedwarden.stores.holds import confirm
+from fedwarden.stores.data_loss import verify_position
 from fedwarden.stores.lineage import Lineage, Position
 from fedwarden.stores.rollback_detector import RollbackDetector
 from fedwarden.wire.status import HeldError
@@ -104,11 +104,11 @@ def test_an_older_export_is_imported_and_the_hold_stays_until_a_newer_one_is(sto
 
 def test_a_stranger_s_position_does_not_make_an_old_export_replace_a_sound_store(store, file):
     with pytest.raises(HeldError):
-        confirm(store, "f", Position("another run", 1, 1))
+        verify_position(store, "f", Position("another run", 1, 1))
     with pytest.raises(InputError, match="the store still has 3"):
         restore(store, file, 2)
     admin.accept_loss(store, "f", **WHY)
-    assert confirm(store, "f", Position("another run", 1, 1)).revision == 4
+    assert verify_position(store, "f", Position("another run", 1, 1)).revision == 4
 
 
 def test_a_ban_during_the_hold_outlasts_the_import(store, file):
@@ -123,10 +123,10 @@ def test_a_ban_during_the_hold_outlasts_the_import(store, file):
 def test_accepting_frees_every_reader_and_a_second_loss_holds_again(store, file):
     with pytest.raises(InputError, match="not on hold"):
         admin.accept_loss(store, "f", **WHY)
-    seen = confirm(store, "f", Position())
+    seen = verify_position(store, "f", Position())
     shutil.copy(file.with_name("1.sqlite"), file)
     admin.accept_loss(store, "f", **WHY)
-    assert confirm(store, "f", seen).revision == 2
+    assert verify_position(store, "f", seen).revision == 2
     assert store.history("f")[-1].event.kind == "accept"
     shutil.copy(file.with_name("1.sqlite"), file)
     assert held(store)
@@ -136,13 +136,13 @@ def test_a_store_without_an_identity_is_checked_by_its_revision_and_gains_one(fi
     with closing(SqliteStore(file)) as plain:
         plain.commit("f", review_change(1))
         before, store = file.read_bytes(), RollbackDetector(plain)
-        seen = confirm(store, "f", Position())
+        seen = verify_position(store, "f", Position())
         assert (seen, file.read_bytes()) == (Position(revision=1), before)
         store.commit("f", review_change(2))
-        assert confirm(store, "f", seen).identity
+        assert verify_position(store, "f", seen).identity
         file.unlink()
         with pytest.raises(HeldError):
-            confirm(plain, "f", seen)
+            verify_position(plain, "f", seen)
 
 
 def test_a_bookmark_outlasts_its_reader_and_ignores_a_late_answer(tmp_path):

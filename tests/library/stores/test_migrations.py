@@ -13,7 +13,7 @@ from fedwarden.errors import FormatError
 from fedwarden.policies import Hardened
 from fedwarden.stores import SqliteStore
 from fedwarden.stores.bookmark import Bookmark
-from fedwarden.stores.holds import confirm
+from fedwarden.stores.data_loss import verify_position
 from fedwarden.stores.migrations import migrate_redis
 from fedwarden_reputation.redis_store import RedisStore
 from support.redis_server import RedisServer
@@ -94,7 +94,7 @@ def test_everything_is_kept_and_reviews_go_on_as_they_did_before(opened, commit,
 def test_a_bookmark_still_matches_its_store(opened, form):
     seen = Bookmark(LATEST / f"bookmark-{form.replace('export', 'sqlite')}.json").position
     assert (seen.revision, seen.last_review) == (10, "round-8")
-    assert confirm(opened(LATEST, form), FEDERATION, seen) == seen
+    assert verify_position(opened(LATEST, form), FEDERATION, seen) == seen
 
 
 @pytest.mark.parametrize("form", ["sqlite", "redis"])

@@ -9,7 +9,7 @@ from fedwarden.errors import UnavailableError
 from fedwarden_serving.settings import Limits
 
 
-class Admission:
+class CallLimiter:
     """Counts the calls of one server. It belongs to one event loop, so it needs no lock."""
 
     def __init__(self, limits: Limits, clock: Callable[[], float] = time.monotonic) -> None:
@@ -21,7 +21,7 @@ class Admission:
 
     @contextmanager
     def admit(self, caller: Hashable) -> Iterator[None]:
-        """Hold a place for one call. A refusal is an `UnavailableError`, so callers try again."""
+        """Hold a slot for one call. A refusal is an `UnavailableError`, so callers try again."""
         if (second := int(self._clock())) != self._second:
             self._second, self._started = second, Counter()
         for limit, used in (

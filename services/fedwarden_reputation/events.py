@@ -1,10 +1,10 @@
-"""The events in a write to the store."""
+"""Deriving the webhook's events from a write to the store."""
 
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from typing import Any
 
-from fedwarden.stores.holds import hold_of
+from fedwarden.stores.data_loss import hold_reason
 from fedwarden.stores.records import Action, Change, Snapshot
 from fedwarden.verdicts import Reason, Ruling, Screening, Standing
 from fedwarden_serving.events import Event, Kind
@@ -14,31 +14,31 @@ BACKDOOR = "backdoor"
 
 
 def cause_of(change: Change) -> Ruling | Action | None:
-    """The review or the action that it records. An import only repeats old news."""
+    """The review or the action that it records. An import records neither."""
     return None if change.restores or len(change.entries) != 1 else change.entries[0].event
 
 
-def news_of_change(federation: str, before: Snapshot, change: Change) -> Iterator[Event]:
+def events_of_change(federation: str, before: Snapshot, change: Change) -> Iterator[Event]:
     """`before` holds the change's clients, if it has a cause."""
     lineage = change.lineage or before.lineage
     after = Snapshot(change.federation, change.clients, before.screenings, lineage=lineage)
-    if (hold := hold_of(federation, after)) and not hold_of(federation, before):
+    if (hold := hold_reason(federation, after)) and not hold_reason(federation, before):
         yield Event(Kind.STORE_HELD, federation, hold)
     if (cause := cause_of(change)) is None:
         return
     for name in change.clients:
         if _is_out(before, name) != _is_out(after, name):
-            yield _turn(federation, name, after, cause)
+            yield _standing_event(federation, name, after, cause)
     if isinstance(cause, Ruling):
         yield from _backdoors(federation, cause)
 
 
-def news_of_screening(
+def events_of_screening(
     federation: str, before: Snapshot, name: str, screening: Screening
 ) -> Iterator[Event]:
     after = replace(before, screenings={name: screening})
     if _is_out(before, name) != _is_out(after, name):
-        yield _turn(federation, name, after, screening)
+        yield _standing_event(federation, name, after, screening)
 
 
 def _is_out(snapshot: Snapshot, name: str) -> bool:
@@ -50,7 +50,9 @@ def _is_out(snapshot: Snapshot, name: str) -> bool:
     return pending or snapshot.standing(name) is not Standing.ACTIVE
 
 
-def _turn(federation: str, name: str, after: Snapshot, cause: Ruling | Action | Screening) -> Event:
+def _standing_event(
+    federation: str, name: str, after: Snapshot, cause: Ruling | Action | Screening
+) -> Event:
     out, standing = _is_out(after, name), after.standing(name)
     details: dict[str, Any] = {"client": name, "standing": standing}
     outcome = "excluded" if out else "readmitted"

@@ -17,7 +17,7 @@ from fedwarden.wire.status import HeldError
 _log = logging.getLogger("fedwarden")
 
 
-def hold_of(federation: str, snapshot: Snapshot) -> str:
+def hold_reason(federation: str, snapshot: Snapshot) -> str:
     """Why the federation is on hold and how to end that. Empty if it is not on hold."""
     if not snapshot.lineage.missed:
         return ""
@@ -31,8 +31,8 @@ def hold_of(federation: str, snapshot: Snapshot) -> str:
     )
 
 
-def refuse_held(federation: str, snapshot: Snapshot) -> None:
-    if why := hold_of(federation, snapshot):
+def raise_if_on_hold(federation: str, snapshot: Snapshot) -> None:
+    if why := hold_reason(federation, snapshot):
         raise HeldError(why)
 
 
@@ -46,20 +46,20 @@ def read_checked(
         lineage = snapshot.lineage.missing(snapshot.federation.revision, [seen])
         if lineage != snapshot.lineage:
             snapshot = _write(store, federation, snapshot, lineage)
-            _log.error("%s", hold_of(federation, snapshot))
+            _log.error("%s", hold_reason(federation, snapshot))
         return snapshot
 
     return retry_conflicts(attempt)
 
 
-def confirm(store: Store, federation: str, seen: Position) -> Position:
+def verify_position(store: Store, federation: str, seen: Position) -> Position:
     """The store's position. Raises `HeldError` unless that covers `seen`."""
     snapshot = read_checked(store, federation, seen, lambda: store.read(federation, []))
-    refuse_held(federation, snapshot)
+    raise_if_on_hold(federation, snapshot)
     return snapshot.lineage.position(snapshot.federation.revision)
 
 
-def take_step(store: Store, federation: str) -> None:
+def advance_lineage(store: Store, federation: str) -> None:
     """Move the position on, after a write that leaves the revision alone and must not be lost."""
 
     def attempt() -> None:

@@ -1,7 +1,7 @@
-"""The store as it tells the operator of what is written to it.
+"""A store that notifies the operator of exclusions, readmissions, backdoors and holds.
 
 Every review, ban and screening passes here, whichever stack or replica made it. An event is stored
-in the same transaction as its cause, so neither a crash nor a lost race parts the two.
+in the same transaction as its cause, so a crash or a lost race cannot separate them.
 """
 
 from collections.abc import Iterable
@@ -11,10 +11,10 @@ import structlog
 from prometheus_client import Gauge
 
 from fedwarden.stores import SqliteStore
+from fedwarden.stores.delegating import DelegatingStore
 from fedwarden.stores.records import Change
-from fedwarden.stores.wrapper import StoreWrapper
 from fedwarden.verdicts import Screening
-from fedwarden_reputation.news import cause_of, news_of_change, news_of_screening
+from fedwarden_reputation.events import cause_of, events_of_change, events_of_screening
 from fedwarden_serving.events import Event
 from fedwarden_serving.metrics import LabelValues
 from fedwarden_serving.webhook import WebhookSender
@@ -33,38 +33,38 @@ _federation_label = LabelValues(1000)
 _log = structlog.get_logger()
 
 
-class Herald(StoreWrapper):
-    """A `Store` that logs its events, shows them as metrics and sends them to any `receiver`."""
+class NotifyingStore(DelegatingStore):
+    """A `Store` that logs its events, shows them as metrics and posts them to any `endpoint`."""
 
     store: "SqliteStore | RedisStore"
 
-    def __init__(self, store: "SqliteStore | RedisStore", receiver: WebhookEndpoint | None) -> None:
+    def __init__(self, store: "SqliteStore | RedisStore", endpoint: WebhookEndpoint | None) -> None:
         super().__init__(store)
-        self._courier = receiver and WebhookSender("reputation", store, receiver)
+        self._sender = endpoint and WebhookSender("reputation", store, endpoint)
 
     def commit(self, federation: str, change: Change) -> None:
         names = list(change.clients) if cause_of(change) else []
         before = self.store.read(federation, names, brief=True)
-        events = list(news_of_change(federation, before, change))
+        events = list(events_of_change(federation, before, change))
         self.store.commit(federation, change, outgoing=self._bodies(events))
-        _note(events)
+        _report(events)
 
     def record_screening(self, federation: str, client_id: str, screening: Screening) -> None:
         before = self.store.read(federation, [client_id], brief=True)
-        events = list(news_of_screening(federation, before, client_id, screening))
+        events = list(events_of_screening(federation, before, client_id, screening))
         self.store.record_screening(federation, client_id, screening, outgoing=self._bodies(events))
-        _note(events)
+        _report(events)
 
     def close(self) -> None:
-        if self._courier:
-            self._courier.close()
+        if self._sender:
+            self._sender.close()
         self.store.close()
 
     def _bodies(self, events: Iterable[Event]) -> list[bytes]:
-        return [event.encode() for event in events] if self._courier else []
+        return [event.encode() for event in events] if self._sender else []
 
 
-def _note(events: Iterable[Event]) -> None:
+def _report(events: Iterable[Event]) -> None:
     for event in events:
         _LAST_EVENT.labels(_federation_label(event.federation), event.kind).set_to_current_time()
         _log.info("news", type=event.kind.value, federation=event.federation, message=event.message)

@@ -5,9 +5,9 @@ from collections.abc import Collection
 from fedwarden.errors import InputError
 
 
-def require_served(name: str, served: Collection[str]) -> None:
-    """Refuse a name that is not listed. With none listed, every name is served."""
-    if served and name not in served:
+def require_known_federation(name: str, known: Collection[str]) -> None:
+    """Refuse a name that is not listed. With none listed, every name is allowed."""
+    if known and name not in known:
         raise InputError(
             f"This detector serves no federation {name!r}: check the name, "
             "or add it under [detector.federations]."

@@ -1,4 +1,4 @@
-"""gRPC's own services, health and reflection, under the same rules as ours."""
+"""gRPC's own services, health and reflection, with the same access checks as fedwarden's."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from fedwarden.verdicts import Refusal, Screening
 
-MOST_REFUSALS = 32
+MAX_REFUSALS = 32
 
 
 def refusals_of(screening: Screening | None) -> tuple[Refusal, ...]:
-    """Also that of a screening which was stored without its rounds."""
+    """A refusal that was stored without rounds, as `RecordScreening` allows, has no known start."""
     if screening is None:
         return ()
     if screening.accepted or screening.refusals:
@@ -19,9 +19,9 @@ def refusals_of(screening: Screening | None) -> tuple[Refusal, ...]:
     return (Refusal(0, None, screening.reasons),)
 
 
-def succeeding(former: Screening | None, screening: Screening, rounds: int) -> Screening:
-    """The screening to store in place of `former`, after that many reviews."""
-    refusals, first = list(refusals_of(former)), rounds + 1
+def with_history(previous: Screening | None, screening: Screening, rounds: int) -> Screening:
+    """The screening to store in place of `previous`, with its refusals, after `rounds` reviews."""
+    refusals, first = list(refusals_of(previous)), rounds + 1
     if refusals and refusals[-1].last_round in (None, rounds):
         latest = refusals.pop()
         first = latest.first_round
@@ -29,4 +29,4 @@ def succeeding(former: Screening | None, screening: Screening, rounds: int) -> S
             refusals.append(replace(latest, last_round=rounds))
     if not screening.accepted:
         refusals.append(Refusal(first, None, screening.reasons))
-    return replace(screening, refusals=tuple(refusals[-MOST_REFUSALS:]))
+    return replace(screening, refusals=tuple(refusals[-MAX_REFUSALS:]))

@@ -7,7 +7,7 @@ from fedwarden.stores.records import Change, Entry, Snapshot
 from fedwarden.verdicts import Screening
 
 
-class StoreWrapper:
+class DelegatingStore:
     """A `Store` that passes every call to `store`."""
 
     def __init__(self, store: Store) -> None:

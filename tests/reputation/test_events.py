@@ -10,7 +10,7 @@ from fedwarden import LocalGuard, RemoteGuard, admin
 from fedwarden.errors import ConflictError
 from fedwarden.policies import POLICIES, Policy
 from fedwarden.stores import SqliteStore
-from fedwarden.stores.holds import confirm
+from fedwarden.stores.data_loss import verify_position
 from fedwarden.stores.lineage import Position
 from fedwarden.stores.records import Action, Change, ClientRecord, Entry, FederationRecord
 from fedwarden.wire.status import HeldError
@@ -107,7 +107,7 @@ def test_a_write_that_loses_its_race_tells_nothing_and_a_hold_is_told_once(setti
             store.commit("f", stale)
         for revision in (5, 6):
             with pytest.raises(HeldError):
-                confirm(store, "f", Position("lost", revision, revision))
+                verify_position(store, "f", Position("lost", revision, revision))
         assert told(inbox, store) == [("store.held", None)]
     assert "`fedwarden reputation import" in inbox.events[0]["data"]["message"]
 
