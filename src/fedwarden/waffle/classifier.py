@@ -1,4 +1,4 @@
-"""The paper's judge: a network trained offline on clean, blurred and noised fictitious clients."""
+"""The paper's classifier: an MLP trained on synthetic clients that are clean, blurred or noisy."""
 
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -8,10 +8,11 @@ from typing import ClassVar
 
 import numpy as np
 
+from fedwarden.errors import needs_extra
 from fedwarden.recipe import Recipe
 from fedwarden.tensors import Array
 from fedwarden.verdicts import Reason
-from fedwarden.waffle import corruptions, mlp, spectra
+from fedwarden.waffle import corruptions, spectra
 from fedwarden.waffle.embedding import sample, transform
 from fedwarden.waffle.pixels import LUMA, Images, grey
 
@@ -26,7 +27,7 @@ MAX_CLEAN_PIXELS = 2**25
 
 
 @dataclass(frozen=True, eq=False)
-class Discriminator:
+class CorruptionClassifier:
     """Scores an embedding by the probability that its images are corrupted."""
 
     THRESHOLD: ClassVar[float] = 0.5
@@ -34,6 +35,7 @@ class Discriminator:
     MIN_CLEAN_IMAGES: ClassVar[int] = 4 * CLIENT_SIZE
 
     arrays: Mapping[str, Array]
+    """Each layer as (inputs + 1) x outputs: its weights, and last its bias."""
 
     @staticmethod
     def shapes(recipe: Recipe) -> dict[str, tuple[int, ...]]:
@@ -43,14 +45,26 @@ class Discriminator:
     @classmethod
     def fit(
         cls, recipe: Recipe, images: Images, epochs: int, rng: np.random.Generator
-    ) -> "Discriminator":
-        start = mlp.initial((recipe.embedding_size, *HIDDEN, 1), rng)
-        layers = mlp.train(start, _batches(recipe, images, epochs, rng))
+    ) -> "CorruptionClassifier":
+        with needs_extra("waffle"):
+            from sklearn.neural_network import MLPClassifier
+
+        seed = int(rng.integers(2**32))
+        network = MLPClassifier(HIDDEN, "tanh", alpha=0, shuffle=False, random_state=seed)
+        for embeddings, corrupted in _epochs(recipe, images, epochs, rng):
+            network.set_params(batch_size=min(BATCH_SIZE, len(embeddings)))
+            network.partial_fit(embeddings, corrupted, classes=[False, True])
+        layers = map(np.vstack, zip(network.coefs_, network.intercepts_, strict=True))
         return cls(dict(zip(cls.shapes(recipe), layers, strict=True)))
 
     def score(self, embedding: Array) -> float:
-        layers = [self.arrays[name] for name in sorted(self.arrays)]
-        return float(mlp.activations(layers, standardise(embedding[np.newaxis]))[-1].item())
+        """The forward pass over the stored weights, so that judging imports no scikit-learn."""
+        *hidden, last = (self.arrays[name] for name in sorted(self.arrays))
+        x = standardise(embedding[np.newaxis])
+        for layer in hidden:
+            x = np.tanh(x @ layer[:-1] + layer[-1])
+        logit = x @ last[:-1] + last[-1]
+        return float(((1 + np.tanh(logit / 2)) / 2).item())  # The sigmoid, without overflow.
 
     def reason(self, embedding: Array, score: float, threshold: float) -> Reason:
         return Reason(
@@ -66,7 +80,7 @@ def standardise(embeddings: Array) -> Array:
     return np.asarray(centred / (centred.std(axis=1, keepdims=True) + 1e-12), dtype=np.float32)
 
 
-def fictitious_clients(
+def synthetic_clients(
     images: Array, noise_gain: float, rng: np.random.Generator
 ) -> Iterator[tuple[Array, bool]]:
     """One epoch's clients, made of grey images, and whether each is corrupted.
@@ -85,9 +99,10 @@ def fictitious_clients(
             yield pool[end - CLIENT_SIZE : end], corrupted
 
 
-def _batches(
+def _epochs(
     recipe: Recipe, images: Images, epochs: int, rng: np.random.Generator
 ) -> Iterator[tuple[Array, Array]]:
+    """Each epoch's embeddings in random order, and whether each is of a corrupted client."""
     limit = min(MAX_CLEAN_IMAGES, MAX_CLEAN_PIXELS // (recipe.height * recipe.width))
     pixels = grey(images.signed(sample(len(images), limit, rng)))
     # Both faults are linear, so they can follow the conversion to grey at a third of the cost.
@@ -95,10 +110,8 @@ def _batches(
     gain = 1.0 if images.array.shape[1] == 1 else float(np.linalg.norm(LUMA))
     made: deque[tuple[Array, bool]] = deque(maxlen=10 * EPOCH_CLIENTS)
     for _ in range(epochs):
-        clients = [(spectra.representant(x), y) for x, y in fictitious_clients(pixels, gain, rng)]
+        clients = [(spectra.representant(x), y) for x, y in synthetic_clients(pixels, gain, rng)]
         embeddings = standardise(transform(recipe, np.stack([image for image, _ in clients])))
         made.extend(zip(embeddings, (corrupted for _, corrupted in clients), strict=True))
         chosen = [made[row] for row in rng.permutation(len(made))[:EPOCH_CLIENTS]]
-        for start in range(0, len(chosen), BATCH_SIZE):
-            inputs, targets = zip(*chosen[start : start + BATCH_SIZE], strict=True)
-            yield np.stack(inputs), np.array(targets, dtype=np.float32)
+        yield np.stack([x for x, _ in chosen]), np.array([y for _, y in chosen])

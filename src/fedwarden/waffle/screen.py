@@ -1,4 +1,4 @@
-"""A fitted screen: the recipe that clients follow, and the judge of what they send."""
+"""A fitted screen: the recipe that clients follow, and the model that scores what they send."""
 
 import json
 import os
@@ -14,9 +14,9 @@ from fedwarden.files import write_atomically
 from fedwarden.recipe import Recipe
 from fedwarden.tensors import Array, as_array
 from fedwarden.verdicts import Reason, Screening
-from fedwarden.waffle.classifier import CLIENT_SIZE, Discriminator
+from fedwarden.waffle.classifier import CLIENT_SIZE, CorruptionClassifier
 from fedwarden.waffle.embedding import embed
-from fedwarden.waffle.envelope import Envelope
+from fedwarden.waffle.outlier_detector import OutlierDetector
 from fedwarden.waffle.pixels import Images, PixelRange
 
 SCREEN_VERSION = 1
@@ -31,13 +31,13 @@ class Screen:
     recipe: Recipe
     threshold: float
     """A client that scores above this is refused."""
-    _judge: Envelope | Discriminator = field(repr=False)
+    _model: OutlierDetector | CorruptionClassifier = field(repr=False)
 
     def __post_init__(self) -> None:
-        if not 0 < self.threshold < self._judge.MAX_SCORE:
+        if not 0 < self.threshold < self._model.MAX_SCORE:
             raise InputError(
                 f"The threshold of a {self.recipe.method!r} screen must lie between 0 and "
-                f"{self._judge.MAX_SCORE:g}; got {self.threshold}."
+                f"{self._model.MAX_SCORE:g}; got {self.threshold}."
             )
 
     @classmethod
@@ -63,7 +63,7 @@ class Screen:
         classes = np.zeros(len(images), np.int64) if labels is None else as_labels(labels)[0]
         if len(classes) != len(images):
             raise InputError(f"There are {len(images)} clean images but {len(classes)} labels.")
-        if len(images) < (least := _kind(recipe).MIN_CLEAN_IMAGES):
+        if len(images) < (least := _model_class(recipe).MIN_CLEAN_IMAGES):
             raise InputError(
                 f"A {method!r} screen needs at least {least} clean images; got {len(images)}."
             )
@@ -75,11 +75,15 @@ class Screen:
             raise InputError(f"The seed must be a whole number from 0 up; got {seed}.")
         rng = np.random.default_rng(seed)
         if method == "pooled":
-            envelope = Envelope.fit(recipe, images, classes, false_alarm, rng)
-            return cls(recipe, Envelope.THRESHOLD, envelope)
+            detector = OutlierDetector.fit(recipe, images, classes, false_alarm, rng)
+            return cls(recipe, OutlierDetector.THRESHOLD, detector)
         # A representant changes with the number of its images, and the network knows one number.
         recipe = replace(recipe, max_images=CLIENT_SIZE)
-        return cls(recipe, Discriminator.THRESHOLD, Discriminator.fit(recipe, images, epochs, rng))
+        return cls(
+            recipe,
+            CorruptionClassifier.THRESHOLD,
+            CorruptionClassifier.fit(recipe, images, epochs, rng),
+        )
 
     def with_threshold(self, threshold: float) -> "Screen":
         """The same screen, more lenient with a higher threshold and stricter with a lower."""
@@ -95,10 +99,10 @@ class Screen:
             values = self._checked(embedding)
         except InputError as error:
             reason = Reason("malformed_embedding", f"Its embedding cannot be judged: {error}.")
-            return Screening(False, (reason,), self._judge.MAX_SCORE, self.threshold)
-        score = min(self._judge.score(values), self._judge.MAX_SCORE)
+            return Screening(False, (reason,), self._model.MAX_SCORE, self.threshold)
+        score = min(self._model.score(values), self._model.MAX_SCORE)
         accepted = score <= self.threshold
-        reasons = () if accepted else (self._judge.reason(values, score, self.threshold),)
+        reasons = () if accepted else (self._model.reason(values, score, self.threshold),)
         return Screening(accepted, reasons, score, self.threshold, tuple(values.tolist()))
 
     def _checked(self, embedding: ArrayLike) -> Array:
@@ -123,7 +127,7 @@ class Screen:
         with needs_extra("waffle"):
             from safetensors.numpy import save
 
-        arrays = {name: np.ascontiguousarray(value) for name, value in self._judge.arrays.items()}
+        arrays = {name: np.ascontiguousarray(value) for name, value in self._model.arrays.items()}
         header = {
             "version": SCREEN_VERSION,
             "recipe": asdict(self.recipe),
@@ -148,17 +152,17 @@ class Screen:
                 header = json.loads(file.metadata()[_METADATA_KEY])
                 check_format(header["version"], SCREEN_VERSION, f"The screen {path}")
                 recipe = Recipe(**header["recipe"])
-                shapes = _kind(recipe).shapes(recipe)
+                shapes = _model_class(recipe).shapes(recipe)
                 arrays = {name: file.get_tensor(name) for name in shapes}
             for name, array in arrays.items():
                 if array.shape != shapes[name] or not np.isfinite(array).all():
                     raise ValueError(f"its tensor {name!r} is not {shapes[name]} finite numbers")
-            return cls(recipe, header["threshold"], _kind(recipe)(arrays))
+            return cls(recipe, header["threshold"], _model_class(recipe)(arrays))
         except OSError as error:
             raise InputError(f"The screen {path} cannot be read: {error}.") from error
         except (SafetensorError, KeyError, TypeError, ValueError) as error:
             raise FormatError(f"{path} is not a screen, or it is damaged: {error}.") from error
 
 
-def _kind(recipe: Recipe) -> type[Envelope] | type[Discriminator]:
-    return Envelope if recipe.method == "pooled" else Discriminator
+def _model_class(recipe: Recipe) -> type[OutlierDetector] | type[CorruptionClassifier]:
+    return OutlierDetector if recipe.method == "pooled" else CorruptionClassifier

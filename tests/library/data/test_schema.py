@@ -1,5 +1,6 @@
 """One schema gives every site the same numbers, and its file keeps opening."""
 
+import json
 import re
 import subprocess
 import sys
@@ -34,6 +35,15 @@ def saved(text, name="site.csv"):
 def test_a_schema_of_version_1_encodes_a_site(text):
     data = load_dataset(saved(text), schema=STORED)
     assert (data.x.tolist(), data.y.tolist(), data.classes) == (X, [1, 0], ("no", "yes"))
+
+
+@pytest.mark.parametrize("kind", ["classes", "numbers", "flags", "survival"])
+def test_a_stored_schema_encodes_as_the_code_that_wrote_it(kind):
+    folder = STORED.with_name("schemas-1373b56")
+    data = load_dataset(folder / "site.csv", schema=folder / f"{kind}.json")
+    encoded = {"x": data.x.tolist(), "y": data.y.tolist(), "held_out": data.held_out.y.tolist()}
+    assert encoded == json.loads((folder / "encoded.json").read_text())[kind]
+    assert data.schema.kind == kind
 
 
 def test_new_rows_need_no_label():

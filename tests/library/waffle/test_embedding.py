@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -101,11 +102,11 @@ def test_a_newer_recipe_is_refused_by_name():
         Recipe("future", 28, 28, version=2)
 
 
-def test_importing_needs_no_extra_and_embedding_no_torch():
+def test_importing_needs_no_extra_and_judging_neither_torch_nor_scikit_learn():
     program = """
 import sys, numpy
 from fedwarden.errors import MissingExtraError
-from fedwarden.waffle import Recipe, embed
+from fedwarden.waffle import Recipe, Screen, embed
 assert not {"kymatio", "scipy", "safetensors", "PIL"} & set(sys.modules)
 arguments = Recipe("pooled", 8, 8), numpy.zeros((20, 8, 8))
 sys.modules["scipy"] = None
@@ -115,8 +116,11 @@ except MissingExtraError as error:
     print(error)
 del sys.modules["scipy"]
 embed(*arguments)
-assert "torch" not in sys.modules
+screen = Screen.load(sys.argv[1])
+screen.judge(screen.embed(numpy.zeros((20, 14, 14))))
+assert not {"torch", "sklearn"} & set(sys.modules)
 """
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    screen = Path(__file__).parents[2] / "fixtures/screens-1373b56/wst.safetensors"
+    done = subprocess.run([sys.executable, "-c", program, screen], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "[waffle] extra" in done.stdout

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from fedwarden.errors import InputError
-from fedwarden.waffle import Recipe, mlp, spectra
-from fedwarden.waffle.classifier import fictitious_clients
+from fedwarden.waffle import Recipe, spectra
+from fedwarden.waffle.classifier import synthetic_clients
 from fedwarden.waffle.corruptions import blur, noise
 from support.fashion import fashion
 
@@ -63,27 +63,11 @@ def test_noise_is_on_the_signed_scale_and_unclipped():
     assert (white == 1).all()
 
 
-def test_half_of_the_fictitious_clients_are_corrupted():
+def test_half_of_the_synthetic_clients_are_corrupted():
     images = np.random.default_rng(0).normal(size=(8000, 8, 8)).astype(np.float32)
-    clients = list(fictitious_clients(images, 1.0, np.random.default_rng(1)))
+    clients = list(synthetic_clients(images, 1.0, np.random.default_rng(1)))
     assert {x.shape for x, _ in clients} == {(100, 8, 8)}
     kinds = [(bad, int(np.digitize(x.std(), (0.9, 1.1)))) for x, bad in clients]
     assert set(kinds) == {(True, 0), (False, 1), (True, 2)}
     assert kinds.count((False, 1)) == pytest.approx(40, abs=2)
     assert kinds.count((True, 0)) == pytest.approx(20, abs=2)
-
-
-def test_the_networks_gradients_match_finite_differences():
-    rng = np.random.default_rng(0)
-    layers = [layer.astype(float) for layer in mlp.initial((3, 4, 2, 1), rng)]
-    x, y = rng.normal(size=(5, 3)), np.array([0.0, 1, 1, 0, 1])
-
-    def loss():
-        p = mlp.activations(layers, x)[-1][:, 0]
-        return -np.mean(y * np.log(p) + (1 - y) * np.log(1 - p))
-
-    for layer, gradient in zip(layers, mlp.gradients(layers, x, y), strict=True):
-        for index in np.ndindex(layer.shape):
-            before = loss()
-            layer[index] += 1e-7
-            assert (loss() - before) / 1e-7 == pytest.approx(gradient[index], abs=1e-5)

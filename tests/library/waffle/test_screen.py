@@ -157,6 +157,26 @@ def test_screens_and_embeddings_of_format_1_keep_their_meaning(method):
     assert screening.score == pytest.approx(recorded["score"], abs=1e-3)
 
 
+@pytest.mark.parametrize("commit", ["239a561", "1373b56"])
+@pytest.mark.parametrize("method", ["pooled", "wst", "ft"])
+def test_a_stored_screen_judges_as_the_code_that_wrote_it(commit, method):
+    screen = Screen.load(FIXTURES / f"screens-{commit}/{method}.safetensors")
+    recorded = json.loads((FIXTURES / f"screens-{commit}/judgements.json").read_text())[method]
+    assert screen.threshold == recorded["threshold"]
+    clean = TEST.x[:100, ::2, ::2]
+    for images, expected in (clean, recorded["clean"]), (blur(clean), recorded["blurred"]):
+        screening = judged(images, screen)
+        assert screening.score == pytest.approx(expected["score"], rel=1e-3, abs=1e-3)
+        assert codes(screening) == expected["codes"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_papers_classifier_fits_the_fewest_images_and_repeats_itself(seed, recwarn):
+    first, second = (Screen.fit(TRAIN.x[:400], method="ft", epochs=2, seed=seed) for _ in range(2))
+    assert judged(TEST.x[:100], first) == judged(TEST.x[:100], second)
+    assert not recwarn
+
+
 @pytest.mark.parametrize(
     ("header", "tensors", "message"),
     [

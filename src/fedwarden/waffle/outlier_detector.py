@@ -1,4 +1,4 @@
-"""The `pooled` judge: how far a client's statistics lie outside those of clean clients.
+"""The `pooled` screen's model: how far a client's statistics lie outside those of clean clients.
 
 It learns only what clean looks like, so it also refuses faults that nobody listed, and faults in
 part of a client's images. Corrupted images serve only to name the fault.
@@ -18,11 +18,11 @@ from fedwarden.waffle.embedding import sample
 from fedwarden.waffle.pixels import Images
 
 SIZES = (20, 40, 80, 160, 320)
-"""Client sizes with an envelope each. A client meets that of the largest size that it reaches."""
+"""Client sizes with an ellipsoid each. A client meets that of the largest size that it reaches."""
 CONCENTRATIONS = (0.1, 1.0)
-"""Dirichlet parameters of the fictitious clients' label mixes."""
+"""Dirichlet parameters of the synthetic clients' label mixes."""
 CLIENTS = 1000
-"""Fictitious clients for each size, concentration and half of the clean images."""
+"""Synthetic clients for each size, concentration and half of the clean images."""
 MAX_CLEAN_IMAGES = 5000
 SHRINKAGE = 0.1
 MIN_DEVIATION = 0.015
@@ -31,12 +31,12 @@ MIN_DEVIATION = 0.015
 BETAS, SIGMAS = (3, 11), (0.15, 0.5, 1.5)
 SHARES = (0.1, 0.3, 0.6, 0.9, 1.0)
 FAULT_IMAGES = 60
-LIKENESS = 0.7
+MIN_COSINE = 0.7
 """The cosine with a known fault's direction from which a refusal is named after that fault."""
 
 
 @dataclass(frozen=True, eq=False)
-class Envelope:
+class OutlierDetector:
     """Scores by Mahalanobis distance, in units of the distance that clean clients rarely pass."""
 
     THRESHOLD: ClassVar[float] = 1.0
@@ -64,7 +64,7 @@ class Envelope:
         labels: Array,
         false_alarm: float,
         rng: np.random.Generator,
-    ) -> "Envelope":
+    ) -> "OutlierDetector":
         rows = sample(len(images), MAX_CLEAN_IMAGES, rng)
         clean = texture.describe(recipe, images, rows)
         centres, whiteners = calibrate(clean, labels[rows], false_alarm, rng)
@@ -74,22 +74,22 @@ class Envelope:
                 "sizes": np.array(SIZES),
                 "centres": centres,
                 "whiteners": whiteners,
-                **_faults(recipe, images.signed(rows[few]), clean[few], rng),
+                **_fault_directions(recipe, images.signed(rows[few]), clean[few], rng),
             }
         )
 
     def score(self, embedding: Array) -> float:
-        offset, whitener = self._place(embedding)
+        offset, whitener = self._offset_and_whitener(embedding)
         return float(np.linalg.norm(offset @ whitener))
 
     def reason(self, embedding: Array, score: float, threshold: float) -> Reason:
-        offset, whitener = self._place(embedding)
-        likeness = {
+        offset, whitener = self._offset_and_whitener(embedding)
+        cosines = {
             code: (_unit(self.arrays[code] @ whitener) @ _unit(offset @ whitener)).max()
             for code in ("too_blurred", "too_noisy")
         }
-        code = max(likeness, key=likeness.__getitem__)
-        if likeness[code] < LIKENESS:
+        code = max(cosines, key=cosines.__getitem__)
+        if cosines[code] < MIN_COSINE:
             code = "unusual"
         detail = np.exp(np.clip(offset[0], -30, 30))
         return Reason(
@@ -99,7 +99,7 @@ class Envelope:
             "that of the clean images.",
         )
 
-    def _place(self, embedding: Array) -> tuple[Array, Array]:
+    def _offset_and_whitener(self, embedding: Array) -> tuple[Array, Array]:
         level = max(0, np.searchsorted(self.arrays["sizes"], embedding[0], side="right") - 1)
         return embedding[1:] - self.arrays["centres"][level], self.arrays["whiteners"][level]
 
@@ -144,7 +144,7 @@ def _clients(
 def _class_reliability(clean: Array, starts: Array, counts: Array) -> float:
     """The share of the spread of the class means that is real, by an analysis of variance.
 
-    With a few images a class, the rest is chance, and would widen the envelope for nothing.
+    With a few images a class, the rest is chance, and would widen the ellipsoid for nothing.
     """
     if len(counts) == 1:
         return 1.0
@@ -167,7 +167,7 @@ def _distances(clients: Array, reference: Array) -> Array:
     return np.asarray(np.linalg.norm((clients - centre) @ whitener, axis=-1))
 
 
-def _faults(
+def _fault_directions(
     recipe: Recipe, pixels: Array, clean: Array, rng: np.random.Generator
 ) -> dict[str, Array]:
     """The directions in which blur and noise, in part or all of the images, move the statistics."""
