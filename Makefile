@@ -3,11 +3,16 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest \
 	--ignore tests/containers --ignore tests/k8s --ignore tests/release/lowest
-NOT_SLOW := -m 'not slow' --numprocesses 2 --dist loadfile
+IN_PARALLEL := --numprocesses 2 --dist loadfile
 QUICK := $(addprefix tests/,aggregator cli detector federation library release reputation serving worker)
 
+# tests/conftest.py marks each test with the programs that it runs. `make test` takes those that
+# need Redis or nothing, and each of these programs has a target, such as `make test-chromium`.
+PROGRAMS := seaweedfs chromium prometheus node git openssl
+ONLY_REDIS := $(PROGRAMS:%=and not %)
+
 .PHONY: setup demo check test lint bench speed programs
-.PHONY: test-quick test-slow test-lowest test-containers test-k8s
+.PHONY: test-quick test-slow test-lowest test-containers test-k8s $(PROGRAMS:%=test-%)
 
 setup: .venv/.development
 
@@ -28,19 +33,27 @@ demo: .venv/.product
 	$(BIN)/fedwarden demo
 
 programs:
-	scripts/programs
+	scripts/programs redis $(PROGRAMS)
 
-check: lint programs
-	$(PYTEST) $(NOT_SLOW) $(QUICK)
+install-%:
+	scripts/programs $*
+
+check: lint
+	$(PYTEST) $(IN_PARALLEL) -m 'not slow and not redis $(ONLY_REDIS)' $(QUICK)
 
 test: test-quick test-slow
 
-test-quick: setup programs
-	$(PYTEST) $(NOT_SLOW) --durations 10
+test-quick: install-redis setup
+	$(PYTEST) $(IN_PARALLEL) -m 'not slow $(ONLY_REDIS)' --durations 10
 
 # The slow tests start many processes, so they run one at a time.
-test-slow: setup programs
-	$(PYTEST) -m slow --durations 10
+test-slow: install-redis setup
+	$(PYTEST) -m 'slow $(ONLY_REDIS)' --durations 10
+
+$(PROGRAMS:%=test-%): test-%: install-% setup
+	$(PYTEST) -m $* --durations 10
+
+test-seaweedfs test-chromium test-prometheus: install-redis
 
 lint: setup
 	$(BIN)/ruff check
@@ -55,7 +68,7 @@ lint: setup
 bench: .venv/.product
 	$(BIN)/fedwarden bench hardened $(ARGS)
 
-speed: setup programs
+speed: install-redis install-seaweedfs setup
 	$(BIN)/python -m benchmarks $(ARGS)
 
 test-lowest: setup

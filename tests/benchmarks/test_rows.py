@@ -14,6 +14,8 @@ ROWS = (
 
 
 @pytest.mark.slow
+@pytest.mark.redis
+@pytest.mark.seaweedfs
 def test_every_row_runs_and_agrees_with_its_peers():
     command = [sys.executable, "-m", "benchmarks", "--tiny"]
     run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
