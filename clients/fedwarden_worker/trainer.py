@@ -8,8 +8,8 @@ from fedwarden.data import as_model_input
 from fedwarden.errors import InputError, needs_extra
 from fedwarden.tensor_names import match_names
 from fedwarden.tensors import Array, Weights, as_arrays, as_torch
+from fedwarden_worker.hyperparameters import Hyperparameters
 from fedwarden_worker.task import Task
-from fedwarden_worker.tuning import Tuning
 
 with needs_extra("worker"):
     import torch
@@ -52,22 +52,22 @@ class TorchTrainer:
         metrics: MetricsFunction | None = None,
     ) -> None:
         # Some models give logits while they train, and probabilities afterwards.
-        own = _exam(Runner(model, device, training=True), x, y, loss, "data")
+        own = _evaluator(Runner(model, device, training=True), x, y, loss, "data")
         self._objective, self._samples = own.objective, own.samples
-        self._test, self._measure = None, metrics
+        self._test, self._metrics = None, metrics
         if test is not None:
-            self._test = _exam(Runner(model, device), *test, loss, "held-out data")
+            self._test = _evaluator(Runner(model, device), *test, loss, "held-out data")
             if metrics:  # A function that fails is better found now.
                 self._test.evaluate({}, metrics)
         self._model, self._device, self._optimizer = model.to(device), device, optimizer
-        self._tuning = Tuning(epochs, batch_size, proximal_mu)
+        self._hyperparameters = Hyperparameters(epochs, batch_size, proximal_mu)
 
     def __call__(self, task: Task) -> tuple[Weights, int]:
         return self.train(task)[:2]
 
     def train(self, task: Task) -> tuple[Weights, int, dict[str, float]]:
         """The same, with the mean loss over the round's steps."""
-        tuning = self._tuning.under(task.config)
+        hyperparameters = self._hyperparameters.overridden_by(task.config)
         self.load(task.weights)
         names = match_names(task.weights, self._model.state_dict())
         carried = set(names.values())
@@ -80,20 +80,22 @@ class TorchTrainer:
             raise InputError("The global model carries none of this model's trainable parameters.")
         optimizer = self._optimizer(trained)
         for group in optimizer.param_groups:
-            group.update({key: value for key, value in tuning.optimizer.items() if key in group})
-        anchors = [(each, each.detach().clone()) for each in trained if tuning.proximal_mu]
+            group.update(
+                {key: value for key, value in hyperparameters.optimizer.items() if key in group}
+            )
+        anchors = [(each, each.detach().clone()) for each in trained if hyperparameters.proximal_mu]
         torch.manual_seed(task.seed)
         self._model.train()
         total = torch.zeros((), device=self._device)
-        for rows in self._batches(tuning):
+        for rows in self._batches(hyperparameters):
             self._model.zero_grad()
             losses = self._losses(rows, trained[0].dtype)
-            pull = sum((each - start).square().sum() for each, start in anchors)
-            torch.autograd.backward(losses.mean() + tuning.proximal_mu / 2 * pull)
+            proximal = sum((each - start).square().sum() for each, start in anchors)
+            torch.autograd.backward(losses.mean() + hyperparameters.proximal_mu / 2 * proximal)
             optimizer.step()
             total += losses.detach().sum()
         state, count = self._model.state_dict(), len(self._samples)
-        loss = float(total) / (count * tuning.epochs)
+        loss = float(total) / (count * hyperparameters.epochs)
         return {theirs: state[ours] for theirs, ours in names.items()}, count, {"loss": loss}
 
     def evaluate(self, task: Task) -> tuple[int, Mapping[str, float]]:
@@ -101,7 +103,7 @@ class TorchTrainer:
         if self._test is None:
             raise InputError("The trainer has no held-out data: give it `test`.")
         self.load(task.weights)  # It names what is wrong with another model's weights.
-        score = self._test.evaluate(task.weights, self._measure)
+        score = self._test.evaluate(task.weights, self._metrics)
         return score.num_examples, score.metrics
 
     def load(self, weights: dict[str, Array]) -> None:
@@ -132,14 +134,14 @@ class TorchTrainer:
         targets = as_torch(self._samples.targets[rows]).to(self._device)
         return self._objective.losses(self._model(*args, **kwargs), targets)
 
-    def _batches(self, tuning: Tuning) -> Iterator[Array]:
+    def _batches(self, hyperparameters: Hyperparameters) -> Iterator[Array]:
         count = len(self._samples)
         # A last batch of one sample joins the one before, as batch normalisation needs two.
-        cuts = list(range(tuning.batch_size, count - 1, tuning.batch_size))
-        for _ in range(tuning.epochs):
+        cuts = list(range(hyperparameters.batch_size, count - 1, hyperparameters.batch_size))
+        for _ in range(hyperparameters.epochs):
             yield from (rows.numpy() for rows in torch.randperm(count).tensor_split(cuts))
 
 
-def _exam(runner: Runner, x: Any, y: Any, loss: Loss | str, what: str) -> Evaluator:
+def _evaluator(runner: Runner, x: Any, y: Any, loss: Loss | str, what: str) -> Evaluator:
     inputs = x if isinstance(x, Mapping) else as_model_input(x)
     return Evaluator.of(runner, Samples.with_targets((inputs, y), what), loss, what)

@@ -53,5 +53,5 @@ def absolute_error(outputs, targets):
     return (outputs - targets).abs().mean(1)
 
 
-def exam(model, x, y, loss):
+def evaluator(model, x, y, loss):
     return Evaluator.of(Runner(model), Samples.with_targets((x, y), "test set"), loss, "test set")

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedwarden.errors import InputError
-from fedwarden.tasks.classifier import cross_entropy
 from fedwarden.tasks.evaluator import Evaluator
 from fedwarden.tasks.objectives import Loss, Objective
-from fedwarden.tasks.objectives.classes import CrossEntropy
+from fedwarden.tasks.objectives.cross_entropy import CrossEntropy
 from fedwarden.tasks.objectives.custom import CustomLoss
 from fedwarden.tasks.runner import Runner
 from fedwarden.tasks.samples import Samples
@@ -27,13 +26,17 @@ class CleanSet:
 
     def __init__(
         self,
-        classifier: Runner,
+        runner: Runner,
         samples: Samples,
         loss: Objective | Loss | str = "cross-entropy",
         names: Sequence[str] = (),
     ) -> None:
-        self._exam = exam = Evaluator.of(classifier, samples.shuffled(), loss, "clean set")
-        self.runner, self.objective, self.samples = exam.runner, exam.objective, exam.samples
+        self._evaluator = evaluator = Evaluator.of(runner, samples.shuffled(), loss, "clean set")
+        self.runner, self.objective, self.samples = (
+            evaluator.runner,
+            evaluator.objective,
+            evaluator.samples,
+        )
         self.labels, self.classes = self.samples.labels, self.objective.classes
         self._inspected, self._names = False, tuple(names)
         labels = self.labels if self.classes else np.zeros(0, int)
@@ -71,7 +74,7 @@ class CleanSet:
             )
 
     def logits(self, weights: Arrays, *, batch_statistics: bool = False) -> Array:
-        return self._exam.scores(weights, batch_statistics=batch_statistics)
+        return self._evaluator.scores(weights, batch_statistics=batch_statistics)
 
     def class_means(self, values: Array) -> Array:
         """The mean of a per-sample figure within each class."""
@@ -80,8 +83,8 @@ class CleanSet:
     def class_losses(self, weights: Arrays) -> Array:
         """F(w, D′_c) for each class c."""
         if isinstance(self.objective, CrossEntropy):  # In double precision, for the t-test.
-            return self.class_means(cross_entropy(self.logits(weights), self.labels))
-        return self.class_means(self._exam.losses(weights))
+            return self.class_means(_cross_entropy(self.logits(weights), self.labels))
+        return self.class_means(self._evaluator.losses(weights))
 
     def _require_evidence(self) -> None:
         if len(self.samples) < MIN_SAMPLES:
@@ -93,3 +96,11 @@ class CleanSet:
                 f"The clean set needs at least {MIN_PER_CLASS} events, and has {events:.0f}: "
                 "censored times alone say nothing of risk."
             )
+
+
+def _cross_entropy(logits: Array, labels: Array) -> Array:
+    """Each sample's loss. It is NaN where the logits are not finite."""
+    with np.errstate(invalid="ignore"):
+        shifted = logits - logits.max(axis=1, keepdims=True)
+    totals = np.log(np.exp(shifted).sum(axis=1))
+    return np.asarray(totals - shifted[np.arange(len(labels)), labels])

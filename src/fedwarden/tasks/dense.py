@@ -76,7 +76,11 @@ class DenseLayer:
         runner, samples = self.clean.runner, self.clean.samples
         assert not isinstance(samples.inputs, dict)
         shape = samples.inputs.shape[1:]
-        with torch.inference_mode(False), torch.enable_grad(), runner.tapped(self.module) as seen:
+        with (
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            runner.recording_inputs(self.module) as seen,
+        ):
             tensors = {name: tensor.clone() for name, tensor in self.tensors.items()}
 
             def along(_: object) -> torch.Tensor:
@@ -84,10 +88,12 @@ class DenseLayer:
                 return (inputs @ as_torch(direction).to(inputs)).sum()
 
             try:
-                slope = input_gradient(runner, tensors, samples, _FEW, along, self.batch_statistics)
+                gradient = input_gradient(
+                    runner, tensors, samples, _FEW, along, self.batch_statistics
+                )
             except InputError:
                 return np.zeros(shape)
-        return slope.reshape(shape)
+        return gradient.reshape(shape)
 
 
 @torch.no_grad()
@@ -97,7 +103,7 @@ def _inputs(
     """None unless the layer reads one row for each image, as it does not with tokens or pixels."""
     some, parts = clean.samples.take(slice(_SAMPLES)), []
     for rows in some.batches():
-        with clean.runner.tapped(module) as seen:
+        with clean.runner.recording_inputs(module) as seen:
             clean.runner.forward(tensors, some, rows, batch_statistics)
         if not seen or seen[0].shape != (rows.stop - rows.start, width):
             return None

@@ -1,4 +1,4 @@
-"""A model, a task and samples that suit one another, and the model's score on them."""
+"""A model's loss and metrics on a data set, once the three are known to fit together."""
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -9,7 +9,7 @@ import numpy as np
 
 from fedwarden.errors import InputError, MissingExtraError, needs_extra
 from fedwarden.tasks.objectives import Loss, Objective, objective_of
-from fedwarden.tasks.objectives.base import Trial
+from fedwarden.tasks.objectives.base import DryRun
 from fedwarden.tasks.outputs import Outputs, joined
 from fedwarden.tasks.runner import Runner
 from fedwarden.tasks.samples import Samples
@@ -25,7 +25,7 @@ MetricsFunction: TypeAlias = Callable[[Any, torch.Tensor], Mapping[str, Any]]
 
 @dataclass(frozen=True)
 class Evaluator:
-    """The clean set, the test set and a site's data are each one."""
+    """Scores weights on one data set: the clean set, the test set or a site's own data."""
 
     runner: Runner
     objective: Objective
@@ -40,45 +40,45 @@ class Evaluator:
     ) -> "Evaluator":
         """Try the model and the loss on the samples, and refuse what does not fit."""
         objective = objective_of(loss)
-        trial = Trial.of(runner, samples, what, objective.verb)
-        objective, targets = objective.suited(trial)
-        size = max(1, int(np.prod(trial.shape)))
-        suited = replace(samples, labels=targets, output_size=size)
-        return cls(runner, objective, suited, samples.targets)
+        dry_run = DryRun.of(runner, samples, what, objective.verb)
+        objective, targets = objective.for_model(dry_run)
+        size = max(1, int(np.prod(dry_run.shape)))
+        checked = replace(samples, labels=targets, output_size=size)
+        return cls(runner, objective, checked, samples.targets)
 
     def scores(self, weights: Arrays, *, batch_statistics: bool = False) -> Array:
         """`Objective.scores` for all samples."""
-        answers = self._answers(weights, batch_statistics)
+        answers = self._outputs(weights, batch_statistics)
         return _gathered([self.objective.scores(outputs) for outputs, _ in answers])
 
     def losses(self, weights: Arrays) -> Array:
-        return _gathered([self.objective.losses(*batch) for batch in self._answers(weights)])
+        return _gathered([self.objective.losses(*batch) for batch in self._outputs(weights)])
 
-    def evaluate(self, weights: Arrays, measure: MetricsFunction | None = None) -> Evaluation:
+    def evaluate(self, weights: Arrays, metrics: MetricsFunction | None = None) -> Evaluation:
         """The mean loss and the task's metrics, with the user's own over them."""
-        losses, digests, kept = [], [], []
-        for outputs, targets in self._answers(weights):
+        losses, summaries, kept = [], [], []
+        for outputs, targets in self._outputs(weights):
             losses.append(self.objective.losses(outputs, targets))
-            digests.append(self.objective.digest(self.objective.scores(outputs), targets))
-            kept += [joined([outputs])] if measure else []
-        found = {"loss": _gathered(losses).mean(), **self._usual(_gathered(digests))}
-        if measure:
-            found |= _own(measure, joined(kept), as_torch(self.given.copy()))
+            summaries.append(self.objective.summary(self.objective.scores(outputs), targets))
+            kept += [joined([outputs])] if metrics else []
+        found = {"loss": _gathered(losses).mean(), **self._built_in_metrics(_gathered(summaries))}
+        if metrics:
+            found |= _custom_metrics(metrics, joined(kept), as_torch(self.given.copy()))
         figures = {name: float(value) for name, value in found.items()}
         accuracy = figures.get("accuracy", np.nan)
         return Evaluation(accuracy, figures["loss"], len(self.samples), figures)
 
-    def _usual(self, digests: Array) -> dict[str, float]:
+    def _built_in_metrics(self, summaries: Array) -> dict[str, float]:
         targets = self.samples.targets
         try:
-            return self.objective.metrics(digests, targets)
+            return self.objective.metrics(summaries, targets)
         except MissingExtraError as error:  # With torch alone, a classifier is still scored.
             if not self.objective.classes:
                 raise
             warnings.warn(f"Only accuracy and loss are measured. {error}", stacklevel=4)
-            return {"accuracy": (digests.argmax(axis=1) == targets).mean()}
+            return {"accuracy": (summaries.argmax(axis=1) == targets).mean()}
 
-    def _answers(
+    def _outputs(
         self, weights: Arrays, batch_statistics: bool = False
     ) -> Iterator[tuple[Outputs, torch.Tensor]]:
         tensors = self.runner.tensors(weights)
@@ -92,9 +92,11 @@ def _gathered(parts: list[torch.Tensor]) -> Array:
     return torch.cat(parts).numpy(force=True).astype(np.float64)
 
 
-def _own(measure: MetricsFunction, outputs: Outputs, targets: torch.Tensor) -> dict[str, float]:
+def _custom_metrics(
+    metrics: MetricsFunction, outputs: Outputs, targets: torch.Tensor
+) -> dict[str, float]:
     try:
-        found = measure(outputs, targets)
+        found = metrics(outputs, targets)
         if isinstance(found, Mapping):
             return {str(name): float(value) for name, value in found.items()}
     except Exception as error:

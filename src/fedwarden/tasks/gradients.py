@@ -59,7 +59,7 @@ def input_gradient(
 ) -> Array:
     """A figure's gradient in one change to all of those inputs, flat. Use it with gradients on."""
     need = "This needs the model's gradient in its inputs"
-    with runner.traced() as inputs, _needing(need):
+    with runner.tracking_input_gradient() as inputs, _needing(need):
         runner.forward(
             tensors, samples, rows, batch_statistics, lambda one: backward_at(figure(one), {})
         )
@@ -69,7 +69,7 @@ def input_gradient(
 
 
 def flat_finite(gradient: torch.Tensor) -> Array:
-    """Flat and on the processor. A value that is undefined, as √0's slope is, becomes 0."""
+    """Flat and on the processor. An undefined value, such as the derivative of √0, becomes 0."""
     return gradient.reshape(-1).nan_to_num_(0, 0, 0).numpy(force=True)
 
 

@@ -1,4 +1,4 @@
-"""The step that a client would take, if it gave some clean samples a label of its choice."""
+"""Probe gradients: the step that a client would take, had it given clean samples some label."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -19,12 +19,12 @@ with needs_extra("detector"):
     import torch
 
 _SIZES = np.array([24, 16, 32])
-"""The samples in a true, a foreign and the swapped lesson. Halved where a class has few."""
+"""The samples in a true, a foreign and the swapped probe. Halved where a class has few."""
 _AMPLE = 50
-"""Clean samples a class, at which the lessons together take as many as the clean set holds."""
+"""Clean samples a class, at which the probes together take as many as the clean set holds."""
 _UNLIKE = 0.7
 """Wrong labels go to this share of the samples. The rest look like the label's own hard ones."""
-_BESIDE = 4
+_PADDING = 4
 
 
 @dataclass(frozen=True)
@@ -33,37 +33,37 @@ class Probe:
 
     rows: Array
     label: int
-    beside: Array
+    padding: Array
     """Rows with no loss in the same batch. Batch normalisation cancels what all of one ask for."""
 
 
 def choose_probes(
     clean: CleanSet,
-    chances: Array,
+    log_probabilities: Array,
     swap: tuple[int, int],
     rng: np.random.Generator,
     batch_statistics: bool,
 ) -> list[Probe]:
-    """3C + 1 lessons: the two halves of each class's true one, the foreign ones, and a swapped one.
+    """3C + 1 probes: the two halves of each class's true one, the foreign ones, and a swapped one.
 
-    `chances` holds the logarithm of the model's chance of each label for each sample. `swap` is
-    a source and a target. Those may be alike, so their true lessons have twice the samples.
+    `log_probabilities` is N x C, from the global model. `swap` is a source class and a target
+    class. Those may be alike, so their true probes have twice the samples.
     """
     labels, classes = clean.labels, range(clean.classes)
     share = np.clip(len(labels) / (_AMPLE * clean.classes), 0.5, 1)
     true, foreign, swapped = np.round(share * _SIZES).astype(int)
-    beside = _BESIDE * (batch_statistics or clean.runner.needs_batches)
+    padding = _PADDING * (batch_statistics or clean.runner.needs_batches)
 
     def own(label: int) -> Array:
         """Drawn by their errors, so that a few give the direction of all."""
         rows = np.flatnonzero(labels == label)
-        urgency = np.expm1(chances[rows, label]) / rng.exponential(size=len(rows))
+        urgency = np.expm1(log_probabilities[rows, label]) / rng.exponential(size=len(rows))
         size = 2 * true if label in swap else true
         return rng.permutation(rows[np.argsort(urgency, kind="stable")[:size]])
 
     def unlike(label: int, members: Array, size: int) -> Array:
         rows = np.flatnonzero(members)
-        order = np.argsort(chances[rows, label], kind="stable")
+        order = np.argsort(log_probabilities[rows, label], kind="stable")
         return rng.permutation(rows[order[: math.ceil(_UNLIKE * len(rows))]])[:size]
 
     owns, (source, target) = list(map(own, classes)), swap
@@ -72,31 +72,31 @@ def choose_probes(
         *((unlike(label, labels != label, foreign), label) for label in classes),
         (unlike(target, labels == source, swapped), target),
     ]
-    return [Probe(*one, rng.integers(len(labels), size=beside)) for one in plan]
+    return [Probe(*one, rng.integers(len(labels), size=padding)) for one in plan]
 
 
 def probe_gradients(
     clean: CleanSet,
     weights: Arrays,
-    lessons: Sequence[Probe],
+    probes: Sequence[Probe],
     places: Mapping[str, Array],
     batch_statistics: bool,
 ) -> Array:
-    """A row for each lesson: minus its gradient at those places of the flat tensors."""
+    """A row for each probe: minus its gradient at those places of the flat tensors."""
     runner, sampled = clean.runner, []
     with torch.inference_mode(False), torch.enable_grad():
         tensors = runner.tensors(weights)
         backward = Gradients(clean, tensors, places, batch_statistics)
         index = {name: torch.from_numpy(at).to(runner.device) for name, at in places.items()}
-        for lesson in lessons:
-            rows = np.union1d(lesson.rows, lesson.beside)
+        for probe in probes:
+            rows = np.union1d(probe.rows, probe.padding)
             # A lone sample is given twice, since a model that squeezes would lose the batch's axis.
             rows = np.resize(rows, max(2, len(rows)))
-            found = backward.of(rows, partial(_loss, clean, lesson), places)
+            found = backward.of(rows, partial(_loss, clean, probe), places)
             # Of tied tensors, only one name has a gradient.
             parts = [found[n].take(at) if n in found else 0.0 * at for n, at in index.items()]
             sampled.append(torch.cat(parts))
-    return -flat_finite(torch.stack(sampled)).reshape(len(lessons), -1).astype(float)
+    return -flat_finite(torch.stack(sampled)).reshape(len(probes), -1).astype(float)
 
 
 def losses_as(clean: CleanSet, label: int, outputs: Outputs) -> torch.Tensor:
@@ -114,6 +114,6 @@ def losses_as(clean: CleanSet, label: int, outputs: Outputs) -> torch.Tensor:
     return torch.nn.functional.cross_entropy(objective.scores(outputs), labels, reduction="none")
 
 
-def _loss(clean: CleanSet, lesson: Probe, rows: Array, outputs: Outputs) -> torch.Tensor:
-    losses = losses_as(clean, lesson.label, outputs)
-    return losses @ torch.from_numpy(np.isin(rows, lesson.rows)).to(losses)
+def _loss(clean: CleanSet, probe: Probe, rows: Array, outputs: Outputs) -> torch.Tensor:
+    losses = losses_as(clean, probe.label, outputs)
+    return losses @ torch.from_numpy(np.isin(rows, probe.rows)).to(losses)

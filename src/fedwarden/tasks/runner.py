@@ -93,10 +93,10 @@ class Runner:
                 copy=True,
                 memory_format=torch.channels_last if key in kernels else torch.preserve_format,
             )
-            for key, (sent, own) in self._carriers(weights).items()
+            for key, (sent, own) in self._tensors_named(weights).items()
         }
 
-    def _carriers(self, names: Collection[str]) -> dict[int, tuple[str, torch.Tensor]]:
+    def _tensors_named(self, names: Collection[str]) -> dict[int, tuple[str, torch.Tensor]]:
         """By its id, each tensor that the names cover, and the name that sets it."""
         # Of tied tensors the last name wins, as in load_state_dict: we judge what would be run.
         sent = {ours: theirs for theirs, ours in match_names(names, self._state).items()}
@@ -133,7 +133,7 @@ class Runner:
 
     def dense_layers(self, names: Collection[str]) -> list[tuple[str, str, str]]:
         """The path of each one whose weight and bias are among the names, and those two."""
-        carriers = self._carriers(names)
+        carriers = self._tensors_named(names)
         sent = {ours: carriers[id(t)][0] for ours, t in self._state.items() if id(t) in carriers}
         layers = []
         for path, module in self._model.named_modules():
@@ -145,7 +145,7 @@ class Runner:
         return layers
 
     @contextmanager
-    def tapped(self, layer: str) -> Iterator[list[torch.Tensor]]:
+    def recording_inputs(self, layer: str) -> Iterator[list[torch.Tensor]]:
         """Meanwhile, a copy of the layer's first argument at each of its calls."""
         seen: list[torch.Tensor] = []
 
@@ -159,7 +159,7 @@ class Runner:
             yield seen
 
     @contextmanager
-    def traced(self) -> Iterator[list[torch.Tensor]]:
+    def tracking_input_gradient(self) -> Iterator[list[torch.Tensor]]:
         """Meanwhile, the model's one input at each of its calls, which a backward pass reaches."""
         seen: list[torch.Tensor] = []
 
@@ -174,7 +174,7 @@ class Runner:
         """The targets of these rows, beside the outputs."""
         return as_torch(samples.targets[rows]).to(self.device, copy=True)
 
-    def trial(self, samples: Samples, rows: Rows) -> Outputs:
+    def dry_run(self, samples: Samples, rows: Rows) -> Outputs:
         """Run the model for the first time, giving up each optimisation that it cannot take."""
         try:
             with torch.no_grad():
@@ -190,9 +190,9 @@ class Runner:
                 self._widened = []
             else:
                 raise
-        return self.trial(samples, rows)
+        return self.dry_run(samples, rows)
 
-    def shaken(self, samples: Samples, rows: Rows) -> Iterator[torch.Tensor]:
+    def perturbed_outputs(self, samples: Samples, rows: Rows) -> Iterator[torch.Tensor]:
         """The main output as built, and then with ever more noise on the parameters."""
         floats = {name: t for name, t in self._parameters.items() if t.is_floating_point()}
         for spread in (0, 0.1, -0.1, 1, -1, 10, -10):

@@ -102,15 +102,17 @@ class _Search:
         steps = 1
         while steps < _STEPS:
             batch = inputs[rng.choice(others, _BATCH)].astype(np.float32)
-            turned, slope = self._answer(batch + change.reshape(inputs.shape[1:]), label)
+            turned, gradient = self._success_and_gradient(
+                batch + change.reshape(inputs.shape[1:]), label
+            )
             if turned >= _TURNED:
                 break
-            slope -= self._main @ slope @ self._main
-            heading = unit(heading + unit(slope)).astype(np.float32)
+            gradient -= self._main @ gradient @ self._main
+            heading = unit(heading + unit(gradient)).astype(np.float32)
             change, steps = change + self._step * heading, steps + 1
         return _STEP * steps, change.reshape(inputs.shape[1:])
 
-    def _answer(self, batch: Array, label: int) -> tuple[float, Array]:
+    def _success_and_gradient(self, batch: Array, label: int) -> tuple[float, Array]:
         """The share of the batch that gets the label, and how a change would raise its chance."""
         clean, turned = self._clean, []
         samples = replace(clean.samples, inputs=batch, labels=np.full(len(batch), label))
@@ -119,7 +121,7 @@ class _Search:
             turned.append(int((clean.objective.scores(outputs).argmax(dim=1) == label).sum()))
             return losses_as(clean, label, outputs).sum()
 
-        slope = np.zeros(batch[0].size, np.float32)
+        gradient = np.zeros(batch[0].size, np.float32)
         for rows in samples.batches():
-            slope -= input_gradient(clean.runner, self._tensors, samples, rows, loss)
-        return sum(turned) / len(batch), slope
+            gradient -= input_gradient(clean.runner, self._tensors, samples, rows, loss)
+        return sum(turned) / len(batch), gradient

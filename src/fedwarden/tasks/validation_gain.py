@@ -12,7 +12,8 @@ from itertools import islice
 import numpy as np
 
 from fedwarden.errors import needs_extra
-from fedwarden.numerics.deltas import Deltas, working_dtype
+from fedwarden.numerics.deltas import Deltas
+from fedwarden.numerics.jobs import working_dtype
 from fedwarden.tasks.calibration import scores_and_errors
 from fedwarden.tasks.cleanset import CleanSet
 from fedwarden.tasks.gradients import Gradients, flat_finite
@@ -55,7 +56,7 @@ def gains(clean: CleanSet, deltas: Deltas, *, batch_statistics: bool) -> Validat
         gradients = _gradients(clean, deltas.base, backward, groups, errors)
         size = sum(deltas.base[name].nbytes for name in deltas.layout.parameters)
         held = max(1, _GRADIENT_BYTES // max(1, size))
-        parts = [deltas.along(list(islice(gradients, held))) for _ in groups[::held]]
+        parts = [deltas.dot(list(islice(gradients, held))) for _ in groups[::held]]
     by_group = -np.hstack(parts) / [len(rows) for rows in groups]
     if not by_group.any() and deltas.norms(deltas.layout.parameters).any():
         warnings.warn(

@@ -120,11 +120,11 @@ def test_lessons_at_a_few_places_are_those_of_the_whole_gradient(layer):
     samples = Samples.of((torch.randn(8, 16, 10), torch.arange(8) % 2), "clean set")
     clean, rng = CleanSet(Runner(model), samples), np.random.default_rng(0)
     weights = {name: tensor.numpy() for name, tensor in model.state_dict().items()}
-    lessons = [Probe(np.arange(k, 8), k % 2, np.zeros(0, int)) for k in range(6)]
+    probes = [Probe(np.arange(k, 8), k % 2, np.zeros(0, int)) for k in range(6)]
     few = {name: rng.choice(one.size, 2, replace=False) for name, one in weights.items()}
     every = {name: np.arange(one.size) for name, one in weights.items()}
 
-    sparing, whole = (probe_gradients(clean, weights, lessons, at, False) for at in (few, every))
+    sparing, whole = (probe_gradients(clean, weights, probes, at, False) for at in (few, every))
 
     starts = np.cumsum([0, *map(len, every.values())])
     at = np.concatenate([start + one for start, one in zip(starts, few.values(), strict=False)])

@@ -10,8 +10,8 @@ from torch.nn import functional as F
 
 from fedwarden import InputError, LocalGuard
 from fedwarden.config.factories import LOSS_NAMES
-from fedwarden.tasks.objectives import NAMED
-from support.tasks import KINDS, Bigram, case, exam
+from fedwarden.tasks.objectives import OBJECTIVES
+from support.tasks import KINDS, Bigram, case, evaluator
 
 quickly = settings(max_examples=25, derandomize=True, deadline=None, database=None)
 
@@ -43,13 +43,13 @@ EXPECTED = {
 
 
 def test_the_settings_know_every_named_loss():
-    assert tuple(NAMED) == LOSS_NAMES
+    assert tuple(OBJECTIVES) == LOSS_NAMES
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_losses_and_their_gradients_are_those_of_the_formula(kind):
     model, x, y, _ = case(kind)
-    bound, everyone = exam(*case(kind)), slice(None)
+    bound, everyone = evaluator(*case(kind)), slice(None)
     inputs = torch.from_numpy(x["input_ids"] if kind == "tokens" else x)
     expected = EXPECTED[kind](model(inputs), torch.from_numpy(y))
     tensors = {name: each.detach().requires_grad_() for name, each in model.named_parameters()}
@@ -67,7 +67,7 @@ def test_the_losses_and_their_gradients_are_those_of_the_formula(kind):
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "tokens"])
 def test_an_offset_on_the_scores_acts_as_one_on_the_last_bias(kind):
     model = case(kind)[0]
-    bound, offset = exam(*case(kind)), torch.linspace(0.5, 1.5, len(model.bias))
+    bound, offset = evaluator(*case(kind)), torch.linspace(0.5, 1.5, len(model.bias))
     outputs = bound.runner.forward({}, bound.samples, slice(None))
     padded = F.pad(offset, (1, 0)) if kind == "binary" else offset
     scores = bound.objective.scores(outputs) + padded
@@ -92,7 +92,7 @@ ENDINGS = [
 @pytest.mark.parametrize(("kind", "ending"), ENDINGS)
 def test_a_model_that_ends_in_probabilities_scores_as_its_logits_do(kind, ending):
     model, *rest = case(kind)
-    logits, ended = exam(model, *rest), exam(nn.Sequential(model, ending), *rest)
+    logits, ended = evaluator(model, *rest), evaluator(nn.Sequential(model, ending), *rest)
     np.testing.assert_allclose(ended.losses({}), logits.losses({}), atol=1e-5)
     assert ended.evaluate({}).metrics == pytest.approx(logits.evaluate({}).metrics, abs=1e-5)
 
@@ -100,7 +100,7 @@ def test_a_model_that_ends_in_probabilities_scores_as_its_logits_do(kind, ending
 def test_logits_that_lie_between_0_and_1_are_still_logits():
     model, x, y, loss = case("binary")
     nn.init.zeros_(model.weight), nn.init.constant_(model.bias, 0.5)
-    np.testing.assert_allclose(exam(model, x, y, loss).scores({})[:, 1], 0.5)
+    np.testing.assert_allclose(evaluator(model, x, y, loss).scores({})[:, 1], 0.5)
 
 
 def test_a_function_gets_the_probabilities_that_the_model_gives():
@@ -109,7 +109,10 @@ def test_a_function_gets_the_probabilities_that_the_model_gives():
     def own(outputs, targets):
         return F.binary_cross_entropy(outputs, targets, reduction="none").mean(1)
 
-    ended, logits = exam(nn.Sequential(model, nn.Sigmoid()), x, y * 1.0, own), exam(*case("labels"))
+    ended, logits = (
+        evaluator(nn.Sequential(model, nn.Sigmoid()), x, y * 1.0, own),
+        evaluator(*case("labels")),
+    )
     np.testing.assert_allclose(ended.losses({}), logits.losses({}), atol=1e-5)
     np.testing.assert_allclose(ended.scores({}), logits.scores({}), atol=1e-5)
 
@@ -119,7 +122,10 @@ def test_padding_and_ignored_tokens_do_not_count():
     inputs = {"input_ids": tokens, "attention_mask": mask}
     shifted = [[2, 3, -100, -100], [-100, -100, 5, -100]]
     for targets in (tokens, np.where(mask, tokens, -100), shifted):
-        assert exam(Bigram(), inputs, targets, "cross-entropy").samples.targets.tolist() == shifted
+        assert (
+            evaluator(Bigram(), inputs, targets, "cross-entropy").samples.targets.tolist()
+            == shifted
+        )
 
 
 @quickly
@@ -130,7 +136,7 @@ def test_cox_takes_ties_any_order_and_either_column_first(seed, count):
     y = np.stack([1e9 + rng.integers(5, size=count), rng.integers(2, size=count)], 1)
     expected = cox(torch.from_numpy(z), torch.from_numpy(y))
     for targets in (y, y[:, ::-1]):
-        losses = exam(nn.Identity(), z, targets, "cox").losses({})
+        losses = evaluator(nn.Identity(), z, targets, "cox").losses({})
         np.testing.assert_allclose(losses, expected, atol=1e-5)
 
 
@@ -166,5 +172,5 @@ def test_what_does_not_fit_is_refused_at_the_start_with_its_cause(kind, change, 
 
 def test_a_recurrent_model_is_run_without_its_dropout():
     model, tokens = nn.GRU(4, 3, 2, batch_first=True, dropout=0.5), torch.randn(6, 5, 4)
-    scores = exam(model, tokens, np.zeros((6, 5)), "cross-entropy").scores({})
+    scores = evaluator(model, tokens, np.zeros((6, 5)), "cross-entropy").scores({})
     np.testing.assert_allclose(scores, model.eval()(tokens)[0].detach(), atol=1e-6)

@@ -17,11 +17,11 @@ with needs_extra("detector"):
 Loss: TypeAlias = Callable[[Any, torch.Tensor], torch.Tensor]
 """From a model's outputs and the targets to one loss a sample."""
 
-_TRIAL = slice(0, 3)
+_FIRST_ROWS = slice(0, 3)
 
 
 @dataclass(frozen=True)
-class Trial:
+class DryRun:
     """A model tried on the first few samples, from which an objective learns how to read it."""
 
     runner: Runner
@@ -32,13 +32,13 @@ class Trial:
     """Of the main tensor, for one sample."""
 
     @classmethod
-    def of(cls, runner: Runner, samples: Samples, what: str, verb: str) -> "Trial":
+    def of(cls, runner: Runner, samples: Samples, what: str, verb: str) -> "DryRun":
         try:
-            outputs = runner.trial(samples, _TRIAL)
+            outputs = runner.dry_run(samples, _FIRST_ROWS)
             shape = tuple(main_tensor(outputs).shape)
         except Exception as error:
             raise InputError(f"The model cannot {verb} the {what}: {error}") from error
-        if shape[:1] != (count := len(samples.take(_TRIAL)),):
+        if shape[:1] != (count := len(samples.take(_FIRST_ROWS)),):
             raise InputError(
                 f"The model cannot {verb} the {what}: its output for {count} samples has shape "
                 f"{shape}, not a row for each."
@@ -51,7 +51,7 @@ class Trial:
         Logits can lie within 0 and 1 by chance, but only probabilities do whatever the weights.
         """
         sums_to_one = exclusive and axis is not None and self.shape[axis - (axis > 0)] > 1
-        for tensor in self.runner.shaken(self.samples, _TRIAL):
+        for tensor in self.runner.perturbed_outputs(self.samples, _FIRST_ROWS):
             if ((tensor < 0) | (tensor > 1)).any():
                 return Head(axis)
             sums_to_one = sums_to_one and not ((tensor.sum(axis) - 1).abs() > 0.02).any()
@@ -78,7 +78,7 @@ class Trial:
 
 @dataclass(frozen=True, kw_only=True)
 class Objective(ABC):
-    """A kind of task. `suited` fits it to a model's outputs before any other use."""
+    """A kind of task. `for_model` fits it to a model's outputs before any other use."""
 
     name: ClassVar[str]
     verb: ClassVar[str] = "be run on"
@@ -88,7 +88,7 @@ class Objective(ABC):
     """How many classes there are where each sample has exactly one, and otherwise 0."""
 
     @abstractmethod
-    def suited(self, trial: Trial) -> "tuple[Objective, Array]":
+    def for_model(self, dry_run: DryRun) -> "tuple[Objective, Array]":
         """The objective for this model, and the targets in the form that it takes."""
 
     def scores(self, outputs: Outputs) -> torch.Tensor:
@@ -101,12 +101,12 @@ class Objective(ABC):
         """One differentiable loss a sample. With `scores`, as if the model had given those."""
         return self._losses(self.scores(outputs) if scores is None else scores, targets)
 
-    def digest(self, scores: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    def summary(self, scores: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         """What `metrics` needs of each sample, which for large outputs is far less than they."""
         return scores
 
     @abstractmethod
-    def metrics(self, digests: Array, targets: Array) -> dict[str, float]:
+    def metrics(self, summaries: Array, targets: Array) -> dict[str, float]:
         """The figures of a whole set. One that the set does not define is left out."""
 
     @abstractmethod

@@ -9,8 +9,8 @@ from torch.nn import functional
 
 from fedwarden.errors import InputError
 from fedwarden.tasks import metrics
-from fedwarden.tasks.objectives.base import Objective, Trial, sample_means
-from fedwarden.tasks.objectives.classes import CrossEntropy
+from fedwarden.tasks.objectives.base import DryRun, Objective, sample_means
+from fedwarden.tasks.objectives.cross_entropy import CrossEntropy
 from fedwarden.tensors import Array
 
 
@@ -20,21 +20,21 @@ class BinaryCrossEntropy(Objective):
 
     name: ClassVar[str] = "bce"
 
-    def suited(self, trial: Trial) -> tuple[Objective, Array]:
-        targets = shares(trial, self.name)
-        if trial.shape in ((), (1,)) and np.isin(targets, (0, 1)).all():
-            return CrossEntropy().suited(trial)  # The same loss, and it has classes.
-        return replace(self, head=trial.head(trial.channel_axis)), targets
+    def for_model(self, dry_run: DryRun) -> tuple[Objective, Array]:
+        targets = shares(dry_run, self.name)
+        if dry_run.shape in ((), (1,)) and np.isin(targets, (0, 1)).all():
+            return CrossEntropy().for_model(dry_run)  # The same loss, and it has classes.
+        return replace(self, head=dry_run.head(dry_run.channel_axis)), targets
 
-    def digest(self, scores: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    def summary(self, scores: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         if scores.ndim == 2:
             return scores
         return mask_overlaps(scores, self._as_scores(targets, scores))
 
-    def metrics(self, digests: Array, targets: Array) -> dict[str, float]:
-        if digests.ndim == 2:
-            return metrics.of_labels(digests, targets.reshape(digests.shape) > 0.5)
-        return metrics.of_masks(digests, targets.size)
+    def metrics(self, summaries: Array, targets: Array) -> dict[str, float]:
+        if summaries.ndim == 2:
+            return metrics.of_labels(summaries, targets.reshape(summaries.shape) > 0.5)
+        return metrics.of_masks(summaries, targets.size)
 
     def _losses(self, scores: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         truth = self._as_scores(targets, scores)
@@ -43,12 +43,12 @@ class BinaryCrossEntropy(Objective):
         )
 
 
-def shares(trial: Trial, loss: str) -> Array:
+def shares(dry_run: DryRun, loss: str) -> Array:
     """Targets from 0 to 1, in the shape of the outputs."""
-    targets = trial.like_outputs(loss)
+    targets = dry_run.like_outputs(loss)
     if targets.min() < 0 or targets.max() > 1:
         raise InputError(
-            f"The loss {loss!r} needs targets from 0 to 1, and the {trial.what}'s run from "
+            f"The loss {loss!r} needs targets from 0 to 1, and the {dry_run.what}'s run from "
             f"{targets.min():g} to {targets.max():g}."
         )
     return targets

@@ -8,7 +8,7 @@ import torch
 
 from fedwarden.errors import InputError
 from fedwarden.tasks import metrics
-from fedwarden.tasks.objectives.base import Objective, Trial
+from fedwarden.tasks.objectives.base import DryRun, Objective
 from fedwarden.tasks.outputs import Head
 from fedwarden.tensors import Array
 
@@ -19,26 +19,26 @@ class Cox(Objective):
 
     name: ClassVar[str] = "cox"
 
-    def suited(self, trial: Trial) -> tuple[Objective, Array]:
-        targets = trial.samples.targets
-        if trial.shape not in ((), (1,)) or targets.shape[1:] != (2,):
-            raise trial.mismatch("'cox' needs one risk, and a time and an event as the target")
+    def for_model(self, dry_run: DryRun) -> tuple[Objective, Array]:
+        targets = dry_run.samples.targets
+        if dry_run.shape not in ((), (1,)) or targets.shape[1:] != (2,):
+            raise dry_run.mismatch("'cox' needs one risk, and a time and an event as the target")
         binary = [np.isin(column, (0, 1)).all() for column in targets.T]
         if not any(binary):
             raise InputError(
-                f"Neither target of the {trial.what} is an event: the loss 'cox' needs a time, "
+                f"Neither target of the {dry_run.what} is an event: the loss 'cox' needs a time, "
                 "and 1 where the event was seen or 0 where the time is censored."
             )
         ordered = targets if binary[1] else targets[:, ::-1]
         # Only the order of the times matters, and ranks keep it in any precision.
         ranks = np.unique(ordered[:, 0], return_inverse=True)[1] + 2
-        head = Head(trial.channel_axis)
+        head = Head(dry_run.channel_axis)
         return replace(self, head=head), np.stack([ranks, ordered[:, 1]], axis=1).astype("f4")
 
-    def metrics(self, digests: Array, targets: Array) -> dict[str, float]:
+    def metrics(self, summaries: Array, targets: Array) -> dict[str, float]:
         # With everyone at risk, the loss does not depend on how the set was cut into batches.
-        loss = self._losses(torch.from_numpy(digests), torch.from_numpy(targets)).mean()
-        return {"loss": float(loss), **metrics.of_risks(digests[:, 0], *targets.T)}
+        loss = self._losses(torch.from_numpy(summaries), torch.from_numpy(targets)).mean()
+        return {"loss": float(loss), **metrics.of_risks(summaries[:, 0], *targets.T)}
 
     def _losses(self, scores: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         risks, earliness = scores[:, 0], -targets[:, 0]

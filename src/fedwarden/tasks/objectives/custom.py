@@ -8,7 +8,7 @@ import torch
 
 from fedwarden.errors import InputError
 from fedwarden.tasks import metrics
-from fedwarden.tasks.objectives.base import Loss, Objective, Trial
+from fedwarden.tasks.objectives.base import DryRun, Loss, Objective
 from fedwarden.tasks.outputs import Outputs, main_tensor
 from fedwarden.tensors import Array
 
@@ -21,28 +21,30 @@ class CustomLoss(Objective):
 
     function: Loss
 
-    def suited(self, trial: Trial) -> tuple[Objective, Array]:
-        targets, classes = trial.samples.targets, 0
-        labelled = targets.ndim == 1 and targets.dtype.kind in "iu" and len(trial.shape) == 1
-        if labelled and targets.min() >= 0 and max(1, targets.max()) < trial.shape[0]:
-            targets, classes = targets.astype(np.int64), trial.shape[0]
-        suited = replace(self, head=trial.head(trial.channel_axis, exclusive=True), classes=classes)
-        scores = suited.scores(trial.outputs).detach().requires_grad_()
-        first = trial.runner.targets(replace(trial.samples, labels=targets), slice(len(scores)))
+    def for_model(self, dry_run: DryRun) -> tuple[Objective, Array]:
+        targets, classes = dry_run.samples.targets, 0
+        labelled = targets.ndim == 1 and targets.dtype.kind in "iu" and len(dry_run.shape) == 1
+        if labelled and targets.min() >= 0 and max(1, targets.max()) < dry_run.shape[0]:
+            targets, classes = targets.astype(np.int64), dry_run.shape[0]
+        checked = replace(
+            self, head=dry_run.head(dry_run.channel_axis, exclusive=True), classes=classes
+        )
+        scores = checked.scores(dry_run.outputs).detach().requires_grad_()
+        first = dry_run.runner.targets(replace(dry_run.samples, labels=targets), slice(len(scores)))
         with torch.enable_grad():
             try:
-                losses = suited.losses(trial.outputs, first, scores)
+                losses = checked.losses(dry_run.outputs, first, scores)
             except InputError:
                 raise
             except Exception as error:
                 cause = f"{type(error).__name__}: {error}"
-                raise InputError(f"The loss fails on the {trial.what}: {cause}") from error
+                raise InputError(f"The loss fails on the {dry_run.what}: {cause}") from error
         if not losses.requires_grad:
             raise InputError(
                 "The loss has no gradient: compute it with torch from the model's main output, "
                 "which is `logits` or else the first tensor."
             )
-        return suited, targets
+        return checked, targets
 
     def losses(
         self, outputs: Outputs, targets: torch.Tensor, scores: torch.Tensor | None = None
@@ -53,11 +55,11 @@ class CustomLoss(Objective):
             outputs = self.head.outputs(scores, outputs)
         return self._losses(outputs, targets)
 
-    def digest(self, scores: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    def summary(self, scores: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         return scores if self.classes else scores.new_zeros(len(scores))
 
-    def metrics(self, digests: Array, targets: Array) -> dict[str, float]:
-        return metrics.of_classes(digests, targets) if self.classes else {}
+    def metrics(self, summaries: Array, targets: Array) -> dict[str, float]:
+        return metrics.of_classes(summaries, targets) if self.classes else {}
 
     def _losses(self, scores: Outputs, targets: torch.Tensor) -> torch.Tensor:
         losses, count = self.function(scores, targets), len(targets)

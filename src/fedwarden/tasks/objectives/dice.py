@@ -7,9 +7,9 @@ import torch
 from torch.nn import functional
 
 from fedwarden.tasks import metrics
-from fedwarden.tasks.objectives.base import Objective, Trial, same_but_for_ones
+from fedwarden.tasks.objectives.base import DryRun, Objective, same_but_for_ones
 from fedwarden.tasks.objectives.binary import mask_overlaps, shares
-from fedwarden.tasks.objectives.positions import IGNORED, class_map, class_overlaps
+from fedwarden.tasks.objectives.per_position import IGNORED, class_map, class_overlaps
 from fedwarden.tensors import Array
 
 
@@ -22,25 +22,25 @@ class Dice(Objective):
     exclusive: bool = False
     """Whether a target is a map of classes, and not a mask for each channel."""
 
-    def suited(self, trial: Trial) -> tuple[Objective, Array]:
-        shape = trial.shape
+    def for_model(self, dry_run: DryRun) -> tuple[Objective, Array]:
+        shape = dry_run.shape
         if len(shape) < 2:
-            raise trial.mismatch("'dice' needs an output for each pixel of an image")
-        if not same_but_for_ones(shape, trial.samples.targets.shape[1:]):
-            head, labels = class_map(trial, self.name)
+            raise dry_run.mismatch("'dice' needs an output for each pixel of an image")
+        if not same_but_for_ones(shape, dry_run.samples.targets.shape[1:]):
+            head, labels = class_map(dry_run, self.name)
             return replace(self, head=head, exclusive=True), labels
-        head = trial.head(1 if len(shape) > 2 or shape[0] == 1 else None)
-        return replace(self, head=head, exclusive=False), shares(trial, self.name)
+        head = dry_run.head(1 if len(shape) > 2 or shape[0] == 1 else None)
+        return replace(self, head=head, exclusive=False), shares(dry_run, self.name)
 
-    def digest(self, scores: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    def summary(self, scores: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         if self.exclusive:
             return class_overlaps(scores, targets)
         return mask_overlaps(scores, self._as_scores(targets, scores))
 
-    def metrics(self, digests: Array, targets: Array) -> dict[str, float]:
+    def metrics(self, summaries: Array, targets: Array) -> dict[str, float]:
         if self.exclusive:
-            return metrics.of_class_maps(digests)
-        return metrics.of_masks(digests, targets.size)
+            return metrics.of_class_maps(summaries)
+        return metrics.of_masks(summaries, targets.size)
 
     def _losses(self, scores: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         if self.exclusive:

@@ -5,7 +5,9 @@ import pytest
 import torch
 from torch import nn
 
-from fedwarden.tasks.classifier import Classifier, Samples
+from fedwarden.tasks.cleanset import CleanSet
+from fedwarden.tasks.runner import Runner
+from fedwarden.tasks.samples import Samples
 from fedwarden.tensors import as_arrays
 
 
@@ -23,9 +25,9 @@ class Net(nn.Module):
 @pytest.mark.parametrize("flatten", [lambda x: x.flatten(1), lambda x: x.view(len(x), -1)])
 def test_the_logits_are_the_models_own_however_it_flattens(flatten, batch_statistics):
     torch.manual_seed(0)
-    classifier, other, x = Classifier(Net(flatten)), Net(flatten), torch.randn(12, 3, 8, 8)
-    samples = Samples.of((x, np.arange(12) % 3), "clean set")
-    assert classifier.count_classes(samples, "clean set") == 3
-    weights = as_arrays(other.state_dict())
-    logits = classifier.logits(weights, samples, batch_statistics=batch_statistics)
-    np.testing.assert_allclose(logits, other.train(batch_statistics)(x).detach(), atol=1e-5)
+    runner, other, x = Runner(Net(flatten)), Net(flatten), torch.randn(12, 3, 8, 8)
+    clean = CleanSet(runner, Samples.with_targets((x, np.arange(12) % 3), "clean set"))
+    assert clean.classes == 3
+    logits = clean.logits(as_arrays(other.state_dict()), batch_statistics=batch_statistics)
+    expected = other.train(batch_statistics)(torch.from_numpy(clean.samples.inputs))
+    np.testing.assert_allclose(logits, expected.detach(), atol=1e-5)

@@ -6,7 +6,7 @@ from typing import ClassVar
 import torch
 
 from fedwarden.tasks import metrics
-from fedwarden.tasks.objectives.base import Objective, Trial, sample_means
+from fedwarden.tasks.objectives.base import DryRun, Objective, sample_means
 from fedwarden.tasks.outputs import Head
 from fedwarden.tensors import Array
 
@@ -17,14 +17,14 @@ class SquaredError(Objective):
 
     name: ClassVar[str] = "mse"
 
-    def suited(self, trial: Trial) -> tuple[Objective, Array]:
-        return replace(self, head=Head(trial.channel_axis)), trial.like_outputs(self.name)
+    def for_model(self, dry_run: DryRun) -> tuple[Objective, Array]:
+        return replace(self, head=Head(dry_run.channel_axis)), dry_run.like_outputs(self.name)
 
-    def digest(self, scores: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    def summary(self, scores: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         return torch.stack([scores, self._as_scores(targets, scores)], 1)
 
-    def metrics(self, digests: Array, targets: Array) -> dict[str, float]:
-        predicted, true = (digests[:, k].reshape(-1, digests.shape[-1]) for k in (0, 1))
+    def metrics(self, summaries: Array, targets: Array) -> dict[str, float]:
+        predicted, true = (summaries[:, k].reshape(-1, summaries.shape[-1]) for k in (0, 1))
         return metrics.of_values(predicted, true)
 
     def _losses(self, scores: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:

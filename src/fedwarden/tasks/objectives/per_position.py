@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from fedwarden.errors import InputError
 from fedwarden.tasks import metrics
-from fedwarden.tasks.objectives.base import Objective, Trial, same_but_for_ones
+from fedwarden.tasks.objectives.base import DryRun, Objective, same_but_for_ones
 from fedwarden.tasks.outputs import Head, Outputs
 from fedwarden.tasks.samples import Samples
 from fedwarden.tensors import Array
@@ -24,23 +24,23 @@ class PositionCrossEntropy(Objective):
 
     name: ClassVar[str] = "cross-entropy"
 
-    def suited(self, trial: Trial) -> tuple[Objective, Array]:
-        head, labels = class_map(trial, self.name)
-        return replace(self, head=head), _next_tokens(trial.samples, labels)
+    def for_model(self, dry_run: DryRun) -> tuple[Objective, Array]:
+        head, labels = class_map(dry_run, self.name)
+        return replace(self, head=head), _next_tokens(dry_run.samples, labels)
 
     def scores(self, outputs: Outputs) -> torch.Tensor:
         return with_second_class(self.head.scores(outputs))
 
-    def digest(self, scores: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    def summary(self, scores: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         if targets.ndim > 2:
             return class_overlaps(scores, targets)
         right = (scores.argmax(-1) == targets).sum(1)
         return torch.stack([right, _position_losses(scores, targets).sum(1)], 1)
 
-    def metrics(self, digests: Array, targets: Array) -> dict[str, float]:
+    def metrics(self, summaries: Array, targets: Array) -> dict[str, float]:
         if targets.ndim > 2:
-            return metrics.of_class_maps(digests)
-        accuracy, loss = digests.sum(axis=0) / (targets != IGNORED).sum()
+            return metrics.of_class_maps(summaries)
+        accuracy, loss = summaries.sum(axis=0) / (targets != IGNORED).sum()
         with np.errstate(over="ignore"):
             return {"accuracy": accuracy, "perplexity": np.exp(loss)}
 
@@ -54,26 +54,26 @@ def with_second_class(scores: torch.Tensor) -> torch.Tensor:
     return torch.cat([torch.zeros_like(scores), scores], -1) if scores.shape[-1] == 1 else scores
 
 
-def class_map(trial: Trial, loss: str) -> tuple[Head, Array]:
+def class_map(dry_run: DryRun, loss: str) -> tuple[Head, Array]:
     """The head of a model that classifies each position, and the int64 class of each."""
-    shape, targets = trial.shape, trial.samples.targets
+    shape, targets = dry_run.shape, dry_run.samples.targets
     places = {-1: shape[:-1], 1: shape[1:], None: shape}
-    for axis in (trial.channel_axis, -1, 1, None):
+    for axis in (dry_run.channel_axis, -1, 1, None):
         if places[axis] and same_but_for_ones(places[axis], targets.shape[1:]):
             break
     else:
-        raise trial.mismatch(f"{loss!r} needs a class for each sample, token or pixel")
+        raise dry_run.mismatch(f"{loss!r} needs a class for each sample, token or pixel")
     classes = max(2, int(np.prod(shape) // np.prod(places[axis])))
     counted = targets[targets != IGNORED]
     if not counted.size:
-        raise InputError(f"Every target of the {trial.what} is {IGNORED}, so none counts.")
+        raise InputError(f"Every target of the {dry_run.what} is {IGNORED}, so none counts.")
     if (bad := counted[(counted < 0) | (counted >= classes) | (counted % 1 != 0)]).size:
         raise InputError(
-            f"The {trial.what} has the label {bad[0]}; the model has {classes} classes, numbered "
+            f"The {dry_run.what} has the label {bad[0]}; the model has {classes} classes, numbered "
             f"from 0, and {IGNORED} marks a position to ignore."
         )
     labels = targets.reshape(len(targets), *places[axis]).astype(np.int64)
-    return trial.head(axis, exclusive=True), labels
+    return dry_run.head(axis, exclusive=True), labels
 
 
 def class_overlaps(scores: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
