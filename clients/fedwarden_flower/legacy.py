@@ -24,9 +24,9 @@ from flwr.server.strategy import FedAvgM, Strategy
 from fedwarden import Guard, InputError
 from fedwarden.guards.adapter import GuardAdapter
 from fedwarden.tensors import Arrays
-from fedwarden_flower.handover import Handover, read_arrays, read_update
-from fedwarden_flower.roster import Answers, Roster, node_names
-from fedwarden_flower.wrappers import Privacy, layers
+from fedwarden_flower.client_filter import Answers, ClientFilter, node_names
+from fedwarden_flower.reviewed_round import ReviewedRound, read_arrays, read_update
+from fedwarden_flower.wrappers import CentralDP, nested_strategies
 
 _log = logging.getLogger("flwr")
 
@@ -57,14 +57,14 @@ class GuardedLegacyStrategy(Strategy):
                 f"GuardedLegacyStrategy wraps a flwr.server.strategy.Strategy; got {strategy!r}. "
                 "For flwr.serverapp.strategy, use GuardedStrategy."
             )
-        self.strategy, self._privacy = strategy, Privacy.of(strategy)
+        self.strategy, self._dp = strategy, CentralDP.of(strategy)
         self._tensor_names = [] if names is None else list(names)
         if len(set(self._tensor_names)) < len(self._tensor_names):
             raise InputError("names must be a list with a different name for each array.")
         self._adapter = GuardAdapter(
             guard, _log, buffers=buffers, average_unreviewed=average_unreviewed
         )
-        self._roster = Roster(self._adapter, screen)
+        self._filter = ClientFilter(self._adapter, screen)
         self._screen_timeout, self._client_id = screen_timeout, client_id
         self._names: dict[str, str] = {}
         self._base: Arrays = {}
@@ -90,13 +90,13 @@ class GuardedLegacyStrategy(Strategy):
                 f"{len(parameters.tensors)} arrays."
             )
         self._base = read_arrays(self._blobs(parameters))
-        if self._privacy:
-            self._privacy.check(self._base)
-        self._roster.begin_round()
+        if self._dp:
+            self._dp.check(self._base)
+        self._filter.begin_round()
         view = _EligibleManager(client_manager, self._admit)
         tasks = self.strategy.configure_fit(server_round, parameters, view)
-        if not tasks and self._roster.kept_out:
-            # Flower cancels such a round. Counting it brings the excluded clients' trial nearer.
+        if not tasks and self._filter.num_ineligible:
+            # Flower cancels such a round. It must count, or no excluded client reaches probation.
             self._adapter.decide(self._base, [])
         return tasks
 
@@ -114,22 +114,22 @@ class GuardedLegacyStrategy(Strategy):
             for name, (_, result) in zip(names, results, strict=True)
         ]
         decision = self._adapter.decide(self._base, updates)
-        counts = {**decision.counts, "fedwarden-excluded": self._roster.kept_out}
+        counts = {**decision.counts, "fedwarden-excluded": self._filter.num_ineligible}
         if not decision.merged:
             return None, {**counts}
-        handover = Handover(self._base, updates, decision, self._privacy)
+        reviewed = ReviewedRound(self._base, updates, decision, self._dp)
         merged = []
         for name in decision.merged:
             client, result = results[names.index(name)]
-            clipped = ndarrays_to_parameters(list(handover.clipped(name).values()))
+            clipped = ndarrays_to_parameters(list(reviewed.clipped(name).values()))
             # Flower only multiplies by the count, and rounding would lose the small weights.
-            weight = cast(int, handover.weight(name))
+            weight = cast(int, reviewed.weight(name))
             merged.append((client, replace(result, parameters=clipped, num_examples=weight)))
-        inner = [one for one in layers(self.strategy) if isinstance(one, FedAvgM)]
+        inner = [one for one in nested_strategies(self.strategy) if isinstance(one, FedAvgM)]
         if any(one.server_momentum > 0 and one.momentum_vector is None for one in inner):
             server_round = 1  # It starts its momentum in no other, and round 1 may have been lost.
         parameters, metrics = self.strategy.aggregate_fit(server_round, merged, failures)
-        model = handover.finish(read_arrays(self._blobs(parameters)) if parameters else None)
+        model = reviewed.finish(read_arrays(self._blobs(parameters)) if parameters else None)
         if model is None:
             return None, {**metrics, **counts, "fedwarden-merged": 0}
         return ndarrays_to_parameters(list(model.values())), {**metrics, **counts}
@@ -146,8 +146,8 @@ class GuardedLegacyStrategy(Strategy):
         results: list[tuple[ClientProxy, EvaluateRes]],
         failures: list[tuple[ClientProxy, EvaluateRes] | BaseException],
     ) -> tuple[float | None, dict[str, Scalar]]:
-        counted = [(client, result) for client, result in results if result.num_examples > 0]
-        return self.strategy.aggregate_evaluate(server_round, counted, failures)
+        with_examples = [(client, result) for client, result in results if result.num_examples > 0]
+        return self.strategy.aggregate_evaluate(server_round, with_examples, failures)
 
     def evaluate(
         self, server_round: int, parameters: Parameters
@@ -183,8 +183,8 @@ class GuardedLegacyStrategy(Strategy):
             with ThreadPoolExecutor(32) as pool:
                 return dict(zip(client_ids, pool.map(answer, client_ids), strict=True))
 
-        self._roster.admit(by_name, ask)
-        return {one.cid: one for one in clients if self._roster.allows(self._name(one))}
+        self._filter.admit(by_name, ask)
+        return {one.cid: one for one in clients if self._filter.allows(self._name(one))}
 
 
 class _EligibleManager(ClientManager):
@@ -219,10 +219,10 @@ class _EligibleManager(ClientManager):
         self.wait_for(num_clients if min_num_clients is None else min_num_clients)
         chosen = {cid for cid, one in self.all().items() if not criterion or criterion.select(one)}
         size = min(num_clients, len(chosen))
-        return self._manager.sample(size, size, _Among(chosen))
+        return self._manager.sample(size, size, _CidCriterion(chosen))
 
 
-class _Among(Criterion):
+class _CidCriterion(Criterion):
     def __init__(self, cids: set[str]) -> None:
         self._cids = cids
 

@@ -9,7 +9,7 @@ from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
 
 from fedwarden import Reason, Update
 from fedwarden.tensors import Arrays
-from fedwarden_flower.handover import read_update
+from fedwarden_flower.reviewed_round import read_update
 
 
 def blobs(record: ArrayRecord) -> list[tuple[str, bytes]]:
@@ -20,24 +20,24 @@ def as_record(arrays: Arrays) -> ArrayRecord:
     return ArrayRecord({name: Array(array) for name, array in arrays.items()})
 
 
-def even_out(replies: Sequence[Message]) -> None:
+def align_metrics(replies: Sequence[Message]) -> None:
     """Give replies with the same records the metrics that most of them have, and no others.
 
     A value that is missing, of another length or not finite becomes the median of the rest.
     """
     for name in list(replies[0].content.metric_records):
         records = [reply.content.metric_records[name] for reply in replies]
-        sound = [
+        valid = [
             {(key, np.shape(value)): value for key, value in record.items() if _finite(value)}
             for record in records
         ]
-        usual = {
-            form: np.median([own[form] for own in sound if form in own], axis=0).tolist()
-            for form, count in Counter(form for own in sound for form in own).items()
+        majority = {
+            form: np.median([own[form] for own in valid if form in own], axis=0).tolist()
+            for form, count in Counter(form for own in valid for form in own).items()
             if count > len(replies) / 2
         }
-        for reply, own in zip(replies, sound, strict=True):
-            metrics = {form[0]: own.get(form, median) for form, median in usual.items()}
+        for reply, own in zip(replies, valid, strict=True):
+            metrics = {form[0]: own.get(form, median) for form, median in majority.items()}
             reply.content[name] = MetricRecord(metrics)
 
 
@@ -51,12 +51,12 @@ class ReplyFormat:
         """One update for each reply, with a fault where the reply is of no use."""
         contents = [reply.content for reply in replies]
         faults = [self._fault(content) for content in contents]
-        sound = [content for content, fault in zip(contents, faults, strict=True) if not fault]
-        usual = _usual(_records, sound)
+        valid = [content for content, fault in zip(contents, faults, strict=True) if not fault]
+        majority = _most_common(_record_names, valid)
         updates = []
         for client_id, content, fault in zip(client_ids, contents, faults, strict=True):
-            if not fault and (form := _records(content)) != usual:
-                fault = f"Its records are {form!r:.300}, and most replies' are {usual!r:.300}."
+            if not fault and (form := _record_names(content)) != majority:
+                fault = f"Its records are {form!r:.300}, and most replies' are {majority!r:.300}."
             if fault:
                 updates.append(Update(client_id, {}, fault=Reason("bad_reply", fault)))
             else:
@@ -66,14 +66,14 @@ class ReplyFormat:
 
     def evaluations(self, replies: Sequence[Message]) -> list[Message]:
         """The replies whose metrics Flower can average."""
-        counted = [
+        with_examples = [
             reply
             for reply in replies
             if isinstance(count := self._examples(reply.content), int | float)
             and 0 < count < np.inf
         ]
-        usual = _usual(_form, [reply.content for reply in counted])
-        return [reply for reply in counted if _form(reply.content) == usual]
+        majority = _most_common(_metric_shapes, [reply.content for reply in with_examples])
+        return [reply for reply in with_examples if _metric_shapes(reply.content) == majority]
 
     def rewritten(self, reply: Message, arrays: Arrays, weight: float) -> Message:
         """A copy of the reply with these tensors and this weight."""
@@ -104,20 +104,22 @@ def _finite(value: Any) -> bool:
     return bool(np.isfinite(np.asarray(value, float)).all())
 
 
-def _records(content: RecordDict) -> Hashable:
+def _record_names(content: RecordDict) -> Hashable:
     """The names of the array records and of the metric records."""
     return tuple(sorted(content.array_records)), tuple(sorted(content.metric_records))
 
 
-def _form(content: RecordDict) -> Hashable:
+def _metric_shapes(content: RecordDict) -> Hashable:
     """The same, with the names of the metrics and the lengths of lists."""
     metrics = frozenset(
         (name, key, np.shape(value))
         for name, record in content.metric_records.items()
         for key, value in record.items()
     )
-    return _records(content), metrics
+    return _record_names(content), metrics
 
 
-def _usual(form: Callable[[RecordDict], Hashable], contents: Sequence[RecordDict]) -> Hashable:
+def _most_common(
+    form: Callable[[RecordDict], Hashable], contents: Sequence[RecordDict]
+) -> Hashable:
     return Counter(map(form, contents)).most_common(1)[0][0] if contents else None

@@ -31,8 +31,8 @@ class EligibleGrid:
         return getattr(self._grid, name)
 
 
-def readdressed(messages: Iterable[Message], eligible: set[int]) -> list[Message]:
-    """The messages to eligible nodes, after those that were passed over took the others' places."""
+def redirect_to_eligible(messages: Iterable[Message], eligible: set[int]) -> list[Message]:
+    """Send the messages for ineligible nodes to unsampled eligible ones, or else drop them."""
     messages = list(messages)
     # What a strategy wrote for one node alone must reach no other.
     if all(message.content is messages[0].content for message in messages):

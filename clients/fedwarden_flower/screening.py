@@ -39,7 +39,7 @@ def screen_properties(
     return {_EMBEDDING: embed(recipe, images, pixel_range=pixel_range).astype("<f8").tobytes()}
 
 
-def question(recipe: Recipe) -> dict[str, Any]:
+def recipe_config(recipe: Recipe) -> dict[str, Any]:
     return {_RECIPE: encode_recipe(recipe).SerializeToString()}
 
 

@@ -13,12 +13,12 @@ from flwr.serverapp.strategy import Strategy
 from fedwarden import Guard, InputError
 from fedwarden.guards.adapter import GuardAdapter
 from fedwarden.tensors import Arrays
-from fedwarden_flower.handover import Handover, read_arrays
-from fedwarden_flower.replies import ReplyFormat, as_record, blobs, even_out
-from fedwarden_flower.roster import Answers, Roster, node_names
-from fedwarden_flower.sampling import EligibleGrid, readdressed
+from fedwarden_flower.client_filter import Answers, ClientFilter, node_names
+from fedwarden_flower.replies import ReplyFormat, align_metrics, as_record, blobs
+from fedwarden_flower.reviewed_round import ReviewedRound, read_arrays
+from fedwarden_flower.sampling import EligibleGrid, redirect_to_eligible
 from fedwarden_flower.screening import RECORD, SCREEN_ACTION
-from fedwarden_flower.wrappers import Privacy, setting
+from fedwarden_flower.wrappers import CentralDP, nested_attribute
 
 _log = logging.getLogger("flwr")
 
@@ -53,15 +53,15 @@ class GuardedStrategy(Strategy):
                 f"GuardedStrategy wraps a flwr.serverapp.strategy.Strategy; got {strategy!r}. "
                 "For flwr.server.strategy, use GuardedLegacyStrategy."
             )
-        self.strategy, self._privacy = strategy, Privacy.of(strategy)
+        self.strategy, self._dp = strategy, CentralDP.of(strategy)
         self._adapter = GuardAdapter(
             guard, _log, buffers=buffers, average_unreviewed=average_unreviewed
         )
-        self._roster = Roster(self._adapter, screen)
+        self._filter = ClientFilter(self._adapter, screen)
         self._screen_timeout, self._client_id = screen_timeout, client_id
         self._format = ReplyFormat(
-            setting(strategy, "arrayrecord_key", "arrays"),
-            setting(strategy, "weighted_by_key", "num-examples"),
+            nested_attribute(strategy, "arrayrecord_key", "arrays"),
+            nested_attribute(strategy, "weighted_by_key", "num-examples"),
         )
         self._names: dict[int, str] = {}
         self._base: Arrays = {}
@@ -75,9 +75,9 @@ class GuardedStrategy(Strategy):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         self._base = read_arrays(blobs(arrays))
-        if self._privacy:
-            self._privacy.check(self._base)
-        self._roster.begin_round()
+        if self._dp:
+            self._dp.check(self._base)
+        self._filter.begin_round()
         configure = partial(self.strategy.configure_train, server_round, arrays, config)
         return self._sample(configure, grid, "train")
 
@@ -85,25 +85,25 @@ class GuardedStrategy(Strategy):
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         answers, errors = _split(replies)
-        # A round without updates still counts if nodes are kept out: it brings their trial nearer.
-        if not answers and not self._roster.kept_out:
+        # A round without updates must count if nodes are excluded, or none reaches probation.
+        if not answers and not self._filter.num_ineligible:
             return self.strategy.aggregate_train(server_round, errors)
         names = [self._names[reply.metadata.src_node_id] for reply in answers]
         updates = self._format.updates(names, answers)
         decision = self._adapter.decide(self._base, updates)
-        counts = {**decision.counts, "fedwarden-excluded": self._roster.kept_out}
+        counts = {**decision.counts, "fedwarden-excluded": self._filter.num_ineligible}
         if not decision.merged:
             return None, MetricRecord({**counts})
-        handover = Handover(self._base, updates, decision, self._privacy)
+        reviewed = ReviewedRound(self._base, updates, decision, self._dp)
         merged = [
             self._format.rewritten(
-                answers[names.index(name)], handover.clipped(name), handover.weight(name)
+                answers[names.index(name)], reviewed.clipped(name), reviewed.weight(name)
             )
             for name in decision.merged
         ]
-        even_out(merged)
+        align_metrics(merged)
         arrays, metrics = self.strategy.aggregate_train(server_round, [*merged, *errors])
-        model = handover.finish(None if arrays is None else read_arrays(blobs(arrays)))
+        model = reviewed.finish(None if arrays is None else read_arrays(blobs(arrays)))
         if model is None:
             return None, MetricRecord({**(metrics or {}), **counts, "fedwarden-merged": 0})
         return as_record(model), MetricRecord({**(metrics or {}), **counts})
@@ -128,14 +128,16 @@ class GuardedStrategy(Strategy):
     ) -> list[Message]:
         """The inner strategy's messages, to eligible nodes only."""
         names = ("min_available_nodes", f"min_{phase}_nodes")
-        minimum = max(setting(self.strategy, name, 0) for name in names)
-        needed = minimum if setting(self.strategy, f"fraction_{phase}", 1) else 0
+        minimum = max(nested_attribute(self.strategy, name, 0) for name in names)
+        needed = minimum if nested_attribute(self.strategy, f"fraction_{phase}", 1) else 0
         while len(nodes := self._admit(grid)) < needed:
             _log.info("fedwarden: waiting for nodes: %d of %d are connected.", len(nodes), needed)
             time.sleep(1)
         view = EligibleGrid(grid, partial(self._admit, grid), needed)
         messages = list(configure(cast(Grid, view)))
-        return readdressed(messages, {node for node, fit in self._admit(grid).items() if fit})
+        return redirect_to_eligible(
+            messages, {node for node, fit in self._admit(grid).items() if fit}
+        )
 
     def _admit(self, grid: Grid) -> dict[int, bool]:
         """Whether each connected node is eligible."""
@@ -162,8 +164,8 @@ class GuardedStrategy(Strategy):
                 if reply.metadata.src_node_id in names
             }
 
-        self._roster.admit(names.values(), ask)
-        return {node: self._roster.allows(name) for node, name in names.items()}
+        self._filter.admit(names.values(), ask)
+        return {node: self._filter.allows(name) for node, name in names.items()}
 
 
 def _split(replies: Iterable[Message]) -> tuple[list[Message], list[Message]]:

@@ -1,4 +1,4 @@
-"""Strategies that wrap another in their turn, above all those of central differential privacy."""
+"""Inner strategies that wrap a further one, such as those of central differential privacy."""
 
 import logging
 import math
@@ -13,20 +13,22 @@ from fedwarden.tensors import Array, Arrays
 _log = logging.getLogger("flwr")
 
 
-def layers(strategy: Any) -> Iterator[Any]:
+def nested_strategies(strategy: Any) -> Iterator[Any]:
     """A strategy, the one that it wraps, and so on."""
     while strategy is not None:
         yield strategy
         strategy = getattr(strategy, "strategy", None)
 
 
-def setting(strategy: Any, name: str, default: Any) -> Any:
-    """An attribute of the outermost layer that has it."""
-    return next((getattr(one, name) for one in layers(strategy) if hasattr(one, name)), default)
+def nested_attribute(strategy: Any, name: str, default: Any) -> Any:
+    """An attribute of the outermost of the nested strategies that has it."""
+    return next(
+        (getattr(one, name) for one in nested_strategies(strategy) if hasattr(one, name)), default
+    )
 
 
-class Privacy:
-    """A wrapper that clips updates to C and adds noise of zC/n, for n updates of equal weight."""
+class CentralDP:
+    """Flower's DP wrapper: it clips to C, and adds noise of zC/n for n equally weighted updates."""
 
     def __init__(self, wrapper: Any) -> None:
         if getattr(wrapper, "accountant", None) is not None:
@@ -43,8 +45,8 @@ class Privacy:
         )
 
     @classmethod
-    def of(cls, strategy: Any) -> "Privacy | None":
-        found = [one for one in layers(strategy) if hasattr(one, "noise_multiplier")]
+    def of(cls, strategy: Any) -> "CentralDP | None":
+        found = [one for one in nested_strategies(strategy) if hasattr(one, "noise_multiplier")]
         return cls(found[0]) if found else None
 
     def check(self, base: Arrays) -> None:
@@ -56,7 +58,7 @@ class Privacy:
                     "clips no update. Leave it out of the arrays, or make it finite."
                 )
 
-    def clippable(self, update: dict[str, Array], base: Arrays) -> dict[str, Array]:
+    def with_nonzero_norm(self, update: dict[str, Array], base: Arrays) -> dict[str, Array]:
         """Flower divides by an update's norm, so one that is 0 is moved by a rounding error."""
         if not all(np.array_equal(update[name], array) for name, array in base.items()):
             return update

@@ -1,4 +1,4 @@
-"""The aggregator. Exported jobs name this module, so it never moves."""
+"""The FLARE aggregator. Exported jobs refer to this module by name, so do not move it."""
 
 import logging
 from collections.abc import Mapping
@@ -23,15 +23,15 @@ from nvflare.app_common.utils.fl_model_utils import FLModelUtils
 
 from fedwarden import TLS, Guard, InputError, RemoteGuard, Update, Verdict
 from fedwarden.config.addresses import split_address
-from fedwarden.guards.adapter import GuardAdapter, counted
+from fedwarden.guards.adapter import GuardAdapter, with_whole_count
 from fedwarden.rules import Rule
 from fedwarden.tensor_names import match_names
 from fedwarden.tensors import Arrays, like
 from fedwarden.updates import first_of_each
-from fedwarden_nvflare.differences import added, moved, subtracted
-from fedwarden_nvflare.dispatch import Dispatch
+from fedwarden_nvflare.partial_updates import merge_by_senders
 from fedwarden_nvflare.results import mean_metrics, steps
-from fedwarden_nvflare.subsets import merge_by_senders
+from fedwarden_nvflare.sent_model import SentModel
+from fedwarden_nvflare.weight_diff import diff_to_weights, rebase, weights_to_diff
 
 # FLARE's console shows only its own loggers and those under "custom".
 _log = logging.getLogger("custom.fedwarden")
@@ -100,7 +100,7 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
         self.trained = list(trained) if trained else None
         self.buffers = list(buffers) if buffers else None
         self._merge_rule = Rule.of(rule, **rule_options or {})
-        self._dispatch: Dispatch | None = None
+        self._sent_model: SentModel | None = None
         self._previous: Arrays | None = None
         self._results: list[FLModel] = []
 
@@ -126,18 +126,18 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
         super().handle_event(event_type, fl_ctx)
         # The task is the one place with the global model: without a persistor, the first round
         # has no GLOBAL_MODEL.
-        if event_type == AppEventType.BEFORE_TRAIN_TASK and self._dispatch is None:
+        if event_type == AppEventType.BEFORE_TRAIN_TASK and self._sent_model is None:
             task = from_shareable(fl_ctx.get_prop(AppConstants.TRAIN_SHAREABLE))
-            self._dispatch = Dispatch(dict(task.data))
-        elif event_type == EventType.AFTER_TASK_DATA_FILTER and (dispatch := self._dispatch):
+            self._sent_model = SentModel(dict(task.data))
+        elif event_type == EventType.AFTER_TASK_DATA_FILTER and (sent_model := self._sent_model):
             with suppress(ValueError):  # Another workflow's task may hold no model.
                 task = from_shareable(fl_ctx.get_prop(FLContextKey.TASK_DATA))
-                dispatch.record(_peer(fl_ctx), task, fl_ctx)
+                sent_model.record(_peer(fl_ctx), task, fl_ctx)
         elif event_type == EventType.END_RUN and "_adapter" in vars(self):
             self._adapter.guard.close()
 
     def accept(self, shareable: Shareable, fl_ctx: FLContext) -> bool:
-        """ScatterAndGather's way in, which would leave the site to name itself."""
+        """ScatterAndGather calls this. FLARE's own version would let a site choose its name."""
         sent_in = shareable.get_cookie(AppConstants.CONTRIBUTION_ROUND)
         if sent_in is not None and sent_in != fl_ctx.get_prop(AppConstants.CURRENT_ROUND):
             return False  # It is late, and was trained from an earlier model.
@@ -154,7 +154,7 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
     def accept_model(self, model: FLModel) -> None:
         sent = model.params if isinstance(model.params, Mapping) else {}
         sent = {str(name): value for name, value in sent.items()}
-        names = match_names(sent, self._dispatch.model if self._dispatch else ())
+        names = match_names(sent, self._sent_model.model if self._sent_model else ())
         # With disk offload, a tensor is a reference to a file.
         params = {
             name: value.materialize() if hasattr(value, "materialize") else value
@@ -166,40 +166,42 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
         )
 
     def aggregate_model(self) -> FLModel:
-        dispatch, self._dispatch = self._dispatch, None
-        if dispatch is None:
+        sent_model, self._sent_model = self._sent_model, None
+        if sent_model is None:
             raise InputError("No global model was sent out: use FedAvg or ScatterAndGather.")
-        if not dispatch.model:
+        if not sent_model.model:
             raise InputError("The global model is empty: give the job an initial model.")
-        if not (trained := self._select(dispatch.model)):
+        if not (trained := self._select(sent_model.model)):
             raise InputError(f"No tensor of the global model matches trained={self.trained}.")
-        base = dispatch.received(list(trained))
-        updates = [_update(result, dispatch, base) for result in self._results]
+        base = sent_model.received(list(trained))
+        updates = [_update(result, sent_model, base) for result in self._results]
         decision = self._adapter.decide({**trained, **base}, updates)
         results = {result.meta["client_name"]: result for result in reversed(self._results)}
         kind = self._choose_kind(results, decision.merged)
         # A difference is the sites' step from what they received, and FLARE adds it to its own.
-        start = {**dispatch.model, **base} if kind == ParamsType.DIFF else dispatch.model
+        start = {**sent_model.model, **base} if kind == ParamsType.DIFF else sent_model.model
         weights = dict(start)
         if decision.ruling and decision.merged:
             sent = {site: result.params for site, result in results.items()}
-            whole = [counted(update) for update in first_of_each(updates).values()]
+            whole = [with_whole_count(update) for update in first_of_each(updates).values()]
             rule, previous = self._merge_rule, self._previous
             weights |= merge_by_senders(base, whole, sent, decision.ruling, rule, previous)
-        if self._merge_rule.remembers:  # FedOpt goes on to change these very arrays.
+        if self._merge_rule.uses_previous_step:  # FedOpt goes on to change these very arrays.
             self._previous = deepcopy(base)
-        params = subtracted(weights, start) if kind == ParamsType.DIFF else weights
+        params = weights_to_diff(weights, start) if kind == ParamsType.DIFF else weights
         return FLModel(
             params_type=kind,
             params={
-                name: like(value, dispatch.model[name]) if isinstance(value, np.ndarray) else value
+                name: like(value, sent_model.model[name])
+                if isinstance(value, np.ndarray)
+                else value
                 for name, value in params.items()
             },
             metrics=mean_metrics(results, decision.merged) | decision.counts,
         )
 
     def reset_stats(self) -> None:
-        self._dispatch, self._results = None, []
+        self._sent_model, self._results = None, []
 
     def _choose_kind(
         self, results: Mapping[str, FLModel], merged: Mapping[str, Verdict]
@@ -222,15 +224,15 @@ def _peer(fl_ctx: FLContext) -> str:
     return str((fl_ctx.get_peer_context() or fl_ctx).get_identity_name())
 
 
-def _update(result: FLModel, dispatch: Dispatch, base: Arrays) -> Update:
+def _update(result: FLModel, sent_model: SentModel, base: Arrays) -> Update:
     """A site's step as whole weights from `base`. What it left out has not moved."""
     site, params = result.meta["client_name"], result.params
     names = [name for name in base if name in params] or list(base)
     own = {name: base[name] for name in names}
     update = Update(site, params)
     if result.params_type == ParamsType.DIFF:
-        update = added(update, own)
+        update = diff_to_weights(update, own)
     else:
-        update = moved(update, dispatch.received(names, site), own)
-    count = cast(int, steps(result))  # The gate takes a fraction.
+        update = rebase(update, sent_model.received(names, site), own)
+    count = cast(int, steps(result))  # `GuardAdapter` accepts a fraction.
     return replace(update, weights={**base, **update.weights}, num_examples=count)

@@ -8,7 +8,7 @@ from fedwarden.updates import count_fault
 from fedwarden.wire.site_metrics import checked_metrics
 
 
-def trained(result: object) -> tuple[dict[str, Array], int, dict[str, float]]:
+def check_train_result(result: object) -> tuple[dict[str, Array], int, dict[str, float]]:
     """The weights, the count and the metrics of a training function."""
     if not isinstance(result, tuple) or len(result) not in (2, 3):
         raise InputError(
@@ -16,20 +16,20 @@ def trained(result: object) -> tuple[dict[str, Array], int, dict[str, float]]:
             f"(weights, num_examples, metrics); it returned {_kind(result)}."
         )
     metrics = result[2] if len(result) == 3 else {}
-    return as_arrays(result[0]), *_figures("training", result[1], metrics)
+    return as_arrays(result[0]), *_count_and_metrics("training", result[1], metrics)
 
 
-def scored(result: object) -> tuple[int, dict[str, float]]:
+def check_evaluate_result(result: object) -> tuple[int, dict[str, float]]:
     """The count and the metrics of an evaluation function."""
     if not isinstance(result, tuple) or len(result) != 2:
         raise InputError(
             "The evaluation function must return (num_examples, metrics); "
             f"it returned {_kind(result)}."
         )
-    return _figures("evaluation", *result)
+    return _count_and_metrics("evaluation", *result)
 
 
-def _figures(function: str, count: Any, metrics: object) -> tuple[int, dict[str, float]]:
+def _count_and_metrics(function: str, count: Any, metrics: object) -> tuple[int, dict[str, float]]:
     if fault := count_fault(count):
         raise InputError(f"The {function} function's {fault.message}")
     return int(count), checked_metrics(metrics, f"The {function} function's metrics")

@@ -42,7 +42,7 @@ class Session:
     ) -> None:
         if timeout is not None and not timeout > 0:
             raise InputError(f"timeout must be a positive number of seconds; got {timeout!r}.")
-        self._link = Connection(_STUB, address, tls, _QUIET_SECONDS)
+        self._connection = Connection(_STUB, address, tls, _QUIET_SECONDS)
         self._client_id, self._timeout = client_id, timeout
         self._stopped = threading.Event()
 
@@ -88,18 +88,18 @@ class Session:
             metrics=metrics,
         )
 
-        def parts(turn: threading.Event) -> Iterator[pb.SubmitUpdateRequest]:
+        def parts(go_ahead: threading.Event) -> Iterator[pb.SubmitUpdateRequest]:
             yield pb.SubmitUpdateRequest(header=header)
-            turn.wait()
+            go_ahead.wait()
             yield from framed_chunks(pb.SubmitUpdateRequest, arrays)
 
         def upload(stub: Stub) -> pb.SubmitUpdateResponse:
-            turn = threading.Event()
+            go_ahead = threading.Event()
             try:
-                call = stub.SubmitUpdate.future(parts(turn), _TRANSFER_SECONDS)
+                call = stub.SubmitUpdate.future(parts(go_ahead), _TRANSFER_SECONDS)
                 call.initial_metadata()  # The go-ahead, or the end of the call.
             finally:
-                turn.set()
+                go_ahead.set()
             return call.result()
 
         return self._call(upload).receipt == pb.RECEIPT_STORED
@@ -112,12 +112,12 @@ class Session:
         response = self._call(lambda stub: stub.SubmitEvaluation(request, _CALL_SECONDS))
         return response.receipt == pb.RECEIPT_STORED
 
-    def hang_up(self) -> None:
-        self._link.close()
+    def close(self) -> None:
+        self._connection.close()
 
     def stop(self) -> None:
         self._stopped.set()
-        self.hang_up()
+        self.close()
 
     def _call(self, attempt: Callable[[Stub], Result]) -> Result:
         started = time.monotonic()
@@ -142,7 +142,7 @@ class Session:
             self._stopped.wait(min(pause, _PAUSE_SECONDS) * random.uniform(0.5, 1))
 
         try:
-            result = self._link.repeat(unless_stopped, wait)
+            result = self._connection.repeat(unless_stopped, wait)
         except Exception:
             if self._stopped.is_set():
                 raise StoppedError from None

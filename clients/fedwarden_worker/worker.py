@@ -14,7 +14,7 @@ from fedwarden.v1 import aggregator_pb2 as pb
 from fedwarden.verdicts import OBSERVE_ONLY, Reason, Screening, Standing, Verdict
 from fedwarden.wire.task_config import decode_config
 from fedwarden.wire.verdicts import decode_screening, decode_standing, decode_verdict
-from fedwarden_worker.results import scored, trained
+from fedwarden_worker.results import check_evaluate_result, check_train_result
 from fedwarden_worker.session import Session, StoppedError
 from fedwarden_worker.task import Evaluate, Task, Train
 
@@ -56,12 +56,12 @@ class Worker:
         self._session = Session(address, client_id or "", tls, timeout)
         self._train, self._images, self._pixel_range = train, images, pixel_range
         self._evaluate = evaluate
-        self._held: dict[str, dict[str, Array]] = {}
+        self._cached_model: dict[str, dict[str, Array]] = {}
         """The model that was last scored, by its id."""
         self._standing = Standing.ACTIVE
-        self._unjudged_round = 0
-        self._objections: Sequence[Reason] = ()
-        """The screen's, until it is known whether they keep the site out."""
+        self._awaited_verdict_round = 0
+        self._screen_reasons: Sequence[Reason] = ()
+        """Why the screen refused the data. They are logged only if the site is then excluded."""
 
     def run(self) -> dict[str, Array] | None:
         """Work until the last round has finished, and return the trained model.
@@ -72,23 +72,23 @@ class Worker:
         try:
             self._join()
             while True:
-                order = self._session.await_task(evaluates=self._evaluate is not None)
-                self._report(order)
-                if order.instruction == pb.INSTRUCTION_JOIN:
+                awaited = self._session.await_task(evaluates=self._evaluate is not None)
+                self._log_outcome(awaited)
+                if awaited.instruction == pb.INSTRUCTION_JOIN:
                     self._join()
-                elif order.instruction == pb.INSTRUCTION_TRAIN:
-                    self._work(order)
-                elif order.instruction == pb.INSTRUCTION_EVALUATE and self._evaluate is not None:
-                    self._score(order, self._evaluate)
-                elif order.instruction == pb.INSTRUCTION_FINISH:
+                elif awaited.instruction == pb.INSTRUCTION_TRAIN:
+                    self._run_training(awaited)
+                elif awaited.instruction == pb.INSTRUCTION_EVALUATE and self._evaluate is not None:
+                    self._run_evaluation(awaited, self._evaluate)
+                elif awaited.instruction == pb.INSTRUCTION_FINISH:
                     # A conflict means that the aggregator has been given more rounds meanwhile.
                     with suppress(ConflictError):
                         return self._session.model("")
         except StoppedError:
             return None
         finally:
-            self._held = {}
-            self._session.hang_up()
+            self._cached_model = {}
+            self._session.close()
 
     def stop(self) -> None:
         """From any thread, make `run` return once the training function has. It is final."""
@@ -111,51 +111,55 @@ class Worker:
         _log.info("Joined as %r.", response.client_id)
         if response.HasField("screening"):
             self.screening = decode_screening(response.screening)
-            self._objections = self.screening.reasons
+            self._screen_reasons = self.screening.reasons
 
-    def _work(self, order: pb.AwaitTaskResponse) -> None:
-        if (task := self._task(order)) is None:
+    def _run_training(self, awaited: pb.AwaitTaskResponse) -> None:
+        if (task := self._download_task(awaited)) is None:
             return
-        arrays, count, metrics = trained(self._train(task))
+        arrays, count, metrics = check_train_result(self._train(task))
         try:
-            stored = self._session.submit(order.task_id, arrays, count, metrics)
+            stored = self._session.submit(awaited.task_id, arrays, count, metrics)
         except DeniedError as error:
-            _log.warning("Round %d: %s", order.round, error)
+            _log.warning("Round %d: %s", awaited.round, error)
             return
         if stored:
-            _log.info("Round %d: sent an update from %d examples.", order.round, count)
-            self._unjudged_round = order.round
+            _log.info("Round %d: sent an update from %d examples.", awaited.round, count)
+            self._awaited_verdict_round = awaited.round
         else:
-            _log.warning("Round %d: the update was late. Its reputation is untouched.", order.round)
+            _log.warning(
+                "Round %d: the update was late. Its reputation is untouched.", awaited.round
+            )
 
-    def _score(self, order: pb.AwaitTaskResponse, evaluate: Evaluate) -> None:
-        if (task := self._task(order)) is None:
+    def _run_evaluation(self, awaited: pb.AwaitTaskResponse, evaluate: Evaluate) -> None:
+        if (task := self._download_task(awaited)) is None:
             return
         # The next round trains this same model, and the function is free to change its own.
-        self._held = {order.model_id: {name: each.copy() for name, each in task.weights.items()}}
-        count, metrics = scored(evaluate(task))
-        if self._session.submit_evaluation(order.task_id, count, metrics):
+        self._cached_model = {
+            awaited.model_id: {name: each.copy() for name, each in task.weights.items()}
+        }
+        count, metrics = check_evaluate_result(evaluate(task))
+        if self._session.submit_evaluation(awaited.task_id, count, metrics):
             figures = "".join(f"; {name} {value:.4g}" for name, value in metrics.items())
-            _log.info("Round %d: scored its model on %d examples%s.", order.round, count, figures)
+            _log.info("Round %d: scored its model on %d examples%s.", awaited.round, count, figures)
         else:
-            _log.warning("Round %d: the evaluation was late.", order.round)
+            _log.warning("Round %d: the evaluation was late.", awaited.round)
 
-    def _task(self, order: pb.AwaitTaskResponse) -> Task | None:
+    def _download_task(self, awaited: pb.AwaitTaskResponse) -> Task | None:
         """The task with its model, unless it is over or no longer this worker's."""
-        weights, self._held = self._held.get(order.model_id), {}
+        weights, self._cached_model = self._cached_model.get(awaited.model_id), {}
         try:
-            weights = weights or self._session.model(order.task_id)
+            weights = weights or self._session.model(awaited.task_id)
         except (ConflictError, DeniedError) as error:
-            _log.warning("Round %d: %s", order.round, error)
+            _log.warning("Round %d: %s", awaited.round, error)
             return None
-        return Task(order.round, weights, order.seed, decode_config(order.config))
+        return Task(awaited.round, weights, awaited.seed, decode_config(awaited.config))
 
-    def _report(self, order: pb.AwaitTaskResponse) -> None:
-        """Tell the site's operator what the federation made of its work."""
-        if self._unjudged_round:
+    def _log_outcome(self, awaited: pb.AwaitTaskResponse) -> None:
+        """Log the last update's verdict, and any change of this worker's standing."""
+        if self._awaited_verdict_round:
             response = self._session.verdict()
-            if response.round == self._unjudged_round:
-                self._unjudged_round, verdict = 0, decode_verdict(response.verdict)
+            if response.round == self._awaited_verdict_round:
+                self._awaited_verdict_round, verdict = 0, decode_verdict(response.verdict)
                 observed = any(reason.code == OBSERVE_ONLY.code for reason in verdict.reasons)
                 rejected = "would have been rejected" if observed else "rejected"
                 _log.log(
@@ -166,13 +170,13 @@ class Worker:
                     verdict.reputation,
                     "".join(f" {reason.message}" for reason in verdict.reasons),
                 )
-        if order.standing and (standing := decode_standing(order.standing)) != self._standing:
+        if awaited.standing and (standing := decode_standing(awaited.standing)) != self._standing:
             self._standing = standing
             _log.warning("This worker's standing is now: %s.", standing)
-        if self._objections and order.instruction == pb.INSTRUCTION_TRAIN:
-            self._objections = ()
+        if self._screen_reasons and awaited.instruction == pb.INSTRUCTION_TRAIN:
+            self._screen_reasons = ()
             _log.info("The federation overrules its screen, and takes this site's updates.")
         elif self._standing is Standing.EXCLUDED:
-            for reason in self._objections:
+            for reason in self._screen_reasons:
                 _log.warning("The screen says of this site's data: %s", reason)
-            self._objections = ()
+            self._screen_reasons = ()

@@ -48,8 +48,8 @@ class Layout:
         return self.parameters + self.buffers
 
     @property
-    def voted(self) -> tuple[str, ...]:
-        """The tensors that are not averaged: each element takes the updates' lower median."""
+    def not_averaged(self) -> tuple[str, ...]:
+        """The tensors of which each element takes the updates' lower median."""
         return self.discrete + self.unscored
 
     @property

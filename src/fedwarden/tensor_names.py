@@ -1,4 +1,4 @@
-"""Tensor names, which a wrapper around a model or one of its parts lengthens."""
+"""Matching tensor names despite the prefixes that wrappers such as `DataParallel` add."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -11,11 +11,11 @@ _WRAPPERS = frozenset(
 
 def match_names(names: Collection[str], model: Collection[str]) -> dict[str, str]:
     """What the model calls each of `names`. One that it lacks, or that is ambiguous, stays."""
-    strangers = [name for name in names if name not in model]
-    if not strangers:
+    unmatched = [name for name in names if name not in model]
+    if not unmatched:
         return {name: name for name in names}
     ours = _by_bare_name([name for name in model if name not in names])
-    found = {name: ours[bare] for bare, name in _by_bare_name(strangers).items() if bare in ours}
+    found = {name: ours[bare] for bare, name in _by_bare_name(unmatched).items() if bare in ours}
     return {name: found.get(name, name) for name in names}
 
 

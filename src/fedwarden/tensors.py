@@ -82,7 +82,7 @@ def like(array: Array, template: Any) -> Any:
     return as_torch(array).to(template.device) if _is_torch(template) else array
 
 
-def place(value: Any) -> Hashable | None:
+def memory_address(value: Any) -> Hashable | None:
     """Where a tensor's values begin, on whichever device. None if it has none of its own."""
     if _is_torch(value):
         return (value.device.type, value.device.index, value.data_ptr()) if value.numel() else None

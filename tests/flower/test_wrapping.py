@@ -7,7 +7,7 @@ import pytest
 
 from fedwarden import InputError, LocalGuard, RemoteGuard
 from fedwarden_flower import GuardedLegacyStrategy, GuardedStrategy
-from fedwarden_flower.roster import node_names
+from fedwarden_flower.client_filter import node_names
 from support.flower import LegacyApi, MessageApi, Node
 from support.flower_runs import assert_close, federate, honest
 from support.steps import dead_address, small_model, stepping

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from fedwarden.data import CategoryColumn, Dataset, TableSchema, tables, write_schema
-from fedwarden.data.holdout import spread, strata
+from fedwarden.data.holdout import strata, stratified_mask
 from fedwarden.data.tables.cells import read_texts
-from fedwarden.data.tables.sheet import listed, look_alikes, spelt
+from fedwarden.data.tables.sheet import listed, near_duplicates, normalize_text
 from fedwarden.errors import InputError
 from fedwarden.files import write_atomically
 from fedwarden.tensors import Array
@@ -82,9 +82,9 @@ def plan_study(paths: Sequence[Path], roles: ColumnRoles, deal: Deal) -> TableSt
         )
     if by and sheets[0].require(by)[0] in sheets[0].require(roles.labels):
         raise InputError(f"--by and --label both name {roles.by!r}.")
-    if _SPLIT in (spelt(name).casefold() for name in (*roles.labels, *by)):
+    if _SPLIT in (normalize_text(name).casefold() for name in (*roles.labels, *by)):
         raise InputError(f"A column {_SPLIT!r} marks rows for training and testing: rename it.")
-    own_split = None if _SPLIT in (spelt(name).casefold() for name in ignore) else _SPLIT
+    own_split = None if _SPLIT in (normalize_text(name).casefold() for name in ignore) else _SPLIT
     schema = tables.fit_schema(
         sheets,
         roles.labels,
@@ -105,7 +105,7 @@ def plan_study(paths: Sequence[Path], roles: ColumnRoles, deal: Deal) -> TableSt
     for sheet in sheets:
         rows = slice(start, start := start + len(sheet))
         marks = tables.tested_rows(sheet, own_split)
-        tested[rows] = spread(keys[rows], deal.test_share, rng) if marks is None else marks
+        tested[rows] = stratified_mask(keys[rows], deal.test_share, rng) if marks is None else marks
     clean = _clean(data, keys, ~tested, deal, rng)
     trained = np.bincount(owner[~tested & ~clean], minlength=len(names))
     if trained.min() < _FEWEST_ROWS:
@@ -113,7 +113,7 @@ def plan_study(paths: Sequence[Path], roles: ColumnRoles, deal: Deal) -> TableSt
             f"The site {names[trained.argmin()]!r}, one of {len(names)}, has too few rows to train "
             f"on ({trained.min()}): it needs {_FEWEST_ROWS}. Join it to another, or remove it."
         )
-    parts = [tables.tidied(sheet, schema) for sheet in sheets]
+    parts = [tables.normalized_columns(sheet, schema) for sheet in sheets]
     cells = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     schema = TableSchema(schema.inputs, schema.labels, schema.kind, _SPLIT)
     return TableStudy(schema, cells, _client_ids(names), owner, tested, clean)
@@ -130,7 +130,7 @@ def _sites(
     if by:
         written = np.concatenate([_site_names(sheet, by) for sheet in sheets])
         names, owner = np.unique(written, return_inverse=True)
-        if pair := look_alikes(names):
+        if pair := near_duplicates(names):
             raise sheets[0].error(
                 f"The column {by!r} holds both {pair[0]!r} and {pair[1]!r}: spell one site one way."
             )
@@ -153,9 +153,9 @@ def _sites(
 
 def _site_names(sheet: tables.Spreadsheet, by: str) -> Array:
     texts, rows = read_texts(sheet, by)
-    names = np.array([spelt(text) for text in texts], dtype=object)[rows]
+    names = np.array([normalize_text(text) for text in texts], dtype=object)[rows]
     if (empty := np.flatnonzero(names == "")).size:
-        raise sheet.faulty(by, empty[0], ": every row needs its site.")
+        raise sheet.cell_error(by, empty[0], ": every row needs its site.")
     return np.asarray(names)
 
 
@@ -176,7 +176,7 @@ def _clean(data: Dataset, keys: Array, pool: Array, deal: Deal, rng: np.random.G
     clean = np.zeros(len(data), bool)
     if deal.clean_per_class is None:
         share = min(_CLEAN_SHARE, CLEAN_SAMPLES / max(pool.sum(), 1))
-        clean[pool] = spread(keys[pool], share, rng)
+        clean[pool] = stratified_mask(keys[pool], share, rng)
     elif not data.classes:
         raise InputError("--clean-per-class needs a label of classes.")
     wanted = deal.clean_per_class or FEWEST_CLEAN

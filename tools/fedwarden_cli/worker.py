@@ -18,8 +18,8 @@ from fedwarden.tensors import Weights
 from fedwarden_cli.logs import configure_logging
 from fedwarden_cli.options import Config
 from fedwarden_worker import Task, Worker
+from fedwarden_worker.hyperparameters import KEYS
 from fedwarden_worker.settings import WorkerSettings
-from fedwarden_worker.tuning import KEYS
 
 if TYPE_CHECKING:
     import torch

@@ -145,20 +145,31 @@ def load_settings(
 def read_tables(file: Path) -> dict[str, Any]:
     """The file's sections, unchecked but for their names."""
     try:
-        tables = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        tables = tomllib.loads(text := file.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{file} is not UTF-8 text: save it as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
-        escape = re.match(r"Unescaped '\\'|Invalid hex value", str(error))
-        advice = f" {_BACKSLASHES}." if escape else ""
+        advice = f" {_BACKSLASHES}." if _has_unescaped_backslash(text) else ""
         raise InputError(f"{file} is not valid TOML: {error}.{advice}") from error
     for name, table in tables.items():
         if name not in SECTIONS or not isinstance(table, dict):
             choices = difflib.get_close_matches(name, SECTIONS, 1) or SECTIONS
             raise InputError(f"{file}: {name!r} is not a section; use [{'], ['.join(choices)}].")
     return tables
+
+
+def _has_unescaped_backslash(text: str) -> bool:
+    """Whether a string in double quotes, such as a Windows path, is invalid for its backslashes."""
+    # Comments and single quotes match too, so that the double quotes within them are passed over.
+    for token in re.findall(r"""#.*|'[^'\n]*'|"(?:[^"\\\n]|\\.)*\\?\"""", text):
+        if token.startswith('"') and "\\" in token:
+            try:
+                tomllib.loads(f"key = {token}")
+            except tomllib.TOMLDecodeError:
+                return True
+    return False
 
 
 def stray_variables() -> list[str]:
@@ -212,4 +223,5 @@ def _explain(problem: Mapping[str, Any]) -> str:
         return "is not a setting: check its spelling."
     if problem["type"] == "missing":
         return "is required."
-    return f"is not valid: {problem['msg'].removeprefix('Value error, ').rstrip('.')}."
+    cause = problem["ctx"]["error"] if problem["type"] == "value_error" else problem["msg"]
+    return f"is not valid: {str(cause).rstrip('.')}."

@@ -4,16 +4,18 @@ import gzip
 import zipfile
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
+from numpy.lib import format as npy
 from numpy.lib.npyio import NpzFile
 
+from fedwarden.data.data_warnings import warn_about
 from fedwarden.data.formats import SPLITS
 from fedwarden.data.labels import as_labels, numbered
-from fedwarden.data.notices import tell
 from fedwarden.errors import InputError
 from fedwarden.tensors import Array
 
@@ -52,7 +54,9 @@ def _read_split(archive: NpzFile, path: Path, split: str) -> Stored:
         )
     known = {names.get("classes"), *chain(*pairs.values())}
     known |= {name for name in dotted if f"{name.partition('.')[0]}." in known}
-    tell(path, "These arrays are not read", [name for name in archive.files if name not in known])
+    warn_about(
+        path, "These arrays are not read", [name for name in archive.files if name not in known]
+    )
     inputs, targets = pairs[chosen]
     x = _named(archive, inputs) if inputs.endswith(".") else _member(archive, inputs)
     y = _member(archive, targets)
@@ -85,12 +89,24 @@ def _member(archive: NpzFile, name: str) -> Array:
     try:
         return np.asarray(archive[name])
     except ValueError as error:
-        if "pickle" not in str(error):
+        if not _holds_objects(archive, name):
             raise InputError(f"The array {name!r} is damaged ({error}).") from error
         raise InputError(
             f"The array {name!r} cannot be read. Arrays must hold numbers or text: "
             "Python objects are never unpickled, so save names with `.astype(str)`."
         ) from error
+
+
+def _holds_objects(archive: NpzFile, name: str) -> bool:
+    """Whether the array's header declares Python objects. No more of it is read."""
+    assert archive.zip is not None  # It is None only once the archive is closed.
+    member = f"{name}.npy" if f"{name}.npy" in archive.zip.namelist() else name
+    with archive.zip.open(member) as file, suppress(ValueError):
+        short = npy.read_magic(file) == (1, 0)  # Later versions have a longer length field.
+        return (npy.read_array_header_1_0 if short else npy.read_array_header_2_0)(file)[
+            2
+        ].hasobject
+    return False
 
 
 def holds_idx(folder: Path) -> bool:

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from fedwarden.data import arrays, folder
-from fedwarden.data.conforming import Conformer
 from fedwarden.data.formats import is_table
 from fedwarden.data.images import as_samples
 from fedwarden.data.labels import as_labels, class_names, numbered
+from fedwarden.data.preprocessing import ImagePreprocessor
 from fedwarden.data.schema import CategoryColumn, TableSchema, TargetKind
 from fedwarden.data.schema_file import read_schema
 from fedwarden.errors import InputError, LimitError
@@ -42,7 +42,7 @@ class Dataset:
         return Dataset(self.x[rows], self.y[rows], self.classes, self.schema)
 
     def without_gaps(self) -> "Dataset":
-        """Less the numbered classes that have no samples. Only for a federation's whole data."""
+        """Drop the numbered classes that have no samples. Only for a federation's whole data."""
         if self.schema or not self.classes or not numbered(self.classes):
             return self
         present, y = np.unique(self.y, return_inverse=True)
@@ -64,7 +64,7 @@ def load_dataset(
 ) -> Dataset:
     """Read a table, an `.npz` file, a folder with a subfolder for each class, or IDX files.
 
-    What is left out or changed on the way is told in a `DataWarning`.
+    A `DataWarning` names whatever is left out or changed.
 
     Args:
         split: "train" or "test", where the path holds both. A single set ignores it.
@@ -97,13 +97,13 @@ def load_dataset(
             data = _checked(x, *_classes(y, stored, classes))
         else:
             data = _checked(x, _values(y), class_names(classes or stored or ()))
-        conformed = Conformer(size, channels, bit_depth).array(data.x, source)
-        masks = conformed is not data.x and data.y.ndim > 2
+        preprocessed = ImagePreprocessor(size, channels, bit_depth).array(data.x, source)
+        masks = preprocessed is not data.x and data.y.ndim > 2
         if masks and size and not set(size) <= set(data.y.shape[1:]):
             raise InputError(
                 f"Its targets have the shape {data.y.shape}, and cannot be resized with the images."
             )
-        return replace(data, x=conformed)
+        return replace(data, x=preprocessed)
 
 
 @contextmanager

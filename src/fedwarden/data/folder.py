@@ -6,11 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from fedwarden.data.arrays import Stored
-from fedwarden.data.conforming import Conformer
-from fedwarden.data.notices import tell
-from fedwarden.data.picture import read_picture
-from fedwarden.data.tree import SUFFIXES as SUFFIXES
-from fedwarden.data.tree import find_images
+from fedwarden.data.data_warnings import warn_about
+from fedwarden.data.folder_layout import find_images
+from fedwarden.data.image_file import read_image
+from fedwarden.data.preprocessing import ImagePreprocessor
 from fedwarden.errors import InputError
 from fedwarden.tensors import Array
 
@@ -20,18 +19,18 @@ def read_folder(
     split: str,
     size: tuple[int, int] | None,
     channels: int | None,
-    bit_depth: int | None = None,
-    classes: Sequence[str] | None = None,
+    bit_depth: int | None,
+    classes: Sequence[str] | None,
 ) -> Stored:
     """Read images as `load_dataset` describes them. `classes` are those that the caller expects."""
-    conformer = Conformer(size, channels, bit_depth)
+    preprocessor = ImagePreprocessor(size, channels, bit_depth)
     found, names = find_images(root, split, classes)
     images: list[Array] = []
-    films = []
+    animated = []
     for path, _ in found:
-        picture, name = read_picture(path), str(path.relative_to(root))
-        films += [name] * picture.more_frames
-        images.append(conformer.image(picture.pixels, name))
+        decoded, name = read_image(path), str(path.relative_to(root))
+        animated += [name] * decoded.more_frames
+        images.append(preprocessor.image(decoded.pixels, name))
         first, last = images[0].shape, images[-1].shape
         if first[:2] != last[:2]:
             raise InputError(
@@ -39,5 +38,5 @@ def read_folder(
                 f"is {last[0]} x {last[1]}. Give one size with --size HEIGHT WIDTH, or with "
                 "image_size in the settings."
             )
-    tell(root, "Only the first frame or page is read of", films)
-    return conformer.stack(images, root), np.array([name for _, name in found]), names
+    warn_about(root, "Only the first frame or page is read of", animated)
+    return preprocessor.stack(images, root), np.array([name for _, name in found]), names

@@ -1,4 +1,4 @@
-"""What files and their parts are called. Asking needs none of the packages that read them."""
+"""The names of splits and the suffixes of tables. This imports none of the readers' packages."""
 
 from os import PathLike
 

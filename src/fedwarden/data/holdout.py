@@ -17,7 +17,7 @@ def hold_out(data: Dataset, share: float = 0.0) -> tuple[Dataset, Dataset | None
         raise InputError(f"The share to hold out must be from 0 to below 1; got {share}.")
     if data.held_out is not None:
         return data, data.held_out
-    tested = spread(strata(data), share, np.random.default_rng(0))
+    tested = stratified_mask(strata(data), share, np.random.default_rng(0))
     return (data.take(~tested), data.take(tested)) if tested.any() else (data, None)
 
 
@@ -26,7 +26,7 @@ def strata(data: Dataset) -> Array:
     return data.y[:, 0] if data.y.ndim == 2 else data.y if data.y.ndim == 1 else np.zeros(len(data))
 
 
-def spread(keys: Array, share: float, rng: np.random.Generator) -> Array:
+def stratified_mask(keys: Array, share: float, rng: np.random.Generator) -> Array:
     """A mask of `share` of the rows, rounded down, with that share of each key."""
     # Evenly spaced rows of a shuffle that is sorted by key.
     order = np.lexsort((rng.random(len(keys)), keys))

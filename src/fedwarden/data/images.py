@@ -11,7 +11,7 @@ from fedwarden.tensors import Array, as_array
 CHANNELS = (1, 3, 4)
 MIN_SIDE = 8
 """An array with a shorter side is not taken for images unless the caller says so."""
-DIM = 2**14
+NEARLY_BLACK = 2**14
 """16-bit images that all stay below this come from a sensor of fewer bits."""
 
 
@@ -27,7 +27,7 @@ def as_model_input(x: ArrayLike, *, images: bool | None = None) -> Array:
         return array
     array = channels_first(array)
     if (white := scale_of(array)) != 1:
-        if white > 255 and array.max(initial=0) < DIM:
+        if white > 255 and array.max(initial=0) < NEARLY_BLACK:
             message = "These 16-bit images are nearly black: divide them by their white first."
             warnings.warn(message, DataWarning, stacklevel=2)
         return np.divide(array, white, dtype=np.float32, order="C")

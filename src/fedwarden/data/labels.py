@@ -116,13 +116,13 @@ def _places(values: Array, names: Sequence[str]) -> Array:
     """Labels that are the numbers by which the classes are named, as places in their list."""
     places = {float(name): place for place, name in enumerate(names)}
     found, rows = np.unique(values, return_inverse=True)
-    strangers = [value for value in found.tolist() if value not in places]
+    unknown = [value for value in found.tolist() if value not in places]
     may_be_places = found.max(initial=0) < len(names)
-    if strangers and may_be_places:
+    if unknown and may_be_places:
         return values
-    if strangers:
+    if unknown:
         raise InputError(
-            f"The label {strangers[0]:.0f} is not one of the {len(names)} classes, "
+            f"The label {unknown[0]:.0f} is not one of the {len(names)} classes, "
             f"which begin {list(names[:10])}."
         )
     named = np.array([places[value] for value in found.tolist()])[rows]

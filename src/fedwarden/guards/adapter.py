@@ -23,7 +23,7 @@ def whole_count(count: Any) -> Any:
     return math.ceil(count) if isinstance(count, float) and 0 < count < math.inf else count
 
 
-def counted(update: Update) -> Update:
+def with_whole_count(update: Update) -> Update:
     """The update as a review takes it."""
     return replace(update, num_examples=whole_count(update.num_examples))
 
@@ -97,7 +97,7 @@ class GuardAdapter:
 
     def decide(self, global_weights: Weights, updates: Sequence[Update]) -> RoundDecision:
         """Have one round judged and recorded. A fractional count keeps its exact weight."""
-        decision = self._decide(global_weights, [counted(update) for update in updates])
+        decision = self._decide(global_weights, [with_whole_count(update) for update in updates])
         if decision.ruling is None:
             return decision
         sent = first_of_each(updates)

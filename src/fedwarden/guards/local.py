@@ -14,7 +14,7 @@ from fedwarden.guards.base import Guard
 from fedwarden.layout import Layout
 from fedwarden.numerics.executors import Executor
 from fedwarden.policies import DEFAULT_POLICY, Policy
-from fedwarden.review.digest import fingerprint, matches
+from fedwarden.review.fingerprint import fingerprint, matches
 from fedwarden.review.reviewer import Reviewer, Submissions
 from fedwarden.stores import SqliteStore, Store
 from fedwarden.stores.base import retry_conflicts

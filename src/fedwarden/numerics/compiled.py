@@ -12,7 +12,7 @@ import numpy as np
 
 from fedwarden.errors import needs_extra
 from fedwarden.numerics.executors import Threads
-from fedwarden.numerics.jobs import Job, Piece
+from fedwarden.numerics.jobs import Job, TensorSlice
 from fedwarden.tensors import Array
 
 with needs_extra("compiled"):
@@ -35,10 +35,10 @@ class Compiled(Threads):
 
 
 def _with_kernels(job: Any) -> Any:
-    return replace(job, kind=_CompiledPiece) if isinstance(job, Job) else job
+    return replace(job, kind=_CompiledSlice) if isinstance(job, Job) else job
 
 
-class _CompiledPiece(Piece):
+class _CompiledSlice(TensorSlice):
     def gram(self) -> Array:
         if (n := len(self.rows)) > _ROWS or not self._suits():
             return super().gram()

@@ -16,13 +16,11 @@ import numpy as np
 from fedwarden.layout import Layout
 from fedwarden.numerics import measuring, merging
 from fedwarden.numerics.executors import Executor, Threads
-from fedwarden.numerics.jobs import CELL, Job, cut, working_dtype
-from fedwarden.numerics.measuring import Measures, Survey
-from fedwarden.numerics.merging import Linear
+from fedwarden.numerics.jobs import SLICE_WIDTH, Job, make_jobs, working_dtype
+from fedwarden.numerics.measuring import StatsPass, UpdateStats
+from fedwarden.numerics.merging import WeightedSum
 from fedwarden.stored_weights import Span
 from fedwarden.tensors import Array, Arrays
-
-__all__ = ["BAND", "TILE", "Deltas", "Measures", "bands", "linear", "working_dtype"]
 
 BAND = 128
 """The most updates in a job that need not hold them all. A round of up to this many gets its Gram
@@ -39,26 +37,23 @@ class Deltas:
     base: Arrays
     members: Sequence[Arrays]
     layout: Layout
-    measured: Measures | None = None
+    known_stats: UpdateStats | None = None
     executor: Executor = field(default_factory=Threads)
 
     def __len__(self) -> int:
         return len(self.members)
 
     @cached_property
-    def surveyed(self) -> Measures:
-        """What the first pass found."""
-        if self.measured is not None:
-            return self.measured
-        survey = Survey.of(self.layout, with_gram=len(self) <= BAND)
-        size = max(self.executor.job_bytes, 4 * CELL * min(len(self) or 1, BAND))
-        jobs = cut(self.base, self.members, self.layout.floats + self.layout.voted, size, BAND)
-        return survey.total(len(self), self.layout, self.executor.map(survey, jobs))
-
-    @property
-    def measures(self) -> Measures:
-        """The same with the Gram matrix, however large the round."""
-        return replace(self.surveyed, gram=self.gram)
+    def stats(self) -> UpdateStats:
+        """The norms, hashes and Gram matrix that the first pass over the updates gives."""
+        if self.known_stats is not None:
+            return self.known_stats
+        stats_pass = StatsPass.of(self.layout, with_gram=len(self) <= BAND)
+        size = max(self.executor.job_bytes, 4 * SLICE_WIDTH * min(len(self) or 1, BAND))
+        jobs = make_jobs(
+            self.base, self.members, self.layout.floats + self.layout.not_averaged, size, BAND
+        )
+        return stats_pass.total(len(self), self.layout, self.executor.map(stats_pass, jobs))
 
     @cached_property
     def gram(self) -> Array:
@@ -68,8 +63,8 @@ class Deltas:
     def products(self, rows: Iterable[int], others: Iterable[int]) -> Array:
         """The inner products of some updates with some, from the Gram matrix if it is known."""
         rows, others = list(rows), list(others)
-        if self.measured is not None and self.measured.gram is not None:
-            return self.measured.gram[np.ix_(rows, others)]
+        if self.known_stats is not None and self.known_stats.gram is not None:
+            return self.known_stats.gram[np.ix_(rows, others)]
         products = np.zeros((len(rows), len(others)))
         for left, right in product(bands(len(rows), TILE), bands(len(others), TILE)):
             if right.start < left.start and rows == others:
@@ -78,17 +73,17 @@ class Deltas:
                 products[left, right] = self._cross(rows[left], others[right])
         return products
 
-    def along_mix(self, coefficients: Array) -> Array:
+    def dot_with_mix(self, coefficients: Array) -> Array:
         """⟨uᵢ, Σ cⱼuⱼ⟩ for every i. Without the Gram matrix, it takes two passes."""
-        if self.measured is not None and self.measured.gram is not None:
-            return np.asarray(self.measured.gram @ coefficients)
+        if self.known_stats is not None and self.known_stats.gram is not None:
+            return np.asarray(self.known_stats.gram @ coefficients)
         base, names = self.base, self.layout.parameters
         mix = {name: np.empty(base[name].size, working_dtype(base[name])) for name in names}
-        for (name, columns), step in self._steps(mix, linear(coefficients)):
+        for (name, columns), step in self._steps(mix, WeightedSum(coefficients)):
             mix[name][columns] = step
-        return self.along([mix])[:, 0]
+        return self.dot([mix])[:, 0]
 
-    def along(self, vectors: Sequence[Arrays]) -> Array:
+    def dot(self, vectors: Sequence[Arrays]) -> Array:
         """n x k inner products with k vectors, each of the same few tensors' flat values."""
 
         def extra(name: str, columns: slice) -> Array:
@@ -112,25 +107,14 @@ class Deltas:
 
     def norms(self, names: Iterable[str]) -> Array:
         """Each update's norm over the given tensors."""
-        total = sum((self.surveyed.squares[name] for name in names), np.zeros(len(self)))
+        total = sum((self.stats.squares[name] for name in names), np.zeros(len(self)))
         return np.asarray(np.sqrt(total))
 
     def take(self, rows: Iterable[int]) -> "Deltas":
-        """Some of the updates, with their measures."""
+        """Some of the updates, with their statistics."""
         index = list(rows)
         members = [self.members[row] for row in index]
-        return replace(self, members=members, measured=self.surveyed.take(index))
-
-    def blocks(self, names: Iterable[str]) -> Iterator[tuple[str, slice, Array]]:
-        """Yield a tensor's name, a range of its flat values, and the n x b differences there.
-
-        A block is at least float32. The caller may overwrite it, and the next one will.
-        """
-        for job in self._jobs(names, len(self)):
-            for piece in job.pieces():
-                first = piece.columns.start
-                for columns, block in piece.blocks():
-                    yield piece.name, slice(first + columns.start, first + columns.stop), block
+        return replace(self, members=members, known_stats=self.stats.take(index))
 
     def step(self, names: Iterable[str], reduce: Callable[[Array], Array]) -> dict[str, Array]:
         """w + reduce(U) for the given tensors, each in its own dtype."""
@@ -151,25 +135,13 @@ class Deltas:
 
     def mix(self, coefficients: Array) -> dict[str, Array]:
         """The model w + Σ cᵢuᵢ. Tensors that are never scored are the global model's."""
-        return {**self.base, **self.step(self.layout.floats, linear(coefficients))}
-
-    def nudged(self, row: int, scale: float) -> dict[str, Array]:
-        """The model with scale · uᵢ added to its parameters, in the precision that this needs."""
-        result = dict(self.base)
-        for name in self.layout.parameters:
-            dtype = working_dtype(self.base[name])
-            origin = self.base[name].astype(dtype, copy=False)
-            result[name] = values = self.members[row][name].astype(dtype)
-            values -= origin
-            values *= dtype.type(scale)
-            values += origin
-        return result
+        return {**self.base, **self.step(self.layout.floats, WeightedSum(coefficients))}
 
     def _steps(
         self, names: Iterable[str], reduce: Callable[[Array], Array]
     ) -> Iterator[tuple[Span, Array]]:
         """reduce(U), piece by piece."""
-        jobs = self._jobs(names, BAND if isinstance(reduce, Linear) else len(self))
+        jobs = self._jobs(names, BAND if isinstance(reduce, WeightedSum) else len(self))
         sums: dict[tuple[str, int], Array] = {}
         for rows, steps in self.executor.map(partial(merging.steps, reduce), jobs):
             for (name, columns), step in steps:
@@ -188,7 +160,7 @@ class Deltas:
     def _jobs(
         self, names: Iterable[str], height: int, extra: Callable[[str, slice], Array] | None = None
     ) -> Iterator[Job]:
-        return cut(self.base, self.members, names, self.executor.job_bytes, height, extra)
+        return make_jobs(self.base, self.members, names, self.executor.job_bytes, height, extra)
 
     def _empty(self, names: Iterable[str]) -> dict[str, Array]:
         """Tensors like the model's, in one allocation: its huge pages take far fewer faults."""
@@ -199,11 +171,6 @@ class Deltas:
             name: np.ndarray(one.shape, one.dtype, memory.data, start)
             for (name, one), start in zip(likes.items(), starts, strict=False)
         }
-
-
-def linear(coefficients: Array) -> Callable[[Array], Array]:
-    """The reduction U ↦ cU, in the block's own precision."""
-    return Linear(coefficients)
 
 
 def bands(count: int, height: int = BAND) -> list[slice]:

@@ -25,7 +25,7 @@ def norms(gram: Array) -> Array:
 
 
 def unit(vector: Array) -> Array:
-    """The vector at length 1, or all zero."""
+    """The vector at norm 1, or all zero."""
     return ratio(vector, np.linalg.norm(vector))
 
 
@@ -46,15 +46,9 @@ def distances_to(gram: Array, point: Array) -> Array:
     return np.asarray(np.sqrt(np.maximum(gram.diagonal() - 2 * products + point @ products, 0)))
 
 
-def cosines_with(gram: Array, point: Array) -> Array:
-    """cos(uᵢ, v) for every i, where v = Σ pointⱼ uⱼ. The cosine with a zero vector is 0."""
-    products = gram @ point
-    return ratio(products, norms(gram) * np.sqrt(max(point @ products, 0)))
-
-
-def clipping(lengths: Array, bound: ArrayLike) -> Array:
-    """The factors min(1, bound / length)."""
-    return np.asarray(np.minimum(1, ratio(bound, lengths, default=1)))
+def clipping(l2_norms: Array, bound: ArrayLike) -> Array:
+    """The factors min(1, bound / norm)."""
+    return np.asarray(np.minimum(1, ratio(bound, l2_norms, default=1)))
 
 
 def main_directions(samples: Array) -> Array:

@@ -9,15 +9,15 @@ import numpy as np
 from fedwarden.stored_weights import Span, StoredWeights
 from fedwarden.tensors import Array, Arrays
 
-CELL = 1 << 16
-"""The most columns in a piece. Fingerprints are stored, and depend on it."""
+SLICE_WIDTH = 1 << 16
+"""The most columns in a `TensorSlice`. Fingerprints are stored, and depend on it."""
 _MIN_COLUMNS = 1 << 10  # On shorter rows, calling NumPy costs more than the arithmetic.
 _BLOCK_VALUES = 1 << 20  # With fewer, threads spend their time handing Python's lock over.
 _CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
-class Piece:
+class TensorSlice:
     """Some columns of one tensor in a job's updates, in memory."""
 
     name: str
@@ -30,7 +30,7 @@ class Piece:
     scratch: Array
 
     def blocks(self) -> Iterator[tuple[slice, Array]]:
-        """Ranges of the piece that fit the cache, and the n x b differences there.
+        """Ranges of the slice that fit the cache, and the n x b differences there.
 
         A block is at least float32. The caller may overwrite it, and the next one will.
         """
@@ -68,7 +68,7 @@ class Piece:
 
 @dataclass(frozen=True)
 class Job:
-    """It holds views of the arrays that are in memory, and reads stored updates when it runs."""
+    """Some columns of some updates. It views those in memory, and reads stored ones as it runs."""
 
     rows: slice
     """Which of the round's updates."""
@@ -76,7 +76,7 @@ class Job:
     origins: Sequence[Array]
     members: Sequence[StoredWeights | Sequence[Array]]
     extras: Sequence[Array] = ()
-    kind: type[Piece] = Piece
+    kind: type[TensorSlice] = TensorSlice
     """An executor may bring its own arithmetic."""
 
     def values(self) -> Iterator[Sequence[Array]]:
@@ -86,22 +86,22 @@ class Job:
         ]
         return ([member[k] for member in members] for k in range(len(self.spans)))
 
-    def pieces(self) -> Iterator[Piece]:
+    def slices(self) -> Iterator[TensorSlice]:
         widest = max(origin.size for origin in self.origins)
-        width = min(CELL, _width(_BLOCK_VALUES, len(self.members)), 2 * widest)
+        width = min(SLICE_WIDTH, _width(_BLOCK_VALUES, len(self.members)), 2 * widest)
         scratch = _scratch(len(self.members), 4 * width)
         extras = self.extras or self.origins
         for (name, span), origin, rows, extra in zip(
             self.spans, self.origins, self.values(), extras, strict=True
         ):
-            for start in range(0, origin.size, CELL):
-                part = slice(start, min(start + CELL, origin.size))
+            for start in range(0, origin.size, SLICE_WIDTH):
+                part = slice(start, min(start + SLICE_WIDTH, origin.size))
                 columns = slice(span.start + part.start, span.start + part.stop)
-                parts = rows if origin.size <= CELL else [row[part] for row in rows]
+                parts = rows if origin.size <= SLICE_WIDTH else [row[part] for row in rows]
                 yield self.kind(name, columns, origin[part], parts, extra[..., part], scratch)
 
 
-def cut(
+def make_jobs(
     base: Arrays,
     members: Sequence[Arrays],
     names: Iterable[str],
@@ -111,7 +111,7 @@ def cut(
 ) -> Iterator[Job]:
     """Jobs of `height` updates at most, over the named tensors: by columns, and then by rows.
 
-    `extra` gives a span's `Piece.extra`.
+    `extra` gives a span's `TensorSlice.extra`.
     """
     height = max(1, min(height, len(members)))
     stored = {row: one for row, one in enumerate(members) if isinstance(one, StoredWeights)}

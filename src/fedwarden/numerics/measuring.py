@@ -8,37 +8,37 @@ import numpy as np
 import xxhash
 
 from fedwarden.layout import Layout
-from fedwarden.numerics.jobs import Job, Piece
+from fedwarden.numerics.jobs import Job, TensorSlice
 from fedwarden.tensors import Array
 
 
 @dataclass(frozen=True)
-class Measures:
+class UpdateStats:
     """What one pass over n updates yields. A non-finite update spoils only its own entries."""
 
     gram: Array | None
     """n x n inner products of the parameters' differences, unless the round is too large."""
     squares: dict[str, Array]
     """For each float tensor, the n squared norms of its differences."""
-    least: dict[str, Array] = field(default_factory=dict)
+    minima: dict[str, Array] = field(default_factory=dict)
     """For each tensor of variances, the n lowest values, or 0 if that is lower."""
-    prints: Array = field(default_factory=lambda: np.zeros(0, np.uint64))
+    hashes: Array = field(default_factory=lambda: np.zeros(0, np.uint64))
     """A hash of each update's bytes: the sum of its pieces' hashes, so any jobs give the same."""
-    base_print: int = 0
+    base_hash: int = 0
 
-    def take(self, rows: Sequence[int]) -> "Measures":
+    def take(self, rows: Sequence[int]) -> "UpdateStats":
         """The inner products, the norms and the hashes of some of the updates."""
         index = np.asarray(rows, dtype=int)
         gram = None if self.gram is None else self.gram[np.ix_(index, index)]
         squares = {name: values[index] for name, values in self.squares.items()}
-        return Measures(
-            gram, squares, prints=self.prints[index] if self.prints.size else self.prints
+        return UpdateStats(
+            gram, squares, hashes=self.hashes[index] if self.hashes.size else self.hashes
         )
 
 
 @dataclass(frozen=True)
-class Survey:
-    """The pass that every review makes. Its jobs must be cut at multiples of `CELL`."""
+class StatsPass:
+    """Every review's first pass. Its jobs must be cut at multiples of `SLICE_WIDTH`."""
 
     parameters: frozenset[str]
     floats: frozenset[str]
@@ -47,42 +47,44 @@ class Survey:
     """If so, every job must hold all the updates."""
 
     @classmethod
-    def of(cls, layout: Layout, *, with_gram: bool) -> "Survey":
+    def of(cls, layout: Layout, *, with_gram: bool) -> "StatsPass":
         parameters, floats = frozenset(layout.parameters), frozenset(layout.floats)
         return cls(parameters, floats, frozenset(layout.variances), with_gram)
 
-    def __call__(self, job: Job) -> tuple[slice, Measures]:
+    def __call__(self, job: Job) -> tuple[slice, UpdateStats]:
         n = len(job.members)
-        gram, prints = np.zeros((n, n)) if self.with_gram else None, np.zeros(1 + n, np.uint64)
+        gram, hashes = np.zeros((n, n)) if self.with_gram else None, np.zeros(1 + n, np.uint64)
         squares: dict[str, Array] = {}
-        least: dict[str, Array] = {}
+        minima: dict[str, Array] = {}
         with np.errstate(all="ignore"):
-            for piece in job.pieces():
-                prints += _hashes(piece)  # First, since it is the fastest to fill the cache.
+            for piece in job.slices():
+                hashes += _hashes(piece)  # First, since it is the fastest to fill the cache.
                 if (name := piece.name) in self.floats:
                     sums = _squares(piece, gram if name in self.parameters else None)
                     squares[name] = squares.get(name, 0) + sums
                 if name in self.variances:
                     lows = np.array(piece.rows, float).reshape(n, piece.origin.size).min(axis=1)
-                    least[name] = np.fmin(least.get(name, 0), lows)
-        return job.rows, Measures(gram, squares, least, prints[1:], int(prints[0]))
+                    minima[name] = np.fmin(minima.get(name, 0), lows)
+        return job.rows, UpdateStats(gram, squares, minima, hashes[1:], int(hashes[0]))
 
-    def total(self, n: int, layout: Layout, parts: Iterable[tuple[slice, Measures]]) -> Measures:
-        gram, prints = np.zeros((n, n)) if self.with_gram else None, np.zeros(n, np.uint64)
+    def total(
+        self, n: int, layout: Layout, parts: Iterable[tuple[slice, UpdateStats]]
+    ) -> UpdateStats:
+        gram, hashes = np.zeros((n, n)) if self.with_gram else None, np.zeros(n, np.uint64)
         squares = {name: np.zeros(n) for name in layout.floats}
-        least = {name: np.zeros(n) for name in layout.variances}
-        base_print = 0
+        minima = {name: np.zeros(n) for name in layout.variances}
+        base_hash = 0
         for rows, part in parts:
             with np.errstate(all="ignore"):
                 if gram is not None and part.gram is not None:
                     gram += part.gram
                 for name, sums in part.squares.items():
                     squares[name][rows] += sums
-            for name, lows in part.least.items():
-                least[name][rows] = np.minimum(least[name][rows], lows)
-            prints[rows] += part.prints
-            base_print += part.base_print * (rows.start == 0)
-        return Measures(gram, squares, least, prints, base_print % 2**64)
+            for name, lows in part.minima.items():
+                minima[name][rows] = np.minimum(minima[name][rows], lows)
+            hashes[rows] += part.hashes
+            base_hash += part.base_hash * (rows.start == 0)
+        return UpdateStats(gram, squares, minima, hashes, base_hash % 2**64)
 
 
 def cross_products(left: int, job: Job) -> Array:
@@ -90,8 +92,8 @@ def cross_products(left: int, job: Job) -> Array:
     n = len(job.members)
     with np.errstate(all="ignore"):
         if left == n:
-            return sum((piece.gram() for piece in job.pieces()), np.zeros((n, n)))
-        blocks = (block for piece in job.pieces() for _, block in piece.blocks())
+            return sum((piece.gram() for piece in job.slices()), np.zeros((n, n)))
+        blocks = (block for piece in job.slices() for _, block in piece.blocks())
         return sum((block[:left] @ block[left:].T for block in blocks), np.zeros((left, n - left)))
 
 
@@ -99,7 +101,7 @@ def products_with_extras(job: Job) -> tuple[slice, Array]:
     """Of each difference with each row of the extras."""
     products = np.zeros((len(job.members), len(job.extras[0])))
     with np.errstate(all="ignore"):
-        for piece in job.pieces():
+        for piece in job.slices():
             for columns, block in piece.blocks():
                 products += block @ piece.extra[:, columns].T
     return job.rows, products
@@ -114,7 +116,7 @@ def values_at_extras(job: Job) -> Array:
     return np.hstack(parts)
 
 
-def _squares(piece: Piece, gram: Array | None) -> Array:
+def _squares(piece: TensorSlice, gram: Array | None) -> Array:
     """The squared norms of the differences. Their inner products are added to `gram`."""
     if gram is None:
         return piece.squares()
@@ -122,7 +124,7 @@ def _squares(piece: Piece, gram: Array | None) -> Array:
     return products.diagonal()
 
 
-def _hashes(piece: Piece) -> Array:
+def _hashes(piece: TensorSlice) -> Array:
     """Of the global model's bytes and then of each update's, seeded by where they lie."""
     seed = xxhash.xxh3_64_intdigest(piece.name.encode(errors="replace"), piece.columns.start)
     # The arrays go as they are, since bfloat16 has no memoryview.

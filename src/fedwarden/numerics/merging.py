@@ -12,7 +12,7 @@ from fedwarden.tensors import Array, cast_to
 
 
 @dataclass(frozen=True)
-class Linear:
+class WeightedSum:
     """The reduction U ↦ cU, in the block's own precision. It can be summed a few rows at a time."""
 
     coefficients: Array
@@ -23,17 +23,17 @@ class Linear:
 
 def clipped(reduce: Callable[[Array], Array], scales: Sequence[float]) -> Callable[[Array], Array]:
     """The same reduction, of rows that are first multiplied by their scales."""
-    if isinstance(reduce, Linear):
-        return Linear(reduce.coefficients * scales)
+    if isinstance(reduce, WeightedSum):
+        return WeightedSum(reduce.coefficients * scales)
     shrunk = [(row, scale) for row, scale in enumerate(scales) if scale != 1]
     return partial(_clip_then_reduce, shrunk, reduce)
 
 
 def steps(reduce: Callable[[Array], Array], job: Job) -> tuple[slice, list[tuple[Span, Array]]]:
-    """reduce(U), piece by piece. A `Linear` one gives only the part of the job's rows."""
+    """reduce(U), piece by piece. A `WeightedSum` one gives only the part of the job's rows."""
     found = []
-    for piece in job.pieces():
-        if isinstance(reduce, Linear):
+    for piece in job.slices():
+        if isinstance(reduce, WeightedSum):
             step = piece.mix(reduce.coefficients[job.rows])
         else:
             step = piece.reduced(reduce)
@@ -44,7 +44,7 @@ def steps(reduce: Callable[[Array], Array], job: Job) -> tuple[slice, list[tuple
 def lower_medians(job: Job) -> list[tuple[Span, Array]]:
     """Of the values themselves, in the global model's dtype."""
     found = []
-    for piece in job.pieces():
+    for piece in job.slices():
         values = np.stack([cast_to(row, piece.origin.dtype) for row in piece.rows])
         values.sort(axis=0)
         found.append(((piece.name, piece.columns), values[(len(values) - 1) // 2].copy()))

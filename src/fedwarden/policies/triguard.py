@@ -146,5 +146,5 @@ class TriGuard(Policy):
 
 def _cosines_with_mean(deltas: Deltas, weights: Array) -> Array:
     """Equations 3 to 5. The cosine with a zero vector is 0."""
-    products, lengths = deltas.along_mix(weights), deltas.norms(deltas.layout.parameters)
+    products, lengths = deltas.dot_with_mix(weights), deltas.norms(deltas.layout.parameters)
     return ratio(products, lengths * math.sqrt(max(float(weights @ products), 0)))

@@ -12,7 +12,7 @@ from fedwarden.layout import Layout
 from fedwarden.numerics.deltas import Deltas
 from fedwarden.numerics.executors import Executor, Threads
 from fedwarden.numerics.merging import clipped
-from fedwarden.rules import Cohort, FedAvg, Rule
+from fedwarden.rules import AcceptedUpdates, FedAvg, Rule
 from fedwarden.tensors import Array, Arrays, Weights, as_arrays, like
 from fedwarden.updates import Update, conform, first_of_each
 from fedwarden.verdicts import Ruling, Verdict
@@ -29,7 +29,7 @@ def aggregate(
 ) -> dict[str, Any]:
     """Merge the accepted, clipped updates by `rule`, into tensors like those of `global_weights`.
 
-    With `fedavg` that is w + Σ weight · scale · (wᵢ − w). The tensors of `Layout.voted` take the
+    With `fedavg` that is w + Σ weight · scale · (wᵢ − w). Integer tensors and counters take the
     lower median of each element. With nobody accepted, the result is a copy of the global model.
     A ruling that is not enforced gives the plain average of the well-formed updates.
 
@@ -66,10 +66,10 @@ def _merge(
     deltas: Deltas, verdicts: Sequence[Verdict], rule: Rule, previous: Weights | None
 ) -> dict[str, Array]:
     base, layout = deltas.base, deltas.layout
-    merged = deltas.lower_medians(layout.voted)
+    merged = deltas.lower_medians(layout.not_averaged)
     scales = [verdict.scale for verdict in verdicts]
     buffer_scales = [verdict.buffer_scale for verdict in verdicts]
-    if rule.remembers:
+    if rule.uses_previous_step:
         last = (
             base if previous is None else _tensors(Update("previous", previous), "previous", base)
         )
@@ -78,7 +78,7 @@ def _merge(
         deltas = replace(deltas, members=[*deltas.members, last])
         scales, buffer_scales = [*scales, 1], [*buffer_scales, 1]
     weights = np.array([verdict.weight for verdict in verdicts])
-    reduce = rule.reducer(Cohort(weights, lambda: deltas.gram * np.outer(scales, scales)))
+    reduce = rule.reducer(AcceptedUpdates(weights, lambda: deltas.gram * np.outer(scales, scales)))
     merged |= deltas.step(layout.parameters, clipped(reduce, scales))
     merged |= deltas.step(layout.buffers, clipped(reduce, buffer_scales))
     for name in layout.variances:

@@ -63,7 +63,7 @@ class Submissions:
 
 @dataclass(frozen=True)
 class Reviewer:
-    """A federation's way of judging."""
+    """Runs a federation's policy on one round, and turns its findings into verdicts."""
 
     policy: Policy
     clean: "CleanSet | None"
@@ -135,7 +135,7 @@ def _enforced(name: str, finding: Finding | None, sent: Submissions, snapshot: S
     """The policy's finding, overruled by the client's standing and the update's form."""
     standing = snapshot.standing(name)
     if finding is None:
-        reasons = [] if standing.eligible else _kept_out(name, snapshot)
+        reasons = [] if standing.eligible else _ineligibility_reasons(name, snapshot)
         if name in sent.faults:
             reasons.append(sent.faults[name])
         finding = Finding(0, tuple(reasons or [_NO_EXAMPLES]))
@@ -147,7 +147,7 @@ def _enforced(name: str, finding: Finding | None, sent: Submissions, snapshot: S
     return finding
 
 
-def _kept_out(name: str, snapshot: Snapshot) -> list[Reason]:
+def _ineligibility_reasons(name: str, snapshot: Snapshot) -> list[Reason]:
     record, screening = snapshot.client(name), snapshot.screenings.get(name)
     if record.banned:
         return [Reason("banned", "An operator banned the client.")]

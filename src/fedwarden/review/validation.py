@@ -1,4 +1,4 @@
-"""The checks of an update's values. They ride on the pass that measures the round."""
+"""The checks of an update's values. Most use the statistics of the first pass over the round."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -19,13 +19,13 @@ MAX_NORM = 1e15
 def value_faults(deltas: Deltas) -> dict[int, Reason]:
     """The first fault of each update that has one, by row."""
     faults: dict[int, Reason] = {}
-    for name, squares in deltas.surveyed.squares.items():
+    for name, squares in deltas.stats.squares.items():
         for row in np.flatnonzero(~(squares <= MAX_NORM**2)).tolist():
             if row not in faults:
                 faults[row] = _extreme(name, deltas.members[row][name], deltas.base[name].size)
-    for name, least in deltas.surveyed.least.items():
-        for row in np.flatnonzero(least < 0).tolist():
-            message = f"Tensor {name!r} holds a variance of {least[row]:.3g}."
+    for name, minima in deltas.stats.minima.items():
+        for row in np.flatnonzero(minima < 0).tolist():
+            message = f"Tensor {name!r} holds a variance of {minima[row]:.3g}."
             faults.setdefault(row, Reason("negative_variance", message))
     near = cache(partial(_near_limit, deltas))
     for row in range(len(deltas)):
@@ -54,7 +54,7 @@ def _unmeasured_fault(row: int, deltas: Deltas, near: Callable[[str], Array]) ->
 
 def _near_limit(deltas: Deltas, name: str) -> Array:
     """Which updates may exceed the tensor's dtype, given that no value moves beyond the norm."""
-    if name not in deltas.surveyed.squares:
+    if name not in deltas.stats.squares:
         return np.ones(len(deltas), bool)
     origin = deltas.base[name]
     room = _largest(origin.dtype) / 2 - float(np.abs(origin).max(initial=0))

@@ -1,6 +1,6 @@
 """Aggregation rules. They run on the updates that a review accepted, after its clipping."""
 
-from fedwarden.rules.base import Cohort, Reducer, Rule
+from fedwarden.rules.base import AcceptedUpdates, Reducer, Rule
 from fedwarden.rules.centered_clipping import CenteredClipping
 from fedwarden.rules.fedavg import FedAvg
 from fedwarden.rules.geomed import GeometricMedian
@@ -21,8 +21,8 @@ RULES: dict[str, type[Rule]] = {
 
 __all__ = [
     "RULES",
+    "AcceptedUpdates",
     "CenteredClipping",
-    "Cohort",
     "FedAvg",
     "GeometricMedian",
     "Krum",

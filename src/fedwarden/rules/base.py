@@ -16,7 +16,7 @@ Blocks are reduced side by side, so it must not change anything else.
 
 
 @dataclass(frozen=True)
-class Cohort:
+class AcceptedUpdates:
     """The n accepted, clipped updates of a round, as far as a rule needs to know them."""
 
     weights: Array
@@ -31,11 +31,11 @@ class Cohort:
 class Rule(ABC):
     """A way to merge updates. Subclasses are frozen dataclasses whose fields are their options."""
 
-    remembers: ClassVar[bool] = False
+    uses_previous_step: ClassVar[bool] = False
     """If so, the Gram matrix and the blocks get one more row: the previous model minus this one."""
 
     @abstractmethod
-    def reducer(self, cohort: Cohort) -> Reducer:
+    def reducer(self, accepted: AcceptedUpdates) -> Reducer:
         """Decide from the whole round how each block of columns is merged."""
 
     @staticmethod
@@ -48,7 +48,7 @@ class Rule(ABC):
 
 @dataclass(frozen=True)
 class BoundedRule(Rule):
-    """A rule that is told how many of a round's updates to distrust."""
+    """A rule that is told how many of a round's updates may come from attackers."""
 
     attackers: int | None = None
     """f. By default a quarter of the round; never more than a minority of it."""
@@ -57,5 +57,5 @@ class BoundedRule(Rule):
         if self.attackers is not None:
             check_range("attackers", self.attackers, 0, whole=True)
 
-    def distrusted(self, n: int) -> int:
+    def assumed_attackers(self, n: int) -> int:
         return min(n // 4 if self.attackers is None else self.attackers, (n - 1) // 2)

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from fedwarden.numerics.deltas import linear
-from fedwarden.rules.base import Cohort, Reducer, Rule
+from fedwarden.numerics.merging import WeightedSum
+from fedwarden.rules.base import AcceptedUpdates, Reducer, Rule
 
 
 @dataclass(frozen=True)
 class FedAvg(Rule):
-    """Σ weightᵢ uᵢ. The only rule that uses the verdicts' weights; the others count heads."""
+    """Σ weightᵢ uᵢ. The only rule that uses the verdicts' weights; the others weigh all alike."""
 
-    def reducer(self, cohort: Cohort) -> Reducer:
-        return linear(cohort.weights)
+    def reducer(self, accepted: AcceptedUpdates) -> Reducer:
+        return WeightedSum(accepted.weights)

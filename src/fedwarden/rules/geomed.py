@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedwarden.numerics.deltas import linear
 from fedwarden.numerics.geometry import distances_to, shares
-from fedwarden.rules.base import Cohort, Reducer, Rule
+from fedwarden.numerics.merging import WeightedSum
+from fedwarden.rules.base import AcceptedUpdates, Reducer, Rule
 from fedwarden.tensors import Array
 
 _SMOOTHING = 1e-6
@@ -31,5 +31,5 @@ def weiszfeld(gram: Array) -> Array:
 class GeometricMedian(Rule):
     """The point with the least sum of distances to the updates."""
 
-    def reducer(self, cohort: Cohort) -> Reducer:
-        return linear(weiszfeld(cohort.gram()))
+    def reducer(self, accepted: AcceptedUpdates) -> Reducer:
+        return WeightedSum(weiszfeld(accepted.gram()))

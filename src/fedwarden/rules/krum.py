@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedwarden.config.options import check_range
-from fedwarden.numerics.deltas import linear
 from fedwarden.numerics.geometry import shares, squared_distances
-from fedwarden.rules.base import BoundedRule, Cohort, Reducer
+from fedwarden.numerics.merging import WeightedSum
+from fedwarden.rules.base import AcceptedUpdates, BoundedRule, Reducer
 from fedwarden.tensors import Array
 
 
@@ -21,8 +21,8 @@ def krum_scores(gram: Array, attackers: int) -> Array:
 class Krum(BoundedRule):
     """The update with the lowest score."""
 
-    def reducer(self, cohort: Cohort) -> Reducer:
-        return MultiKrum(self.attackers, keep=1).reducer(cohort)
+    def reducer(self, accepted: AcceptedUpdates) -> Reducer:
+        return MultiKrum(self.attackers, keep=1).reducer(accepted)
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class MultiKrum(BoundedRule):
         if self.keep is not None:
             check_range("keep", self.keep, 1, whole=True)
 
-    def reducer(self, cohort: Cohort) -> Reducer:
-        n, f = len(cohort), self.distrusted(len(cohort))
-        best = np.argsort(krum_scores(cohort.gram(), f), kind="stable")[: self.keep or n - f]
-        return linear(shares(np.isin(np.arange(n), best)))
+    def reducer(self, accepted: AcceptedUpdates) -> Reducer:
+        n, f = len(accepted), self.assumed_attackers(len(accepted))
+        best = np.argsort(krum_scores(accepted.gram(), f), kind="stable")[: self.keep or n - f]
+        return WeightedSum(shares(np.isin(np.arange(n), best)))

@@ -5,17 +5,17 @@ from functools import partial
 
 import numpy as np
 
-from fedwarden.numerics.deltas import linear
 from fedwarden.numerics.geometry import clipping, norms, squared_distances
-from fedwarden.rules.base import BoundedRule, Cohort, Reducer
+from fedwarden.numerics.merging import WeightedSum
+from fedwarden.rules.base import AcceptedUpdates, BoundedRule, Reducer
 from fedwarden.rules.trimming import trimmed_mean
 from fedwarden.tensors import Array
 
 
 def adaptive_clipping(gram: Array, attackers: int) -> Array:
     """The factors that clip the ⌊2(f/n)(n − f)⌋ largest norms to the next one."""
-    n, lengths = len(gram), norms(gram)
-    return clipping(lengths, np.sort(lengths)[-1 - 2 * attackers * (n - attackers) // n])
+    n, l2_norms = len(gram), norms(gram)
+    return clipping(l2_norms, np.sort(l2_norms)[-1 - 2 * attackers * (n - attackers) // n])
 
 
 def neighbour_mixing(gram: Array, attackers: int) -> Array:
@@ -31,10 +31,10 @@ def neighbour_mixing(gram: Array, attackers: int) -> Array:
 class NnmArc(BoundedRule):
     """Clips, mixes, and cuts f values from each end of every coordinate."""
 
-    def reducer(self, cohort: Cohort) -> Reducer:
-        gram, f = cohort.gram(), self.distrusted(len(cohort))
+    def reducer(self, accepted: AcceptedUpdates) -> Reducer:
+        gram, f = accepted.gram(), self.assumed_attackers(len(accepted))
         scales = adaptive_clipping(gram, f)
-        mix = linear(neighbour_mixing(gram * np.outer(scales, scales), f) * scales)
+        mix = WeightedSum(neighbour_mixing(gram * np.outer(scales, scales), f) * scales)
         return partial(_mixed_then_trimmed, mix, f)
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from fedwarden.config.options import check_range
-from fedwarden.rules.base import Cohort, Reducer, Rule
+from fedwarden.rules.base import AcceptedUpdates, Reducer, Rule
 from fedwarden.rules.selection import middle_sum
 from fedwarden.tensors import Array
 
@@ -18,8 +18,8 @@ def trimmed_mean(block: Array, cut: int) -> Array:
 class Median(Rule):
     """Each coordinate's middle value, or the mean of the middle two."""
 
-    def reducer(self, cohort: Cohort) -> Reducer:
-        return partial(trimmed_mean, cut=(len(cohort) - 1) // 2)
+    def reducer(self, accepted: AcceptedUpdates) -> Reducer:
+        return partial(trimmed_mean, cut=(len(accepted) - 1) // 2)
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,6 @@ class TrimmedMean(Rule):
     def __post_init__(self) -> None:
         check_range("fraction", self.fraction, 0, 0.5)
 
-    def reducer(self, cohort: Cohort) -> Reducer:
-        cut = min(int(self.fraction * len(cohort)), (len(cohort) - 1) // 2)
+    def reducer(self, accepted: AcceptedUpdates) -> Reducer:
+        cut = min(int(self.fraction * len(accepted)), (len(accepted) - 1) // 2)
         return partial(trimmed_mean, cut=cut)

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from fedwarden import InputError
-from fedwarden.config.settings import load_settings, stray_variables
+from fedwarden.config.settings import load_settings, read_tables, stray_variables
 from fedwarden_aggregator.settings import AggregatorSettings
 from fedwarden_cli.logs import LogSettings
 from fedwarden_cli.operating import OperatorSettings
@@ -97,3 +97,20 @@ def test_a_variable_of_no_section_is_found(monkeypatch):
     for name in ("AGREGATOR__ROUNDS", "AGGREGATOR__ROUNDS", "DETECTOR_PORT", "CONFIG"):
         monkeypatch.setenv(f"FEDWARDEN_{name}", "1")
     assert stray_variables() == ["FEDWARDEN_AGREGATOR__ROUNDS"]
+
+
+@pytest.mark.parametrize(
+    ("text", "advised"),
+    [
+        ('a = "C:\\data\\"', True),
+        ('a = ["ok", "D:\\x"]\nb = = 1', True),
+        ("a = 'C:\\data'\nb = = 1", False),
+        ('a = \'say "C:\\data"\'  # or "C:\\data"\nb = = 1', False),
+        ('a = "C:\\\\data \\"quoted\\""\nb = = 1', False),
+    ],
+)
+def test_only_a_backslash_that_is_invalid_toml_gets_advice(tmp_path, text, advised):
+    (path := tmp_path / "fedwarden.toml").write_text(f"[log]\n{text}\n")
+    with pytest.raises(InputError, match="not valid TOML") as caught:
+        read_tables(path)
+    assert ("single quotes" in str(caught.value)) == advised

@@ -1,5 +1,7 @@
 import gzip
+import io
 import struct
+import zipfile
 
 import numpy as np
 import pytest
@@ -154,3 +156,21 @@ def test_idx_files_are_read_gzipped_or_not(tmp_path):
 def test_the_demos_subset_is_balanced():
     assert np.bincount(fashion("train").y).tolist() == [900] * 10
     assert np.bincount(fashion("test").y).tolist() == [200] * 10
+
+
+@pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
+@pytest.mark.parametrize(
+    ("dtype", "kept", "message"),
+    [
+        (object, None, "never unpickled"),
+        ([("pickle", object)], None, "never unpickled"),
+        (int, -8, "'y' is damaged"),
+        (int, 20, "'y' is damaged"),
+    ],
+)
+def test_python_objects_are_told_from_damage(tmp_path, version, dtype, kept, message):
+    np.lib.format.write_array(member := io.BytesIO(), np.zeros(4, dtype), version)
+    with zipfile.ZipFile(path := npz(tmp_path, x=X), "a") as archive:
+        archive.writestr("y.npy", member.getvalue()[:kept])
+    with pytest.raises(InputError, match=message):
+        load_dataset(path)

@@ -7,9 +7,10 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from fedwarden import LocalGuard, Update
 from fedwarden.layout import Layout
 from fedwarden.numerics.compiled import Compiled
-from fedwarden.numerics.deltas import BAND, Deltas, linear
+from fedwarden.numerics.deltas import BAND, Deltas
 from fedwarden.numerics.executors import Threads
-from fedwarden.numerics.jobs import CELL
+from fedwarden.numerics.jobs import SLICE_WIDTH
+from fedwarden.numerics.merging import WeightedSum
 from fedwarden.policies import Policy
 from fedwarden.rules import RULES
 from fedwarden.tensors import BFLOAT16
@@ -18,7 +19,7 @@ from support.stored import InFiles, Pickling
 EXECUTORS = [Threads(1), Threads(3, job_bytes=1), Pickling(1 << 16), Compiled(2)]
 
 
-def round_of(n, seed=0, long=2 * CELL + 77):
+def round_of(n, seed=0, long=2 * SLICE_WIDTH + 77):
     rng = np.random.default_rng(seed)
     base = {
         "long": rng.normal(size=long).astype("f4"),
@@ -45,7 +46,7 @@ def flat(weights, names):
 
 @pytest.mark.parametrize("executor", EXECUTORS)
 @pytest.mark.parametrize(
-    ("n", "long"), [(1, 5), (5, 2 * CELL + 77), (32, 1100), (BAND + 3, 2500), (600, 9)]
+    ("n", "long"), [(1, 5), (5, 2 * SLICE_WIDTH + 77), (32, 1100), (BAND + 3, 2500), (600, 9)]
 )
 def test_each_pass_gives_what_the_whole_matrix_gives(executor, n, long):
     base, members = round_of(n, long=long)
@@ -54,23 +55,27 @@ def test_each_pass_gives_what_the_whole_matrix_gives(executor, n, long):
     matrix = np.array([flat(member, names) - flat(base, names) for member in members])
     close = {"rtol": 1e-5, "atol": 1e-5 * (matrix**2).sum(axis=1).max()}
 
-    assert (deltas.surveyed.gram is None) == (n > BAND)
+    assert (deltas.stats.gram is None) == (n > BAND)
     np.testing.assert_allclose(deltas.norms(names), np.linalg.norm(matrix, axis=1), rtol=1e-5)
     np.testing.assert_allclose(deltas.gram, matrix @ matrix.T, **close)
-    np.testing.assert_allclose(deltas.take(range(n)).measures.gram, matrix @ matrix.T, **close)
+    np.testing.assert_allclose(deltas.take(range(n)).gram, matrix @ matrix.T, **close)
 
     vector = {name: rng.normal(size=base[name].size).astype("f4") for name in names}
-    np.testing.assert_allclose(deltas.along([vector])[:, 0], matrix @ flat(vector, names), **close)
+    np.testing.assert_allclose(deltas.dot([vector])[:, 0], matrix @ flat(vector, names), **close)
 
     places = {"double": np.array([0, 1023, 1024]), "long": np.array([1, long - 1])}
     sampled = [np.concatenate([one[k][at] for k, at in places.items()]) for one in members]
     np.testing.assert_array_equal(deltas.sample(places), sampled)
 
     weights = rng.dirichlet(np.ones(n))
-    some, measured = range(n - 1, -1, -2), deltas.take(range(n))
-    np.testing.assert_allclose(measured.products(some, [0]), matrix[some] @ matrix[:1].T, **close)
-    np.testing.assert_allclose(measured.along_mix(weights), matrix @ (weights @ matrix), **close)
-    for reduce in (linear(weights), linear(weights).__call__):
+    some, known_stats = range(n - 1, -1, -2), deltas.take(range(n))
+    np.testing.assert_allclose(
+        known_stats.products(some, [0]), matrix[some] @ matrix[:1].T, **close
+    )
+    np.testing.assert_allclose(
+        known_stats.dot_with_mix(weights), matrix @ (weights @ matrix), **close
+    )
+    for reduce in (WeightedSum(weights), WeightedSum(weights).__call__):
         merged = deltas.step(names, reduce)
         for name in set(names) - {"half"}:
             expected = weights @ np.array([flat(member, [name]) for member in members])
@@ -79,14 +84,11 @@ def test_each_pass_gives_what_the_whole_matrix_gives(executor, n, long):
     ordered = np.sort([member["steps"] for member in members], axis=0)
     assert deltas.lower_medians(["steps"])["steps"].tolist() == ordered[(n - 1) // 2].tolist()
 
-    for name, columns, block in deltas.blocks(["long"]):
-        np.testing.assert_array_equal(block[-1], members[-1][name][columns] - base[name][columns])
-
 
 def test_the_mix_of_no_update_is_the_global_model():
     base, _ = round_of(0)
     deltas = Deltas(base, [], Layout.of(base))
-    assert deltas.gram.shape == deltas.surveyed.gram.shape == (0, 0)
+    assert deltas.gram.shape == deltas.stats.gram.shape == (0, 0)
     assert flat(deltas.mix(np.zeros(0)), base).tolist() == flat(base, base).tolist()
 
 
@@ -109,7 +111,7 @@ def test_threads_storage_and_pickling_change_no_bit_of_a_review(rule, tmp_path):
 
 def test_the_kernels_give_the_same_verdicts_and_a_bad_update_spoils_no_other():
     base, members = round_of(9)
-    members[1]["long"][CELL + 5], members[6]["long"][-1] = np.nan, np.inf
+    members[1]["long"][SLICE_WIDTH + 5], members[6]["long"][-1] = np.nan, np.inf
     members[2]["long"][0] = 3e38
     members[3] = {name: array.copy() for name, array in members[4].items()}
     members[3]["long"].flags.writeable = False
@@ -143,7 +145,7 @@ def test_a_stored_update_is_read_once_to_judge_it_and_once_to_merge_it(tmp_path)
     with LocalGuard(policy="none", executor=Threads(job_bytes=1 << 18)) as guard:
         guard.review(base, updates, request_id="r")
     assert sum(stored[0].reads()) == 2 * sum(array.nbytes for array in base.values())
-    assert max(stored[0].reads()) <= 4 * CELL
+    assert max(stored[0].reads()) <= 4 * SLICE_WIDTH
 
 
 def test_threads_draw_only_a_few_jobs_ahead_and_pass_an_error_on():

@@ -7,7 +7,7 @@ with needs_extra("tables"):
     from fedwarden.data.tables.fitting import fit_schema
     from fedwarden.data.tables.reader import read_table
     from fedwarden.data.tables.sheet import Spreadsheet
-    from fedwarden.data.tables.writer import as_csv, tidied
+    from fedwarden.data.tables.writer import as_csv, normalized_columns
 
 __all__ = [
     "Spreadsheet",
@@ -15,7 +15,7 @@ __all__ = [
     "encode_inputs",
     "encode_labels",
     "fit_schema",
+    "normalized_columns",
     "read_table",
     "tested_rows",
-    "tidied",
 ]

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedwarden.data.tables.sheet import Spreadsheet, spelt
+from fedwarden.data.tables.sheet import Spreadsheet, normalize_text
 from fedwarden.tensors import Array
 
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?")
@@ -25,7 +25,7 @@ def _number(mark: str, group: str) -> str:
 _NUMBER = {".": _number(".", ","), ",": _number(",", ".")}
 
 
-def survey(cells: pa.Array) -> tuple[Array, Array]:
+def numeric_and_missing(cells: pa.Array) -> tuple[Array, Array]:
     """Which cells could be numbers, and which would be missing among numbers."""
     numeric = _matches(cells, "|".join(_NUMBER.values()))
     return numeric, _among(cells, _NO_NUMBER)
@@ -41,7 +41,7 @@ def read_numbers(sheet: Spreadsheet, name: str, advice: str = "") -> Array:
         rest &= ~truth
     fits = {mark: _matches(cells, pattern) for mark, pattern in _NUMBER.items()}
     if (bad := np.flatnonzero(rest & ~fits["."] & ~fits[","])).size:
-        raise sheet.faulty(name, bad[0], f", which is not a number.{advice}")
+        raise sheet.cell_error(name, bad[0], f", which is not a number.{advice}")
     mark = _decimal_mark(sheet, name, fits)
     plain = cells.filter(pa.array(rest))
     if _matches(plain, r"[^-+.\deE]" if mark == "." else r"[^-+\deE]").any():
@@ -49,7 +49,7 @@ def read_numbers(sheet: Spreadsheet, name: str, advice: str = "") -> Array:
         plain = pc.replace_substring(pc.replace_substring(plain, ",", "."), "−", "-")
     values[rest] = plain.cast(pa.float64()).to_numpy()
     if (bad := np.flatnonzero(np.isinf(values))).size:
-        raise sheet.faulty(name, bad[0], ", which is too large.")
+        raise sheet.cell_error(name, bad[0], ", which is too large.")
     return values
 
 
@@ -59,7 +59,7 @@ def _decimal_mark(sheet: Spreadsheet, name: str, fits: dict[str, Array]) -> str:
     if points.size and commas.size:
         odd, common = sorted((points, commas), key=len)
         other = sheet.cells(name)[common[0]].as_py()
-        raise sheet.faulty(
+        raise sheet.cell_error(
             name, odd[0], f", and row {sheet.rows[common[0]]} {other!r}: use one decimal mark."
         )
     if points.size or commas.size:
@@ -74,7 +74,7 @@ def _decimal_mark(sheet: Spreadsheet, name: str, fits: dict[str, Array]) -> str:
         return "."
     if shown == {","} and (sheet.delimiter == ";" or not _matches(cells, r"\.").any()):
         return ","
-    raise sheet.faulty(
+    raise sheet.cell_error(
         name,
         doubtful[0],
         ", whose mark could set off decimals or thousands. Save the file with commas between "
@@ -105,7 +105,7 @@ def as_category(text: str) -> str | None:
 
     Programs write one truth as TRUE or True, and one code as 2 or 2.0. Other text is kept.
     """
-    text = spelt(text)
+    text = normalize_text(text)
     if (lower := text.lower()) in MISSING:
         return None
     if number := re.fullmatch(r"(-?\d+)[.,]0{1,2}", text):

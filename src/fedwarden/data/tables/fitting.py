@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedwarden.data.schema import CategoryColumn, Column, NumberColumn, TableSchema, TargetKind
-from fedwarden.data.tables.cells import as_category, read_numbers, read_texts, survey
+from fedwarden.data.tables.cells import as_category, numeric_and_missing, read_numbers, read_texts
 from fedwarden.data.tables.encoding import label_numbers, tested_rows
-from fedwarden.data.tables.sheet import Spreadsheet, listed, look_alikes, spelt
+from fedwarden.data.tables.sheet import Spreadsheet, listed, near_duplicates, normalize_text
 from fedwarden.errors import InputError
 from fedwarden.tensors import Array
 
@@ -49,12 +49,12 @@ def fit_schema(
     trained = np.concatenate(
         [np.ones(len(s), bool) if m is None else ~m for s, m in zip(sheets, marks, strict=True)]
     )
-    coded = {spelt(name).casefold() for name in categorical}
+    coded = {normalize_text(name).casefold() for name in categorical}
     inputs = [_input(sheets, name, name.casefold() in coded, trained, scaled) for name in names]
     kind = kind or ("classes" if labels[0].casefold() in coded else _kind(sheets, labels))
     targets = _labels(sheets, labels, kind, trained, scaled)
     if isinstance(first := targets[0], CategoryColumn) and first.name.casefold() not in coded:
-        _refuse_slips(sheets, first)
+        _refuse_typos(sheets, first)
     return TableSchema(tuple(inputs), tuple(targets), kind, split)
 
 
@@ -65,7 +65,7 @@ def _input(
         column = _categories(sheets, name)
         if not coded:
             _refuse_other_text(sheets, column)
-            _refuse_slips(sheets, column)
+            _refuse_typos(sheets, column)
         return column
     advice = " Correct it, leave it empty, or name the column as categorical."
     values = np.concatenate([read_numbers(sheet, name, advice) for sheet in sheets])
@@ -80,9 +80,9 @@ def _input(
 
 
 def _is_numeric(sheets: Sequence[Spreadsheet], name: str) -> bool:
-    """Whether numbers are at least half of what the column holds, so that text is a slip."""
-    surveys = [survey(sheet.cells(name)) for sheet in sheets]
-    numeric, missing = map(np.concatenate, zip(*surveys, strict=True))
+    """Whether numbers are at least half of what the column holds, so that any text is a typo."""
+    masks = [numeric_and_missing(sheet.cells(name)) for sheet in sheets]
+    numeric, missing = map(np.concatenate, zip(*masks, strict=True))
     if missing.all():
         return len(_distinct(sheets, name)) < 2
     return bool(2 * numeric.sum() >= (~missing).sum())
@@ -118,8 +118,8 @@ def _refuse_other_text(sheets: Sequence[Spreadsheet], column: CategoryColumn) ->
     )
 
 
-def _refuse_slips(sheets: Sequence[Spreadsheet], column: CategoryColumn) -> None:
-    if pair := look_alikes(column.categories):
+def _refuse_typos(sheets: Sequence[Spreadsheet], column: CategoryColumn) -> None:
+    if pair := near_duplicates(column.categories):
         raise sheets[0].error(
             f"The column {column.name!r} holds both {pair[0]!r} and {pair[1]!r}. Spell them "
             "alike, or name the column as categorical if they do differ."

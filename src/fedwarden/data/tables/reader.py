@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from fedwarden.data.formats import PARQUET
-from fedwarden.data.tables.cells import as_category, survey
-from fedwarden.data.tables.sheet import Spreadsheet, listed, spelt
+from fedwarden.data.tables.cells import as_category, numeric_and_missing
+from fedwarden.data.tables.sheet import Spreadsheet, listed, normalize_text
 from fedwarden.errors import InputError
 
 _DELIMITERS = ",;\t|"
@@ -49,7 +49,7 @@ def _read_parquet(path: Path) -> Spreadsheet:
         table = pq.ParquetFile(file).read(use_threads=False)
     # pandas stores an index that has no name under such a one.
     kept = [at for at, name in enumerate(table.column_names) if "__index_level_" not in name]
-    names = tuple(spelt(table.column_names[at]) for at in kept)
+    names = tuple(normalize_text(table.column_names[at]) for at in kept)
     columns = [_as_text(table.column(at)) for at in kept]
     return Spreadsheet(path, names, columns, np.arange(1, len(table) + 1))
 
@@ -68,12 +68,12 @@ def _read_text(path: Path, file: TextIO, expected: Sequence[str]) -> Spreadsheet
         next(file)
     records = _records(file, delimiter, above)
     _, header = next(records)
-    names = [spelt(name) for name in header]
+    names = [normalize_text(name) for name in header]
     while not names[-1]:
         names.pop()
     chunks: list[list[pa.Array]] = [[] for _ in names]
     rows, last = [], header
-    body = (_fitted(row, cells, len(names)) for row, cells in records if cells != header)
+    body = (_check_width(row, cells, len(names)) for row, cells in records if cells != header)
     while batch := list(islice(body, _ROWS_AT_ONCE)):
         rows += [row for row, _ in batch]
         last = batch[-1][1]
@@ -90,13 +90,13 @@ def _read_text(path: Path, file: TextIO, expected: Sequence[str]) -> Spreadsheet
 
 def _find_header(lines: list[str], expected: Sequence[str]) -> tuple[str, int]:
     """The delimiter and the number of lines above the header, which holds most expected names."""
-    wanted = {spelt(name).casefold() for name in expected}
+    wanted = {normalize_text(name).casefold() for name in expected}
     candidates = []
     for delimiter in _DELIMITERS:
         reader, above = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 0
         with suppress(csv.Error):
             for cells in reader:
-                filled = [spelt(cell).casefold() for cell in cells if cell.strip()]
+                filled = [normalize_text(cell).casefold() for cell in cells if cell.strip()]
                 fit = len(wanted.intersection(filled)), 2 * len(filled) > len(cells)
                 if filled:
                     candidates.append(((*fit, min(len(filled), 3), -above, len(cells)), delimiter))
@@ -120,7 +120,7 @@ def _records(file: TextIO, delimiter: str, above: int) -> Iterator[tuple[int, li
         raise InputError(f"Row {row} cannot be read ({error}): look at its quotes.") from error
 
 
-def _fitted(row: int, cells: list[str], width: int) -> tuple[int, list[str]]:
+def _check_width(row: int, cells: list[str], width: int) -> tuple[int, list[str]]:
     if len(cells) < width or any(map(str.strip, cells[width:])):
         cause = (
             "Fill it, or remove it if it is a note."
@@ -135,7 +135,7 @@ def _fitted(row: int, cells: list[str], width: int) -> tuple[int, list[str]]:
 
 
 def _refuse_totals(sheet: Spreadsheet, last: list[str]) -> None:
-    """A last row of sums would pass for one more patient, or one more site."""
+    """Refuse a last row of totals, which would be read as one more sample."""
     at, word = next((at, cell.strip()) for at, cell in enumerate(last) if cell.strip())
     if len(sheet) > 1 and word.rstrip(":").casefold() in _TOTALS:
         times = pc.sum(pc.equal(sheet.columns[at], word)).as_py()
@@ -144,11 +144,11 @@ def _refuse_totals(sheet: Spreadsheet, last: list[str]) -> None:
 
 
 def _refuse_units(sheet: Spreadsheet) -> None:
-    """So would a row of units, which has a word or a dash where the rows below have numbers."""
+    """Refuse a row of units, which has a word or a dash where the rows below have numbers."""
     top = sheet.take(np.arange(min(len(sheet), _HEADER_WITHIN)))
     firsts = []
     for cells in (each for each in top.columns if each is not None):
-        numeric, missing = survey(cells)
+        numeric, missing = numeric_and_missing(cells)
         if numeric[1:].sum() > 1 and (numeric | missing)[1:].all():
             if numeric[0]:
                 return

@@ -13,17 +13,17 @@ from fedwarden.errors import InputError
 from fedwarden.tensors import Array
 
 
-def spelt(text: str) -> str:
-    """Text with one spelling of its accents and spaces, and without the quote of `guarded`."""
+def normalize_text(text: str) -> str:
+    """Text in NFC with single spaces, and without the quote that `escape_formula` adds."""
     return re.sub(r"^'+(?=[-+=@])", "", " ".join(unicodedata.normalize("NFC", text).split()))
 
 
-def guarded(text: str) -> str:
+def escape_formula(text: str) -> str:
     """Text that a spreadsheet would not take for a formula."""
     return f"'{text}" if re.match(r"[-+=@]", text) and not text[1:].isdecimal() else text
 
 
-def look_alikes(texts: Iterable[str]) -> tuple[str, str] | None:
+def near_duplicates(texts: Iterable[str]) -> tuple[str, str] | None:
     """Two texts that differ only in case, a final stop, or characters that do not show."""
     seen: dict[str, str] = {}
     for text in texts:
@@ -49,7 +49,7 @@ class Spreadsheet:
 
     def find(self, name: str) -> str | None:
         """The column as this file spells it. Case counts only where it tells two apart."""
-        if (name := spelt(name)) in self.names:
+        if (name := normalize_text(name)) in self.names:
             return name
         alike = {each for each in self.names if each.casefold() == name.casefold()}
         return alike.pop() if len(alike) == 1 else None
@@ -62,7 +62,7 @@ class Spreadsheet:
             close = get_close_matches(lacking[0], others, n=1)
             hint = f"Is it {close[0]!r}?" if close else f"Its columns are {listed(self.names)}."
             raise self.error(f"It has no column {listed(lacking)}. {hint}")
-        if len(set(found)) < len(set(map(spelt, names))):
+        if len(set(found)) < len(set(map(normalize_text, names))):
             twice = next(each for each in found if found.count(each) > 1)
             raise self.error(f"It has only {twice!r} of several columns that differ in case.")
         return [each for each in found if each is not None]
@@ -82,7 +82,7 @@ class Spreadsheet:
     def error(self, message: str) -> InputError:
         return InputError(f"{self.path}: {message}")
 
-    def faulty(self, name: str, place: int, message: str) -> InputError:
+    def cell_error(self, name: str, place: int, message: str) -> InputError:
         """An error about one cell. The message goes on from its value."""
         cell = self.cells(name)[place].as_py()
         held = f"holds {cell[:60]!r}" if cell else "is empty"

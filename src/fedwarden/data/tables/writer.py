@@ -8,17 +8,17 @@ import numpy as np
 
 from fedwarden.data.schema import CategoryColumn, TableSchema
 from fedwarden.data.tables.cells import as_category, read_numbers, read_texts
-from fedwarden.data.tables.sheet import Spreadsheet, guarded
+from fedwarden.data.tables.sheet import Spreadsheet, escape_formula
 from fedwarden.tensors import Array
 
 
-def tidied(sheet: Spreadsheet, schema: TableSchema) -> dict[str, Array]:
+def normalized_columns(sheet: Spreadsheet, schema: TableSchema) -> dict[str, Array]:
     """The schema's columns as text, with decimal points and with missing cells empty."""
     columns = {}
     for column in (*schema.inputs, *schema.labels):
         if isinstance(column, CategoryColumn):
             texts, rows = read_texts(sheet, column.name)
-            cells = [guarded(as_category(text) or "") for text in texts]
+            cells = [escape_formula(as_category(text) or "") for text in texts]
         else:
             values, rows = np.unique(read_numbers(sheet, column.name), return_inverse=True)
             cells = [repr(each).removesuffix(".0").removesuffix("nan") for each in values.tolist()]
@@ -29,6 +29,6 @@ def tidied(sheet: Spreadsheet, schema: TableSchema) -> dict[str, Array]:
 def as_csv(columns: Mapping[str, Array]) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(guarded, columns))
+    writer.writerow(map(escape_formula, columns))
     writer.writerows(zip(*columns.values(), strict=True))
     return text.getvalue().encode()

@@ -80,7 +80,7 @@ def _limit(panel: Panel, voters: Array) -> float:
 def _firsts(deltas: Deltas, sketches: Array, lengths: Array) -> Array:
     """A client could forge the hash alone, but not the secret sketch with it."""
     seen: dict[object, int] = {}
-    marks = zip(deltas.surveyed.prints.tolist(), map(np.ndarray.tobytes, sketches), strict=True)
+    marks = zip(deltas.stats.hashes.tolist(), map(np.ndarray.tobytes, sketches), strict=True)
     return np.array(
         [seen.setdefault(mark, row) if lengths[row] else row for row, mark in enumerate(marks)]
     )

@@ -95,7 +95,7 @@ def backwards(facts: Facts) -> Doubts:
 def opposed(facts: Facts) -> Doubts:
     """The mirror image of updates that agree and are not cancelling, with no sign of training."""
     votes, cosines = facts.peers.votes, facts.panel.cosines
-    products = facts.round.deltas.along_mix(ratio(votes, facts.lengths))
+    products = facts.round.deltas.dot_with_mix(ratio(votes, facts.lengths))
     with_all = ratio(products, facts.lengths)
     along = with_all - votes
     against = -ratio(along, np.sqrt(np.maximum(0, votes @ with_all - votes * (2 * along + votes))))

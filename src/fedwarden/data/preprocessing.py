@@ -1,4 +1,4 @@
-"""Bringing pixels to the federation's size, channels and scale, the same from any container."""
+"""Converting images to the federation's size, channels and scale, from files or arrays alike."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,8 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from fedwarden.data.images import DIM, channels_first, holds_bytes, looks_like_images, white_of
-from fedwarden.data.notices import tell
+from fedwarden.data.data_warnings import warn_about
+from fedwarden.data.images import (
+    NEARLY_BLACK,
+    channels_first,
+    holds_bytes,
+    looks_like_images,
+    white_of,
+)
 from fedwarden.errors import InputError, LimitError, needs_extra
 from fedwarden.tensors import Array
 
@@ -18,8 +24,8 @@ _LUMA = np.array([19595, 38470, 7471]) / 2**16  # ITU-R 601, in Pillow's fixed p
 
 
 @dataclass
-class Conformer:
-    """Takes one data set's images, each H x W x C, and remembers what it must tell of them."""
+class ImagePreprocessor:
+    """Resizes, rescales and recolours one data set's images, each H x W x C."""
 
     size: tuple[int, int] | None = None
     channels: int | None = None
@@ -69,7 +75,7 @@ class Conformer:
         sized = tuple(self.size or (height, width)) == (height, width)
         if not deep and sized and self.channels in (None, channels):
             self._scaled(images, "")
-            self._conclude(source)
+            self._check_and_warn(source)
             return x
         if images.dtype.kind != "f" and images.dtype not in (np.uint8, np.uint16) and not deep:
             images = images.astype(np.float32)
@@ -83,7 +89,7 @@ class Conformer:
 
     def stack(self, images: Sequence[Array], source: Path) -> Array:
         """Images of one size as N x H x W x C, in a type that loses nothing of any."""
-        self._conclude(source)
+        self._check_and_warn(source)
         dtype = np.result_type(*{image.dtype for image in images})
         x = np.empty((len(images), *max(image.shape for image in images)), dtype)
         for row, image in enumerate(images):
@@ -108,15 +114,15 @@ class Conformer:
             )
         return np.asarray(np.divide(pixels, white, dtype=np.float32))
 
-    def _conclude(self, source: Path) -> None:
+    def _check_and_warn(self, source: Path) -> None:
         # A scale that followed the brightest pixel would differ from site to site.
-        if self._brightest is not None and self._brightest < DIM:
+        if self._brightest is not None and self._brightest < NEARLY_BLACK:
             raise InputError(
                 f"Its 16-bit images would be nearly black: their brightest pixel is "
                 f"{self._brightest} of 65535. Say how many bits are in use, the same at every "
                 "site, with bit_depth in the settings or with --bit-depth: 12 makes 4095 white."
             )
-        tell(source, "Transparent parts are read as white in", self._transparent)
+        warn_about(source, "Transparent parts are read as white in", self._transparent)
 
 
 def _whole(value: object) -> bool:

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from fedwarden import Update
-from fedwarden.numerics.deltas import working_dtype
+from fedwarden.numerics.jobs import working_dtype
 from fedwarden.tensors import FLOAT_DTYPES, Array, Arrays, Weights, as_array, as_arrays, like
 from fedwarden.updates import conform
 
 
-def added(difference: Update, global_weights: Weights) -> Update:
+def diff_to_weights(difference: Update, global_weights: Weights) -> Update:
     """The update w + u. Its form is checked first, so that nothing is broadcast."""
     base = as_arrays(global_weights)
     difference = conform(difference, base)
@@ -24,7 +24,7 @@ def added(difference: Update, global_weights: Weights) -> Update:
     return replace(difference, weights=whole)
 
 
-def moved(update: Update, start: Arrays, base: Arrays) -> Update:
+def rebase(update: Update, start: Arrays, base: Arrays) -> Update:
     """The same step from `base`, for a site that was sent `start` in its place."""
     update = conform(update, base)
     with np.errstate(all="ignore"):
@@ -36,7 +36,7 @@ def moved(update: Update, start: Arrays, base: Arrays) -> Update:
     return replace(update, weights={**update.weights, **shifted})
 
 
-def subtracted(weights: Weights, global_weights: Weights) -> dict[str, Any]:
+def weights_to_diff(weights: Weights, global_weights: Weights) -> dict[str, Any]:
     """What FLARE must add to the global model to reach `weights`."""
     result = {}
     for name, new in as_arrays(weights).items():

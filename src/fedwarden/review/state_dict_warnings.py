@@ -1,4 +1,4 @@
-"""What only the caller's own objects show: shared memory, and entries that cannot be merged."""
+"""Warnings about the caller's `state_dict`s: shared memory, and entries that are no tensors."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -7,13 +7,13 @@ import numpy as np
 
 from fedwarden.stored_weights import StoredWeights
 from fedwarden.tensor_names import match_names
-from fedwarden.tensors import Weights, as_array, is_extra_state, place
+from fedwarden.tensors import Weights, as_array, is_extra_state, memory_address
 from fedwarden.updates import Update, first_of_each
 from fedwarden.verdicts import Reason
 
 
-def cautions(global_weights: Weights, updates: Sequence[Update]) -> list[Reason]:
-    """The round's warnings of these kinds. The updates must be well-formed."""
+def state_dict_warnings(global_weights: Weights, updates: Sequence[Update]) -> list[Reason]:
+    """The warnings for one round. The updates must be well-formed."""
     found = []
     if sharing := _sharing(global_weights, updates):
         message = (
@@ -38,20 +38,22 @@ def _sharing(base: Weights, updates: Sequence[Update]) -> set[str]:
     """
     clients: set[str] = set()
     holders: dict[tuple[str, Hashable], dict[str, object]] = defaultdict(dict)
-    in_base = {name: place(value) for name, value in base.items()}
+    in_base = {name: memory_address(value) for name, value in base.items()}
     for client_id, update in first_of_each(updates).items():
         if isinstance(update.weights, StoredWeights):
             continue
-        places = [
-            (ours, where, update.weights[theirs])
+        addresses = [
+            (ours, address, update.weights[theirs])
             for theirs, ours in match_names(update.weights, base).items()
-            if ours in base and (where := place(update.weights[theirs]))
+            if ours in base and (address := memory_address(update.weights[theirs]))
         ]
-        own = [(name, where, value) for name, where, value in places if where != in_base[name]]
-        if places and not own:
+        own = [
+            (name, address, value) for name, address, value in addresses if address != in_base[name]
+        ]
+        if addresses and not own:
             clients.add(client_id)
-        for name, where, value in own:
-            holders[name, where][client_id] = value
+        for name, address, value in own:
+            holders[name, address][client_id] = value
     for (name, _), held in holders.items():
         if len(held) > 1 and not clients.issuperset(held):
             value = next(iter(held.values()))

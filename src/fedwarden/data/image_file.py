@@ -17,13 +17,13 @@ _FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 _BITS_PER_SAMPLE, _PHOTOMETRIC, _WHITE_IS_ZERO = 258, 262, 0
 
 
-class Picture(NamedTuple):
+class DecodedImage(NamedTuple):
     pixels: Array
     """H x W x C as uint8 or uint16: grey or colour, and last the opacity if it has one."""
     more_frames: bool
 
 
-def read_picture(path: Path) -> Picture:
+def read_image(path: Path) -> DecodedImage:
     """The first frame, turned as its EXIF data asks."""
     with needs_extra("waffle"):
         from PIL import Image, ImageOps, UnidentifiedImageError
@@ -42,7 +42,9 @@ def read_picture(path: Path) -> Picture:
                 )
             negative = getattr(file, "tag_v2", {}).get(_PHOTOMETRIC) == _WHITE_IS_ZERO
             image = ImageOps.exif_transpose(file) or file
-            return Picture(_words(image, negative) if deep else _bytes(image), more_frames)
+            return DecodedImage(
+                _as_uint16(image, negative) if deep else _as_uint8(image), more_frames
+            )
     except UnidentifiedImageError as error:
         raise InputError(
             f"The image {path} cannot be read: it is damaged, or none of {', '.join(_FORMATS)}."
@@ -62,7 +64,7 @@ def _stores_more_than_bytes(file: "Image") -> bool:
     return file.format == "PNG" and any(re.search(";16", str(plan)) for plan in plans)
 
 
-def _words(image: "Image", negative: bool) -> Array:
+def _as_uint16(image: "Image", negative: bool) -> Array:
     """Pillow's conversions clip 16-bit grey, and it does not invert a negative of that depth."""
     stored = np.asarray(image)
     if stored.min() < 0 or stored.max() > 65535:
@@ -76,7 +78,7 @@ def _words(image: "Image", negative: bool) -> Array:
     return np.dstack(planes).astype(np.uint16)
 
 
-def _bytes(image: "Image") -> Array:
+def _as_uint8(image: "Image") -> Array:
     if image.mode not in ("P", "PA"):
         mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
         return np.atleast_3d(np.asarray(image.convert(mode + "A" * image.has_transparency_data)))

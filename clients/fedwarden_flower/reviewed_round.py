@@ -12,12 +12,12 @@ from dataclasses import replace
 import numpy as np
 
 from fedwarden import InputError, Reason, Update, aggregate
-from fedwarden.guards.adapter import RoundDecision, counted
+from fedwarden.guards.adapter import RoundDecision, with_whole_count
 from fedwarden.layout import Layout
-from fedwarden.numerics.deltas import working_dtype
+from fedwarden.numerics.jobs import working_dtype
 from fedwarden.tensors import Array, Arrays, as_array, as_arrays
 from fedwarden.updates import conform, first_of_each, shape_fault
-from fedwarden_flower.wrappers import Privacy
+from fedwarden_flower.wrappers import CentralDP
 
 _log = logging.getLogger("flwr")
 
@@ -41,25 +41,25 @@ def read_update(client_id: str, blobs: Iterable[tuple[str, bytes]], count: int) 
         return Update(client_id, {}, fault=Reason("unreadable", str(error)))
 
 
-class Handover:
-    """One round in which at least one update is to be merged."""
+class ReviewedRound:
+    """Prepares a round's accepted updates for the inner strategy, and checks its result."""
 
     def __init__(
         self,
         base: Arrays,
         updates: Sequence[Update],
         decision: RoundDecision,
-        privacy: Privacy | None = None,
+        dp: CentralDP | None = None,
     ) -> None:
         assert decision.ruling is not None
         self._base, self._ruling, self._verdicts = base, decision.ruling, decision.merged
-        self._layout, self._privacy = Layout.of(base, decision.ruling.buffers), privacy
+        self._layout, self._dp = Layout.of(base, decision.ruling.buffers), dp
         sent = first_of_each(updates)
-        self._sent = {name: conform(counted(sent[name]), base) for name in self._verdicts}
-        # The weights stand in for counts, so they get the counts' size. No one client can lift it.
+        self._sent = {name: conform(with_whole_count(sent[name]), base) for name in self._verdicts}
+        # The weights replace num_examples, so they are scaled to add up to n times its median.
         counts = sorted(update.num_examples for update in self._sent.values())
         self._total = len(counts) * counts[(len(counts) - 1) // 2]
-        self._settled = self._merge_here(self._layout.voted)
+        self._not_averaged = self._merge_locally(self._layout.not_averaged)
 
     def weight(self, client_id: str) -> float:
         """What the inner strategy takes for the client's number of examples."""
@@ -71,7 +71,7 @@ class Handover:
         # Flower scales arrays in place, which it cannot do to integers.
         arrays = {
             name: array.astype(np.result_type(array, np.float32), copy=False)
-            for name, array in self._settled.items()
+            for name, array in self._not_averaged.items()
         }
         for names, scale in (
             (self._layout.parameters, verdict.scale),
@@ -82,7 +82,7 @@ class Handover:
                 values = weights[name].astype(working_dtype(origin), copy=False)
                 arrays[name] = values if scale == 1 else origin + scale * (values - origin)
         ordered = {name: np.asarray(arrays[name]) for name in self._base}
-        return self._privacy.clippable(ordered, self._base) if self._privacy else ordered
+        return self._dp.with_nonzero_norm(ordered, self._base) if self._dp else ordered
 
     def finish(self, merged: Arrays | None) -> dict[str, Array] | None:
         """The inner strategy's model, with the global model's dtypes and no negative variance.
@@ -95,26 +95,26 @@ class Handover:
         merged = as_arrays(merged)
         if fault := shape_fault({name: one.shape for name, one in merged.items()}, self._base):
             raise InputError(f"The inner strategy returned another model. {fault.message}")
-        if self._privacy:
-            merged |= self._with_more_noise(merged, self._privacy)
+        if self._dp:
+            merged |= self._with_more_noise(merged, self._dp)
         # A server optimiser never forgets the infinity from which an observer started.
-        merged |= self._merge_here(_not_finite(merged, self._layout.buffers))
+        merged |= self._merge_locally(_not_finite(merged, self._layout.buffers))
         for name in self._layout.variances:
             merged[name] = np.asarray(np.maximum(merged[name], 0))
-        merged |= self._settled
+        merged |= self._not_averaged
         model = {name: merged[name].astype(array.dtype) for name, array in self._base.items()}
-        if spoilt := _not_finite(model, self._layout.floats):
+        if not_finite := _not_finite(model, self._layout.floats):
             _log.error(
                 "fedwarden: the inner strategy's %r is not finite, so the last model is kept.",
-                spoilt[0],
+                not_finite[0],
             )
             return None
         return model
 
-    def _merge_here(self, names: Sequence[str]) -> dict[str, Array]:
+    def _merge_locally(self, names: Sequence[str]) -> dict[str, Array]:
         """These tensors as the review merges them, unless that would bypass the noise."""
         base = {name: self._base[name] for name in names}
-        if self._privacy:
+        if self._dp:
             return base
         parts = [
             replace(one, weights={name: one.weights[name] for name in names})
@@ -122,8 +122,8 @@ class Handover:
         ]
         return aggregate(base, parts, self._ruling)
 
-    def _with_more_noise(self, model: Arrays, privacy: Privacy) -> dict[str, Array]:
-        deviation = privacy.missing_noise(max(one.weight for one in self._verdicts.values()))
+    def _with_more_noise(self, model: Arrays, dp: CentralDP) -> dict[str, Array]:
+        deviation = dp.missing_noise(max(one.weight for one in self._verdicts.values()))
         random = np.random.default_rng()
         return {
             name: np.asarray(random.normal(model[name], deviation)) for name in self._layout.floats

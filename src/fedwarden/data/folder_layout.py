@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fedwarden.data.data_warnings import warn_about
 from fedwarden.data.formats import SPLITS
 from fedwarden.data.labels import class_names, numbered
-from fedwarden.data.notices import tell
 from fedwarden.errors import InputError
 
 SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
@@ -83,16 +83,16 @@ def find_images(
             f"It holds no images in a subfolder for each class (files {', '.join(SUFFIXES)})."
         )
 
-    def notice(what: str, paths: Sequence[Path]) -> None:
-        tell(root, what, [path.relative_to(root) for path in paths])
+    def warn(what: str, paths: Sequence[Path]) -> None:
+        warn_about(root, what, [path.relative_to(root) for path in paths])
 
-    notice("These are not read, since they belong to no class of a split", outside)
-    notice("These are not read, since they are not named as images are", skipped)
+    warn("These are not read, since they belong to no class of a split", outside)
+    warn("These are not read, since they are not named as images are", skipped)
     if not expected:
-        notice("These folders hold no image, and count as classes", empty)
+        warn("These folders hold no image, and count as classes", empty)
         if _all_alike(parts):
             what = "These folders are read as the classes, though theirs may be what is meant"
-            notice(what, [part.path for part in parts])
+            warn(what, [part.path for part in parts])
     return found, None if numbered(names) else names
 
 

@@ -1,4 +1,4 @@
-"""Who may be sampled: what the guard calls each node, its screening and its standing."""
+"""Which nodes may be sampled, by their client id, their screening and their standing."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -28,11 +28,11 @@ def node_names(grid: Grid) -> dict[int, str]:
     }
 
 
-class Roster:
-    """Strategies poll while they wait for nodes, so each client is looked up once a round."""
+class ClientFilter:
+    """Says which clients are eligible. Strategies poll, so each is looked up only once a round."""
 
-    def __init__(self, gate: GuardAdapter, screen: bool) -> None:
-        self._adapter, self._screen = gate, screen
+    def __init__(self, adapter: GuardAdapter, screen: bool) -> None:
+        self._adapter, self._screen = adapter, screen
         self._screened: set[str] = set()
         self._seen: set[str] = set()
 
@@ -66,7 +66,7 @@ class Roster:
         return screened and self._adapter.standing(client_id).eligible
 
     @property
-    def kept_out(self) -> int:
+    def num_ineligible(self) -> int:
         """How many of this round's connected clients may not be sampled."""
         return sum(not self.allows(client_id) for client_id in self._seen)
 
@@ -75,7 +75,7 @@ class Roster:
         guard, log = self._adapter.guard, self._adapter.log
         if (recipe := guard.recipe()) is None:
             raise InputError("screen=True needs a guard with a screen; this federation has none.")
-        answers = ask(screening.question(recipe), client_ids)
+        answers = ask(screening.recipe_config(recipe), client_ids)
         for client_id in client_ids:
             try:
                 if isinstance(answer := answers.get(client_id, "it did not answer"), str):

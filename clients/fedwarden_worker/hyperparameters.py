@@ -1,4 +1,4 @@
-"""The built-in trainer's settings for one round: the site's own, under the round's `config`."""
+"""The built-in trainer's hyperparameters: the site's own, unless the round's `config` sets them."""
 
 import math
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ KEYS = (*_COUNTS, "proximal_mu", *_OPTIMIZER)
 
 
 @dataclass(frozen=True)
-class Tuning:
+class Hyperparameters:
     epochs: int
     batch_size: int
     proximal_mu: float
@@ -25,7 +25,7 @@ class Tuning:
         for key in (*_COUNTS, "proximal_mu"):
             _check(key, key, getattr(self, key))
 
-    def under(self, config: Mapping[str, Any]) -> "Tuning":
+    def overridden_by(self, config: Mapping[str, Any]) -> "Hyperparameters":
         """With the values that the round sets. Other keys are for other trainers."""
         given = {key: config[key] for key in KEYS if key in config}
         for key, value in given.items():

@@ -21,7 +21,7 @@ _CODES = {dtype: f"{dtype.name} " for dtype in DTYPES}
 
 def fingerprint(sent: Submissions) -> str:
     """The same for any order of the clients and of the tensors. It reads no update again."""
-    base, measures = sent.deltas.base, sent.deltas.surveyed
+    base, stats = sent.deltas.base, sent.deltas.stats
     names = sorted(base)
     state = xxhash.xxh3_128(json.dumps([(name, base[name].shape) for name in names]).encode())
 
@@ -30,10 +30,10 @@ def fingerprint(sent: Submissions) -> str:
         dtypes = "".join(_CODES[specs[name].dtype] for name in names) if specs else ""
         state.update(json.dumps([header, dtypes]).encode())
 
-    add(measures.base_print, base)
+    add(stats.base_hash, base)
     for name, update in sent.updates.items():
         add([name, update.num_examples, update.fault and update.fault.code], update.weights)
-    state.update(measures.prints.astype("<u8").tobytes())
+    state.update(stats.hashes.astype("<u8").tobytes())
     return _VERSION + state.hexdigest()
 
 
@@ -41,11 +41,11 @@ def matches(recorded: str, content: str, sent: Submissions) -> bool:
     """Whether a review was recorded of this round, whose `fingerprint` is `content`."""
     if recorded.startswith(_VERSION):
         return recorded == content
-    return recorded == digest(sent.deltas.base, list(sent.updates.values()))
+    return recorded == fingerprint_v1(sent.deltas.base, list(sent.updates.values()))
 
 
-def digest(base: Arrays, updates: Sequence[Update]) -> str:
-    """The first version, which takes a pass of its own."""
+def fingerprint_v1(base: Arrays, updates: Sequence[Update]) -> str:
+    """Version 1, which stored reviews may hold. A hash cannot be migrated, so it is computed."""
     state = xxhash.xxh3_128()
 
     def add(header: object, arrays: Arrays) -> None:

@@ -15,8 +15,12 @@ from fedwarden.tensors import FLOAT_DTYPES, Array, Arrays, as_array, as_arrays, 
 _log = logging.getLogger("custom.fedwarden")
 
 
-class Dispatch:
-    """A filter's loss is the same in every result, and would outweigh what the sites did."""
+class SentModel:
+    """The global model as each site received it, after filters such as quantisation.
+
+    An update is measured from that. Otherwise the filter's rounding error, which is the same in
+    every result, would outweigh the sites' training.
+    """
 
     def __init__(self, model: dict[str, Any]) -> None:
         self.model = model

@@ -1,4 +1,4 @@
-"""Telling the user what a reader left out or changed."""
+"""Warning the user of what a data reader left out or changed."""
 
 import warnings
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from fedwarden.errors import DataWarning
 _SHOWN = 3
 
 
-def tell(source: Path, what: str, cases: Sequence[object]) -> None:
+def warn_about(source: Path, what: str, cases: Sequence[object]) -> None:
     """Warn once for all `cases`, if there are any, and name the first few."""
     if cases:
         shown = ", ".join(repr(str(case)) for case in cases[:_SHOWN])
