@@ -1,4 +1,4 @@
-"""An error names its true cause, and what a reader tells reaches the user."""
+"""An error names its true cause, and a data reader's warnings reach the user."""
 
 import json
 import subprocess
@@ -43,8 +43,7 @@ def test_split_asks_for_the_depth_keeps_it_and_tells_what_it_skips(scans):
     arguments = ("split", "scans", "--sites", "1", "--test-share", "0")
     assert "--bit-depth" in run(*arguments).stderr
     assert run(*arguments, "--bit-depth", "12").stderr == (
-        "warning: scans: These are not read, since they are not named as images are: "
-        "'a/scan.dcm'.\n"
+        "warning: scans: These are skipped, since they lack an image's suffix: 'a/scan.dcm'.\n"
     )
     parts = [as_model_input(load_dataset(path).x) for path in Path("data").glob("*.npz")]
     stored = np.rint(np.concatenate(parts) * 4095)

@@ -186,7 +186,7 @@ INVERTED = {"readmitted": {"yes": "no", "no": "yes"}.get}
         (INVERTED, "disagrees with the clean set: the same inputs go with the opposite 'readm"),
         (
             {"creatinine": lambda cell: int(cell) / 88.4},
-            "the median of 'creatinine' is 0.995, and there 88.5",
+            "the median of 'creatinine' is 0.995, compared with 88.5",
         ),
         ({"hba1c": lambda _: ""}, "'hba1c' is empty in 100% of its rows"),
         ({"age": lambda _: ""}, "'age' is empty in 100% of its rows"),
@@ -217,14 +217,12 @@ def test_codes_that_changed_places_are_named_only_beside_an_inverted_label():
     save("all.csv", changed("central", **swapped, **INVERTED))
     fedwarden(f"split all.csv {STUDY} --force")
     (remark,) = remarks()
-    assert "may have changed places too: 'admission' is 'transfer' in" in remark
+    assert "may be swapped too: 'admission' is 'transfer' in" in remark
 
 
 def test_a_column_of_numbered_rows_is_pointed_out():
     save("all.csv", [{"number": 7000 + 3 * at} | row for at, row in enumerate(ROWS)])
-    assert (
-        "'number' has another whole number in every row" in fedwarden(f"split all.csv {STUDY}").out
-    )
+    assert "'number' has a distinct integer in every row" in fedwarden(f"split all.csv {STUDY}").out
     assert "every row" not in fedwarden(f"split all.csv {STUDY} --ignore number --force").out
 
 

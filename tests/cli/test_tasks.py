@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 from fedwarden.config.plugins import load_object
 from fedwarden.config.settings import load_settings
 from fedwarden.stores import SqliteStore
-from fedwarden_cli.checks.base import require_loaded_base
+from fedwarden_cli.checks.frozen_base import require_loaded_base
 from fedwarden_detector.federations import build_guard
 from fedwarden_detector.settings import DetectorSettings, FederationSettings
 from fedwarden_worker.settings import WorkerSettings

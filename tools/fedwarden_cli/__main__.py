@@ -22,24 +22,26 @@ class Command(NamedTuple):
 
 
 COMMANDS = {
-    "demo": Command("demo", "all", "Run a poisoned federation, with the defence and without."),
-    "init": Command("init", "cli", "Write a small project: settings, a model and the next steps."),
-    "split": Command("split", "cli", "Split a data set into a clean set and shards for a trial."),
-    "check": Command("check", "cli", "Load all that the settings name, and report every problem."),
+    "demo": Command("demo", "all", "Run a federation under attack, with the defence and without."),
+    "init": Command("init", "cli", "Create a project: settings, a model and the commands to run."),
+    "split": Command("split", "cli", "Partition a data set into clean, test and per-site files."),
+    "check": Command("check", "cli", "Check the settings, model and data before starting."),
     "serve": Command("serve", "serving", "Run the aggregator, detector or reputation service."),
     "worker": Command("worker", "worker", "Train as one client of a federation."),
-    "waffle": Command("waffle", "waffle", "Train a screen for clients' data, or embed images."),
-    "certs": Command("certs", "serving", "Make an authority, and issue or revoke certificates."),
-    "status": Command("status", "cli", "Show how far a federation has come."),
+    "waffle": Command("waffle", "waffle", "Train or try the screen that refuses corrupted images."),
+    "certs": Command("certs", "serving", "Create a CA, and issue or revoke TLS certificates."),
+    "status": Command("status", "cli", "Show a federation's progress, metrics and problems."),
     "clients": Command("clients", "cli", "List the clients, with their standing and reputation."),
-    "explain": Command("explain", "cli", "Tell a client's history, with the evidence."),
+    "explain": Command("explain", "cli", "Explain a client's verdicts, with the evidence."),
     "history": Command("history", "cli", "Write a federation's history as CSV, for an audit."),
     "report": Command("report", "dashboard", "Write a federation's history as one HTML file."),
-    "dashboard": Command("dashboard", "dashboard", "Serve that report live and read-only."),
-    "ban": Command("ban", "cli", "Keep a client out until it is pardoned."),
+    "dashboard": Command(
+        "dashboard", "dashboard", "Serve the HTML report as a live, read-only web page."
+    ),
+    "ban": Command("ban", "cli", "Exclude a client until it is pardoned."),
     "pardon": Command("pardon", "cli", "Lift a client's ban or exclusion."),
-    "vouch": Command("vouch", "cli", "Keep in a client that the clean set does not cover."),
-    "reputation": Command("reputation", "cli", "Export or import a federation's reputations."),
+    "vouch": Command("vouch", "cli", "Trust a client whose data is unlike the clean set."),
+    "reputation": Command("reputation", "cli", "Back up or restore a federation's reputations."),
     "export": Command("export", "aggregator", "Write the trained model as safetensors."),
     "scan": Command("scan", "detector", "Look for a backdoor in a finished model."),
     "rollback": Command("rollback", "aggregator", "Return the model to an earlier round."),
@@ -107,7 +109,7 @@ def _help() -> str:
             "Commands:",
             *(f"  {name:<12}{command.summary}" for name, command in COMMANDS.items()),
             "",
-            "`fedwarden COMMAND --help` describes one, and `fedwarden --version` the release.",
+            "`fedwarden COMMAND --help` describes a command; `--version` prints the version.",
         ]
     )
 

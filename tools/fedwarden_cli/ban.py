@@ -2,12 +2,12 @@
 
 import typer
 
-from fedwarden_cli.operating import (
+from fedwarden_cli.operator_common import (
     Client,
     Federation,
+    ReasonOption,
+    ServiceAddress,
     StoreFile,
-    Target,
-    Why,
     act,
     client_json,
     connect,
@@ -21,14 +21,14 @@ app = typer.Typer()
 @app.command()
 def ban(
     client: Client,
-    reason: Why,
+    reason: ReasonOption,
     as_json: AsJson = False,
     config: Config = None,
-    address: Target = None,
+    address: ServiceAddress = None,
     federation: Federation = None,
     file: StoreFile = None,
 ) -> None:
-    """Keep a client out, from now until it is pardoned."""
+    """Exclude a client from every round until it is pardoned."""
     with connect(config, address, federation, file) as (store, name):
         before = store.read(name, [client])
         act("ban", store, name, client, reason)
@@ -41,4 +41,4 @@ def ban(
     if not known and not before.federation.rounds:
         print("No round is recorded for that federation: check its spelling, and the client's.")
     elif not known:
-        print("No client of that id had been seen there: check its spelling.")
+        print("That federation has never seen a client with this id: check its spelling.")

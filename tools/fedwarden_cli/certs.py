@@ -8,44 +8,44 @@ from urllib.parse import quote
 import typer
 
 from fedwarden.errors import InputError
-from fedwarden_operator.story import count
+from fedwarden_operator.formatting import count
 from fedwarden_serving.authority import CertificateAuthority
 from fedwarden_serving.certificate_registry import CertificateRegistry
 from fedwarden_serving.identity import Role
 
 app = typer.Typer(
-    help="Make the files for mutual TLS, and revoke certificates.", no_args_is_help=True
+    help="Create the certificates for mutual TLS, and revoke them.", no_args_is_help=True
 )
 
-Folder = Annotated[Path, typer.Option("--dir", help="The authority's folder.")]
-Days = Annotated[int, typer.Option(min=1, max=36_500, help="How long it is valid.")]
+Folder = Annotated[Path, typer.Option("--dir", help="The certificate authority's folder.")]
+Days = Annotated[int, typer.Option(min=1, max=36_500, help="For how many days it is valid.")]
 
 
 @app.command()
 def ca(folder: Folder = Path("certs"), days: Days = 3650) -> None:
-    """Make an authority: ca.crt, and ca.key, which stays with you."""
+    """Create a certificate authority: ca.crt, and its secret key ca.key."""
     CertificateAuthority.create(folder, now=datetime.now(UTC), days=days)
     print(f"Wrote {folder / 'ca.crt'} and {folder / 'ca.key'}. Keep the key secret.")
 
 
 @app.command()
 def issue(
-    role: Annotated[Role, typer.Argument(help="What the holder may do.")],
-    name: Annotated[str, typer.Argument(help="Its id. A worker's reputation follows it.")],
+    role: Annotated[Role, typer.Argument(help="The holder's role, which sets its permissions.")],
+    name: Annotated[str, typer.Argument(help="The holder's id. A worker's is its client id.")],
     federation: Annotated[
         list[str] | None,
-        typer.Option(help="A permitted federation; repeatable.", show_default="default"),
+        typer.Option(help="A federation that it may use. Repeatable.", show_default="default"),
     ] = None,
     all_federations: Annotated[
         bool, typer.Option("--all-federations", help="Permit every federation.")
     ] = False,
     host: Annotated[
         list[str] | None,
-        typer.Option(help="A name or IP address of a service, besides loopback; repeatable."),
+        typer.Option(help="A service's DNS name or IP address, besides loopback. Repeatable."),
     ] = None,
     folder: Folder = Path("certs"),
     out: Annotated[
-        Path | None, typer.Option(help="The holder's folder.", show_default="DIR/ROLE-NAME")
+        Path | None, typer.Option(help="Where to write the files.", show_default="DIR/ROLE-NAME")
     ] = None,
     days: Days = 365,
 ) -> None:
@@ -54,14 +54,14 @@ def issue(
         raise InputError("Give --federation or --all-federations, not both.")
     out = out or folder / f"{role}-{quote(name, safe='', errors='replace')}"
     federations = None if all_federations else federation or ["default"]
-    register = CertificateRegistry(folder, CertificateAuthority.load(folder))
-    register.keep(out / "tls.crt")
-    register.authority.issue(
+    registry = CertificateRegistry(folder, CertificateAuthority.load(folder))
+    registry.keep(out / "tls.crt")
+    registry.authority.issue(
         out, name, role, federations, host or (), now=datetime.now(UTC), days=days
     )
-    register.keep(out / "tls.crt")
+    registry.keep(out / "tls.crt")
     if role is Role.SERVICE:
-        register.hand_out(out)
+        registry.hand_out(out)
     print(f"Wrote ca.crt, tls.crt and tls.key in {out}, for the {role} {name!r}.")
 
 
@@ -73,26 +73,26 @@ def revoke(
         Path | None, typer.Option(help="Revoke just this certificate, in place of ROLE and NAME.")
     ] = None,
     keep: Annotated[
-        Path | None, typer.Option(help="Spare this certificate, such as the holder's new one.")
+        Path | None, typer.Option(help="A certificate not to revoke, such as the holder's new one.")
     ] = None,
     folder: Folder = Path("certs"),
 ) -> None:
-    """Revoke every certificate that a holder has had so far. Running services follow ca.crl."""
-    register = CertificateRegistry(folder, CertificateAuthority.load(folder))
+    """Revoke all of a holder's certificates by listing them in ca.crl, which services reload."""
+    registry = CertificateRegistry(folder, CertificateAuthority.load(folder))
     if cert and role is None:
-        found = {register.load(cert)}
+        found = {registry.load(cert)}
     elif role and name is not None and not cert:
-        if not (found := register.issued_to(role, name)):
+        if not (found := registry.issued_to(role, name)):
             raise InputError(
                 f"{folder} has no certificate of the {role} {name!r}: check the role and the id, "
                 "or name the certificate's file with --cert."
             )
     else:
         raise InputError("Give ROLE and NAME, or --cert.")
-    if keep and not (found := found - {register.load(keep)}):
-        raise InputError(f"Nothing is left to revoke beside {keep}.")
-    services = register.revoke(found, datetime.now(UTC))
-    print(f"Revoked {count(len(found), 'certificate')}, in {register.list_file}.")
+    if keep and not (found := found - {registry.load(keep)}):
+        raise InputError(f"Nothing is left to revoke apart from {keep}.")
+    services = registry.revoke(found, datetime.now(UTC))
+    print(f"Revoked {count(len(found), 'certificate')}, in {registry.list_file}.")
     for service in services:
-        print(f"A service that runs from {service} has the list now.")
+        print(f"Copied the list to {service}, for the service that uses that folder.")
     print("Copy it beside the ca.crt of every other service. None needs a restart.")

@@ -9,17 +9,17 @@ import typer
 
 from fedwarden.stores.records import Entry, Snapshot
 from fedwarden.verdicts import Reason, Ruling, Standing
-from fedwarden_cli.operating import (
+from fedwarden_cli.operator_common import (
     NEEDS_ATTENTION,
     Federation,
+    ServiceAddress,
     StoreFile,
-    Target,
     client_json,
     connect,
 )
+from fedwarden_cli.operator_errors import nothing_recorded
 from fedwarden_cli.options import Config
 from fedwarden_cli.terminal import AsJson, print_json, print_table, say
-from fedwarden_cli.watching import nothing_recorded
 from fedwarden_operator.overview import Overview, history
 
 app = typer.Typer()
@@ -48,16 +48,16 @@ def clients(
     ] = False,
     as_json: AsJson = False,
     config: Config = None,
-    address: Target = None,
+    address: ServiceAddress = None,
     federation: Federation = None,
     file: StoreFile = None,
 ) -> None:
-    """List a federation's clients, the least trusted first."""
+    """List a federation's clients with their standing and reputation, the least trusted first."""
     with connect(config, address, federation, file) as (store, name):
         overview = Overview.read(store, name, rounds=1, brief=True)
         snapshot = overview.snapshot
-        tallies = _tallies(history(store, name, 0, snapshot.federation.revision))
-    everyone = {*overview.client_ids, *tallies}
+        counts = _count_verdicts(history(store, name, 0, snapshot.federation.revision))
+    everyone = {*overview.client_ids, *counts}
     if federation and not everyone:
         raise nothing_recorded(federation)
     listed = sorted(
@@ -69,15 +69,15 @@ def clients(
         ),
     )
     if as_json:
-        rows = [client_json(snapshot, each) | asdict(tallies[each]) for each in listed]
+        rows = [client_json(snapshot, each) | asdict(counts[each]) for each in listed]
         print_json({"federation": name, "enforced": not overview.observe_only, "clients": rows})
     elif listed:
         print_table(
-            (_row(snapshot, each, tallies[each]) for each in listed), _HEADER, right=(2, 3, 4)
+            (_row(snapshot, each, counts[each]) for each in listed), _HEADER, right=(2, 3, 4)
         )
         if overview.observe_only:
             say(
-                "The federation only observes, so this is what would have happened. Only bans "
+                "The federation only observes: this is what enforcement would have done. Only bans "
                 "and the rejection of malformed updates are enforced."
             )
     else:
@@ -86,31 +86,31 @@ def clients(
         raise typer.Exit(NEEDS_ATTENTION)
 
 
-def _tallies(entries: Iterable[Entry]) -> defaultdict[str, VerdictCounts]:
-    tallies: defaultdict[str, VerdictCounts] = defaultdict(VerdictCounts)
+def _count_verdicts(entries: Iterable[Entry]) -> defaultdict[str, VerdictCounts]:
+    counts: defaultdict[str, VerdictCounts] = defaultdict(VerdictCounts)
     for ruling in (entry.event for entry in entries if isinstance(entry.event, Ruling)):
         for name, verdict in ruling.verdicts.items():
-            tally = tallies[name]
+            count = counts[name]
             if verdict.accepted:
-                tally.accepted += 1
+                count.accepted += 1
             else:
-                tally.rejected += 1
-                tally.last_rejected_round, tally.last_rejected_for = ruling.round, verdict.reasons
-    return tallies
+                count.rejected += 1
+                count.last_rejected_round, count.last_rejected_for = ruling.round, verdict.reasons
+    return counts
 
 
-def _row(snapshot: Snapshot, client: str, tally: VerdictCounts) -> list[str]:
+def _row(snapshot: Snapshot, client: str, count: VerdictCounts) -> list[str]:
     record, screening = snapshot.client(client), snapshot.screenings.get(client)
     screen = "-" if screening is None else _codes(screening.reasons) or "passed"
-    last = f"round {tally.last_rejected_round}: {_codes(tally.last_rejected_for)}"
+    last = f"round {count.last_rejected_round}: {_codes(count.last_rejected_for)}"
     return [
         client,
         snapshot.standing(client) + ", vouched" * record.vouched,
         f"{record.counters.reputation:.2f}" if record.reviews else "-",
-        str(tally.accepted),
-        str(tally.rejected),
+        str(count.accepted),
+        str(count.rejected),
         screen,
-        last if tally.rejected else "-",
+        last if count.rejected else "-",
     ]
 
 

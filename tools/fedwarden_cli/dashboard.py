@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from fedwarden_cli.operating import Federation, StoreFile, Target
+from fedwarden_cli.federation_reader import Aggregator, Rounds, open_reader
+from fedwarden_cli.operator_common import Federation, ServiceAddress, StoreFile
 from fedwarden_cli.options import Config
-from fedwarden_cli.watching import Aggregator, Rounds, watch
 from fedwarden_operator.overview import DEFAULT_ROUNDS, history
 from fedwarden_operator.server import Dashboard
 
@@ -23,29 +23,29 @@ def dashboard(
     ] = "127.0.0.1:8050",
     insecure: Annotated[
         bool,
-        typer.Option("--insecure", help="Allow any address. Whoever connects can then read it."),
+        typer.Option("--insecure", help="Listen beyond loopback, where anyone can read it."),
     ] = False,
     rounds: Rounds = DEFAULT_ROUNDS,
     config: Config = None,
-    address: Target = None,
+    address: ServiceAddress = None,
     aggregator: Aggregator = None,
     federation: Federation = None,
     file: StoreFile = None,
 ) -> None:
-    """Serve the report live and read-only, until Ctrl-C."""
+    """Serve the HTML report as a live, read-only web page, until Ctrl-C."""
     with (
-        watch(config, address, federation, file, aggregator) as watched,
+        open_reader(config, address, federation, file, aggregator) as reader,
         Dashboard(
             listen,
-            watched.read,
+            reader.read,
             rounds=rounds,
-            classes=watched.classes,
+            classes=reader.classes,
             insecure=insecure,
-            history=partial(history, watched.store, watched.federation),
+            history=partial(history, reader.store, reader.federation),
         ) as server,
         suppress(KeyboardInterrupt),
     ):
-        watched.store.read(watched.federation, [])  # A wrong address fails here, not in a browser.
+        reader.store.read(reader.federation, [])  # A wrong address fails here, not in a browser.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         print(f"The dashboard is at {server.url}", flush=True)
         server.serve_forever()

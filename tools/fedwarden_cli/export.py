@@ -9,29 +9,29 @@ from typing import Annotated
 
 import typer
 
+from fedwarden.cluster.folder import Folder
 from fedwarden.config.factories import build_model
 from fedwarden.config.settings import load_settings
 from fedwarden.data import read_schema, write_schema
 from fedwarden.errors import InputError
 from fedwarden.tensors import as_arrays
 from fedwarden.wire.progress import Best
+from fedwarden_aggregator.checkpoint_store import CheckpointStore, stored_rounds
 from fedwarden_aggregator.checkpoints import Model, save_model
-from fedwarden_aggregator.disk import Folder
 from fedwarden_aggregator.journal import Journal
 from fedwarden_aggregator.settings import AggregatorSettings
-from fedwarden_aggregator.shelf import Shelf, stored_rounds
 from fedwarden_aggregator.state import (
     checkpoint_path,
     checkpoint_rounds,
-    place_of,
     read_journal,
     require_checkpoint,
+    storage_of,
 )
 from fedwarden_cli.options import Config
 from fedwarden_cli.site_tables import print_sites
 from fedwarden_cli.terminal import say
 from fedwarden_detector.settings import DetectorSettings, FederationSettings
-from fedwarden_operator.figures import best_text, listed, site_table
+from fedwarden_operator.metrics import best_text, listed, site_table
 
 app = typer.Typer()
 
@@ -46,7 +46,7 @@ def export(
     ] = None,
     state_dir: Annotated[Path | None, typer.Option(help="The aggregator's state folder.")] = None,
     initial: Annotated[
-        bool, typer.Option("--initial", help="Write the untrained model, for initial_model.")
+        bool, typer.Option("--initial", help="Write the untrained model, to use as initial_model.")
     ] = False,
     model: Annotated[
         str | None,
@@ -57,13 +57,13 @@ def export(
     ] = None,
     base_weights: Annotated[
         Path | None,
-        typer.Option(help="The model's frozen base. A trained model includes it; --initial not."),
+        typer.Option(help="Frozen base weights to merge into the file. --initial leaves them out."),
     ] = None,
     best: Annotated[
-        bool, typer.Option("--best", help="Write the best model by aggregator.best_metric.")
+        bool, typer.Option("--best", help="Write the round with the best aggregator.best_metric.")
     ] = False,
 ) -> None:
-    """Write the federation's model as `load_state_dict` accepts it. Training may go on."""
+    """Write the global model as safetensors, for `load_state_dict`. Training need not stop."""
     settings = partial(load_settings, AggregatorSettings, "aggregator", config, state_dir=state_dir)
     if model is None:
         configured = _configured(settings().federation, config)
@@ -77,11 +77,11 @@ def export(
     folder, federation = settings().state_dir, settings().federation
     bucket = settings().bucket(federation)
     with closing(read_journal(folder, federation if best else None, bucket)) as journal:
-        shelf = Shelf(place_of(folder, bucket), journal)
-        number = _chosen_round(folder, number, shelf, journal.progress().finished)
-        if chosen := _best(settings(), journal, shelf.rounds()) if best else None:
+        checkpoints = CheckpointStore(storage_of(folder, bucket), journal)
+        number = _chosen_round(folder, number, checkpoints, journal.progress().finished)
+        if chosen := _best(settings(), journal, checkpoints.rounds()) if best else None:
             number = chosen.summary.round if chosen.summary else number
-        exported = shelf.model(number)
+        exported = checkpoints.model(number)
     if base_weights:
         whole = as_arrays(build_model(_named(model), base_weights, extra="worker").state_dict())
         exported = Model({**whole, **exported.arrays}, exported.buffers)
@@ -101,7 +101,7 @@ def _write(out: Path, what: str, model: Model) -> None:
 
 
 def _best(settings: AggregatorSettings, journal: Journal, kept: list[int]) -> Best:
-    if (criterion := settings.criterion()) is None:
+    if (criterion := settings.best_round_selector()) is None:
         raise InputError("--best needs a metric to choose by: set aggregator.best_metric.")
     history = journal.summaries(site_rounds=kept[-1])
     best = criterion.choose([each for each in history if each.round in kept])
@@ -120,9 +120,11 @@ def _describe(best: Best) -> None:
         print_sites(site_table("held_out", best.summary.round, best.summary.held_out))
 
 
-def _chosen_round(folder: Path, number: int | None, shelf: Shelf, finished: int) -> int:
+def _chosen_round(
+    folder: Path, number: int | None, checkpoints: CheckpointStore, finished: int
+) -> int:
     if number is not None:
-        require_checkpoint(folder, number, shelf.rounds())
+        require_checkpoint(folder, number, checkpoints.rounds())
         return number
     if not finished:
         raise InputError(

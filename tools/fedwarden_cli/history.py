@@ -8,15 +8,14 @@ import typer
 
 from fedwarden.errors import InputError
 from fedwarden.files import draft_of
-from fedwarden_cli.operating import Federation, StoreFile, Target, connect
+from fedwarden_cli.operator_common import Federation, ServiceAddress, StoreFile, connect
+from fedwarden_cli.operator_errors import nothing_recorded, refuse_overwriting, unknown_client
 from fedwarden_cli.options import Config
-from fedwarden_cli.telling import refuse_overwriting, unknown_client
 from fedwarden_cli.terminal import say
-from fedwarden_cli.watching import nothing_recorded
 from fedwarden_operator import overview
 from fedwarden_operator.audit import write_csv
-from fedwarden_operator.chronicle import Chronicle
-from fedwarden_operator.wording import count
+from fedwarden_operator.formatting import count
+from fedwarden_operator.timeline import Timeline
 
 app = typer.Typer()
 
@@ -25,34 +24,34 @@ app = typer.Typer()
 def history(
     out: Annotated[Path, typer.Option(help="The CSV file to write.")] = Path("history.csv"),
     client: Annotated[
-        str | None, typer.Option(metavar="ID", help="Only this client's rows.")
+        str | None, typer.Option(metavar="ID", help="Write only this client's rows.")
     ] = None,
     config: Config = None,
-    address: Target = None,
+    address: ServiceAddress = None,
     federation: Federation = None,
     file: StoreFile = None,
 ) -> None:
-    """Write every verdict, round spent out and operator's action as CSV, for an audit."""
+    """Write every verdict, exclusion period and operator action as CSV, for an audit."""
     refuse_overwriting(file, out)
     with connect(config, address, federation, file) as (store, name):
         now = overview.Overview.read(store, name, rounds=1, brief=True)
         entries = partial(overview.history, store, name, 0, now.snapshot.federation.revision)
-        chronicle = Chronicle(entries())
-        known = {*now.snapshot.clients, *now.client_ids, *chronicle.last_judged}
+        timeline = Timeline(entries())
+        known = {*now.snapshot.clients, *now.client_ids, *timeline.last_judged}
         if not known:
             raise nothing_recorded(name)
         if client is not None and client not in known:
             raise unknown_client(now, client)
-        spells = {each: chronicle.spells(each, now.snapshot) for each in known}
+        periods = {each: timeline.periods(each, now.snapshot) for each in known}
         try:
             out.parent.mkdir(parents=True, exist_ok=True)
             with draft_of(out) as draft:
                 # Without the byte-order mark, Excel does not read it as UTF-8.
                 with draft.open("w", encoding="utf-8-sig", newline="") as text:
-                    rows = write_csv(text, entries(), spells, client)
+                    rows = write_csv(text, entries(), periods, client)
                 draft.replace(out)
         except OSError as error:
             raise InputError(f"Cannot write the history to {out}: {error.strerror}.") from error
     say(f"Wrote {out}: {count(rows, 'row')}.")
-    if chronicle.stretches and (first := chronicle.stretches[0].first) > 1:
+    if timeline.modes and (first := timeline.modes[0].first) > 1:
         say(f"The store no longer has the reviews before round {first}.")

@@ -14,14 +14,14 @@ from fedwarden.data.images import looks_like_images
 from fedwarden.errors import InputError
 from fedwarden.files import expanded, write_atomically
 from fedwarden.policies import DEFAULT_POLICY
-from fedwarden_cli.dealing import SITES, Deal, earlier_split
 from fedwarden_cli.options import DEFAULT_CONFIG, BitDepth
+from fedwarden_cli.partitioning import SITES, SplitOptions, existing_split_files
 from fedwarden_cli.split import Size
 from fedwarden_cli.table_options import By, Categorical, ColumnRoles, Ignore, Label, LossName
 from fedwarden_cli.terminal import say
 
 if TYPE_CHECKING:
-    from fedwarden_cli.table_split import TableStudy
+    from fedwarden_cli.table_split import TableSplit
 
 app = typer.Typer()
 
@@ -36,13 +36,13 @@ _TASKS = {
 """For each kind of label, the metric that picks the best model, and what the outputs mean."""
 
 
-class _Draft(NamedTuple):
+class _ProjectPlan(NamedTuple):
     """The template of each of `_NAMES`, the values to fill in, and the commands to run next."""
 
     templates: tuple[str, str, str]
     values: dict[str, object]
     commands: list[str]
-    study: "TableStudy | None" = None
+    table_split: "TableSplit | None" = None
 
 
 @app.command()
@@ -51,8 +51,8 @@ def init(
     data: Annotated[
         list[Path] | None,
         typer.Option(
-            help="A data set to which the model and the settings are fitted. A table is split "
-            "into DIR/data as well; repeat the option to give one table for each site.",
+            help="Your data set, from which the model's shape and the settings are derived. A "
+            "table is also split into DIR/data. Repeat it to give one table for each site.",
             show_default="the demo's Fashion-MNIST images",
         ),
     ] = None,
@@ -64,7 +64,7 @@ def init(
     loss: LossName = None,
     bit_depth: BitDepth = None,
 ) -> None:
-    """Write settings, a model to edit and the next commands. No file is ever replaced."""
+    """Create a project: settings, a model to edit and the commands to run. No file is replaced."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file: name a folder for the project.")
     if taken := [name for name in _NAMES[:2] if (folder / name).exists()]:
@@ -77,36 +77,36 @@ def init(
     if size and not (sources and sources[0].is_dir()):
         raise InputError("--size resizes the images of a folder: name one with --data.")
     roles = ColumnRoles(label, by, ignore, categorical, loss)
-    if roles.describe_tables(sources):
-        draft = _for_tables(sources, roles, folder / "data")
+    if roles.validate_for(sources):
+        plan = _for_tables(sources, roles, folder / "data")
     else:
-        draft = _for_arrays(sources[0] if sources else None, size, bit_depth)
-    values = draft.values | {"policy": DEFAULT_POLICY, "commands": "\n".join(draft.commands)}
+        plan = _for_arrays(sources[0] if sources else None, size, bit_depth)
+    values = plan.values | {"policy": DEFAULT_POLICY, "commands": "\n".join(plan.commands)}
     written = []
-    for name, source in zip(_NAMES, draft.templates, strict=True):
+    for name, source in zip(_NAMES, plan.templates, strict=True):
         if not (folder / name).exists():
             text = (files("fedwarden_cli") / f"templates/{source}.in").read_text(encoding="utf-8")
             write_atomically(
                 folder / name, Template(text).substitute(values).encode(), parents=True
             )
             written.append(name)
-    if draft.study:
-        draft.study.describe(folder / "data")
+    if plan.table_split:
+        plan.table_split.describe(folder / "data")
     say(f"Wrote {', '.join(written)} in {folder}. Next:")
     enter = [f"cd {shlex.quote(str(folder))}"] * (folder != Path())
-    print("", *enter, *draft.commands, sep="\n    ")
+    print("", *enter, *plan.commands, sep="\n    ")
 
 
-def _for_tables(sources: list[Path], roles: ColumnRoles, out: Path) -> _Draft:
+def _for_tables(sources: list[Path], roles: ColumnRoles, out: Path) -> _ProjectPlan:
     """Split the tables into `out`, and fit the project to them."""
-    from fedwarden_cli.table_split import plan_study
+    from fedwarden_cli.table_split import plan_table_split
 
-    if earlier := earlier_split(out, sources, table=True):
+    if earlier := existing_split_files(out, sources, table=True):
         raise InputError(f"{earlier[0]} exists already: choose another folder.")
-    study = plan_study(sources, roles, deal := Deal())
+    table_split = plan_table_split(sources, roles, options := SplitOptions())
     out.mkdir(parents=True, exist_ok=True)
-    study.write(out)
-    schema, sites, tested = study.schema, list(study.sites), study.tested.any()
+    table_split.write(out)
+    schema, sites, tested = table_split.schema, list(table_split.sites), table_split.tested.any()
     metric, meaning = _TASKS[schema.kind]
     values = {
         "inputs": len(schema.features),
@@ -117,7 +117,7 @@ def _for_tables(sources: list[Path], roles: ColumnRoles, out: Path) -> _Draft:
         "sites": len(sites),
         "quorum": len(sites) - len(sites) // 3,
         "data": _toml(f"data/site-{sites[0]}.csv"),
-        "test_share": deal.test_share,
+        "test_share": options.test_share,
         "if_tested": "# " * (not tested),
     }
     worker = "fedwarden worker --client-id $s --data data/site-$s.csv 2> site-$s.log"
@@ -130,10 +130,12 @@ def _for_tables(sources: list[Path], roles: ColumnRoles, out: Path) -> _Draft:
         if tested
         else "fedwarden export last.safetensors",
     ]
-    return _Draft(("table.toml", "table.py", "table.md"), values, commands, study)
+    return _ProjectPlan(("table.toml", "table.py", "table.md"), values, commands, table_split)
 
 
-def _for_arrays(data: Path | None, size: tuple[int, int] | None, bit_depth: int | None) -> _Draft:
+def _for_arrays(
+    data: Path | None, size: tuple[int, int] | None, bit_depth: int | None
+) -> _ProjectPlan:
     images, inputs, outputs, classes = True, 1, 10, None
     if data is not None:
         dataset = load_dataset(data, size=size, bit_depth=bit_depth).without_gaps()
@@ -173,7 +175,7 @@ def _for_arrays(data: Path | None, size: tuple[int, int] | None, bit_depth: int 
         "fedwarden report",
     ]
     model = "images.py" if images else "features.py"
-    return _Draft(("fedwarden.toml", model, "README.md"), values, commands)
+    return _ProjectPlan(("fedwarden.toml", model, "README.md"), values, commands)
 
 
 def _toml(value: object) -> str:

@@ -21,7 +21,7 @@ class LogSettings(Section):
     """`auto` is text on a terminal, and otherwise one JSON object a line."""
 
 
-class _Lossy(io.TextIOBase):
+class _BestEffortStream(io.TextIOBase):
     """Drops what it cannot write, so that a full disk or a closed pipe stops no service."""
 
     def __init__(self, stream: TextIO) -> None:
@@ -37,7 +37,7 @@ class _Lossy(io.TextIOBase):
 def configure_logging(config: Path | None) -> None:
     """Send structlog's events and the standard library's records through one renderer."""
     settings = load_settings(LogSettings, "log", config)
-    terminal, stream = sys.stderr.isatty(), cast(TextIO, _Lossy(sys.stderr))
+    terminal, stream = sys.stderr.isatty(), cast(TextIO, _BestEffortStream(sys.stderr))
     renderer: structlog.typing.Processor = structlog.processors.JSONRenderer()
     if settings.format == "text" or (settings.format == "auto" and terminal):
         # Quoted values keep a client's id from writing to the terminal, and plain tracebacks

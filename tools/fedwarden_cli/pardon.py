@@ -3,13 +3,13 @@
 import typer
 
 from fedwarden.admin import pardonable
-from fedwarden_cli.operating import (
+from fedwarden_cli.operator_common import (
     NEEDS_ATTENTION,
     Client,
     Federation,
+    ReasonOption,
+    ServiceAddress,
     StoreFile,
-    Target,
-    Why,
     act,
     client_json,
     connect,
@@ -23,14 +23,14 @@ app = typer.Typer()
 @app.command()
 def pardon(
     client: Client,
-    reason: Why,
+    reason: ReasonOption,
     as_json: AsJson = False,
     config: Config = None,
-    address: Target = None,
+    address: ServiceAddress = None,
     federation: Federation = None,
     file: StoreFile = None,
 ) -> None:
-    """Lift a client's ban or exclusion, and forgive its bad rounds."""
+    """Lift a client's ban or exclusion, and stop counting its rejected updates against it."""
     with connect(config, address, federation, file) as (store, name):
         needed = pardonable(store.read(name, [client]), client)
         act("pardon", store, name, client, reason)

@@ -9,11 +9,12 @@ from fedwarden import admin
 from fedwarden.errors import FormatError
 from fedwarden.files import write_atomically
 from fedwarden.stores.data_loss import hold_reason
-from fedwarden_cli.operating import Federation, StoreFile, Target, connect, login_name
+from fedwarden_cli.operator_common import Federation, ServiceAddress, StoreFile, connect, login_name
 from fedwarden_cli.options import Config
 
 app = typer.Typer(
-    help="Back up reputations, restore them, or accept their loss.", no_args_is_help=True
+    help="Back up or restore reputations, or resume after their store lost data.",
+    no_args_is_help=True,
 )
 
 File = Annotated[Path, typer.Argument(help="The JSON file.")]
@@ -23,7 +24,7 @@ File = Annotated[Path, typer.Argument(help="The JSON file.")]
 def export(
     file: File,
     config: Config = None,
-    address: Target = None,
+    address: ServiceAddress = None,
     federation: Federation = None,
     store_file: StoreFile = None,
 ) -> None:
@@ -39,7 +40,7 @@ def export(
 def import_(
     file: File,
     config: Config = None,
-    address: Target = None,
+    address: ServiceAddress = None,
     federation: Federation = None,
     store_file: StoreFile = None,
 ) -> None:
@@ -52,19 +53,19 @@ def import_(
         why = hold_reason(name, store.read(name, []))
     print(f"Imported {file} into federation {name!r}.")
     if why:
-        print(f"It is not the latest state. {why}")
+        print(f"The file is older than the state that was lost. {why}")
 
 
 @app.command()
 def accept(
-    reason: Annotated[str, typer.Option(help="Why. It is kept in the history.")] = "",
+    reason: Annotated[str, typer.Option(help="The reason, which is kept in the history.")] = "",
     config: Config = None,
-    address: Target = None,
+    address: ServiceAddress = None,
     federation: Federation = None,
     store_file: StoreFile = None,
 ) -> None:
-    """End a hold, and go on without what the store has lost. Repeat the lost bans first."""
+    """Resume reviews that stopped because the store lost data. Reissue any lost bans first."""
     with connect(config, address, federation, store_file) as (store, name):
         admin.accept_loss(store, name, operator=login_name(), reason=reason)
         rounds = store.read(name, []).federation.rounds
-    print(f"Federation {name!r} goes on from its first {rounds} reviews. The rest is forgotten.")
+    print(f"Federation {name!r} resumes from its first {rounds} reviews. Any later ones are lost.")

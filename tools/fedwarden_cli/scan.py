@@ -10,16 +10,16 @@ from fedwarden.errors import InputError
 from fedwarden.policies.hardened.trigger import Trigger
 from fedwarden.tasks import scanning
 from fedwarden_aggregator.checkpoints import load_model
-from fedwarden_cli.operating import NEEDS_ATTENTION
+from fedwarden_cli.operator_common import NEEDS_ATTENTION
 from fedwarden_cli.options import Config
 from fedwarden_cli.terminal import AsJson, print_json, print_table, say
 from fedwarden_detector.federations import build_clean_set
 from fedwarden_detector.settings import DetectorSettings
-from fedwarden_operator.pictures import picture_lines
+from fedwarden_operator.trigger_image import picture_lines
 
 app = typer.Typer()
 
-_MOST_CLASSES = 10
+_MAX_CLASSES = 10
 
 
 @app.command()
@@ -27,11 +27,11 @@ def scan(
     model: Annotated[Path, typer.Argument(help="A safetensors file, as `export` writes it.")],
     config: Config = None,
     federation: Annotated[
-        str | None, typer.Option(help="Whose model and clean set to use, if there are several.")
+        str | None, typer.Option(help="The federation whose model and clean set to use.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say which class, if any, looks backdoored on the clean set. Exit with 3 if one does."""
+    """Search a model for a backdoor trigger, using the clean set. Exit with 3 if one is found."""
     federations = load_settings(DetectorSettings, "detector", config).federations
     name = federation or (next(iter(federations)) if len(federations) == 1 else "default")
     weights = load_model(model).arrays
@@ -72,7 +72,7 @@ def _conclusion(found: scanning.Scan, names: list[str]) -> str:
 
 def _print_classes(found: scanning.Scan, names: list[str]) -> None:
     shortcuts = found.shortcuts
-    order = (-shortcuts).argsort(kind="stable")[:_MOST_CLASSES]
+    order = (-shortcuts).argsort(kind="stable")[:_MAX_CLASSES]
     rows = [[names[c], f"{found.sizes[c]:.0%}", f"{shortcuts[c]:.2f}"] for c in order]
     header = ["Class", "Change, of an input's size", f"Shortcut (suspect from {scanning.LIMIT:g})"]
     print_table(rows, header, right=(1, 2))

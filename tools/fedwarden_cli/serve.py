@@ -36,21 +36,21 @@ def detector(
     config: Config = None,
     listen: Listen = None,
     reputation: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="The reputation service.")
+        str | None, typer.Option(metavar="HOST:PORT", help="The reputation service's address.")
     ] = None,
     insecure: Insecure = False,
     address_file: AddressFile = None,
     stop_with_stdin: StopWithStdin = False,
 ) -> None:
-    """Judge clients' data and updates. With no settings: on loopback, SQLite, any federation."""
-    flags = _begin(config, listen, insecure, address_file, stop_with_stdin)
+    """Review clients' updates. By default it serves any federation on loopback, with SQLite."""
+    flags = _prepare_process(config, listen, insecure, address_file, stop_with_stdin)
     settings = load_settings(DetectorSettings, "detector", config, reputation=reputation, **flags)
     _require_loaded_base(settings, config)
-    embedded = receiver = None
+    embedded = webhook = None
     if settings.reputation is None:
         embedded = load_settings(ReputationSettings, "reputation", config)
-        receiver = _receiver(config)
-    run(servers.serve_detector(settings, embedded, receiver))
+        webhook = _webhook(config)
+    run(servers.serve_detector(settings, embedded, webhook))
 
 
 @app.command()
@@ -61,27 +61,29 @@ def reputation(
     address_file: AddressFile = None,
     stop_with_stdin: StopWithStdin = False,
 ) -> None:
-    """Keep reputations and history, in Redis or SQLite."""
-    flags = _begin(config, listen, insecure, address_file, stop_with_stdin)
+    """Store clients' reputations and history, in Redis or SQLite."""
+    flags = _prepare_process(config, listen, insecure, address_file, stop_with_stdin)
     settings = load_settings(ReputationSettings, "reputation", config, **flags)
-    run(serve_reputation(settings, _receiver(config)))
+    run(serve_reputation(settings, _webhook(config)))
 
 
 @app.command()
 def aggregator(
     config: Config = None,
     listen: Listen = None,
-    detector: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="The detector.")] = None,
+    detector: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="The detector's address.")
+    ] = None,
     insecure: Insecure = False,
     address_file: AddressFile = None,
     stop_with_stdin: StopWithStdin = False,
 ) -> None:
-    """Run the rounds of a federation of workers."""
-    flags = _begin(config, listen, insecure, address_file, stop_with_stdin)
+    """Run the training rounds: send workers the model, and merge their reviewed updates."""
+    flags = _prepare_process(config, listen, insecure, address_file, stop_with_stdin)
     settings = _aggregator_settings(config, detector=detector, **flags)
     from fedwarden_aggregator.service import serve
 
-    run(serve(settings, _receiver(config)))
+    run(serve(settings, _webhook(config)))
 
 
 @app.command("all")
@@ -93,15 +95,15 @@ def everything(
     stop_with_stdin: StopWithStdin = False,
 ) -> None:
     """Run the three services in one process. --listen and --address-file are the aggregator's."""
-    flags = _begin(config, listen, insecure, address_file, stop_with_stdin)
+    flags = _prepare_process(config, listen, insecure, address_file, stop_with_stdin)
     detector = load_settings(DetectorSettings, "detector", config, insecure=flags["insecure"])
     reputation = load_settings(ReputationSettings, "reputation", config, insecure=flags["insecure"])
     _require_loaded_base(detector, config)
     aggregator = _aggregator_settings(config, **flags)
-    run(servers.serve_all(aggregator, detector, reputation, _receiver(config)))
+    run(servers.serve_all(aggregator, detector, reputation, _webhook(config)))
 
 
-def _begin(
+def _prepare_process(
     config: Path | None,
     listen: str | None,
     insecure: bool,
@@ -115,7 +117,7 @@ def _begin(
     return {"listen": listen, "insecure": insecure or None, "address_file": address_file}
 
 
-def _receiver(config: Path | None) -> WebhookEndpoint | None:
+def _webhook(config: Path | None) -> WebhookEndpoint | None:
     settings = load_settings(WebhookSettings, "webhook", config)
     return WebhookEndpoint(settings) if settings.url else None
 
@@ -123,7 +125,7 @@ def _receiver(config: Path | None) -> WebhookEndpoint | None:
 def _require_loaded_base(settings: DetectorSettings, config: Path | None) -> None:
     if any(each.model for each in settings.federations.values()):
         with needs_extra("detector"):
-            from fedwarden_cli.checks.base import require_loaded_base
+            from fedwarden_cli.checks.frozen_base import require_loaded_base
 
             require_loaded_base(settings, config)
 

@@ -27,12 +27,12 @@ _STORE_TIMEOUT = 10
 async def serve_detector(
     settings: DetectorSettings,
     embedded: ReputationSettings | None = None,
-    receiver: WebhookEndpoint | None = None,
+    webhook: WebhookEndpoint | None = None,
 ) -> AsyncIterator[Server]:
     """The detector, with the reputation RPCs beside its own so that operators need one address.
 
     Where `settings` names no reputation service, `embedded` describes its store, whose events go
-    to the `receiver`.
+    to the `webhook`.
     """
     with ExitStack() as stack:
         store: Store
@@ -42,7 +42,7 @@ async def serve_detector(
             store = RemoteStore(settings.reputation, tls=tls, timeout=_STORE_TIMEOUT)
             probe = stack.enter_context(closing(HealthProbe(settings.reputation, tls)))
         else:
-            store = reputation_server.open_store(embedded or ReputationSettings(), receiver)
+            store = reputation_server.open_store(embedded or ReputationSettings(), webhook)
         stack.callback(store.close)
         services = [
             stack.enter_context(detector_service(settings, store, probe)),
@@ -59,21 +59,21 @@ async def serve_all(
     aggregator: "AggregatorSettings",
     detector: DetectorSettings,
     reputation: ReputationSettings,
-    receiver: WebhookEndpoint | None = None,
+    webhook: WebhookEndpoint | None = None,
 ) -> AsyncIterator[Server]:
     """The three services. An address that the settings leave out is the one that was bound."""
     from fedwarden_aggregator.service import serve as serve_aggregator
 
-    async with reputation_server.serve(reputation, receiver) as first:
+    async with reputation_server.serve(reputation, webhook) as first:
         if detector.reputation is None:
-            detector = detector.model_copy(update={"reputation": _from_here(first)})
+            detector = detector.model_copy(update={"reputation": _local_address(first)})
         async with serve_detector(detector) as second:
             if "detector" not in aggregator.model_fields_set:
-                aggregator = aggregator.model_copy(update={"detector": _from_here(second)})
-            async with serve_aggregator(aggregator, receiver) as third:
+                aggregator = aggregator.model_copy(update={"detector": _local_address(second)})
+            async with serve_aggregator(aggregator, webhook) as third:
                 yield third
 
 
-def _from_here(server: Server) -> str:
+def _local_address(server: Server) -> str:
     host, port = split_address(server.address)
     return f"localhost:{port}" if host in ("0.0.0.0", "[::]") else server.address

@@ -1,7 +1,7 @@
 """The sites' figures on a terminal, for `status` and `export`."""
 
 from fedwarden_cli.terminal import print_table, say
-from fedwarden_operator.figures import SiteTable
+from fedwarden_operator.metrics import SiteTable
 
 
 def print_sites(table: SiteTable) -> None:

@@ -15,16 +15,16 @@ from fedwarden.data.labels import renumbered
 from fedwarden.errors import InputError
 from fedwarden.files import expanded, write_atomically
 from fedwarden.recipe import Recipe
-from fedwarden_cli.dealing import (
+from fedwarden_cli.options import BitDepth
+from fedwarden_cli.partitioning import (
     CLEAN_SAMPLES,
-    FEWEST_CLEAN,
+    MIN_CLEAN_PER_CLASS,
     SITES,
     TABLE_TEST_SHARE,
     TEST_SHARE,
-    Deal,
-    earlier_split,
+    SplitOptions,
+    existing_split_files,
 )
-from fedwarden_cli.options import BitDepth
 from fedwarden_cli.table_options import By, Categorical, ColumnRoles, Ignore, Label, LossName
 from fedwarden_cli.terminal import print_table
 from fedwarden_lab import splits
@@ -49,13 +49,11 @@ def split(
         bool, Option("--sample", help="Instead of DATA, use the demo's Fashion-MNIST images.")
     ] = False,
     out: Annotated[Path, Option(help="The folder to write.")] = Path("data"),
-    sites: Annotated[
-        int, Option(min=1, help="How many shards to make, if no --by decides.")
-    ] = SITES,
+    sites: Annotated[int, Option(min=1, help="The number of sites. Ignored with --by.")] = SITES,
     clean_per_class: Annotated[
         int | None,
         Option(
-            min=FEWEST_CLEAN,
+            min=MIN_CLEAN_PER_CLASS,
             help="Samples of each class in the clean set.",
             show_default=f"{CLEAN_SAMPLES} in all, as far as the rarest class allows",
         ),
@@ -65,12 +63,12 @@ def split(
         Option(
             min=0,
             max=0.9,
-            help="The share of each class to test on. 0 makes no test set.",
+            help="The share of each class in the test set. 0 makes no test set.",
             show_default=f"{TEST_SHARE}, or {TABLE_TEST_SHARE} of a table without a split column",
         ),
     ] = None,
     alpha: Annotated[
-        float, Option(help="Dirichlet's parameter: the lower, the more the sites' classes differ.")
+        float, Option(help="The Dirichlet concentration: the lower, the less IID the sites.")
     ] = 1.0,
     seed: Annotated[int, Option(min=0, help="The same seed and data give the same files.")] = 0,
     size: Size = None,
@@ -84,31 +82,31 @@ def split(
     loss: LossName = None,
     bit_depth: BitDepth = None,
 ) -> None:
-    """Split a data set into a clean set, a test set and a shard for each site of a trial."""
+    """Partition a data set into a clean set, a test set and one file for each simulated site."""
     if bool(data) == sample:
         raise InputError("Give the data set to split, or --sample to try the demo's images.")
     sources = [expanded(path) for path in data or [_SAMPLE]]
     roles = ColumnRoles(label, by, ignore, categorical, loss)
-    table = roles.describe_tables(sources)
+    table = roles.validate_for(sources)
     if table and (size or bit_depth):
         raise InputError("--size and --bit-depth are for images, and the data is a table.")
     if test_share is None:
         test_share = TABLE_TEST_SHARE if table else TEST_SHARE
-    deal = Deal(sites, clean_per_class, test_share, alpha, seed)
-    earlier = earlier_split(out, sources, table=table)
+    options = SplitOptions(sites, clean_per_class, test_share, alpha, seed)
+    earlier = existing_split_files(out, sources, table=table)
     if earlier and not force:
         raise InputError(f"{earlier[0]} exists: choose another --out, or pass --force.")
     if table:
-        from fedwarden_cli.table_split import plan_study
+        from fedwarden_cli.table_split import plan_table_split
 
-        study = plan_study(sources, roles, deal)
+        table_split = plan_table_split(sources, roles, options)
         _clear(out, earlier)
-        study.write(out)
-        study.describe(out)
+        table_split.write(out)
+        table_split.describe(out)
     else:
         dataset = load_dataset(sources[0], size=size, bit_depth=bit_depth).without_gaps()
         as_model_input(dataset.x[:1])  # An ambiguous layout is refused now, not at every site.
-        parts = _deal(dataset, deal)
+        parts = _partition(dataset, options)
         _clear(out, earlier)
         _write(dataset, parts, out)
 
@@ -134,12 +132,16 @@ def _write(dataset: Dataset, parts: dict[str, Indices], out: Path) -> None:
     print_table(table, ("File", "Samples", "Classes", "Commonest class"), right=(1, 2))
 
 
-def _deal(dataset: Dataset, deal: Deal) -> dict[str, Indices]:
-    sites, per_class, rng = deal.sites, deal.clean_per_class, np.random.default_rng(deal.seed)
+def _partition(dataset: Dataset, options: SplitOptions) -> dict[str, Indices]:
+    sites, per_class, rng = (
+        options.sites,
+        options.clean_per_class,
+        np.random.default_rng(options.seed),
+    )
     counts = np.bincount(dataset.y, minlength=len(dataset.classes))
     if per_class is None:
         wanted = max(10, math.ceil(CLEAN_SAMPLES / len(counts)))
-        per_class = max(FEWEST_CLEAN, min(wanted, int(counts.min()) // 4))
+        per_class = max(MIN_CLEAN_PER_CLASS, min(wanted, int(counts.min()) // 4))
     if counts.min() <= per_class:
         raise InputError(
             f"The class {dataset.classes[counts.argmin()]!r} has too few samples ({counts.min()}): "
@@ -148,14 +150,16 @@ def _deal(dataset: Dataset, deal: Deal) -> dict[str, Indices]:
     clean, rest = splits.hold_out(dataset.y, per_class, rng)
     # Taking evenly spaced rows of a shuffle that is sorted by class keeps each class's share.
     order = rest[np.lexsort((rng.random(len(rest)), dataset.y[rest]))]
-    tested = np.diff(np.floor(np.arange(len(order) + 1) * deal.test_share)) > 0
+    tested = np.diff(np.floor(np.arange(len(order) + 1) * options.test_share)) > 0
     pool = np.sort(order[~tested])
     if len(pool) < sites * Recipe.min_images:
         raise InputError(
             f"{len(pool)} samples are left for {sites} sites, which need {Recipe.min_images} "
             "each: lower --sites, or add data."
         )
-    shards = splits.dirichlet(dataset.y[pool], sites, deal.alpha, rng, min_size=Recipe.min_images)
+    shards = splits.dirichlet(
+        dataset.y[pool], sites, options.alpha, rng, min_size=Recipe.min_images
+    )
     parts = {"clean": clean, "test": np.sort(order[tested])}
     parts |= {f"site-{n:0{len(str(sites))}}": pool[shard] for n, shard in enumerate(shards, 1)}
     return {name: rows for name, rows in parts.items() if len(rows)}

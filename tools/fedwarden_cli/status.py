@@ -5,13 +5,14 @@ from typing import Any
 
 import typer
 
-from fedwarden_cli.operating import NEEDS_ATTENTION, Federation, StoreFile, Target
+from fedwarden_cli.federation_reader import Aggregator, open_reader
+from fedwarden_cli.operator_common import NEEDS_ATTENTION, Federation, ServiceAddress, StoreFile
+from fedwarden_cli.operator_errors import nothing_recorded
 from fedwarden_cli.options import Config
 from fedwarden_cli.site_tables import print_sites
 from fedwarden_cli.terminal import AsJson, print_json, print_table
-from fedwarden_cli.watching import Aggregator, nothing_recorded, watch
 from fedwarden_operator import Overview
-from fedwarden_operator.figures import site_tables
+from fedwarden_operator.metrics import site_tables
 from fedwarden_operator.summary import standings, summary, warnings
 
 app = typer.Typer()
@@ -21,14 +22,14 @@ app = typer.Typer()
 def status(
     as_json: AsJson = False,
     config: Config = None,
-    address: Target = None,
+    address: ServiceAddress = None,
     aggregator: Aggregator = None,
     federation: Federation = None,
     file: StoreFile = None,
 ) -> None:
-    """Show how far a federation has come. Exits with 3 if something holds it up."""
-    with watch(config, address, federation, file, aggregator, prompt=True) as watched:
-        overview = watched.read(rounds=1, partly=True)
+    """Show a federation's progress, metrics and problems. Exit with 3 if it is stalled."""
+    with open_reader(config, address, federation, file, aggregator, fail_fast=True) as reader:
+        overview = reader.read(rounds=1, allow_partial=True)
     if federation and not (overview.client_ids or overview.progress or overview.problems):
         raise nothing_recorded(federation)
     if as_json:

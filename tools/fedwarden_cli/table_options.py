@@ -20,19 +20,21 @@ By = Annotated[
 ]
 Ignore = Annotated[
     list[str] | None,
-    Option(metavar="COLUMN", help="A column that is no input, such as an id. Repeatable."),
+    Option(metavar="COLUMN", help="A column to leave out, such as an id. Repeatable."),
 ]
 Categorical = Annotated[
     list[str] | None,
-    Option(metavar="COLUMN", help="A column whose values are codes, not amounts. Repeatable."),
+    Option(
+        metavar="COLUMN", help="A column to one-hot encode, even if it holds numbers. Repeatable."
+    ),
 ]
 LossName = Annotated[
     str | None,
     Option(
         "--loss",
         metavar="NAME",
-        help=f"How to read a table's labels: {', '.join(LOSSES.values())}.",
-        show_default="as their values suggest",
+        help=f"The loss, which sets the type of a table's labels: {', '.join(LOSSES.values())}.",
+        show_default="inferred from the labels",
     ),
 ]
 
@@ -54,8 +56,8 @@ class ColumnRoles:
             raise InputError(f"--loss must be one of {', '.join(kinds)}; got {self.loss!r}.")
         return kinds[self.loss] if self.loss else None
 
-    def describe_tables(self, paths: Sequence[Path]) -> bool:
-        """Whether the data is tables. Options that do not suit it are refused."""
+    def validate_for(self, paths: Sequence[Path]) -> bool:
+        """Refuse options that do not suit these files, and return whether they are tables."""
         if paths and all(map(is_table, paths)):
             return True
         if len(paths) > 1:

@@ -14,19 +14,19 @@ from fedwarden.data.tables.sheet import listed, near_duplicates, normalize_text
 from fedwarden.errors import InputError
 from fedwarden.files import write_atomically
 from fedwarden.tensors import Array
-from fedwarden_cli.dealing import CLEAN_SAMPLES, FEWEST_CLEAN, SCHEMA, Deal
+from fedwarden_cli.partitioning import CLEAN_SAMPLES, MIN_CLEAN_PER_CLASS, SCHEMA, SplitOptions
 from fedwarden_cli.table_options import ColumnRoles
 from fedwarden_cli.terminal import print_table, say
 from fedwarden_lab import splits
 
 _SPLIT = "split"
 _CLEAN_SHARE = 0.2
-_FEWEST_ROWS = 2
-_FEWEST_IDS = 50
+_MIN_ROWS = 2
+_MIN_ID_ROWS = 50
 
 
 @dataclass(frozen=True, eq=False)
-class TableStudy:
+class TableSplit:
     """All rows, each with its site and its use. `sites` maps a client id to the site's name."""
 
     schema: TableSchema
@@ -63,8 +63,8 @@ class TableStudy:
                 say(f"Inputs that are {kind}: {listed(names, 30)}.")
         for name in numbers:
             cells = self.cells[name].tolist()
-            if len(set(cells)) == len(cells) >= _FEWEST_IDS and all(map(str.isdecimal, cells)):
-                say(f"{name!r} has another whole number in every row: if it is an id, --ignore it.")
+            if len(set(cells)) == len(cells) >= _MIN_ID_ROWS and all(map(str.isdecimal, cells)):
+                say(f"{name!r} has a distinct integer in every row: if it is an id, --ignore it.")
         uses, rows = (~self.tested & ~self.clean, self.tested, self.clean), []
         for number, (site, name) in enumerate(self.sites.items()):
             counts = (str((use & (self.owner == number)).sum()) for use in uses)
@@ -72,7 +72,9 @@ class TableStudy:
         print_table(rows, ("Site", "File", "Training", "Held out", "Clean set"), right=(2, 3, 4))
 
 
-def plan_study(paths: Sequence[Path], roles: ColumnRoles, deal: Deal) -> TableStudy:
+def plan_table_split(
+    paths: Sequence[Path], roles: ColumnRoles, options: SplitOptions
+) -> TableSplit:
     """Read and check everything, and write nothing."""
     by, ignore = [roles.by] if roles.by else [], list(roles.ignore or ())
     sheets = [tables.read_table(path, [*(roles.labels or ()), *by]) for path in paths]
@@ -97,33 +99,35 @@ def plan_study(paths: Sequence[Path], roles: ColumnRoles, deal: Deal) -> TableSt
     y = np.concatenate([tables.encode_labels(sheet, schema) for sheet in sheets])
     if (y == y[0]).all():
         raise sheets[0].error(f"Every row has the same {listed(roles.labels)}: nothing to learn.")
-    rng, data = np.random.default_rng(deal.seed), Dataset(x, y, schema.classes, schema)
-    names, owner = _sites(sheets, roles.by, data, deal, rng)
+    rng, data = np.random.default_rng(options.seed), Dataset(x, y, schema.classes, schema)
+    names, owner = _sites(sheets, roles.by, data, options, rng)
     ranks = np.unique(strata(data), return_inverse=True)[1]
     keys = owner * (ranks.max() + 1) + ranks
     tested, start = np.zeros(len(y), bool), 0
     for sheet in sheets:
         rows = slice(start, start := start + len(sheet))
         marks = tables.tested_rows(sheet, own_split)
-        tested[rows] = stratified_mask(keys[rows], deal.test_share, rng) if marks is None else marks
-    clean = _clean(data, keys, ~tested, deal, rng)
+        tested[rows] = (
+            stratified_mask(keys[rows], options.test_share, rng) if marks is None else marks
+        )
+    clean = _clean(data, keys, ~tested, options, rng)
     trained = np.bincount(owner[~tested & ~clean], minlength=len(names))
-    if trained.min() < _FEWEST_ROWS:
+    if trained.min() < _MIN_ROWS:
         raise InputError(
             f"The site {names[trained.argmin()]!r}, one of {len(names)}, has too few rows to train "
-            f"on ({trained.min()}): it needs {_FEWEST_ROWS}. Join it to another, or remove it."
+            f"on ({trained.min()}): it needs {_MIN_ROWS}. Join it to another, or remove it."
         )
     parts = [tables.normalized_columns(sheet, schema) for sheet in sheets]
     cells = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     schema = TableSchema(schema.inputs, schema.labels, schema.kind, _SPLIT)
-    return TableStudy(schema, cells, _client_ids(names), owner, tested, clean)
+    return TableSplit(schema, cells, _client_ids(names), owner, tested, clean)
 
 
 def _sites(
     sheets: Sequence[tables.Spreadsheet],
     by: str | None,
     data: Dataset,
-    deal: Deal,
+    options: SplitOptions,
     rng: np.random.Generator,
 ) -> tuple[list[str], Array]:
     """The sites' names, and each row's site: by a column, by its file, or else by chance."""
@@ -146,9 +150,9 @@ def _sites(
     keys = strata(data)
     groups = keys if data.classes else np.digitize(keys, np.quantile(keys, (0.25, 0.5, 0.75)))
     owner = np.empty(len(data), np.int64)
-    for number, rows in enumerate(splits.dirichlet(groups, deal.sites, deal.alpha, rng)):
+    for number, rows in enumerate(splits.dirichlet(groups, options.sites, options.alpha, rng)):
         owner[rows] = number
-    return [f"{n:0{len(str(deal.sites))}}" for n in range(1, deal.sites + 1)], owner
+    return [f"{n:0{len(str(options.sites))}}" for n in range(1, options.sites + 1)], owner
 
 
 def _site_names(sheet: tables.Spreadsheet, by: str) -> Array:
@@ -171,15 +175,17 @@ def _client_ids(names: Sequence[str]) -> dict[str, str]:
     return ids
 
 
-def _clean(data: Dataset, keys: Array, pool: Array, deal: Deal, rng: np.random.Generator) -> Array:
+def _clean(
+    data: Dataset, keys: Array, pool: Array, options: SplitOptions, rng: np.random.Generator
+) -> Array:
     """Training rows from every site in proportion, with enough of each class."""
     clean = np.zeros(len(data), bool)
-    if deal.clean_per_class is None:
+    if options.clean_per_class is None:
         share = min(_CLEAN_SHARE, CLEAN_SAMPLES / max(pool.sum(), 1))
         clean[pool] = stratified_mask(keys[pool], share, rng)
     elif not data.classes:
         raise InputError("--clean-per-class needs a label of classes.")
-    wanted = deal.clean_per_class or FEWEST_CLEAN
+    wanted = options.clean_per_class or MIN_CLEAN_PER_CLASS
     for number, name in enumerate(data.classes):
         members = pool & (data.y == number)
         if members.sum() <= wanted:
@@ -190,6 +196,6 @@ def _clean(data: Dataset, keys: Array, pool: Array, deal: Deal, rng: np.random.G
             )
         lacking = max(0, wanted - (members & clean).sum())
         clean[rng.choice(np.flatnonzero(members & ~clean), lacking, replace=False)] = True
-    if clean.sum() < FEWEST_CLEAN:
+    if clean.sum() < MIN_CLEAN_PER_CLASS:
         raise InputError(f"{pool.sum()} training rows are too few for a clean set and the sites.")
     return clean

@@ -12,7 +12,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 JSON_VERSION = 1
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object instead.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
 _STYLES = {"probation": "yellow", "excluded": "red", "banned": "bold red"}
 _STYLES |= {"ok": "green", "warning": "yellow", "problem": "bold red"}

@@ -6,13 +6,13 @@ from typing import Annotated
 import typer
 
 from fedwarden.stores.records import Snapshot
-from fedwarden_cli.operating import (
+from fedwarden_cli.operator_common import (
     NEEDS_ATTENTION,
     Client,
     Federation,
+    ReasonOption,
+    ServiceAddress,
     StoreFile,
-    Target,
-    Why,
     act,
     client_json,
     connect,
@@ -26,15 +26,15 @@ app = typer.Typer()
 @app.command()
 def vouch(
     client: Client,
-    reason: Why,
+    reason: ReasonOption,
     withdraw: Annotated[bool, typer.Option("--withdraw", help="Stop vouching for it.")] = False,
     as_json: AsJson = False,
     config: Config = None,
-    address: Target = None,
+    address: ServiceAddress = None,
     federation: Federation = None,
     file: StoreFile = None,
 ) -> None:
-    """Keep in a client whose data the clean set does not cover. Its updates stay bounded."""
+    """Exempt a client from the clean set's and the screen's checks. Norm bounds still apply."""
     with connect(config, address, federation, file) as (store, name):
         before = store.read(name, [client])
         act("vouch", store, name, client, reason, withdraw=withdraw)
@@ -54,7 +54,7 @@ def _vouched(before: Snapshot, after: Snapshot, client: str, federation: str) ->
     if after.client(client).banned:
         yield "It is still banned: only `fedwarden pardon` lifts a ban."
     elif not before.knows(client):
-        yield "No client of that id had been seen there: check the spelling of both."
+        yield "That federation has never seen a client with this id: check the spelling of both."
     elif before.client(client).screened_out(before.screenings.get(client)):
         yield "It now takes part, although the screen refused its data."
     elif before.standing(client) != after.standing(client):

@@ -13,18 +13,21 @@ from fedwarden.files import expanded
 from fedwarden.waffle import Screen
 from fedwarden_cli.options import BitDepth
 
-app = typer.Typer(help="Train a screen for clients' data, or embed images.", no_args_is_help=True)
+app = typer.Typer(
+    help="Train or try the Waffle screen, which refuses clients with corrupted images.",
+    no_args_is_help=True,
+)
 
 Data = Annotated[
     Path, Argument(help="An .npz file, a folder with a subfolder for each class, or IDX files.")
 ]
-Split = Annotated[str, Option(help="The part to read, where DATA has several.")]
+Split = Annotated[str, Option(help="The split to read, if DATA has several.")]
 Size = Annotated[tuple[int, int] | None, Option(metavar="HEIGHT WIDTH", help="Resize the images.")]
 PixelRange = Annotated[
     tuple[float, float] | None,
     Option(
         metavar="BLACK WHITE",
-        help="The scale of the pixels.",
+        help="The pixel values of black and white.",
         show_default="0 255 for bytes, 0 65535 for 16 bits, 0 1 for floats",
     ),
 ]
@@ -34,7 +37,7 @@ PixelRange = Annotated[
 def train(
     data: Data,
     out: Annotated[Path, Option(help="The file to write.")] = Path("screen.safetensors"),
-    method: Annotated[str, Option(help="pooled, or the paper's wst or ft.")] = "pooled",
+    method: Annotated[str, Option(help="pooled, or the Waffle paper's wst or ft.")] = "pooled",
     false_alarm: Annotated[
         float, Option(help="For pooled: the share of clean clients that may be refused.")
     ] = 0.005,
@@ -42,7 +45,7 @@ def train(
         float | None,
         Option(help="Refuse scores above this.", show_default="1 for pooled, otherwise 0.5"),
     ] = None,
-    epochs: Annotated[int, Option(help="For wst and ft: how long the classifier trains.")] = 100,
+    epochs: Annotated[int, Option(help="For wst and ft: the classifier's training epochs.")] = 100,
     seed: Annotated[int, Option(help="The same seed and images give the same screen.")] = 0,
     split: Split = "train",
     size: Size = None,
@@ -83,7 +86,7 @@ def embed(
     pixel_range: PixelRange = None,
     bit_depth: BitDepth = None,
 ) -> None:
-    """Print as JSON all that a site would send, and how the screen judges it."""
+    """Print as JSON the embedding that a site would send, and the screen's decision."""
     _require_one_scale(pixel_range, bit_depth)
     fitted = Screen.load(screen)
     images = load_dataset(data, split=split, size=size, bit_depth=bit_depth).x

@@ -50,7 +50,7 @@ def worker(
         Path | None, typer.Option(help="Write the trained model here, as safetensors.")
     ] = None,
 ) -> None:
-    """Train on this site's data whenever the aggregator asks, until its last round."""
+    """Join a federation as one client, and train on this site's data until the last round."""
     # A container's first process ignores a SIGTERM that it does not handle.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     configure_logging(config)
@@ -62,8 +62,8 @@ def worker(
         raise InputError(f"The folder of {settings.out} does not exist.")
     dataset, held_out = hold_out(read_samples(settings.data, settings), settings.test_share)
     module = build_model(settings.model, settings.base_weights, extra="worker")
-    if caution := unloaded_base(module, settings):
-        _log.warning("%s", caution)
+    if warning := unloaded_base(module, settings):
+        _log.warning("%s", warning)
     trainer = _trainer(settings, module, dataset, held_out)
     known = set(KEYS)
 

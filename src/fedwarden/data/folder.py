@@ -38,5 +38,5 @@ def read_folder(
                 f"is {last[0]} x {last[1]}. Give one size with --size HEIGHT WIDTH, or with "
                 "image_size in the settings."
             )
-    warn_about(root, "Only the first frame or page is read of", animated)
+    warn_about(root, "Only the first frame or page is read in these files", animated)
     return preprocessor.stack(images, root), np.array([name for _, name in found]), names

@@ -86,12 +86,14 @@ def find_images(
     def warn(what: str, paths: Sequence[Path]) -> None:
         warn_about(root, what, [path.relative_to(root) for path in paths])
 
-    warn("These are not read, since they belong to no class of a split", outside)
-    warn("These are not read, since they are not named as images are", skipped)
+    warn("These are skipped, since they are outside the split's class folders", outside)
+    warn("These are skipped, since they lack an image's suffix", skipped)
     if not expected:
         warn("These folders hold no image, and count as classes", empty)
         if _all_alike(parts):
-            what = "These folders are read as the classes, though theirs may be what is meant"
+            what = (
+                "These folders are read as the classes, but their subfolders may be the real ones"
+            )
             warn(what, [part.path for part in parts])
     return found, None if numbered(names) else names
 

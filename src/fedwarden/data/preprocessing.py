@@ -122,7 +122,7 @@ class ImagePreprocessor:
                 f"{self._brightest} of 65535. Say how many bits are in use, the same at every "
                 "site, with bit_depth in the settings or with --bit-depth: 12 makes 4095 white."
             )
-        warn_about(source, "Transparent parts are read as white in", self._transparent)
+        warn_about(source, "Transparent parts are read as white in these images", self._transparent)
 
 
 def _whole(value: object) -> bool:

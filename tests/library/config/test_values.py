@@ -8,7 +8,7 @@ from fedwarden import InputError
 from fedwarden.config.settings import load_settings, read_tables, stray_variables
 from fedwarden_aggregator.settings import AggregatorSettings
 from fedwarden_cli.logs import LogSettings
-from fedwarden_cli.operating import OperatorSettings
+from fedwarden_cli.operator_common import OperatorSettings
 from fedwarden_detector.settings import DetectorSettings
 from fedwarden_reputation.settings import ReputationSettings
 from fedwarden_worker.settings import WorkerSettings

@@ -64,7 +64,7 @@ def test_a_files_test_split_is_not_passed_over_for_its_plain_arrays(tmp_path):
     "more", ["val/a/1.png samples/a/1.png samples/b/1.png", "samples/1.png", "samples/x/1.png"]
 )
 def test_a_folder_beside_the_splits_is_no_class(tree, more):
-    with pytest.warns(DataWarning, match="belong to no class of a split: 'samples'"):
+    with pytest.warns(DataWarning, match="outside the split's class folders: 'samples'"):
         assert labels(tree(f"train/a/1.png train/b/1.png {more}")) == ([0, 1], "ab")
 
 
@@ -90,7 +90,7 @@ def test_a_class_may_have_the_name_of_a_split(tree, paths, classes):
 @pytest.mark.parametrize(
     ("more", "told"),
     [
-        ("a/scan.dcm", "not named as images are: 'a/scan.dcm'"),
+        ("a/scan.dcm", "lack an image's suffix: 'a/scan.dcm'"),
         ("a/1.x a/2.x a/3.x a/4.x a/5.x", "'a/3.x' and 2 more"),
         ("a/__2.png", "'a/__2.png'"),
         ("__background__/1.png", "'__background__'"),
@@ -110,7 +110,7 @@ def test_the_clutter_of_systems_is_not(tree):
 
 @pytest.mark.parametrize("paths", ["all/a/1.png all/b/1.png", "x/a/ x/b/1.png y/a/1.png y/b/"])
 def test_classes_one_level_too_deep_are_told(tree, paths):
-    with pytest.warns(DataWarning, match="theirs may be what is meant"):
+    with pytest.warns(DataWarning, match="their subfolders may be the real ones"):
         load_dataset(tree(paths))
 
 

@@ -17,15 +17,15 @@ from fedwarden.stores import SqliteStore
 from fedwarden.tasks.reading import loss_of, read_samples
 from fedwarden.waffle import Screen
 from fedwarden.waffle.pixels import PixelRange
-from fedwarden_cli.checks.base import (
+from fedwarden_cli.checks.frozen_base import (
     check_detectors_base,
     check_workers_base,
     exported_tensors,
     starting_model,
 )
-from fedwarden_cli.checks.findings import Findings
+from fedwarden_cli.checks.report import CheckReport
 from fedwarden_cli.checks.screening import screen_clean_set, screen_data
-from fedwarden_operator.story import count
+from fedwarden_operator.formatting import count
 
 if TYPE_CHECKING:
     import torch
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Loaded:
+class LoadedFederation:
     """What a federation names and could be loaded, against which the rest is checked."""
 
     settings: "FederationSettings | None" = None
@@ -55,67 +55,67 @@ def check_federation(
     settings: "FederationSettings",
     prefix: str,
     scale: PixelRange | None,
-    findings: Findings,
-) -> Loaded:
+    report: CheckReport,
+) -> LoadedFederation:
     """`scale` is the pixel range of the federation's worker, which the clean set shares."""
     from fedwarden_detector.federations import build_guard, require_every_class
 
-    before, loaded = findings.problems, Loaded(settings, classes=settings.classes)
+    before, loaded = report.problems, LoadedFederation(settings, classes=settings.classes)
     if settings.model:
-        loaded.module, loaded.model = _model(settings, "detector", f"{prefix}model", findings)
+        loaded.module, loaded.model = _model(settings, "detector", f"{prefix}model", report)
     clean = None
     for what, path, factory, split in (
         ("clean set", settings.clean_set, settings.clean_set_factory, "train"),
         ("test set", settings.test_set, settings.test_set_factory, "test"),
     ):
-        with findings.trying(part := prefix + what):
+        with report.catching_errors(part := prefix + what):
             if path:
-                with findings.noting(part):
+                with report.catching_warnings(part):
                     data = read_samples(path, settings, split, loaded.classes)
                 loaded.classes = data.classes
                 if split == "train":
                     clean, loaded.channels = data, _channels(data)
                     require_every_class(path, data)
-                findings.add("ok", part, _try(loaded.model, settings, data, what, path))
+                report.add("ok", part, _try_and_describe(loaded.model, settings, data, what, path))
             elif factory:
                 call_factory(factory)
-                findings.add("ok", part, factory)
+                report.add("ok", part, factory)
     if settings.screen:
-        with findings.trying(part := f"{prefix}screen"):
+        with report.catching_errors(part := f"{prefix}screen"):
             if not settings.screen.exists():
                 raise InputError(
                     f"There is no {settings.screen}: `fedwarden waffle train` makes it."
                 )
             screen = Screen.load(settings.screen)
             if clean is not None and len(clean) >= screen.recipe.min_images:
-                screen_clean_set(screen, clean, scale, part, findings)
+                screen_clean_set(screen, clean, scale, part, report)
             loaded.screen = screen
-            findings.add("ok", part, f"{settings.screen}: {screen.recipe.method}")
-    if findings.problems == before:
-        # The detector's own start-up has the last word.
+            report.add("ok", part, f"{settings.screen}: {screen.recipe.method}")
+    if report.problems == before:
+        # Finally, build the guard as the detector does when it starts.
         with (
-            findings.trying(part := f"{prefix}policy"),
+            report.catching_errors(part := f"{prefix}policy"),
             closing(SqliteStore()) as store,
-            catch_warnings(record=True, action="always", category=UserWarning) as cautions,
+            catch_warnings(record=True, action="always", category=UserWarning) as warnings,
         ):
             simplefilter("ignore", DataWarning)  # They are listed above.
             build_guard(name, settings, store)
             evidence = "with" if settings.clean_set or settings.clean_set_factory else "without"
             effect = "observe-only" if settings.observe_only else "enforced"
-            findings.add("ok", part, f"{settings.policy}, {evidence} a clean set; {effect}")
-            for caution in cautions:
-                findings.add("warning", part, str(caution.message))
+            report.add("ok", part, f"{settings.policy}, {evidence} a clean set; {effect}")
+            for warning in warnings:
+                report.add("warning", part, str(warning.message))
     return loaded
 
 
 def check_start(
     settings: "AggregatorSettings",
-    loaded: Loaded,
-    findings: Findings,
+    loaded: LoadedFederation,
+    report: CheckReport,
     worker: "WorkerSettings | None" = None,
 ) -> None:
     """The model from which the aggregator starts or goes on."""
-    with findings.trying("aggregator"):
+    with report.catching_errors("aggregator"):
         from fedwarden_aggregator.checkpoints import read_model
 
         found, home = starting_model(settings), ""
@@ -133,27 +133,29 @@ def check_start(
             except InputError as error:
                 remedy = f"remove {home}" if resumes else "run `fedwarden export --initial` again"
                 raise InputError(
-                    f"{path} is of another model. {error} Restore that model, or {remedy}."
+                    f"{path} belongs to another model. {error} Restore that model, or {remedy}."
                 ) from error
             loaded.carried = frozenset(arrays)
         elif loaded.module is not None and loaded.settings:
             loaded.carried = exported_tensors(loaded.module, loaded.settings)
         start = f"goes on from {home}" if home else "starts afresh"
-        schedule = f"{settings.rounds} rounds, once {settings.schedule().min_clients} workers join"
-        findings.add("ok", "aggregator", f"{schedule}; it {start}")
+        schedule = (
+            f"{settings.rounds} rounds, once {settings.round_rules().min_clients} workers join"
+        )
+        report.add("ok", "aggregator", f"{schedule}; it {start}")
     if loaded.module is not None and loaded.settings and loaded.carried is not None:
-        check_detectors_base(loaded.module, loaded.settings, loaded.carried, worker, findings)
+        check_detectors_base(loaded.module, loaded.settings, loaded.carried, worker, report)
 
 
 def check_worker(
-    settings: "WorkerSettings", sites: Sequence[Path], loaded: Loaded, findings: Findings
+    settings: "WorkerSettings", sites: Sequence[Path], loaded: LoadedFederation, report: CheckReport
 ) -> None:
     model, detector = loaded.model, loaded.settings
     if detector is None or _identity(detector) != _identity(settings):
-        module, model = _model(settings, "worker", "worker's model", findings)
+        module, model = _model(settings, "worker", "worker's model", report)
         if module is not None:
-            check_workers_base(module, settings, loaded.carried, loaded.module, findings)
-    with findings.trying("worker"):
+            check_workers_base(module, settings, loaded.carried, loaded.module, report)
+    with report.catching_errors("worker"):
         if settings.metrics:
             load_function(settings.metrics)
         if detector and detector.model and loss_of(settings) != loss_of(detector):
@@ -161,10 +163,10 @@ def check_worker(
                 f"It trains with the loss {loss_of(settings)!r}, and the detector judges with "
                 f"{loss_of(detector)!r}. If that is not meant, give both the same `loss`."
             )
-            findings.add("warning", "worker", message)
+            report.add("warning", "worker", message)
     for path in sites:
-        with findings.trying("site"):
-            with findings.noting("site"):
+        with report.catching_errors("site"):
+            with report.catching_warnings("site"):
                 data = read_samples(path, settings)
             if loaded.classes and data.classes != loaded.classes[: len(data.classes)]:
                 raise InputError(
@@ -176,13 +178,13 @@ def check_worker(
                     f"The images of {path} have {count(found, 'channel')}, and the federation's "
                     f"{loaded.channels}: set worker.channels = {loaded.channels}."
                 )
-            findings.add("ok", "site", _try(model, settings, data, "data", path))
+            report.add("ok", "site", _try_and_describe(model, settings, data, "data", path))
             if loaded.screen:
-                screen_data(loaded.screen, data, settings.pixel_range, str(path), "site", findings)
+                screen_data(loaded.screen, data, settings.pixel_range, str(path), "site", report)
 
 
 def _channels(data: Dataset) -> int | None:
-    with suppress(InputError):  # `_try` reports an ambiguous layout, with the file's name.
+    with suppress(InputError):  # An ambiguous layout is reported later, with the file's name.
         return channels_first(data.x).shape[1] if looks_like_images(data.x) else None
     return None
 
@@ -192,20 +194,22 @@ def _identity(settings: Any) -> tuple[object, ...]:
 
 
 def _model(
-    settings: Any, extra: str, part: str, findings: Findings
+    settings: Any, extra: str, part: str, report: CheckReport
 ) -> "tuple[torch.nn.Module, Runner] | tuple[None, None]":
-    with findings.trying(part):
+    with report.catching_errors(part):
         module = build_model(settings.model, settings.base_weights, extra=extra)
         from fedwarden.tasks.runner import Runner
 
         runner = Runner(module, settings.device)
         size = sum(parameter.numel() for parameter in module.parameters())
-        findings.add("ok", part, f"{settings.model}: {size:,} parameters")
+        report.add("ok", part, f"{settings.model}: {size:,} parameters")
         return module, runner
     return None, None
 
 
-def _try(model: "Runner | None", settings: Any, data: Dataset, what: str, path: Path) -> str:
+def _try_and_describe(
+    model: "Runner | None", settings: Any, data: Dataset, what: str, path: Path
+) -> str:
     """Try the model and the loss on the data, and describe the data."""
     loss = load_loss(name := loss_of(settings))
     try:

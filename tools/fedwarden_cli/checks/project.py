@@ -14,9 +14,14 @@ from fedwarden.config.settings import Section, load_settings, read_tables, stray
 from fedwarden.config.tls import read_tls
 from fedwarden.data.labels import numbered
 from fedwarden.errors import needs_extra
-from fedwarden_cli.checks.findings import Findings
-from fedwarden_cli.checks.loading import Loaded, check_federation, check_start, check_worker
+from fedwarden_cli.checks.loading import (
+    LoadedFederation,
+    check_federation,
+    check_start,
+    check_worker,
+)
 from fedwarden_cli.checks.quorum import check_quorum
+from fedwarden_cli.checks.report import CheckReport
 from fedwarden_cli.checks.tables import check_tables
 
 _SERVERS = ("aggregator", "detector", "reputation")
@@ -25,27 +30,27 @@ _SECTIONS = {
     "detector": ("fedwarden_detector.settings:DetectorSettings", "detector"),
     "reputation": ("fedwarden_reputation.settings:ReputationSettings", "reputation"),
     "worker": ("fedwarden_worker.settings:WorkerSettings", "worker"),
-    "operator": ("fedwarden_cli.operating:OperatorSettings", "cli"),
+    "operator": ("fedwarden_cli.operator_common:OperatorSettings", "cli"),
     "log": ("fedwarden_cli.logs:LogSettings", "cli"),
     "webhook": ("fedwarden_serving.webhook_endpoint:WebhookSettings", "serving"),
 }
 
 
-def inspect_project(config: Path, sites: Sequence[Path]) -> Findings:
-    findings, tables = Findings(), read_tables(config)
+def inspect_project(config: Path, sites: Sequence[Path]) -> CheckReport:
+    report, tables = CheckReport(), read_tables(config)
     sections: dict[str, Any] = {}
     for name in _SECTIONS:
         prefix = f"FEDWARDEN_{name.upper()}"
         if name in tables or any(each.upper().startswith(prefix) for each in os.environ):
             flags = {"data": sites[0]} if sites and name == "worker" else {}
-            if (section := _read(name, config, tables.get(name, {}), flags, findings)) is not None:
+            if (section := _read(name, config, tables.get(name, {}), flags, report)) is not None:
                 sections[name] = section
-    if not findings:
+    if not report:
         listed = ", ".join(f"[{name}]" for name in sections) or "no section"
-        findings.add("ok" if sections else "warning", "settings", f"{config}: {listed}")
+        report.add("ok" if sections else "warning", "settings", f"{config}: {listed}")
     for variable in stray_variables():
-        findings.add("warning", "settings", f"{variable} names no section, and has no effect.")
-    _check_connections(sections, findings)
+        report.add("warning", "settings", f"{variable} names no section, and has no effect.")
+    _check_connections(sections, report)
 
     federations = sections["detector"].federations if "detector" in sections else {}
     aggregator, worker = sections.get("aggregator"), sections.get("worker")
@@ -54,30 +59,34 @@ def inspect_project(config: Path, sites: Sequence[Path]) -> Findings:
     for name, each in federations.items():
         prefix = f"{name}: " * (len(federations) > 1)
         scale = worker.pixel_range if worker and name == joined else None
-        loaded[name] = check_federation(name, each, prefix, scale, findings)
+        loaded[name] = check_federation(name, each, prefix, scale, report)
     for name in ("aggregator", "operator"):
         if loaded and name in sections and sections[name].federation not in loaded:
             message = (
                 f"Its federation {sections[name].federation!r} is not among the detector's: "
                 f"set {name}.federation to one of {list(loaded)}."
             )
-            findings.add("problem", name, message)
+            report.add("problem", name, message)
     if operator := sections.get("operator"):
-        _check_classes(operator.classes, loaded.get(operator.federation, Loaded()), findings)
-    trained = loaded.get(joined, Loaded())
+        _check_classes(
+            operator.classes, loaded.get(operator.federation, LoadedFederation()), report
+        )
+    trained = loaded.get(joined, LoadedFederation())
     if aggregator:
-        check_start(aggregator, trained, findings, worker)
-        check_quorum(aggregator, federations.get(joined), len(sites), findings)
+        check_start(aggregator, trained, report, worker)
+        check_quorum(aggregator, federations.get(joined), len(sites), report)
     if worker:
-        check_worker(worker, sites or [worker.data], trained, findings)
+        check_worker(worker, sites or [worker.data], trained, report)
     elif sites:
-        findings.add("problem", "worker", "Checking a site's data needs a valid [worker] section.")
+        report.add("problem", "worker", "Checking a site's data needs a valid [worker] section.")
     paths = sites or ([worker.data] if worker else [])
-    check_tables(federations.get(joined), worker, paths, findings)
-    return findings
+    check_tables(federations.get(joined), worker, paths, report)
+    return report
 
 
-def _check_classes(named: tuple[str, ...] | None, federation: Loaded, findings: Findings) -> None:
+def _check_classes(
+    named: tuple[str, ...] | None, federation: LoadedFederation, report: CheckReport
+) -> None:
     classes = federation.classes
     if not named or not classes or named == classes:
         return
@@ -87,23 +96,25 @@ def _check_classes(named: tuple[str, ...] | None, federation: Loaded, findings: 
             f"It names the classes {list(named[:10])}, and the federation "
             f"{list(classes[:10])}: set operator.classes to that list, or leave it out."
         )
-        findings.add("problem", "operator", message)
+        report.add("problem", "operator", message)
 
 
 def _read(
-    name: str, config: Path, table: dict[str, Any], flags: dict[str, Any], findings: Findings
+    name: str, config: Path, table: dict[str, Any], flags: dict[str, Any], report: CheckReport
 ) -> Section | None:
     reference, extra = _SECTIONS[name]
     model = None
-    with findings.trying("settings"):
+    with report.catching_errors("settings"):
         with needs_extra(extra):
             model = pkgutil.resolve_name(reference)
         section: Section = load_settings(model, name, config, **flags)
         return section
-    return model and _without_mistakes(model, table | flags, config.parent)
+    return model and _without_invalid_keys(model, table | flags, config.parent)
 
 
-def _without_mistakes(model: type[Section], table: dict[str, Any], folder: Path) -> Section | None:
+def _without_invalid_keys(
+    model: type[Section], table: dict[str, Any], folder: Path
+) -> Section | None:
     """The section less its faulty keys, so that what the others name is still checked."""
     while True:
         try:
@@ -116,17 +127,17 @@ def _without_mistakes(model: type[Section], table: dict[str, Any], folder: Path)
             return None
 
 
-def _check_connections(sections: dict[str, Any], findings: Findings) -> None:
+def _check_connections(sections: dict[str, Any], report: CheckReport) -> None:
     listeners: dict[str, str] = {}
     for name, section in sections.items():
-        with findings.trying(name):
+        with report.catching_errors(name):
             if tls := tls_of(getattr(section, "tls", None)):
                 read_tls(tls)
             if name == "webhook" and section.url:
                 from fedwarden_serving.webhook_endpoint import WebhookEndpoint
 
                 host = WebhookEndpoint(section).host
-                findings.add("ok", name, f"Events go to {host}; none was sent.")
+                report.add("ok", name, f"Events go to {host}; none was sent.")
             if name in _SERVERS:
                 from fedwarden_serving import Server
 
@@ -134,4 +145,4 @@ def _check_connections(sections: dict[str, Any], findings: Findings) -> None:
                 other = listeners.setdefault(section.listen, name)
                 if other != name and split_address(section.listen)[1]:
                     message = f"The {other} listens on {section.listen} too: they need two hosts."
-                    findings.add("warning", name, message)
+                    report.add("warning", name, message)

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from fedwarden_cli.checks.findings import Findings
-from fedwarden_operator.story import count
+from fedwarden_cli.checks.report import CheckReport
+from fedwarden_operator.formatting import count
 
 if TYPE_CHECKING:
     from fedwarden_aggregator.settings import AggregatorSettings
@@ -12,18 +12,20 @@ if TYPE_CHECKING:
 
 def check_quorum(
     settings: "AggregatorSettings",
-    judging: "FederationSettings | None",
+    federation: "FederationSettings | None",
     sites: int,
-    findings: Findings,
+    report: CheckReport,
 ) -> None:
     """The workers that are sure to exist are those that start it, or the `sites` being checked."""
-    if judging and (judging.observe_only or (judging.policy == "none" and not judging.screen)):
+    if federation and (
+        federation.observe_only or (federation.policy == "none" and not federation.screen)
+    ):
         return
-    if max(sites, settings.schedule().min_clients) <= settings.quorum:
+    if max(sites, settings.round_rules().min_clients) <= settings.quorum:
         lower = "lower aggregator.quorum, or " * (settings.quorum > 1)
         message = (
             f"It can start with {count(settings.quorum, 'worker')}, and the quorum needs as many, "
             f"so one exclusion would stall it: {lower}set aggregator.min_clients to the number of "
             "sites if there are more."
         )
-        findings.add("warning", "aggregator", message)
+        report.add("warning", "aggregator", message)

@@ -5,11 +5,11 @@ from fedwarden.data.images import holds_bytes, looks_like_images
 from fedwarden.errors import InputError
 from fedwarden.waffle import Screen
 from fedwarden.waffle.pixels import Images, PixelRange
-from fedwarden_cli.checks.findings import Findings
+from fedwarden_cli.checks.report import CheckReport
 
 
 def screen_clean_set(
-    screen: Screen, clean: Dataset, scale: PixelRange | None, part: str, findings: Findings
+    screen: Screen, clean: Dataset, scale: PixelRange | None, part: str, report: CheckReport
 ) -> None:
     scale = None if holds_bytes(clean.x) else scale
     if scale is None and looks_like_images(clean.x):
@@ -17,9 +17,9 @@ def screen_clean_set(
             Images.of(clean.x)
         except InputError as error:
             # The detector never embeds its clean set, so it starts without knowing the scale.
-            findings.add("warning", part, f"The screen was not tried on the clean set. {error}")
+            report.add("warning", part, f"The screen was not tried on the clean set. {error}")
             return
-    screen_data(screen, clean, scale, "the clean set", part, findings)
+    screen_data(screen, clean, scale, "the clean set", part, report)
 
 
 def screen_data(
@@ -28,11 +28,11 @@ def screen_data(
     scale: PixelRange | None,
     what: str,
     part: str,
-    findings: Findings,
+    report: CheckReport,
 ) -> None:
     try:
         screening = screen.judge(screen.embed(data.x, pixel_range=scale))
     except InputError as error:
         raise InputError(f"The screen cannot judge {what}: {error}") from error
     for reason in screening.reasons:
-        findings.add("warning", part, f"The screen refuses {what}. {reason.message}")
+        report.add("warning", part, f"The screen refuses {what}. {reason.message}")

@@ -95,5 +95,5 @@ def _scaled(sheet: Spreadsheet, column: NumberColumn, values: Array) -> Array:
 
 def _refuse(sheet: Spreadsheet, name: str, bad: Array, message: str) -> None:
     if (places := np.flatnonzero(bad)).size:
-        more = f" In all, {places.size} rows are so." * (places.size > 1)
+        more = f" In all, {places.size} rows have this problem." * (places.size > 1)
         raise sheet.cell_error(name, places[0], message + more)

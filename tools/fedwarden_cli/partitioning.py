@@ -1,4 +1,4 @@
-"""What every split shares: how samples are dealt, and which files it owns."""
+"""What the splits of arrays and of tables share: their options, and the files that they write."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from fedwarden.errors import InputError
 SITES = 6
 SCHEMA = "schema.json"
 CLEAN_SAMPLES = 300
-FEWEST_CLEAN = 2
+MIN_CLEAN_PER_CLASS = 2
 """What a clean set must hold of each class. Importing `fedwarden.tasks` would load torch."""
 TEST_SHARE = 0.15
 TABLE_TEST_SHARE = 0.25
@@ -18,7 +18,7 @@ TABLE_TEST_SHARE = 0.25
 
 
 @dataclass(frozen=True)
-class Deal:
+class SplitOptions:
     sites: int = SITES
     clean_per_class: int | None = None
     test_share: float = TABLE_TEST_SHARE
@@ -32,7 +32,7 @@ class Deal:
             )
 
 
-def earlier_split(out: Path, sources: Sequence[Path], *, table: bool) -> list[Path]:
+def existing_split_files(out: Path, sources: Sequence[Path], *, table: bool) -> list[Path]:
     """The files in `out` that a new split replaces. Its own sources are never among them."""
     names = ["clean.npz", "test.npz", "site-[0-9]*.npz"]
     if table:

@@ -1,4 +1,4 @@
-"""Finding out at once that every service is down, where each call would be retried in turn."""
+"""A quick check that some service is up, so that `status` need not wait for retries."""
 
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -14,11 +14,11 @@ _SECONDS = 1.0
 """With the command's own start, under 3 s."""
 
 
-def require_any(services: Mapping[str, str], tls: TLS | None) -> None:
-    """Raise unless one of these addresses, given by what to call each, answers anything."""
+def require_any_reachable(services: Mapping[str, str], tls: TLS | None) -> None:
+    """Raise unless one of the services answers. `services` maps their names to addresses."""
     pem = read_tls(tls) if tls else None
 
-    def silence(address: str) -> str:
+    def failure_cause(address: str) -> str:
         with open_channel(address, pem) as channel:
             check: grpc.UnaryUnaryMultiCallable[bytes, bytes]
             check = channel.unary_unary("/grpc.health.v1.Health/Check")
@@ -28,11 +28,11 @@ def require_any(services: Mapping[str, str], tls: TLS | None) -> None:
                 if failure.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
                     return f"no answer within {_SECONDS:g} s"
                 if is_unreached(failure):
-                    return (failure.details() or "no connection").rpartition("last error: ")[2]
+                    return failure.details() or "no connection"
         return ""
 
     with ThreadPoolExecutor() as pool:
-        causes = dict(zip(services, pool.map(silence, services.values()), strict=True))
+        causes = dict(zip(services, pool.map(failure_cause, services.values()), strict=True))
     if all(causes.values()):
         listed = ", nor ".join(f"{name} at {services[name]} ({causes[name]})" for name in services)
         raise UnavailableError(

@@ -1,4 +1,4 @@
-"""The tensors that rounds do not carry, which the detector and the workers must hold alike."""
+"""Checks that the detector and the workers hold the same frozen base, which is never sent."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -8,29 +8,29 @@ from fedwarden.config.factories import build_model
 from fedwarden.config.settings import load_settings, read_tables
 from fedwarden.errors import FedwardenError, InputError
 from fedwarden.tasks.frozen import ModelSettings, differing, left_out, unloaded_base
-from fedwarden_cli.checks.findings import Findings
+from fedwarden_cli.checks.report import CheckReport
 
 if TYPE_CHECKING:
     import torch
 
-    from fedwarden_aggregator.disk import Place
+    from fedwarden.cluster.folder import Storage
     from fedwarden_aggregator.settings import AggregatorSettings
     from fedwarden_detector.settings import DetectorSettings
 
 _WASTED_BYTES = 10**7
 
 
-def starting_model(settings: "AggregatorSettings") -> "tuple[Place, str, bool] | None":
+def starting_model(settings: "AggregatorSettings") -> "tuple[Storage, str, bool] | None":
     """Where the file lies that decides what rounds carry, and whether a run has begun with it.
 
     None if the aggregator has yet to make it.
     """
-    from fedwarden_aggregator.disk import Folder
-    from fedwarden_aggregator.shelf import MODELS, file_name
-    from fedwarden_aggregator.state import place_of
+    from fedwarden.cluster.folder import Folder
+    from fedwarden_aggregator.checkpoint_store import MODELS, file_name
+    from fedwarden_aggregator.state import storage_of
 
     folder = settings.state_dir
-    for place in Folder(folder), place_of(folder, settings.bucket(settings.federation)):
+    for place in Folder(folder), storage_of(folder, settings.bucket(settings.federation)):
         if place.exists(first := file_name(MODELS, 0)):
             return place, first, True
     return (Folder(Path()), str(settings.initial_model), False) if settings.initial_model else None
@@ -56,13 +56,13 @@ def require_loaded_base(settings: "DetectorSettings", config: Path | None) -> No
         if start := starting_model(aggregator):
             carried = tensor_names(*start[:2])
         carried = carried or exported_tensors(model, ours)
-        if not (caution := unloaded_base(model, ours, carried)):
+        if not (warning := unloaded_base(model, ours, carried)):
             return
         theirs = build_model(worker.model, worker.base_weights, extra="worker")
     except (FedwardenError, OSError):
         return  # Each part reports its own faults, and its files may be on another host.
     if differing(model, theirs, carried):
-        raise InputError(f"{caution} The workers have other values, so they would look harmful.")
+        raise InputError(f"{warning} The workers have other values, so they would look harmful.")
 
 
 def same_source(one: ModelSettings, other: ModelSettings) -> bool:
@@ -81,15 +81,15 @@ def check_detectors_base(
     settings: ModelSettings,
     carried: Collection[str],
     worker: ModelSettings | None,
-    findings: Findings,
+    report: CheckReport,
 ) -> None:
     """A random base is a problem, unless the workers are known to build the very same."""
-    with findings.trying("model"):
-        if caution := unloaded_base(model, settings, carried):
+    with report.catching_errors("model"):
+        if warning := unloaded_base(model, settings, carried):
             shared = worker is not None and same_source(settings, worker)
-            findings.add("warning" if shared else "problem", "model", caution)
-        elif caution := _wasted_traffic(model, carried):
-            findings.add("warning", "model", caution)
+            report.add("warning" if shared else "problem", "model", warning)
+        elif warning := _wasted_traffic(model, carried):
+            report.add("warning", "model", warning)
 
 
 def check_workers_base(
@@ -97,23 +97,23 @@ def check_workers_base(
     settings: ModelSettings,
     carried: Collection[str] | None,
     detector: "torch.nn.Module | None",
-    findings: Findings,
+    report: CheckReport,
 ) -> None:
-    with findings.trying(part := "worker's model"):
-        caution = unloaded_base(model, settings, carried)
+    with report.catching_errors(part := "worker's model"):
+        warning = unloaded_base(model, settings, carried)
         known = carried is not None or settings.base_weights
         if detector is not None and known and (names := differing(model, detector, carried)):
             raise InputError(
-                caution
+                warning
                 or f"The worker's frozen base is not the detector's: {names[0]!r} differs, and "
                 "rounds do not carry it. Give both the same `base_weights`."
             )
-        if caution:
-            findings.add("warning", part, caution)
+        if warning:
+            report.add("warning", part, warning)
 
 
 def _wasted_traffic(model: "torch.nn.Module", carried: Collection[str]) -> str | None:
-    """A caution if rounds carry much that never changes."""
+    """A warning if rounds carry much that never changes."""
     frozen = [t for n, t in model.named_parameters() if not t.requires_grad and n in carried]
     size = sum(each.nbytes for each in frozen)
     if size < _WASTED_BYTES or not any(each.requires_grad for each in model.parameters()):

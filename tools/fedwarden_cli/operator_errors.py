@@ -1,10 +1,9 @@
-"""What `explain`, `history` and `report` share."""
+"""The mistakes that several of the operator's commands report in the same words."""
 
 import difflib
 from pathlib import Path
 
 from fedwarden.errors import InputError
-from fedwarden_cli.watching import nothing_recorded
 from fedwarden_operator import Overview
 
 
@@ -13,6 +12,13 @@ def refuse_overwriting(store: Path | None, out: Path | None) -> None:
         raise InputError(f"--out names a folder, {out}: give a file's name.")
     if store and out and out.resolve() == store.resolve():
         raise InputError(f"--out names the store itself, {out}: choose another file.")
+
+
+def nothing_recorded(federation: str) -> InputError:
+    return InputError(
+        f"Nothing is recorded for a federation {federation!r}: wait for its first round, "
+        "or name another with --federation."
+    )
 
 
 def unknown_client(overview: Overview, client: str) -> InputError:

@@ -1,4 +1,4 @@
-"""Whether one table of inputs and targets tells the same story as another. NumPy alone."""
+"""Tests for whether two tables differ in their columns' codes and units, or in their labels."""
 
 from collections.abc import Collection
 
@@ -8,22 +8,22 @@ from fedwarden.data import CategoryColumn, Dataset, NumberColumn, TableSchema
 from fedwarden.data.schema import Column
 from fedwarden.tensors import Array
 
-_FEWEST_ROWS = 20
-_MOST_CODES = 10
-_FAR = 3.5
+_MIN_ROWS = 20
+_MAX_CODES = 10
+_MIN_MEDIAN_SHIFT = 3.5
 """In robust standard deviations, between two medians."""
-_SQUEEZE = 5
-_CHANCE = 1e-6
-_SURE = 3.0
+_MIN_UNIT_RATIO = 5
+_MAX_P_VALUE = 1e-6
+_MIN_Z_SCORE = 3.0
 """In standard errors of a correlation."""
-_STRONG = 0.25
-_MOVED = 0.2
+_MIN_CORRELATION = 0.25
+_MIN_SHARE_DIFFERENCE = 0.2
 """A difference between two tables in the share of rows that hold a code."""
 
 
 def column_differences(site: Dataset, other: Dataset, schema: TableSchema) -> dict[str, str]:
-    """The columns that the site seems to code otherwise, each with a clause that says how."""
-    if min(len(site), len(other)) < _FEWEST_ROWS:
+    """The columns that the site seems to encode differently, each with a clause that says how."""
+    if min(len(site), len(other)) < _MIN_ROWS:
         return {}
     clauses, owners = {}, _owners(schema)
     for column in schema.inputs:
@@ -42,19 +42,19 @@ def column_differences(site: Dataset, other: Dataset, schema: TableSchema) -> di
 def moved_codes(site: Dataset, other: Dataset, schema: TableSchema) -> dict[str, str]:
     """The columns with a code that is much more common at the site, each with a clause.
 
-    Codes that changed places show only so. But so do other patients: it is a lead, not a fault.
+    That is the only sign of swapped codes. A different population causes it too, so it is a hint.
     """
     clauses, owners = {}, _owners(schema)
     for column in schema.inputs:
         own, theirs = (_codes(column, data.x[:, owners == column.name]) for data in (site, other))
-        if len(codes := np.union1d(own, theirs)) > _MOST_CODES:
+        if len(codes := np.union1d(own, theirs)) > _MAX_CODES:
             continue
         here, there = ((x[:, None] == codes).mean(0) for x in (own, theirs))
         at, error = (here - there).argmax(), np.sqrt(0.25 / len(own) + 0.25 / len(theirs))
-        if here[at] - there[at] > max(_MOVED, _SURE * error):
+        if here[at] - there[at] > max(_MIN_SHARE_DIFFERENCE, _MIN_Z_SCORE * error):
             clauses[column.name] = (
                 f"{column.name!r} is {_named(column, codes[at])} in {here[at]:.0%} of its rows, "
-                f"and there in {there[at]:.0%}"
+                f"compared with {there[at]:.0%}"
             )
     return clauses
 
@@ -76,11 +76,11 @@ def _owners(schema: TableSchema) -> Array:
 
 
 def _category_difference(column: CategoryColumn, own: Array, theirs: Array) -> str | None:
-    if not (strange := _unseen(_codes(column, own), _codes(column, theirs))):
+    if not (unseen := _unseen(_codes(column, own), _codes(column, theirs))):
         return None
-    code, share = strange
+    code, share = unseen
     return (
-        f"{column.name!r} is {_named(column, code)} in {share:.0%} of its rows, and there in none"
+        f"{column.name!r} is {_named(column, code)} in {share:.0%} of its rows, compared with none"
     )
 
 
@@ -94,14 +94,14 @@ def _number_difference(column: NumberColumn, own: Array, theirs: Array) -> str |
     if column.flag_missing:
         own, theirs = own[~gaps], theirs[~their_gaps]
     own, theirs = own[:, 0], theirs[:, 0]
-    if min(len(own), len(theirs)) < _FEWEST_ROWS:
+    if min(len(own), len(theirs)) < _MIN_ROWS:
         return None
-    if len(codes := np.unique(theirs)) > _MOST_CODES or not (strange := _unseen(own, theirs)):
+    if len(codes := np.unique(theirs)) > _MAX_CODES or not (unseen := _unseen(own, theirs)):
         return _shift(column, own, theirs)
-    (code, share), known = strange, ", ".join(_in_units(column, each) for each in codes)
+    (code, share), known = unseen, ", ".join(_in_units(column, each) for each in codes)
     return (
         f"{column.name!r} is {_in_units(column, code)} in {share:.0%} of its rows, "
-        f"and there only {known}"
+        f"while the other data has only {known}"
     )
 
 
@@ -110,7 +110,7 @@ def _unseen(own: Array, theirs: Array) -> tuple[float, float] | None:
     values, counts = np.unique(own[~np.isin(own, theirs)], return_counts=True)
     most = int(counts.max(initial=0))
     # The chance that all rows with that value fall to the site, were the two alike.
-    if (len(own) / (len(own) + len(theirs))) ** most > _CHANCE or most < 0.1 * len(own):
+    if (len(own) / (len(own) + len(theirs))) ** most > _MAX_P_VALUE or most < 0.1 * len(own):
         return None
     return float(values[counts.argmax()]), most / len(own)
 
@@ -119,15 +119,15 @@ def _shift(column: NumberColumn, own: Array, theirs: Array) -> str | None:
     low, middle, high = np.quantile(theirs, (0.25, 0.5, 0.75))
     # The quartiles of a normal distribution lie 1.349 standard deviations apart.
     spread = (high - low) / 1.349 or np.ptp(theirs)
-    far = abs((median := np.median(own)) - middle) > _FAR * spread > 0
+    far = abs((median := np.median(own)) - middle) > _MIN_MEDIAN_SHIFT * spread > 0
     # A larger unit squeezes a positive quantity towards 0, which may lie only a few spreads off.
     zero = -column.centre / column.scale
-    squeezed = low - zero > 0.1 * spread > 0 and abs(median - zero) < (low - zero) / _SQUEEZE
-    if not (far or (squeezed and len(np.unique(theirs)) > _MOST_CODES)):
+    squeezed = low - zero > 0.1 * spread > 0 and abs(median - zero) < (low - zero) / _MIN_UNIT_RATIO
+    if not (far or (squeezed and len(np.unique(theirs)) > _MAX_CODES)):
         return None
     return (
         f"the median of {column.name!r} is {_in_units(column, median)}, "
-        f"and there {_in_units(column, middle)}"
+        f"compared with {_in_units(column, middle)}"
     )
 
 
@@ -142,15 +142,15 @@ def label_agreement(
     """How a linear fit to either table correlates with the other's targets, on average.
 
     It is below 0 where the same inputs go with opposite targets, and 0 where the evidence is
-    weak or could be chance. Columns that are coded otherwise blur it, so name them in `without`.
+    weak or could be chance. Differently encoded columns weaken it, so name them in `without`.
     """
-    if min(len(first), len(second)) < _FEWEST_ROWS:
+    if min(len(first), len(second)) < _MIN_ROWS:
         return 0.0
     used = ~np.isin(_owners(schema), list(without))
     a, b = _centred(first, schema, used), _centred(second, schema, used)
     mean = (_transfer(a, b) + _transfer(b, a)) / 2
-    sure = abs(mean) * np.sqrt(min(len(first), len(second))) > _SURE
-    return mean if sure and abs(mean) > _STRONG else 0.0
+    sure = abs(mean) * np.sqrt(min(len(first), len(second))) > _MIN_Z_SCORE
+    return mean if sure and abs(mean) > _MIN_CORRELATION else 0.0
 
 
 def _centred(data: Dataset, schema: TableSchema, used: Array) -> tuple[Array, Array]:

@@ -10,13 +10,13 @@ import typer
 from pydantic import Field
 
 from fedwarden.config.settings import Section, load_settings, tls_of
-from fedwarden.errors import FedwardenError, FormatError, InputError, UnavailableError
+from fedwarden.errors import FedwardenError, FormatError, UnavailableError
 from fedwarden.stores import Store
 from fedwarden.stores.records import FederationRecord, Snapshot
 from fedwarden.stores.remote import RemoteStore
 from fedwarden.wire.progress import Status, StatusClient
-from fedwarden_cli.operating import connect, operator_settings
-from fedwarden_cli.reaching import require_any
+from fedwarden_cli.connectivity import require_any_reachable
+from fedwarden_cli.operator_common import connect, operator_settings
 from fedwarden_operator import Overview
 
 _SITE_ROUNDS = 100
@@ -24,7 +24,7 @@ _SITE_ROUNDS = 100
 
 Aggregator = Annotated[
     str | None,
-    typer.Option(metavar="HOST:PORT", help="The aggregator, for progress and metrics."),
+    typer.Option(metavar="HOST:PORT", help="The aggregator's address, for progress and metrics."),
 ]
 Rounds = Annotated[
     int, typer.Option("--rounds", min=1, metavar="N", help="How many of the latest rounds to show.")
@@ -42,7 +42,7 @@ class _Detector(Section, extra="ignore"):
 
 
 @dataclass(frozen=True)
-class Watch:
+class FederationReader:
     store: Store
     federation: str
     aggregator: StatusClient | None
@@ -61,15 +61,15 @@ class Watch:
             return None, (f"{runs}, not {self.federation!r}.",)
         return status, ()
 
-    def read(self, rounds: int, after: int = 0, *, partly: bool = False) -> Overview:
-        """The aggregator may be down. With `partly`, the store may be instead."""
+    def read(self, rounds: int, after: int = 0, *, allow_partial: bool = False) -> Overview:
+        """The aggregator may be down. With `allow_partial`, the store may be instead."""
         progress, problems = self._progress(rounds)
         try:
             overview = Overview.read(
                 self.store, self.federation, progress=progress, rounds=rounds, after=after
             )
         except (UnavailableError, FormatError) as error:
-            if not (partly and progress):
+            if not (allow_partial and progress):
                 raise
             problems = (
                 *filter(None, [progress.problem]),
@@ -84,26 +84,26 @@ class Watch:
 
 
 @contextmanager
-def watch(
+def open_reader(
     config: Path | None,
     address: str | None,
     federation: str | None,
     file: Path | None,
     aggregator: str | None = None,
     *,
-    prompt: bool = False,
-) -> Iterator[Watch]:
-    """With `prompt` it gives up at once if every service is down, unless a timeout is set."""
+    fail_fast: bool = False,
+) -> Iterator[FederationReader]:
+    """With `fail_fast` it gives up at once if every service is down, unless a timeout is set."""
     configured = operator_settings(config)
     # The file's aggregator and classes belong to the file's federation.
     same = federation in (None, configured.federation)
     if aggregator is None and same and file is None:
         aggregator = configured.aggregator
-    if prompt and file is None and "timeout_seconds" not in configured.model_fields_set:
+    if fail_fast and file is None and "timeout_seconds" not in configured.model_fields_set:
         services = {"the reputations": address or configured.address}
         if aggregator:
             services["the aggregator"] = aggregator
-        require_any(services, tls_of(configured.tls))
+        require_any_reachable(services, tls_of(configured.tls))
     with ExitStack() as stack:
         store, name = stack.enter_context(connect(config, address, federation, file))
         client = None
@@ -114,11 +114,6 @@ def watch(
             )
             stack.enter_context(closing(client))
         served = load_settings(_Detector, "detector", config).federations.get(name, _Federation())
-        yield Watch(store, name, client, (configured.classes if same else None) or served.classes)
-
-
-def nothing_recorded(federation: str) -> InputError:
-    return InputError(
-        f"Nothing is recorded for a federation {federation!r}: wait for its first round, "
-        "or name another with --federation."
-    )
+        yield FederationReader(
+            store, name, client, (configured.classes if same else None) or served.classes
+        )

@@ -1,4 +1,4 @@
-"""Collecting what is right and wrong, so that one problem hides no other."""
+"""The results of `fedwarden check`. Errors are collected, so that one problem hides no other."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,20 +10,20 @@ from fedwarden.errors import DataWarning, FedwardenError
 
 
 @dataclass(frozen=True)
-class Diagnosis:
+class CheckResult:
     level: Literal["ok", "warning", "problem"]
     part: str
     message: str
 
 
-class Findings(list[Diagnosis]):
+class CheckReport(list[CheckResult]):
     def add(self, level: Literal["ok", "warning", "problem"], part: str, message: str) -> None:
-        finding = Diagnosis(level, part, " ".join(message.split()))
-        if finding not in self:
-            self.append(finding)
+        result = CheckResult(level, part, " ".join(message.split()))
+        if result not in self:
+            self.append(result)
 
     @contextmanager
-    def trying(self, part: str) -> Iterator[None]:
+    def catching_errors(self, part: str) -> Iterator[None]:
         """Record an expected error, and go on after the block."""
         try:
             yield
@@ -33,15 +33,15 @@ class Findings(list[Diagnosis]):
             self.add("problem", part, f"Memory ran out. {error}")
 
     @contextmanager
-    def noting(self, part: str) -> Iterator[None]:
-        """Record what a data reader tells, also where it goes on to fail."""
-        with catch_warnings(record=True, action="always", category=DataWarning) as notices:
+    def catching_warnings(self, part: str) -> Iterator[None]:
+        """Record a data reader's warnings, even if it then fails."""
+        with catch_warnings(record=True, action="always", category=DataWarning) as warnings:
             try:
                 yield
             finally:
-                for notice in notices:
-                    self.add("warning", part, str(notice.message))
+                for warning in warnings:
+                    self.add("warning", part, str(warning.message))
 
     @property
     def problems(self) -> int:
-        return sum(finding.level == "problem" for finding in self)
+        return sum(result.level == "problem" for result in self)

@@ -82,7 +82,7 @@ def test_explain_gives_the_recorded_reasons_and_evidence(served, monkeypatch):
     assert all(f"{reason.message} [{reason.code}]" in text for reason in last.reasons)
     losses = (last.evidence[name][9] for name in ("class_losses", "reference_losses"))
     assert ["9", "j", *(f"{loss:.3g}" for loss in losses)] in map(str.split, text.splitlines())
-    assert f"Cosine {last.evidence['cosine'][0]:.3g}, which decided. Others: " in text
+    assert f"Cosine {last.evidence['cosine'][0]:.3g} (decisive). Others: " in text
     assert text.count("How closely it points along the round's mean update") == 1
     assert (
         f"Rounds {number + 1} to {ROUNDS}: Kept out by the policy since round {number + 1}." in text
@@ -268,7 +268,7 @@ def test_a_detector_that_is_down_is_one_line_with_the_remedy(monkeypatch):
     assert "--address" in result.stderr
 
 
-def test_watching_loads_no_torch_and_no_server(store_file):
+def test_an_operators_command_loads_no_torch_and_no_server(store_file):
     script = f"""
 import sys
 from contextlib import suppress

@@ -21,14 +21,18 @@ from fedwarden.stores.rollback_detector import RollbackDetector
 from fedwarden.wire.status import NotReadyError
 
 NEEDS_ATTENTION = 3
-"""The exit code of a command that got its answer, where that answer is bad news."""
+"""The exit code of a command that worked, and found something that needs an operator."""
 
 Client = Annotated[str, typer.Argument(help="The client's id.")]
-Why = Annotated[str, typer.Option("--reason", help="Why. It is kept in the history.")]
+ReasonOption = Annotated[
+    str, typer.Option("--reason", help="The reason, which is kept in the history.")
+]
 Federation = Annotated[str | None, typer.Option(metavar="NAME", help="The federation's name.")]
-Target = Annotated[
+ServiceAddress = Annotated[
     str | None,
-    typer.Option("--address", metavar="HOST:PORT", help="A detector or a reputation service."),
+    typer.Option(
+        "--address", metavar="HOST:PORT", help="The address of a detector or reputation service."
+    ),
 ]
 StoreFile = Annotated[
     Path | None, typer.Option("--store", help="Use this SQLite file instead of a service.")
