@@ -36,7 +36,7 @@ class WorkerSettings(ConnectionSettings):
     base_weights: Location | None = None
     """A safetensors file with the tensors that rounds do not carry, such as a frozen base."""
     loss: LossSetting | None = None
-    """The [task](tasks.md): `cross-entropy`, `bce`, `mse`, `dice`, `cox`, or your function as
+    """The [task](losses.md): `cross-entropy`, `bce`, `mse`, `dice`, `cox`, or your function as
     `file.py:name`. By default the schema's, or else `cross-entropy`."""
     metrics: Reference | None = None
     """A function from the outputs and targets of the held-out data to more figures by name."""
