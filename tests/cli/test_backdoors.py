@@ -81,9 +81,9 @@ def test_explain_shows_the_trigger_and_the_round_to_roll_back_to(observe_only):
         play(guard, model, checkered, 7)
     told = fedwarden("explain 0 --store store.sqlite")
     words = " ".join(told.out.split())
-    assert "The last round before its first suspect update is 2." in words
-    assert ("lacks the 7 updates of it merged since" in words) == observe_only
-    assert "Before that, 2 updates of it raised no doubt." in words
+    assert "Its first suspect update came in round 3." in words
+    assert ("To undo the 7 updates merged from it since" in words) == observe_only
+    assert "Before that, it had 2 updates merged." in words
     assert told.out.count("The suspected trigger") == 1
     assert fedwarden("explain 1 --json --store store.sqlite").json["advice"] == ""
     fedwarden("explain 0 --store store.sqlite --out letter.html")

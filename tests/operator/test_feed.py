@@ -8,6 +8,7 @@ import pytest
 
 from fedwarden.stores import SqliteStore
 from fedwarden_operator import Overview, feed
+from fedwarden_operator.overview import history
 from fedwarden_operator.server import Dashboard
 from support.rounds import SITES, Rounds
 from support.waiting import wait_until
@@ -23,6 +24,10 @@ def stores():
         yield [first, second]
 
 
+def entries(stores):
+    return lambda after, end: history(stores[0], "default", after, end)
+
+
 def changes(server, until, query="after=0"):
     def answer():
         found = json.loads(server.answer("localhost", f"/changes?{query}")[2])
@@ -35,11 +40,11 @@ def test_a_store_that_is_replaced_under_it_is_read_afresh(stores):
     def read(rounds, after):
         return Overview.read(stores[0], rounds=rounds, after=after)
 
-    with Dashboard("127.0.0.1:0", read, rounds=2) as server:
+    with Dashboard("127.0.0.1:0", read, rounds=2, history=entries(stores)) as server:
         view = changes(server, lambda found: found["view"])["view"]
-        (spell,) = next(each for each in view["clients"] if each["id"] == SITES[0])["spells"]
+        (period,) = next(each for each in view["clients"] if each["id"] == SITES[0])["periods"]
         assert [each["number"] for each in view["rounds"]] == [5, 6]
-        assert spell["text"].startswith("Banned since round 4. It was banned by Zoë")
+        assert period["text"].startswith("Banned since round 4. It was banned by Zoë")
         query = f"after={view['revision']}&mark={view['mark']}"
         assert changes(server, lambda found: found["follows"], query)["view"]["rounds"] == []
         stores.reverse()
@@ -57,7 +62,7 @@ def test_a_read_that_hangs_or_breaks_is_never_passed_off_as_live(stores, monkeyp
 
     monkeypatch.setattr(feed, "_WAIT_SECONDS", 0.05)
     monkeypatch.setattr(feed, "_STALE_SECONDS", 0.5)
-    with Dashboard("127.0.0.1:0", read) as server:
+    with Dashboard("127.0.0.1:0", read, history=entries(stores)) as server:
         assert changes(server, bool) == {"failure": "", "view": None}
         answering.set()
         changes(server, lambda found: found["view"] and not found["failure"])

@@ -51,7 +51,7 @@ def test_a_backdoors_sender_comes_with_its_trigger_and_the_round_to_roll_back_to
     with hardened(model, backdoors.images(0, 500)) as guard:
         backdoors.play(guard, model, backdoors.checkered, 3)
         show(page, Overview.read(guard.store))
-    expect(page.locator("#standing")).to_contain_text("first suspect update is 0.")
+    expect(page.locator("#standing")).to_contain_text("Its first update was already suspect.")
     expect(page.locator("#verdict")).to_contain_text("answer class 3")
     assert page.get_by_alt_text("The suspected trigger").evaluate("image => image.naturalWidth")
     page.select_option("#client", "1")

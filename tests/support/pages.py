@@ -40,7 +40,7 @@ def row_labels(page):
 
 
 def painted(page, label):
-    """The treatment in whose colour each of a row's cells is drawn."""
+    """The outcome in whose colour each of a row's cells is drawn."""
     return page.evaluate(_COLOURS, row_labels(page).index(label))
 
 

@@ -10,8 +10,8 @@ from typing import TextIO
 
 from fedwarden.stores.records import Action, Entry
 from fedwarden.verdicts import Ruling, Standing
-from fedwarden_operator.cells import cell_of, spell_at
-from fedwarden_operator.treatments import Spell, Treatment
+from fedwarden_operator.cells import cell_of, period_at
+from fedwarden_operator.outcomes import ExclusionPeriod, Outcome
 
 COLUMNS = (
     *("time", "round", "client", "event", "enforced", "share", "ruled_weight", "ruled_scale"),
@@ -36,7 +36,7 @@ def as_text(text: str) -> str:
 def write_csv(
     file: TextIO,
     entries: Iterable[Entry],
-    spells: Mapping[str, Sequence[Spell]],
+    periods: Mapping[str, Sequence[ExclusionPeriod]],
     only: str | None = None,
 ) -> int:
     """Write every client's rows, or `only` one's, and return their number."""
@@ -47,7 +47,7 @@ def write_csv(
         if isinstance(event, Action):
             rows = _action_rows(event, only)
         else:
-            rows = _review_rows(event, spells, only)
+            rows = _review_rows(event, periods, only)
         for row in rows:
             texts = {key: as_text(str(row[key])) for key in row.keys() & _USERS_TEXT}
             writer.writerow({"time": f"{time:%Y-%m-%dT%H:%M:%SZ}", **row, **texts})
@@ -66,17 +66,17 @@ def _action_rows(action: Action, only: str | None) -> Iterator[dict[str, object]
 
 
 def _review_rows(
-    ruling: Ruling, spells: Mapping[str, Sequence[Spell]], only: str | None
+    ruling: Ruling, periods: Mapping[str, Sequence[ExclusionPeriod]], only: str | None
 ) -> Iterator[dict[str, object]]:
-    for name in sorted({*ruling.verdicts, *spells}) if only is None else [only]:
-        verdict, spell = ruling.verdicts.get(name), spell_at(spells.get(name, ()), ruling.round)
-        if not (verdict or spell):
+    for name in sorted({*ruling.verdicts, *periods}) if only is None else [only]:
+        verdict, period = ruling.verdicts.get(name), period_at(periods.get(name, ()), ruling.round)
+        if not (verdict or period):
             continue
-        cell = cell_of(verdict, ruling.enforced, spell)
+        cell = cell_of(verdict, ruling.enforced, period)
         row: dict[str, object] = {
             "round": ruling.round,
             "client": name,
-            "event": cell.treatment,
+            "event": cell.outcome,
             "enforced": str(ruling.enforced).lower(),
             "share": cell.share,
             "codes": " ".join(reason.code for reason in cell.reasons),
@@ -96,7 +96,7 @@ def _review_rows(
                 "standing": verdict.standing,
                 "evidence": json.dumps(figures, sort_keys=True),
             }
-        elif cell.treatment.by_standing:
-            banned = cell.treatment is Treatment.BANNED
+        elif cell.outcome.by_standing:
+            banned = cell.outcome is Outcome.BANNED
             row["standing"] = Standing.BANNED if banned else Standing.EXCLUDED
         yield row

@@ -1,4 +1,4 @@
-"""A review's evidence for a reader: each figure with its meaning, its limit and the others'."""
+"""A review's evidence: each figure with its meaning, its limit and the other updates' range."""
 
 import math
 from collections.abc import Sequence
@@ -6,34 +6,41 @@ from dataclasses import dataclass
 
 from fedwarden.policies.evidence import EvidenceField, Interval
 from fedwarden.verdicts import Figures, Ruling
-from fedwarden_operator.legends import LEGENDS, legend_name
+from fedwarden_operator.evidence_schemas import SCHEMAS, schema_name
 
 
 @dataclass(frozen=True)
-class Reading:
+class Measurement:
     """One figure of one update."""
 
     name: str
     value: float
-    gauge: EvidenceField
+    field: EvidenceField
     others: Interval | None
     decided: bool
 
     @property
     def others_text(self) -> str:
-        return "Others: {:.3g} to {:.3g}.".format(*self.others) if self.others else ""
+        low, high = (f"{end:.3g}" for end in self.others or (0, 0))
+        span = f"all {low}" if low == high else f"{low} to {high}"
+        return f"Others: {span}." if self.others else ""
+
+    @property
+    def informative(self) -> bool:
+        """False if it decided nothing and every other update has the same value."""
+        return self.decided or self.others != (self.value, self.value)
 
 
 @dataclass(frozen=True)
 class ClassTable:
     """Figures of one kind that have a value for each class."""
 
-    gauges: dict[str, EvidenceField]
+    fields: dict[str, EvidenceField]
     columns: dict[str, tuple[float, ...]]
 
     @property
     def meaning(self) -> str:
-        return " ".join(gauge.meaning for gauge in self.gauges.values() if gauge.meaning)
+        return " ".join(field.meaning for field in self.fields.values() if field.meaning)
 
     def rows(self, classes: Sequence[str]) -> list[list[str]]:
         """With a header. The classes' names are used if there are as many."""
@@ -42,7 +49,7 @@ class ClassTable:
         ]
         names = classes if len(classes) == len(rows) else [""] * len(rows)
         return [
-            ["Class", *(gauge.title for gauge in self.gauges.values())],
+            ["Class", *(field.title for field in self.fields.values())],
             *(
                 [f"{i} {name}" if name not in ("", str(i)) else str(i), *row]
                 for i, (name, row) in enumerate(zip(names, rows, strict=True))
@@ -53,9 +60,10 @@ class ClassTable:
 class Evidence:
     """The figures of one review. "The others" are those of its other accepted updates."""
 
-    def __init__(self, ruling: Ruling) -> None:
-        self._ruling, legend = ruling, LEGENDS.get(legend_name(ruling), {})
-        hidden = {name for name, gauge in legend.items() if gauge is None}
+    def __init__(self, ruling: Ruling, version: int) -> None:
+        self.schema_name = schema_name(ruling.policy, version)
+        self._ruling, schema = ruling, SCHEMAS.get(self.schema_name, {})
+        hidden = {name for name, field in schema.items() if field is None}
         self._split = {
             name: split_evidence({k: v for k, v in one.evidence.items() if k not in hidden})
             for name, one in ruling.verdicts.items()
@@ -64,11 +72,11 @@ class Evidence:
         by_class = {name for _, figures in self._split.values() for name in figures}
         self.unlisted = {
             name: EvidenceField(name.replace("_", " ").capitalize())
-            for name in sorted((singles | by_class) - legend.keys())
+            for name in sorted((singles | by_class) - schema.keys())
         }
-        """The figures that the legend lacks."""
-        self._gauges = {name: gauge for name, gauge in legend.items() if gauge} | self.unlisted
-        self.names = [name for name in self._gauges if name in singles]
+        """The figures that the schema lacks."""
+        self._fields = {name: field for name, field in schema.items() if field} | self.unlisted
+        self.names = [name for name in self._fields if name in singles]
         """Of the single figures, in the order of reading."""
         self._ends = {name: self._ends_of(name) for name in self.names}
 
@@ -76,7 +84,7 @@ class Evidence:
         return self._split[client_id][0]
 
     def others(self, name: str, client_id: str | None = None) -> Interval | None:
-        """The lowest and the highest, if there are at least two."""
+        """The range of a figure over the other accepted updates, if there are at least two."""
         values = [value for value, owner in self._ends[name] if owner != client_id]
         return (values[0], values[-1]) if len(values) >= 2 else None
 
@@ -85,36 +93,37 @@ class Evidence:
         figures, found = self.figures(client_id), []
         for reason in self._ruling.verdicts[client_id].reasons:
             for name in self.names:
-                span = self._gauges[name].decides.get(reason.code)
+                span = self._fields[name].decides.get(reason.code)
                 if span and span[0] <= figures.get(name, math.nan) <= span[1]:
                     found.append(name)
         return list(dict.fromkeys(found))
 
-    def readings(self, client_id: str) -> list[Reading]:
-        """The deciding ones first."""
+    def measurements(self, client_id: str) -> list[Measurement]:
+        """Those that explain something, with the deciding ones first."""
         figures, deciding = self.figures(client_id), self.deciding(client_id)
         names = (name for name in dict.fromkeys(deciding + self.names) if name in figures)
-        return [
-            Reading(
+        found = (
+            Measurement(
                 name=name,
                 value=figures[name],
-                gauge=self._gauges[name],
+                field=self._fields[name],
                 others=self.others(name, client_id),
                 decided=name in deciding,
             )
             for name in names
-        ]
+        )
+        return [each for each in found if each.informative]
 
     def class_tables(self, client_id: str) -> list[ClassTable]:
         """Figures of one length whose names end in the same word are of one kind."""
         kinds: dict[tuple[str, int], ClassTable] = {}
         for name, values in self._split[client_id][1].items():
             table = kinds.setdefault((_ending(name), len(values)), ClassTable({}, {}))
-            table.gauges[name], table.columns[name] = self._gauges[name], values
+            table.fields[name], table.columns[name] = self._fields[name], values
         return list(kinds.values())
 
     def _ends_of(self, name: str) -> list[tuple[float, str]]:
-        """The two lowest and the two highest, with their owners, since a reader is one of them."""
+        """The two lowest and highest values with their clients, so that one can be left out."""
         accepted = (owner for owner, verdict in self._ruling.verdicts.items() if verdict.accepted)
         values = ((self.figures(owner).get(name, math.nan), owner) for owner in accepted)
         ranked = sorted(each for each in values if math.isfinite(each[0]))

@@ -1,4 +1,4 @@
-"""One client's whole story. It names no other client, so the site may read it."""
+"""One client's standing and history. It names no other client, so the site may read it."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -8,14 +8,14 @@ from typing import Self
 from fedwarden.errors import InputError
 from fedwarden.policies.hardened.trigger import Trigger
 from fedwarden.stores.records import Entry
-from fedwarden_operator import story
-from fedwarden_operator.cells import Cell, cell_of, silent_cell, spell_at
-from fedwarden_operator.chronicle import Chronicle, Stretch
+from fedwarden_operator import client_history
+from fedwarden_operator.cells import Cell, cell_of, no_update_cell, period_at
+from fedwarden_operator.client_history import ActionEvent, Paragraph, VerdictEvent
+from fedwarden_operator.formatting import rounds_text
+from fedwarden_operator.outcomes import ExclusionPeriod, Outcome
 from fedwarden_operator.overview import Overview
-from fedwarden_operator.pictures import picture_of
-from fedwarden_operator.story import Acted, Judged, Passage
-from fedwarden_operator.treatments import Spell, Treatment
-from fedwarden_operator.wording import rounds_text
+from fedwarden_operator.timeline import ModeSpan, Timeline
+from fedwarden_operator.trigger_image import picture_of
 
 
 @dataclass(frozen=True)
@@ -24,10 +24,10 @@ class Explanation:
     client_id: str
     standing: str
     notes: tuple[str, ...]
-    stretches: tuple[Stretch, ...]
-    events: tuple[Judged | Acted, ...]
-    spells: tuple[Spell, ...]
-    places: tuple[int, ...]
+    modes: tuple[ModeSpan, ...]
+    events: tuple[VerdictEvent | ActionEvent, ...]
+    periods: tuple[ExclusionPeriod, ...]
+    first_rounds: tuple[int, ...]
     """The first round that each event affects."""
     advice: str = ""
     """For the operator alone: how far to roll back."""
@@ -35,37 +35,40 @@ class Explanation:
     @classmethod
     def of(cls, overview: Overview, client_id: str, entries: Iterable[Entry]) -> Self:
         """`entries` is the whole history, which is read once."""
-        snapshot, chronicle = overview.snapshot, Chronicle()
-        events: list[Judged | Acted] = []
+        snapshot, timeline = overview.snapshot, Timeline()
+        events: list[VerdictEvent | ActionEvent] = []
         for entry in entries:
-            chronicle.add(entry)
-            events += story.events_of(client_id, [entry])
-        deeds = iter(chronicle.deeds(client_id))
+            timeline.add(entry)
+            events += client_history.events_of(client_id, [entry])
+        actions = iter(timeline.actions(client_id))
         screening = snapshot.screenings.get(client_id)
-        notes = [story.screening_text(screening)] if screening else []
-        if snapshot.client(client_id).reviews > sum(isinstance(each, Judged) for each in events):
+        notes = [client_history.screening_text(screening)] if screening else []
+        retained = sum(isinstance(each, VerdictEvent) for each in events)
+        if snapshot.client(client_id).reviews > retained:
             notes.append("Its earliest verdicts are no longer in the store's history.")
         return cls(
             federation=overview.federation,
             client_id=client_id,
-            standing=story.standing_text(snapshot, client_id, overview.observe_only),
+            standing=client_history.standing_text(snapshot, client_id, overview.observe_only),
             notes=tuple(notes),
-            stretches=tuple(chronicle.stretches),
+            modes=tuple(timeline.modes),
             events=tuple(events),
-            spells=tuple(chronicle.spells(client_id, snapshot)),
-            places=tuple((e if isinstance(e, Judged) else next(deeds)).round for e in events),
-            advice=chronicle.advice(client_id, snapshot),
+            periods=tuple(timeline.periods(client_id, snapshot)),
+            first_rounds=tuple(
+                (e if isinstance(e, VerdictEvent) else next(actions)).round for e in events
+            ),
+            advice=timeline.advice(client_id, snapshot),
         )
 
     @property
     def rounds(self) -> range:
         """Those of the retained history."""
-        stretches = self.stretches
-        return range(stretches[0].first, stretches[-1].last + 1) if stretches else range(0)
+        modes = self.modes
+        return range(modes[0].first, modes[-1].last + 1) if modes else range(0)
 
     @property
-    def verdicts(self) -> dict[int, Judged]:
-        return {each.round: each for each in self.events if isinstance(each, Judged)}
+    def verdicts(self) -> dict[int, VerdictEvent]:
+        return {each.round: each for each in self.events if isinstance(each, VerdictEvent)}
 
     def picture(self, number: int | None = None) -> Trigger | None:
         """The suspected trigger in that round, or else the latest."""
@@ -75,46 +78,46 @@ class Explanation:
     def cells(self) -> dict[int, Cell]:
         verdicts, cells = self.verdicts, {}
         for number in self.rounds:
-            judged, spell = verdicts.get(number), spell_at(self.spells, number)
-            cells[number] = (
-                cell_of(judged.verdict, judged.enforced, spell) if judged else silent_cell(spell)
-            )
+            event, period = verdicts.get(number), period_at(self.periods, number)
+            verdict, enforced = (event.verdict, event.enforced) if event else (None, True)
+            cells[number] = cell_of(verdict, enforced, period)
         return cells
 
-    def absences(self) -> Iterator[Spell]:
+    def absences(self) -> Iterator[ExclusionPeriod]:
         """The rounds in which it was kept out, and so sent nothing."""
         judged = self.verdicts.__contains__
-        for spell in (each for each in self.spells if each.treatment is not Treatment.ABSENT):
-            for sent, group in groupby(range(spell.first, spell.last + 1), judged):
+        for period in (each for each in self.periods if each.outcome is not Outcome.ABSENT):
+            for sent, group in groupby(range(period.first, period.last + 1), judged):
                 if not sent:
                     numbers = list(group)
-                    yield replace(spell, first=numbers[0], last=numbers[-1])
+                    yield replace(period, first=numbers[0], last=numbers[-1])
 
-    def passage_on(self, number: int) -> Passage:
+    def paragraph_on(self, number: int) -> Paragraph:
         """One round in full, whether or not it has a verdict."""
         if number not in self.rounds:
             nearest = min(self.rounds, key=lambda each: abs(each - number), default=None)
             hint = f" The nearest is in round {nearest}." if nearest else ""
             raise InputError(f"The history has nothing on round {number}.{hint}")
         cell, judged = self.cells()[number], self.verdicts.get(number)
-        return Passage(f"Round {number}: {cell.text}", judged, () if judged else cell.reasons)
+        return Paragraph(f"Round {number}: {cell.text}", judged, () if judged else cell.reasons)
 
-    def passages(self) -> list[Passage]:
-        placed: list[tuple[int, Judged | Acted | Passage]] = [
-            *((each.first, _change_of_mode(each)) for each in self.stretches[1:]),
-            *zip(self.places, self.events, strict=True),
-            *((spell.first, _absence(spell)) for spell in self.absences()),
+    def paragraphs(self) -> list[Paragraph]:
+        placed: list[tuple[int, VerdictEvent | ActionEvent | Paragraph]] = [
+            *((each.first, _change_of_mode(each)) for each in self.modes[1:]),
+            *zip(self.first_rounds, self.events, strict=True),
+            *((period.first, _absence(period)) for period in self.absences()),
         ]
-        return list(story.passages(event for _, event in sorted(placed, key=lambda one: one[0])))
+        placed.sort(key=lambda pair: pair[0])
+        return list(client_history.paragraphs(event for _, event in placed))
 
 
-def _change_of_mode(stretch: Stretch) -> Passage:
-    mode = "enforced its verdicts" if stretch.enforced else "only observed"
-    return Passage(f"From round {stretch.first} the federation {mode}.")
+def _change_of_mode(mode: ModeSpan) -> Paragraph:
+    did = "enforced its verdicts" if mode.enforced else "only observed"
+    return Paragraph(f"From round {mode.first} the federation {did}.")
 
 
-def _absence(spell: Spell) -> Passage:
-    cell = silent_cell(spell)
-    # The reasons of an exclusion are those of the verdict that was told just before.
-    reasons = cell.reasons if cell.treatment is Treatment.SCREENED_OUT else ()
-    return Passage(f"{rounds_text(spell.first, spell.last)}: {cell.text}", None, reasons)
+def _absence(period: ExclusionPeriod) -> Paragraph:
+    cell = no_update_cell(period)
+    # The reasons of an exclusion are those of the verdict in the paragraph before.
+    reasons = cell.reasons if cell.outcome is Outcome.SCREENED_OUT else ()
+    return Paragraph(f"{rounds_text(period.first, period.last)}: {cell.text}", None, reasons)

@@ -1,10 +1,11 @@
-"""Reading a federation: its clients, its recent history and its aggregator's progress."""
+"""Measurement a federation: its clients, its recent history and its aggregator's progress."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Self
 
 from fedwarden.stores import Store
+from fedwarden.stores.archive import all_client_ids
 from fedwarden.stores.data_loss import hold_reason
 from fedwarden.stores.records import Entry, Snapshot
 from fedwarden.verdicts import Ruling
@@ -44,10 +45,7 @@ class Overview:
 
         `brief` leaves out the embeddings, which only the page needs.
         """
-        names: list[str] = []
-        while page := store.client_ids(federation, names[-1] if names else ""):
-            names += page
-        snapshot = store.read(federation, names, brief=brief)
+        snapshot = store.read(federation, all_client_ids(store, federation), brief=brief)
         entries: list[Entry] = []
         end, found = snapshot.federation.revision, 0
         while found < rounds and end > (after if found else 0):
@@ -56,8 +54,9 @@ class Overview:
             earlier = list(history(store, federation, start, end))
             found += sum(isinstance(entry.event, Ruling) for entry in earlier)
             entries, end = earlier + entries, start if earlier else 0
-        hold, reported = hold_reason(federation, snapshot), progress.problem if progress else ""
-        problems = tuple(filter(None, ["" if hold in reported else hold, reported]))
+        # During a hold, the aggregator can only repeat it.
+        problem = hold_reason(federation, snapshot) or (progress.problem if progress else "")
+        problems = (problem,) if problem else ()
         return cls(federation, snapshot, tuple(entries), progress, problems)
 
     @property

@@ -21,25 +21,6 @@ _ASSETS = files("fedwarden_operator") / "assets"
 _SCRIPTS = ("dom", "model", "plot", "map", "curves", "screen", "metrics", "client", "live", "page")
 
 
-def render(
-    overview: Overview,
-    *,
-    classes: Sequence[str] | None = None,
-    baseline: Sequence[float] = (),
-    notes: Mapping[str, str] | None = None,
-    live_rounds: int = 0,
-    earlier: Iterable[Entry] = (),
-) -> str:
-    """The page, with its scripts and data. With `live_rounds` it keeps itself current."""
-    return _page(
-        overview.federation,
-        live=bool(live_rounds),
-        view=view(overview, earlier=earlier) | {"classes": list(classes or ())},
-        baseline=list(baseline),
-        notes=list((notes or {}).items()),
-    )
-
-
 def empty_dashboard() -> str:
     """A live page that asks for all of its data, so it loads whatever else is down."""
     return _page("Dashboard", live=True, view=None, baseline=[], notes=[])
@@ -62,10 +43,14 @@ def write_report(
         notes: A few words to show beside some clients' ids.
         earlier: The history before the overview's, which says why a client was out already.
     """
-    save(
-        Path(path),
-        render(overview, classes=classes, baseline=baseline, notes=notes, earlier=earlier),
+    page = _page(
+        overview.federation,
+        live=False,
+        view=view(overview, earlier) | {"classes": list(classes or ())},
+        baseline=list(baseline),
+        notes=list((notes or {}).items()),
     )
+    save(Path(path), page)
 
 
 def save(path: Path, page: str) -> None:

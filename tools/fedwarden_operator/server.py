@@ -12,8 +12,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from fedwarden.config.addresses import is_loopback, split_address
 from fedwarden.errors import InputError
-from fedwarden_operator.feed import Feed, History
-from fedwarden_operator.feed import Read as Read
+from fedwarden_operator.feed import Feed, History, Read
 from fedwarden_operator.overview import DEFAULT_ROUNDS
 from fedwarden_operator.page import empty_dashboard
 
@@ -21,10 +20,7 @@ _log = logging.getLogger("fedwarden.dashboard")
 
 
 class Dashboard(ThreadingHTTPServer):
-    """Listens once it is made; `serve_forever` answers.
-
-    With `history`, the rounds before those that are shown are read a few at a time.
-    """
+    """Listens once it is made; `serve_forever` answers."""
 
     def __init__(
         self,
@@ -34,7 +30,7 @@ class Dashboard(ThreadingHTTPServer):
         rounds: int = DEFAULT_ROUNDS,
         classes: Sequence[str] | None = None,
         insecure: bool = False,
-        history: History | None = None,
+        history: History,
     ) -> None:
         host, port = split_address(listen)
         if not (insecure or is_loopback(host)):

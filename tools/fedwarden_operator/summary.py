@@ -4,9 +4,9 @@ from collections import Counter
 
 from fedwarden.verdicts import Mode, Standing
 from fedwarden.wire.progress import Phase, Status
-from fedwarden_operator.figures import best_text, listed
+from fedwarden_operator.formatting import count, utc_time
+from fedwarden_operator.metrics import best_text, listed
 from fedwarden_operator.overview import Overview
-from fedwarden_operator.wording import count, moment
 
 
 def standings(overview: Overview) -> dict[Standing, int]:
@@ -23,7 +23,7 @@ def summary(overview: Overview) -> dict[str, str]:
         outcome = f"{accepted} of {updates} accepted"
         if not ruling.enforced:
             outcome = f"{len(ruling.merged)} of {updates} merged, {accepted} would be accepted"
-        lines["Last review"] = f"Round {ruling.round}: {outcome}, at {moment(time)}"
+        lines["Last review"] = f"Round {ruling.round}: {outcome}, at {utc_time(time)}"
         evidence = "with" if ruling.mode is Mode.CLEAN_SET else "without"
         effect = "enforced" if ruling.enforced else "observe-only"
         lines["Policy"] = f"{ruling.policy}, {evidence} a clean set; {effect}"

@@ -10,50 +10,50 @@ from fedwarden.policies.evidence import EvidenceField, Interval
 from fedwarden.stores.records import Entry
 from fedwarden.verdicts import Ruling, Screening, Standing, Verdict
 from fedwarden.wire.progress import Status
-from fedwarden_operator import figures, pictures, story
-from fedwarden_operator.cells import Cell, judged_cell, silent_cell
-from fedwarden_operator.chronicle import Chronicle, Stretch
+from fedwarden_operator import client_history, metrics, trigger_image
+from fedwarden_operator.cells import Cell, no_update_cell, verdict_cell
 from fedwarden_operator.embeddings import project
 from fedwarden_operator.evidence import Evidence
-from fedwarden_operator.legends import LEGENDS, legend_name
+from fedwarden_operator.evidence_schemas import SCHEMAS
+from fedwarden_operator.formatting import labels, utc_time
+from fedwarden_operator.outcomes import Outcome
 from fedwarden_operator.overview import Overview
-from fedwarden_operator.pictures import picture_address, picture_of
 from fedwarden_operator.summary import banner, standing_label, summary, warnings
-from fedwarden_operator.treatments import Treatment
-from fedwarden_operator.wording import labels, moment
+from fedwarden_operator.timeline import ModeSpan, Timeline
+from fedwarden_operator.trigger_image import picture_of, picture_url
 
-Plain: TypeAlias = dict[str, Any]
+Json: TypeAlias = dict[str, Any]
 
 _CURVE_ROUNDS = 1000
 
 
-def view(overview: Overview, after: int = 0, *, earlier: Iterable[Entry] = ()) -> Plain:
-    """`after` leaves out the rounds that a page has. `earlier` is the history before them all."""
-    chronicle = Chronicle(chain(earlier, overview.entries))
+def view(overview: Overview, earlier: Iterable[Entry] = ()) -> Json:
+    """`earlier` is the history before the overview's rounds."""
+    timeline = Timeline(chain(earlier, overview.entries))
     first = min((ruling.round for _, ruling in overview.reviews()), default=1)
     rounds = [
         round_view(entry, entry.event)
         for entry in overview.entries
-        if isinstance(entry.event, Ruling) and entry.revision > after
+        if isinstance(entry.event, Ruling)
     ]
-    return present_view(overview, chronicle, first) | {"rounds": rounds}
+    return current_view(overview, timeline, first) | {"rounds": rounds}
 
 
-def present_view(overview: Overview, chronicle: Chronicle, first: int) -> Plain:
+def current_view(overview: Overview, timeline: Timeline, first: int) -> Json:
     """All that a new round can change, for a page that shows the rounds from `first`."""
-    names = sorted({*overview.client_ids, *chronicle.last_judged})
+    names = sorted({*overview.client_ids, *timeline.last_judged})
     short, points = labels(names), project(overview.snapshot.screenings)
-    clients: list[Plain] = [
-        _client(overview, chronicle, name, first)
+    clients: list[Json] = [
+        _client(overview, timeline, name, first)
         | {
             "label": short[name],
             "screening": _screening(overview.snapshot.screenings.get(name), points.get(name)),
         }
         for name in names
     ]
-    neediest = min(
+    most_suspect = min(
         clients,
-        key=lambda each: (chronicle.last_faulted.get(each["id"], 0) < first, each["rank"]),
+        key=lambda each: (timeline.last_rejected.get(each["id"], 0) < first, each["rank"]),
         default=None,
     )
     return {
@@ -64,45 +64,45 @@ def present_view(overview: Overview, chronicle: Chronicle, first: int) -> Plain:
         "problems": list(overview.problems),
         "warnings": warnings(overview),
         "first": first,
-        "stretches": [
-            each._asdict() | {"title": _title(each, each is chronicle.stretches[0])}
-            for each in chronicle.stretches
+        "modes": [
+            each._asdict() | {"title": _title(each, each is timeline.modes[0])}
+            for each in timeline.modes
             if each.last >= first
         ],
-        "treatments": {
-            each: {"label": each.label, "byStanding": each.by_standing} for each in Treatment
+        "outcomes": {
+            each: {"label": each.label, "byStanding": each.by_standing} for each in Outcome
         },
-        "picture": {"title": pictures.TITLE, "caption": pictures.CAPTION},
-        "silence": _cell(Cell()),
-        "legends": {
-            name: {key: _gauge(gauge) for key, gauge in legend.items() if gauge}
-            for name, legend in LEGENDS.items()
+        "picture": {"title": trigger_image.TITLE, "caption": trigger_image.CAPTION},
+        "noUpdate": _cell(Cell()),
+        "schemas": {
+            name: {key: _field(field) for key, field in schema.items() if field}
+            for name, schema in SCHEMAS.items()
         },
         "clients": clients,
-        "opening": neediest and neediest["id"],
+        "opening": most_suspect and most_suspect["id"],
         **progress_view(overview.progress),
     }
 
 
-def round_view(entry: Entry, ruling: Ruling) -> Plain:
+def round_view(entry: Entry, ruling: Ruling) -> Json:
     """What never changes once a round is reviewed."""
-    evidence = Evidence(ruling)
+    evidence = Evidence(ruling, entry.evidence_version)
     return {
         "number": ruling.round,
         "revision": entry.revision,
         "request": ruling.request_id,
-        "time": moment(entry.time),
+        "time": utc_time(entry.time),
         "warnings": [reason.message for reason in ruling.warnings],
-        "legend": legend_name(ruling),
+        "schema": evidence.schema_name,
         "figures": [[name, _span(evidence.others(name))] for name in evidence.names],
-        "unlisted": {key: _gauge(gauge) for key, gauge in evidence.unlisted.items()},
+        "unlisted": {key: _field(field) for key, field in evidence.unlisted.items()},
         "verdicts": [
             _verdict(each, ruling.enforced, evidence) for each in ruling.verdicts.values()
         ],
     }
 
 
-def progress_view(status: Status | None) -> Plain:
+def progress_view(status: Status | None) -> Json:
     """What only the aggregator knows."""
     if status is None:
         return {"training": [], "curves": [], "tables": [], "best": None}
@@ -123,62 +123,63 @@ def progress_view(status: Status | None) -> Plain:
                 "overall": points(curve.overall),
                 "sites": [(name, points(values)) for name, values in curve.sites.items()],
             }
-            for curve in figures.curves(status.history[-_CURVE_ROUNDS:])
+            for curve in metrics.curves(status.history[-_CURVE_ROUNDS:])
         ],
-        "tables": list(map(asdict, figures.site_tables(status))),
+        "tables": list(map(asdict, metrics.site_tables(status))),
         "best": best
         and best.summary
         and {"source": best.source, "metric": best.metric, "round": best.summary.round},
     }
 
 
-def _client(overview: Overview, chronicle: Chronicle, name: str, first: int) -> Plain:
+def _client(overview: Overview, timeline: Timeline, name: str, first: int) -> Json:
     snapshot = overview.snapshot
     standing, reputation = snapshot.standing(name), snapshot.client(name).counters.reputation
-    rounds = (each.get(name, 0) for each in (chronicle.last_faulted, chronicle.last_judged))
+    rounds = (each.get(name, 0) for each in (timeline.last_rejected, timeline.last_judged))
     return {
         "id": name,
         "active": standing is Standing.ACTIVE,
         "standing": standing_label(standing, overview.observe_only),
         "rank": round(reputation, 2) - (standing is not Standing.ACTIVE),
         "focus": next((each for each in rounds if each >= first), snapshot.federation.rounds),
-        "text": story.standing_text(snapshot, name, overview.observe_only),
-        "advice": chronicle.advice(name, snapshot),
-        "actions": [story.action_text(deed.acted) for deed in chronicle.deeds(name)],
-        "spells": [
-            {"first": each.first, "last": each.last, "cause": each.cause} | _cell(silent_cell(each))
-            for each in chronicle.spells(name, snapshot)
+        "text": client_history.standing_text(snapshot, name, overview.observe_only),
+        "advice": timeline.advice(name, snapshot),
+        "actions": [client_history.action_text(action.event) for action in timeline.actions(name)],
+        "periods": [
+            {"first": each.first, "last": each.last, "cause": each.cause}
+            | _cell(no_update_cell(each))
+            for each in timeline.periods(name, snapshot)
             if each.last >= first
         ],
     }
 
 
-def _title(stretch: Stretch, earliest: bool) -> str:
-    mode = "Enforced" if stretch.enforced else "Observe-only"
-    return mode if earliest else f"{mode} from round {stretch.first}"
+def _title(mode: ModeSpan, earliest: bool) -> str:
+    label = "Enforced" if mode.enforced else "Observe-only"
+    return label if earliest else f"{label} from round {mode.first}"
 
 
-def _cell(cell: Cell) -> Plain:
+def _cell(cell: Cell) -> Json:
     reasons = [[reason.code, reason.message] for reason in cell.reasons]
-    return {"treatment": cell.treatment, "text": cell.text, "reasons": reasons}
+    return {"outcome": cell.outcome, "text": cell.text, "reasons": reasons}
 
 
-def _gauge(gauge: EvidenceField) -> Plain:
+def _field(field: EvidenceField) -> Json:
     return {
-        "title": gauge.title,
-        "meaning": gauge.meaning,
-        "limit": gauge.limit,
-        "marks": gauge.marks,
+        "title": field.title,
+        "meaning": field.meaning,
+        "limit": field.limit,
+        "marks": field.marks,
     }
 
 
 def _verdict(verdict: Verdict, enforced: bool, evidence: Evidence) -> list[Any]:
     """A list, since there is one for each cell of the map. It ends with what few cells have."""
-    name, cell = verdict.client_id, judged_cell(verdict, enforced)
+    name, cell = verdict.client_id, verdict_cell(verdict, enforced)
     values = evidence.figures(name)
     rare = {
         "reasons": _cell(cell)["reasons"],
-        "picture": (picture := picture_of(verdict)) and picture_address(picture),
+        "picture": (picture := picture_of(verdict)) and picture_url(picture),
         "deciding": evidence.deciding(name),
         "others": {
             figure: _span(others)
@@ -192,7 +193,7 @@ def _verdict(verdict: Verdict, enforced: bool, evidence: Evidence) -> list[Any]:
     }
     return [
         name,
-        cell.treatment,
+        cell.outcome,
         cell.text,
         _number(verdict.reputation),
         _number(cell.share),
@@ -201,14 +202,14 @@ def _verdict(verdict: Verdict, enforced: bool, evidence: Evidence) -> list[Any]:
     ]
 
 
-def _screening(screening: Screening | None, point: Sequence[float] | None) -> Plain | None:
+def _screening(screening: Screening | None, point: Sequence[float] | None) -> Json | None:
     if screening is None:
         return None
     return {
         "accepted": screening.accepted,
         "score": _number(screening.score),
         "threshold": _number(screening.threshold),
-        "text": story.screening_text(screening),
+        "text": client_history.screening_text(screening),
         "point": point and [_number(value) for value in point],
     }
 

@@ -19,7 +19,7 @@ class EvidenceField:
     marks: tuple[float, ...] = ()
     """The limits to draw."""
     decides: Mapping[str, Interval] = field(default_factory=dict)
-    """By the code of a reason, the values at which this figure is among its grounds."""
+    """For each reason code, the values at which this figure is a cause of that reason."""
 
 
 EvidenceSchema: TypeAlias = Mapping[str, EvidenceField | None]
@@ -27,7 +27,8 @@ EvidenceSchema: TypeAlias = Mapping[str, EvidenceField | None]
 
 
 def above(limit: float) -> Interval:
-    return limit, math.inf
+    """Without the limit itself, so that a score of 0 is never "above 0"."""
+    return math.nextafter(limit, math.inf), math.inf
 
 
 def below(limit: float) -> Interval:

@@ -4,10 +4,10 @@ const SERIES = [BLUE, "#b4bcc7", "#e08a1e", "#b07aa1", "#3a9d7c"];
 
 function cellLines(client, round) {
   const cell = cellAt(client, round), judged = round.verdicts.has(client.id);
-  const cause = judged && known.treatments[cell.treatment].byStanding && spellAt(client, round)?.cause;
+  const cause = judged && known.outcomes[cell.outcome].byStanding && periodAt(client, round)?.cause;
   const reason = ([code, message]) => element("li", message, " ", element("code", code));
   return [
-    element("p.told", swatch(cell.treatment), cell.text, cause && ` ${cause}`),
+    element("p.outcome", swatch(cell.outcome), cell.text, cause && ` ${cause}`),
     element("ul.reasons", ...cell.reasons.map(reason)),
   ];
 }
@@ -24,7 +24,7 @@ function drawClient() {
   $("round-section").hidden = !round;
   if (!round) return;
 
-  const name = (each) => `Round ${each.number}: ${known.treatments[cellAt(client, each).treatment].label.toLowerCase()}`;
+  const name = (each) => `Round ${each.number}: ${known.outcomes[cellAt(client, each).outcome].label.toLowerCase()}`;
   fill($("round"), known.rounds.map((each) => [each.number, name(each)]), round.number);
   const training = known.training.get(round.request)?.round ?? round.number;
   put(
@@ -44,27 +44,33 @@ function picture(src) {
 }
 
 function drawEvidence(round, verdict) {
-  const readings = new Map();
+  const measurements = new Map();
   round.figures.forEach(([name, range], column) => {
     const value = verdict.values[column] ?? null;
     if (value === null) return;
     const others = Object.hasOwn(verdict.others, name) ? verdict.others[name] : range;
-    readings.set(name, reading(gaugeOf(round, name), value, others, verdict.deciding.includes(name)));
+    const decided = verdict.deciding.includes(name);
+    if (!decided && others?.every((end) => end === value)) return; // The same for all, so it explains nothing.
+    measurements.set(name, measurement(fieldOf(round, name), value, others, decided));
   });
-  const rest = [...readings].filter(([name]) => !verdict.deciding.includes(name)).map(([, made]) => made);
-  $("key").hidden = !readings.size;
-  put($("deciding"), ...verdict.deciding.map((name) => readings.get(name)));
+  const rest = [...measurements].filter(([name]) => !verdict.deciding.includes(name)).map(([, made]) => made);
+  $("key").hidden = !measurements.size;
+  put($("deciding"), ...verdict.deciding.map((name) => measurements.get(name)));
   put($("figures"), rest.length > 0 && element("h3", verdict.deciding.length ? "Other figures" : "Figures"), ...rest);
   drawClasses(round, verdict.byClass);
 }
 
-function reading({ title, meaning, limit, marks }, value, others, decided) {
+function measurement({ title, meaning, limit, marks }, value, others, decided) {
   return element(
-    decided ? "div.reading.decided" : "div.reading",
-    element("p", element("strong", title), decided && element("span.tag", "decided"), element("span.value", numberText(value))),
+    decided ? "div.measurement.decided" : "div.measurement",
+    element("p", element("strong", title), decided && element("span.tag", "decisive"), element("span.value", numberText(value))),
     typeof value === "number" && (others || marks.length > 0) && scale(value, others, marks),
-    element("p.note", `${meaning} ${limit} `, others && element("span.others", `Others: ${others.map(numberText).join(" to ")}.`)),
+    element("p.note", `${meaning} ${limit} `, others && element("span.others", `Others: ${rangeText(...others.map(numberText))}.`)),
   );
+}
+
+function rangeText(low, high) {
+  return low === high ? `all ${low}` : `${low} to ${high}`;
 }
 
 /** The value as a dot, beside the others' range and the limits. */
@@ -81,13 +87,13 @@ function scale(value, others, marks) {
 
 /** A chart for each kind of figure that has a value for each class. */
 function drawClasses(round, tables) {
-  const holder = $("classes"), shown = JSON.stringify([round.legend, known.classes, tables]);
+  const holder = $("classes"), shown = JSON.stringify([round.schema, known.classes, tables]);
   if (holder.shown === shown) return;
   holder.shown = shown;
   for (const chart of holder.querySelectorAll(".js-plotly-plot")) Plotly.purge(chart);
   holder.replaceChildren();
   for (const table of tables) {
-    const series = Object.entries(table).map(([name, y]) => ({ ...gaugeOf(round, name), y }));
+    const series = Object.entries(table).map(([name, y]) => ({ ...fieldOf(round, name), y }));
     const { length } = series[0].y, named = known.classes.length === length, chart = element("div");
     const label = (i) => (named && known.classes[i] !== String(i) ? `${i} ${known.classes[i]}` : String(i));
     const gaps = series.some(({ y }) => y.includes(null)) && " Values that are not finite are left out.";

@@ -22,7 +22,7 @@ function drawAccuracy() {
 
 /** The key and the title of each figure that can be plotted. */
 function plottable() {
-  const ofRound = (round) => round.figures.map(([name]) => [`evidence ${name}`, gaugeOf(round, name).title]);
+  const ofRound = (round) => round.figures.map(([name]) => [`evidence ${name}`, fieldOf(round, name).title]);
   return [...PLOTTED, ...new Map(known.rounds.flatMap(ofRound))];
 }
 

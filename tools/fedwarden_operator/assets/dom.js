@@ -38,8 +38,8 @@ function fill(select, options, value) {
   if (select.value !== String(value)) select.value = value;
 }
 
-function swatch(treatment) {
-  return element(`span.swatch.${treatment}`);
+function swatch(outcome) {
+  return element(`span.swatch.${outcome}`);
 }
 
 function showTip(children, { clientX, clientY }) {

@@ -13,18 +13,18 @@ function box(round, row, width = 1) {
   return `M${round - 0.5} ${row}h${width}v1h${-width}z`;
 }
 
-/** One outline for each treatment, since a hundred thousand elements are slow to draw. */
+/** One outline for each outcome, since a hundred thousand elements are slow to draw. */
 function outlines(clients, rounds) {
-  const found = new Map(Object.keys(known.treatments).map((treatment) => [treatment, []]));
+  const found = new Map(Object.keys(known.outcomes).map((outcome) => [outcome, []]));
   clients.forEach((client, row) => {
-    const treatments = rounds.map((round) => cellAt(client, round).treatment);
+    const outcomes = rounds.map((round) => cellAt(client, round).outcome);
     for (let start = 0, end = 1; start < rounds.length; end++) {
-      if (treatments[end] === treatments[start] && rounds[end].number === rounds[end - 1].number + 1) continue;
-      found.get(treatments[start]).push(box(rounds[start].number, row, end - start));
+      if (outcomes[end] === outcomes[start] && rounds[end].number === rounds[end - 1].number + 1) continue;
+      found.get(outcomes[start]).push(box(rounds[start].number, row, end - start));
       start = end;
     }
   });
-  return [...found].filter(([, boxes]) => boxes.length).map(([treatment, boxes]) => [treatment, boxes.join("")]);
+  return [...found].filter(([, boxes]) => boxes.length).map(([outcome, boxes]) => [outcome, boxes.join("")]);
 }
 
 function drawMap() {
@@ -37,12 +37,12 @@ function drawMap() {
     ...(labelled ? ids.map((_, i) => `M${first - 0.5} ${i}h${width}`) : []),
     ...(labelled && width <= 80 ? rounds.map(({ number }) => `M${number - 0.5} 0v${ids.length}`) : []),
   ];
-  const boundaries = known.stretches.slice(1).map((each) => `M${each.first - 0.5} 0v${ids.length}`);
+  const boundaries = known.modes.slice(1).map((each) => `M${each.first - 0.5} 0v${ids.length}`);
   $("cells").setAttribute("viewBox", `${first - 0.5} 0 ${width} ${ids.length}`);
   styled($("cells"), { height: `${height * ids.length}px` });
   put(
     $("cells"),
-    ...filled.map(([treatment, outline]) => shape(`cell ${treatment}`, outline)),
+    ...filled.map(([outcome, outline]) => shape(`cell ${outcome}`, outline)),
     shape("between", between.join("")),
     shape("boundary", boundaries.join("")),
     row >= 0 && shape("chosen", box(chosen.round, row)),
@@ -55,7 +55,7 @@ function drawMap() {
   put($("rows"), ...ids.filter((id) => labelled || id === chosen.client).map(label));
   drawAxes(first, last);
 
-  put($("legend"), ...filled.map(([treatment]) => element("li", swatch(treatment), known.treatments[treatment].label)));
+  put($("legend"), ...filled.map(([outcome]) => element("li", swatch(outcome), known.outcomes[outcome].label)));
   $("tall").parentNode.hidden = fitted >= LABEL_HEIGHT;
   $("sort").hidden = sortedIds().every((id, i) => id === chosen.rows[i]);
   $("unzoom").hidden = !chosen.zoom;
@@ -76,13 +76,13 @@ function drawAxes(first, last) {
     ticks.push(styled(element("span", String(number)), { left: along(number + 0.5) }));
   }
   put($("ticks"), ...ticks);
-  const band = ({ enforced, title, ...stretch }) => {
-    const [from, to] = [Math.max(first, stretch.first), Math.min(last, stretch.last)];
+  const band = ({ enforced, title, ...span }) => {
+    const [from, to] = [Math.max(first, span.first), Math.min(last, span.last)];
     const made = Object.assign(element(enforced ? "span" : "span.observed", title), { title });
     return from <= to && styled(made, { left: along(from), width: percent((to + 1 - from) / width) });
   };
-  $("stretches").hidden = known.stretches.every(({ enforced }) => enforced);
-  put($("stretches"), ...known.stretches.map(band));
+  $("modes").hidden = known.modes.every(({ enforced }) => enforced);
+  put($("modes"), ...known.modes.map(band));
 }
 
 /** The client and the round's number nearest to the pointer. */

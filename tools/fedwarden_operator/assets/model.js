@@ -27,8 +27,8 @@ function absorb(view) {
 }
 
 function roundOf(round) {
-  const verdictOf = ([id, treatment, text, reputation, share, values, rare]) => (
-    [id, { treatment, text, reputation, share, values, reasons: [], deciding: [], others: {}, byClass: [], ...rare }]
+  const verdictOf = ([id, outcome, text, reputation, share, values, rare]) => (
+    [id, { outcome, text, reputation, share, values, reasons: [], deciding: [], others: {}, byClass: [], ...rare }]
   );
   return { ...round, verdicts: new Map(round.verdicts.map(verdictOf)) };
 }
@@ -46,12 +46,12 @@ function shownRounds() {
   return chosen.zoom ?? [known.rounds[0].number, known.rounds.at(-1).number];
 }
 
-function spellAt(client, { number }) {
-  return client.spells.find(({ first, last }) => first <= number && number <= last);
+function periodAt(client, { number }) {
+  return client.periods.find(({ first, last }) => first <= number && number <= last);
 }
 
 function cellAt(client, round) {
-  return round.verdicts.get(client.id) ?? spellAt(client, round) ?? known.silence;
+  return round.verdicts.get(client.id) ?? periodAt(client, round) ?? known.noUpdate;
 }
 
 function sortedIds(order = $("order").value) {
@@ -66,8 +66,8 @@ function matching(ids) {
   return wanted ? ids.filter((id) => bare(nameOf(id)).includes(wanted)) : ids;
 }
 
-function gaugeOf(round, name) {
-  return round.unlisted[name] ?? known.legends[round.legend][name];
+function fieldOf(round, name) {
+  return round.unlisted[name] ?? known.schemas[round.schema][name];
 }
 
 function nameOf(id, shown = id) {

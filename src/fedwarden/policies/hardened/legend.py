@@ -6,14 +6,15 @@ from fedwarden.policies.evidence import ANY, EvidenceField, EvidenceSchema, abov
 from fedwarden.policies.hardened import limits, trigger
 from fedwarden.policies.hardened.policy import Hardened
 
-_SIGNIFICANT = "Harm counts only if this is far enough below the others' to be no chance."
+_SIGNIFICANT = "A loss increase counts only if this is significantly below the others'."
 
 
 def _record(title: str, doubts: Mapping[float, float]) -> EvidenceField:
     first, last = min(doubts), max(doubts)
     return EvidenceField(
         title,
-        f"The {title.split()[-1]} of its sender's recent updates, which a backdoor keeps up.",
+        f"The {title.removeprefix('Recent ')} of its sender's recent updates. It stays high "
+        "while a backdoor is being trained.",
         f"Costs weight from {first:g}, and rejects from {last:g} if this update shows it too.",
         (first, last),
         {"backdoor": above(last), "downweighted": above(first)},
@@ -22,78 +23,80 @@ def _record(title: str, doubts: Mapping[float, float]) -> EvidenceField:
 
 LEGEND: EvidenceSchema = {
     "harm": EvidenceField(
-        "Harm",
-        "The loss that it adds on the clean set, over what a typical update gains.",
-        f"Costs weight from {limits.HARM[0]:g}. Only the recent harm can reject.",
+        "Loss increase",
+        "How much it raises the loss on the clean set, as a multiple of the median update's gain.",
+        f"Costs weight from {limits.HARM[0]:g}. Only the recent loss increase can reject.",
         limits.HARM[:1],
         {"downweighted": above(limits.HARM[0])},
     ),
     "recent_harm": EvidenceField(
-        "Recent harm",
-        "The loss that its sender's recent updates add, over what typical ones gain.",
-        f"Rejects from {limits.HARM[1]:g}, if it is no chance and this update does harm too.",
+        "Recent loss increase",
+        "How much its sender's recent updates raise that loss, as a multiple of the median gain.",
+        f"Rejects from {limits.HARM[1]:g}, if it is statistically significant and this "
+        "update raises the loss too.",
         limits.HARM[1:],
         dict.fromkeys(("harmful", "downweighted"), above(limits.HARM[0])),
     ),
     "gain": EvidenceField(
-        "Gain",
+        "Validation gain",
         "How much it lowers the loss on the clean set, in standard errors.",
-        f"Below 0 it does harm. {_SIGNIFICANT}",
+        f"Below 0 it raises the loss. {_SIGNIFICANT}",
         (0,),
     ),
     "recent_gain": EvidenceField(
-        "Recent gain",
+        "Recent validation gain",
         "How much its sender's recent updates lower that loss, in standard errors.",
         f"{_SIGNIFICANT} A trial fails below {limits.TRIAL_GAIN:g}.",
         (0,),
         {"harmful": below(0), "unproven": below(limits.TRIAL_GAIN)},
     ),
     "push": EvidenceField(
-        "Push",
-        "How strongly it gives one class's label to inputs of others, over what chance gives.",
-        f"Costs weight from {limits.SUDDEN_PUSH[0]:g}. Only the recent push can reject.",
+        "Target-class score",
+        "How strongly it moves inputs of other classes toward one class, as a multiple of chance.",
+        f"Costs weight from {limits.SUDDEN_PUSH[0]:g}. Only the recent score can reject.",
         limits.SUDDEN_PUSH[:1],
         {"downweighted": above(limits.SUDDEN_PUSH[0])},
     ),
-    "recent_push": _record("Recent push", limits.PUSH),
+    "recent_push": _record("Recent target-class score", limits.PUSH),
     "imprint": EvidenceField(
-        "Imprint",
-        "How clearly it has learnt one pattern that clean images lack, over a typical update.",
-        f"Costs weight from {limits.SUDDEN_IMPRINT[0]:g}. Only the recent imprint can reject.",
+        "Spectral signature",
+        "How clearly it has learnt one pattern that clean images lack, relative to the median.",
+        f"Costs weight from {limits.SUDDEN_IMPRINT[0]:g}. Only the recent score can reject.",
         limits.SUDDEN_IMPRINT[:1],
         {"downweighted": above(limits.SUDDEN_IMPRINT[0])},
     ),
-    "recent_imprint": _record("Recent imprint", limits.IMPRINT),
+    "recent_imprint": _record("Recent spectral signature", limits.IMPRINT),
     "concert": EvidenceField(
-        "Concert",
+        "Collusion score",
         "From 0 to 1: how clearly its sender teaches the same class or pattern as other clients.",
-        "Costs weight from 0, and never rejects.",
+        "Any value above 0 costs weight. It never rejects.",
         (limits.NOTABLE_TRUST,),
         {"downweighted": above(0)},
     ),
     "backdoor_class": None,
     trigger.KEY: None,
     "pull": EvidenceField(
-        "Pull",
-        "Whether its sender's updates pull back when the model moves, as training does, in "
-        "standard errors.",
-        f"Rejects below {-limits.PULL_SIGNIFICANCE[1]:g}, if it is also strong beside the others'.",
+        "Curvature score",
+        "When the model moves, gradient descent resists the move (above 0) and ascent follows it "
+        "(below 0). Measured over its sender's recent updates, in standard errors.",
+        f"Rejects below {-limits.PULL_SIGNIFICANCE[1]:g}, if it is also large beside the median.",
         (-limits.PULL_SIGNIFICANCE[1],),
         dict.fromkeys(("backwards", "downweighted"), below(-limits.PULL_SIGNIFICANCE[0])),
     ),
     "opposition": EvidenceField(
         "Opposition",
-        "How squarely it points against the others' mean: 1 is their mirror image.",
-        f"Rejects from {limits.OPPOSITION[1]:g}, if the others agree and it shows no pull.",
+        "Minus its cosine with the other updates' mean: at 1 it points exactly against them.",
+        f"Rejects from {limits.OPPOSITION[1]:g}, if the others agree and its curvature score "
+        "shows no training.",
         limits.OPPOSITION[1:],
         dict.fromkeys(("opposed", "downweighted"), above(limits.OPPOSITION[0])),
     ),
     "size": EvidenceField(
-        "Size",
-        "Its length, over that of a typical update.",
-        f"Shortened above {Hardened.clip:g} by default, or {limits.ALERT_CLIP:g} after a sign of "
-        f"attack. Rejects from {limits.GARBAGE[1]:g} times what its count explains, or from "
-        f"{limits.BOOSTED[1]:g} if its effect is as large.",
+        "L2 norm",
+        "Its L2 norm, as a multiple of the median update's.",
+        f"Clipped above {Hardened.clip:g} by default, or {limits.ALERT_CLIP:g} after a sign of "
+        f"attack. Rejects from {limits.GARBAGE[1]:g} times what its example count explains, or "
+        f"from {limits.BOOSTED[1]:g} if its output change is as large.",
         (Hardened.clip, limits.GARBAGE[1]),
         {
             "outsized": ANY,
@@ -104,9 +107,9 @@ LEGEND: EvidenceSchema = {
         },
     ),
     "effect": EvidenceField(
-        "Effect",
-        "How far it moves the model's answers on the clean set, over a typical update.",
-        f"Shortened above {limits.EFFECT_BOUND * Hardened.clip:.2g} by default. A trial fails "
+        "Output change",
+        "How far it moves the model's outputs on the clean set, as a multiple of the median.",
+        f"Clipped above {limits.EFFECT_BOUND * Hardened.clip:.2g} by default. A trial fails "
         f"above {limits.TRIAL_SIZE:g}.",
         (limits.EFFECT_BOUND * Hardened.clip,),
         {
@@ -116,33 +119,34 @@ LEGEND: EvidenceSchema = {
         },
     ),
     "potency": EvidenceField(
-        "Potency",
-        "Its effect for its length, over that of a typical update.",
-        f"Below {limits.UNCOVERED:g} the clean set may not cover the site. A long, repeated push "
-        f"is rejected below {limits.INERT_POTENCY[1]:g}.",
+        "Sensitivity",
+        "Its output change divided by its L2 norm, as a multiple of the median update's.",
+        f"Below {limits.UNCOVERED:g} the clean set may not cover the site. A large update that "
+        f"several clients repeat is rejected below {limits.INERT_POTENCY[1]:g}.",
         (limits.UNCOVERED,),
         {"inert": ANY, "uncovered": below(limits.UNCOVERED)},
     ),
     "lean": EvidenceField(
-        "Lean",
-        "Whether its values lie below (-1) or above (1) the others' median. Training has no side.",
-        f"Rejects beyond ±{limits.LEAN[1]:g}, unless the others lean too.",
+        "Sign imbalance",
+        "Whether its values lie below (-1) or above (1) the others' median. Near 0 is normal.",
+        f"Rejects beyond ±{limits.LEAN[1]:g}, unless the other updates are as unbalanced.",
         (-limits.LEAN[1], limits.LEAN[1]),
         {"lopsided": ANY},
     ),
     "likeness": EvidenceField(
-        "Likeness",
+        "Self-similarity",
         "Its cosine with its sender's recent updates.",
         f"Of several copies, the original is the one above {limits.ORIGINAL_LIKENESS:g}.",
         decides={"copied": ANY, "inert": ANY},
     ),
     "doubt": EvidenceField(
-        "Doubt",
-        "The strongest doubt from any check, from 0 to 1.",
-        "Rejects at 1. Less costs that share of its weight.",
+        "Anomaly score",
+        "The highest score that any check gave it, from 0 to 1.",
+        "Rejects at 1. Below that, the update loses this share of its weight.",
         (1,),
     ),
     "class_gains": EvidenceField(
-        "Gain", "How much it lowers each class's loss on the clean set. Below 0 is harm."
+        "Validation gain",
+        "How much it lowers each class's loss on the clean set. Below 0 it raises that loss.",
     ),
 }

@@ -108,4 +108,4 @@ def test_on_a_phone_a_click_brings_the_evidence_into_view(page, played):
     expect(page.locator("#deciding")).not_to_be_in_viewport()
     click_cell(page, POISONER, 3)
     expect(page.locator("#verdict")).to_be_in_viewport(ratio=1)
-    expect(page.locator("#deciding .reading")).to_be_in_viewport()
+    expect(page.locator("#deciding .measurement")).to_be_in_viewport()

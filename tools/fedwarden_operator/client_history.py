@@ -7,17 +7,9 @@ from itertools import groupby
 
 from fedwarden.stores.records import Action, Entry, Snapshot
 from fedwarden.verdicts import Reason, Screening, Standing, Verdict
-from fedwarden_operator.evidence import ClassTable, Evidence, Reading
-from fedwarden_operator.treatments import (
-    Treatment,
-    codes_of,
-    has_reputation,
-    share_of,
-    treatment_of,
-)
-from fedwarden_operator.wording import count as count
-from fedwarden_operator.wording import moment as moment
-from fedwarden_operator.wording import percent, rounds_text
+from fedwarden_operator.evidence import ClassTable, Evidence, Measurement
+from fedwarden_operator.formatting import count, percent, rounds_text, utc_time
+from fedwarden_operator.outcomes import Outcome, codes_of, has_reputation, outcome_of, share_of
 
 _BECAME = {
     Standing.ACTIVE: "active again",
@@ -34,8 +26,8 @@ _DONE = {
 
 
 @dataclass(frozen=True)
-class Judged:
-    """A verdict, with what it needs of its round."""
+class VerdictEvent:
+    """A verdict, with the details of its round."""
 
     round: int
     time: float
@@ -44,41 +36,41 @@ class Judged:
     enforced: bool
     warnings: tuple[Reason, ...]
     verdict: Verdict
-    readings: Sequence[Reading] = ()
+    measurements: Sequence[Measurement] = ()
     class_tables: Sequence[ClassTable] = ()
 
     @property
-    def treatment(self) -> Treatment:
-        return treatment_of(self.verdict, self.enforced)
+    def outcome(self) -> Outcome:
+        return outcome_of(self.verdict, self.enforced)
 
 
 @dataclass(frozen=True)
-class Acted:
+class ActionEvent:
     time: float
     action: Action
 
 
 @dataclass(frozen=True)
-class Passage:
+class Paragraph:
     """What happened over some rounds, and the verdict that best shows why."""
 
     text: str
-    example: Judged | None = None
+    example: VerdictEvent | None = None
     reasons: tuple[Reason, ...] = ()
-    """Those that no verdict gives."""
+    """Reasons that belong to no verdict, such as the screen's."""
 
 
-def events_of(client_id: str, entries: Iterable[Entry]) -> Iterator[Judged | Acted]:
+def events_of(client_id: str, entries: Iterable[Entry]) -> Iterator[VerdictEvent | ActionEvent]:
     for entry in entries:
         event = entry.event
         if isinstance(event, Action):
             if event.client_id == client_id:
-                yield Acted(entry.time, event)
+                yield ActionEvent(entry.time, event)
         elif verdict := event.verdicts.get(client_id):
             about = (event.request_id, event.policy, event.enforced, event.warnings)
-            evidence = Evidence(event)
-            figures = evidence.readings(client_id), evidence.class_tables(client_id)
-            yield Judged(event.round, entry.time, *about, verdict, *figures)
+            evidence = Evidence(event, entry.evidence_version)
+            figures = evidence.measurements(client_id), evidence.class_tables(client_id)
+            yield VerdictEvent(event.round, entry.time, *about, verdict, *figures)
 
 
 def standing_text(snapshot: Snapshot, client_id: str, observe_only: bool) -> str:
@@ -95,7 +87,7 @@ def standing_text(snapshot: Snapshot, client_id: str, observe_only: bool) -> str
     elif standing is Standing.EXCLUDED:
         text = f"It {verb} excluded until an operator pardons it."
     elif standing is Standing.PROBATION:
-        text = f"It {verb} on probation, where its updates are judged but not used."
+        text = f"It {verb} on probation, where its updates are event but not used."
     elif record.excluded_from is not None:
         text = (
             f"It is active, but {'would' if observe_only else 'will'} be excluded from round "
@@ -125,32 +117,32 @@ def screening_text(screening: Screening) -> str:
     return " ".join(["The screen refused its data.", *(r.message for r in screening.reasons)])
 
 
-def action_text(acted: Acted) -> str:
-    action = acted.action
+def action_text(event: ActionEvent) -> str:
+    action = event.action
     done = _DONE.get(action.kind, action.kind)
-    return f"{moment(acted.time)}: {done} by {action.operator}. Reason: {action.reason}"
+    return f"{utc_time(event.time)}: {done} by {action.operator}. Reason: {action.reason}"
 
 
-def verdict_heading(judged: Judged) -> str:
-    """What leads to a verdict's reasons."""
-    where = f"In round {judged.round}, at {moment(judged.time)}, under {judged.policy}"
-    share = share_of(judged.verdict, judged.enforced)
-    if judged.enforced or not share or not judged.verdict.reasons:
+def verdict_heading(event: VerdictEvent) -> str:
+    """The line that introduces a verdict's reasons."""
+    where = f"In round {event.round}, at {utc_time(event.time)}, under {event.policy}"
+    share = share_of(event.verdict, event.enforced)
+    if event.enforced or not share or not event.verdict.reasons:
         return f"{where}:"
     return f"{where}, it was merged with a share of {percent(share)}. Not enforced:"
 
 
-def passages(events: Iterable[Judged | Acted | Passage]) -> Iterator[Passage]:
-    """The history, in which a run of verdicts of one kind is told once."""
+def paragraphs(events: Iterable[VerdictEvent | ActionEvent | Paragraph]) -> Iterator[Paragraph]:
+    """The history, with one paragraph for consecutive verdicts of the same kind."""
     standing = Standing.ACTIVE
     for _, group in groupby(events, _kind):
         verdicts = []
         for event in group:
-            if isinstance(event, Judged):
+            if isinstance(event, VerdictEvent):
                 verdicts.append(event)
-            elif isinstance(event, Acted):
+            elif isinstance(event, ActionEvent):
                 standing = Standing.ACTIVE
-                yield Passage(action_text(event))
+                yield Paragraph(action_text(event))
             else:
                 yield event
         if not verdicts:
@@ -161,15 +153,15 @@ def passages(events: Iterable[Judged | Acted | Passage]) -> Iterator[Passage]:
                 verb = "was" if each.enforced else "would have been"
                 text += f" After round {each.round} it {verb} {_BECAME[each.verdict.standing]}."
             standing = each.verdict.standing
-        yield Passage(text, next((one for one in verdicts[::-1] if one.verdict.reasons), None))
+        yield Paragraph(text, next((one for one in verdicts[::-1] if one.verdict.reasons), None))
 
 
-def run_text(run: Sequence[Judged]) -> str:
+def run_text(run: Sequence[VerdictEvent]) -> str:
     last = run[-1]
-    treatment = Treatment.ACCEPTED if last.verdict.accepted else last.treatment
-    done, comma, rest = treatment.label.lower().partition(",")
+    outcome = Outcome.ACCEPTED if last.verdict.accepted else last.outcome
+    done, comma, rest = outcome.label.lower().partition(",")
     text = f"{rounds_text(run[0].round, last.round)}: {done}"
-    text += f" {len(run)} times" * (len(run) > 1 and treatment is not Treatment.BANNED)
+    text += f" {len(run)} times" * (len(run) > 1 and outcome is not Outcome.BANNED)
     text += comma + rest.replace("would be", "would have been")
     notes = Counter(code for each in run for code in codes_of(each.verdict))
     if last.verdict.accepted and notes:
@@ -180,7 +172,7 @@ def run_text(run: Sequence[Judged]) -> str:
     return f"{text}, with no effect on its reputation."
 
 
-def _kind(event: Judged | Acted | Passage) -> object:
-    if not isinstance(event, Judged):
+def _kind(event: VerdictEvent | ActionEvent | Paragraph) -> object:
+    if not isinstance(event, VerdictEvent):
         return None
-    return event.enforced, event.verdict.accepted or (event.treatment, codes_of(event.verdict))
+    return event.enforced, event.verdict.accepted or (event.outcome, codes_of(event.verdict))

@@ -8,7 +8,7 @@ from itertools import takewhile
 _LABEL = 28
 
 
-def moment(seconds: float) -> str:
+def utc_time(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 

@@ -1,9 +1,8 @@
-"""The legend for a review's evidence, by the policy that wrote it."""
+"""What the figures in a review's evidence mean, for each policy and version of its evidence."""
 
 from fedwarden.policies import Hardened, TriGuard
 from fedwarden.policies.evidence import ANY, EvidenceField, EvidenceSchema, above, below
 from fedwarden.policies.hardened.legend import LEGEND
-from fedwarden.verdicts import Ruling
 
 _TRIGUARD: EvidenceSchema = {
     "cosine": EvidenceField(
@@ -22,7 +21,7 @@ _TRIGUARD: EvidenceSchema = {
 }
 
 # Stored reviews outlive the code that made them, so these limits are a record and never change.
-_FIRST_HARDENED: EvidenceSchema = {
+_HARDENED_0: EvidenceSchema = {
     "calibrated_gain": EvidenceField(
         "Calibrated gain",
         "How much it lowers the clean set's loss, whatever its label mix, in standard errors.",
@@ -38,53 +37,57 @@ _FIRST_HARDENED: EvidenceSchema = {
         {"harmful": below(-3), "unproven": below(0)},
     ),
     "gain": EvidenceField(
-        "Gain",
+        "Validation gain",
         "How much it lowers the loss on the clean set, in standard errors.",
         "Below -1.5 it confirms the calibrated gain.",
         (-1.5,),
     ),
     "recent_gain": EvidenceField(
-        "Recent gain",
+        "Recent validation gain",
         "The gain of its sender's recent updates.",
         "Below -1.5 it confirms the recent calibrated gain.",
         (-1.5,),
     ),
     "pull": EvidenceField(
-        "Pull",
+        "Curvature score",
         "Whether its sender's updates pull back when the model moves, as training does, in "
         "standard errors.",
-        "Suspect below -2, or below -1.2 for a client already in doubt.",
+        "Suspect below -2, or below -1.2 for a client that is already suspect.",
         (-2,),
         {"backwards": ANY, "downweighted": below(-1 / 3)},
     ),
     "size": EvidenceField(
-        "Size",
-        "Its length, over that of a typical update.",
-        "Shortened above 1.5 by default. Suspect from 3.5 times what its count explains.",
+        "L2 norm",
+        "Its L2 norm, as a multiple of the median update's.",
+        "Clipped above 1.5 by default. Suspect from 3.5 times what its count explains.",
         (1.5,),
         {"outsized": ANY, "inert": ANY, "clipped": above(1.5)},
     ),
     "effect": EvidenceField(
-        "Effect",
-        "How far it moves the model's answers on the clean set, over a typical update.",
-        "Shortened above 2. A long update is suspect below a quarter of its size.",
+        "Output change",
+        "How far it moves the model's outputs on the clean set, as a multiple of the median.",
+        "Clipped above 2. A long update is suspect below a quarter of its L2 norm.",
         (2,),
         {"inert": ANY, "clipped": above(2)},
     ),
     "lean": EvidenceField(
-        "Lean",
-        "Whether it lowers (-1) or raises (1) the weights. Training has no side.",
-        "Suspect beyond ±0.55, unless the others lean too.",
+        "Sign imbalance",
+        "Whether it lowers (-1) or raises (1) the weights. Honest training does both equally.",
+        "Suspect beyond ±0.55, unless the other updates are as unbalanced.",
         (-0.55, 0.55),
         {"lopsided": ANY},
     ),
     "class_gains": LEGEND["class_gains"],
 }
 
-LEGENDS = {Hardened.name: LEGEND, "hardened 0.1": _FIRST_HARDENED, TriGuard.name: _TRIGUARD}
+
+def schema_name(policy: str, evidence_version: int) -> str:
+    """A key of `SCHEMAS`, unless the policy is the user's own."""
+    return f"{policy} {evidence_version}"
 
 
-def legend_name(ruling: Ruling) -> str:
-    """A key of `LEGENDS`, unless the policy is the user's own."""
-    doubted = any("doubt" in verdict.evidence for verdict in ruling.verdicts.values())
-    return "hardened 0.1" if ruling.policy == Hardened.name and not doubted else ruling.policy
+SCHEMAS = {
+    schema_name(Hardened.name, Hardened.evidence_version): LEGEND,
+    schema_name(Hardened.name, 0): _HARDENED_0,
+    schema_name(TriGuard.name, TriGuard.evidence_version): _TRIGUARD,
+}

@@ -4,44 +4,47 @@ from dataclasses import replace
 
 from fedwarden.verdicts import Reason
 from fedwarden.wire.request_ids import new_request_id
-from fedwarden_operator.suspicion import Suspicions
+from fedwarden_operator.rollback_advice import RollbackAdvisor
 from support.records import review_entry
 
 
-def heard(*rounds, first=1):
+def advisor_after(*rounds, first=1):
     """Each round is the client's weight, the code of its reason, and the aggregator's round."""
-    suspicions = Suspicions()
+    advisor = RollbackAdvisor()
     for number, (weight, code, training) in enumerate(rounds, first):
         ruling = replace(review_entry(number).event, request_id=new_request_id("run", training, 9))
         reasons = (Reason(code, ""),) * bool(code)
         verdict = replace(ruling.verdicts["a"], accepted=weight > 0, weight=weight, reasons=reasons)
-        suspicions.hear(replace(ruling, verdicts={"a": verdict}))
-    return suspicions
+        advisor.add(replace(ruling, verdicts={"a": verdict}))
+    return advisor
 
 
 def test_it_counts_from_the_first_loss_of_weight_in_the_aggregators_own_rounds():
     rounds = (0.2, "", 1), (0.2, "clipped", 1), (0.05, "downweighted", 2), (0, "backdoor", 3)
-    assert heard(*rounds).of("a").advice == (
-        "The last round before its first suspect update is 2. `fedwarden rollback 1` undoes the "
-        "1 update of it merged since. Before that, 2 updates of it raised no doubt."
+    assert advisor_after(*rounds).of("a").advice == (
+        "Its first suspect update came in round 3. Before that, it had 2 updates merged. "
+        "`fedwarden rollback 1` undoes the 1 update merged from it since then."
     )
 
 
 def test_a_rollback_that_was_made_is_not_advised_again():
     rounds = (0.2, "", 1), (0.2, "", 2), (0.05, "downweighted", 3), (0, "backdoor", 4)
-    assert "`fedwarden rollback 2`" in heard(*rounds, (0, "backdoor", 4)).of("a").advice
-    assert "nothing more to undo" in heard(*rounds, (0, "backdoor", 3)).of("a").advice
-    merged_again = heard(*rounds, (0.2, "", 2), (0, "backdoor", 3))
+    assert "`fedwarden rollback 2`" in advisor_after(*rounds, (0, "backdoor", 4)).of("a").advice
+    assert "nothing more to undo" in advisor_after(*rounds, (0, "backdoor", 3)).of("a").advice
+    merged_again = advisor_after(*rounds, (0.2, "", 2), (0, "backdoor", 3))
     assert "`fedwarden rollback 1` undoes the 1 update" in merged_again.of("a").advice
 
 
 def test_it_says_when_earlier_reviews_are_gone():
-    assert "before round 7 are gone" in heard((0, "backdoor", 7), first=7).of("a").advice
+    assert "before round 7 are gone" in advisor_after((0, "backdoor", 7), first=7).of("a").advice
 
 
 def test_an_empty_update_is_not_suspect_and_a_pardon_starts_afresh():
-    assert heard((0, "no_examples", 1)).of("a") is None
-    suspicions = heard((0, "backdoor", 1))
-    assert suspicions.of("a").advice.endswith("is 0. None of its updates has been merged since.")
-    suspicions.forgive("a")
-    assert suspicions.of("a") is None
+    assert advisor_after((0, "no_examples", 1)).of("a") is None
+    advisor = advisor_after((0, "backdoor", 1))
+    assert (
+        advisor.of("a").advice
+        == "Its first update was already suspect. None of its updates has been merged since."
+    )
+    advisor.reset("a")
+    assert advisor.of("a") is None

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedwarden_operator.wording import labels
+from fedwarden_operator.formatting import labels
 
 
 def test_labels_are_short_and_never_the_same():

@@ -8,9 +8,9 @@ from fedwarden.verdicts import Verdict
 
 TITLE = "The suspected trigger"
 CAPTION = (
-    "Where it makes an image lighter or darker. Behind convolutions it is blurred. Only a compact "
-    "pattern is drawn, in a few cells and without shades. Of a site's own image that leaves at "
-    "most a small mark or a thin stroke."
+    "The cells that the trigger makes lighter or darker. For a convolutional model the picture is "
+    "blurred. Only a compact pattern is drawn, without shades, so it can reveal at most a small "
+    "mark or a thin stroke of a site's own images."
 )
 _COLOURS = {True: "white", False: "black"}
 
@@ -23,7 +23,7 @@ def picture_lines(picture: Trigger) -> list[str]:
     return [f"{TITLE} (# is lighter, o darker):", *(f"  {' '.join(row)}" for row in picture.rows)]
 
 
-def picture_address(picture: Trigger) -> str:
+def picture_url(picture: Trigger) -> str:
     """An SVG image as a data URL."""
     cells = (
         '<rect y="{}" x="{}" width="1" height="1" fill="{}"/>'.format(

@@ -52,8 +52,8 @@ def test_observe_only_tells_what_was_merged_apart_from_what_would_be_enforced(pa
     assert f"{merged} rejected." in click_cell(page, POISONER, 1)
     assert f"{merged} kept out by the policy." in click_cell(page, POISONER, 6)
     assert f"{merged} accepted" in click_cell(page, SITES[0], 6)
-    for name, treatment in (("nan", "rejected"), ("gone", "banned")):
-        assert painted(page, name) == [treatment] * 6
+    for name, outcome in (("nan", "rejected"), ("gone", "banned")):
+        assert painted(page, name) == [outcome] * 6
         told = click_cell(page, name, 6)
         assert "its update was not used. Observe-only mode enforces this too." in told
         assert "would have been" not in told
@@ -63,7 +63,7 @@ def test_the_round_in_which_enforcement_began_is_marked(page, rounds):
     rounds.play(8, observe=True)
     rounds.play(8)
     report(page)
-    bands = page.locator("#stretches span")
+    bands = page.locator("#modes span")
     expect(bands).to_have_text(["Observe-only", "Enforced from round 9"])
     frame = page.locator("#cells").bounding_box()
     for mark in (bands.last, page.locator("#cells .boundary")):
@@ -78,13 +78,15 @@ def test_evidence_has_meanings_limits_and_the_others_range_with_the_deciding_fir
     report(page)
     click_cell(page, POISONER, 2)
     sizes = sorted(verdicts[name].evidence["size"][0] for name in SITES)
-    size = page.locator("#deciding .reading", has_text="Its length, over that of a typical update")
+    size = page.locator(
+        "#deciding .measurement", has_text="Its L2 norm, as a multiple of the median"
+    )
     expect(size.locator("p").first).to_have_text(
-        f"Sizedecided{verdicts[POISONER].evidence['size'][0]:.3g}"
+        f"L2 normdecisive{verdicts[POISONER].evidence['size'][0]:.3g}"
     )
     expect(size).to_contain_text(f"Rejects from {limits.GARBAGE[1]:g} times")
     expect(size).to_contain_text(f"Others: {sizes[0]:.3g} to {sizes[-1]:.3g}.")
-    lean = page.locator("#figures .reading", has_text="Lean")
+    lean = page.locator("#figures .measurement", has_text="Sign imbalance")
     expect(lean).to_contain_text(f"Rejects beyond ±{limits.LEAN[1]:g}")
     assert size.bounding_box()["y"] < lean.bounding_box()["y"]
 
@@ -101,7 +103,7 @@ def test_a_round_spent_out_says_since_when_why_and_the_next_trial(page, rounds):
     assert f"Kept out by the policy since round {last + 1}. The verdict of round {last} " in told
     assert f"Its next trial came in round {trial}." in told
     assert "times as long as a typical update. outsized" in told
-    assert page.locator(".reading").count() == 0
+    assert page.locator(".measurement").count() == 0
     later = rounds.store.read("default", [POISONER]).client(POISONER).probation_from
     told = click_cell(page, POISONER, trial + 1)
     assert f"It failed a trial in round {trial}. Its next trial is from round {later}." in told
@@ -160,12 +162,12 @@ def test_the_page_explain_and_the_csv_say_the_same_of_every_cell(page, rounds):
         rows = {(row["client"], row["round"]): row for row in csv.DictReader(file)}
     for name in (POISONER, *SITES[:3]):
         page.select_option("#client", name)
-        for number, treatment in enumerate(painted(page, name), 1):
+        for number, outcome in enumerate(painted(page, name), 1):
             page.select_option("#round", str(number))
-            told = page.locator("#verdict .told").text_content()
+            told = page.locator("#verdict .outcome").text_content()
             assert f"Round {number}: {told}\n" in run(f"explain --round {number}", name).out
             row = rows.get((name, str(number)), {"event": "absent", "explanation": "No update."})
-            assert (row["event"], row["explanation"][: len(told)]) == (treatment, told)
+            assert (row["event"], row["explanation"][: len(told)]) == (outcome, told)
 
 
 def test_a_sites_own_page_has_its_evidence_and_names_no_other_client(page, rounds):
@@ -187,6 +189,6 @@ def test_a_sites_own_page_has_its_evidence_and_names_no_other_client(page, round
     expect(page.locator(".legend li")).to_have_text(
         ["Rejected", "Kept out by the policy", "Banned"]
     )
-    expect(page.locator(".decided", has_text="Its length")).to_contain_text("Others: ")
+    expect(page.locator(".decided", has_text="Its L2 norm")).to_contain_text("Others: ")
     expect(page.locator("body")).to_contain_text(f"Kept out by the policy since round {last + 1}.")
     expect(page.locator("body")).to_contain_text("Reason: <i>Enough.</i>")

@@ -1,4 +1,4 @@
-"""The story of each round, derived afterwards, against what the store said at the time."""
+"""The outcome of each round, derived afterwards, against what the store said at the time."""
 
 from contextlib import closing
 
@@ -40,7 +40,7 @@ def meddle(rounds, rng):
 
 
 def without_an_update(snapshot, name, observe):
-    """The treatments that are true of a client that sends nothing in the coming round."""
+    """The outcomes that are true of a client that sends nothing in the coming round."""
     standing = snapshot.standing(name)
     if standing is Standing.BANNED:
         return {"banned"}
@@ -74,8 +74,8 @@ def test_every_cell_has_the_standing_and_the_share_of_its_own_round(seed, retent
             for number, cell in told.cells().items():
                 silent, share = truth[name, number]
                 assert cell.share == share
-                assert not silent or number < sure or cell.treatment in silent, (name, number)
-            assert told.passages()
+                assert not silent or number < sure or cell.outcome in silent, (name, number)
+            assert told.paragraphs()
 
 
 def test_an_exclusion_whose_verdicts_were_pruned_is_still_told():
@@ -95,5 +95,5 @@ def test_a_refusal_stored_without_its_rounds_is_told_from_the_last_verdict_on():
         store.record_screening("default", SITES[0], Screening(False, (BLURRED,), 2, 1))
         rounds.play()
         cells = explained(store, SITES[0]).cells()
-    assert [cell.treatment for cell in cells.values()] == ["absent", "accepted", "screened_out"]
+    assert [cell.outcome for cell in cells.values()] == ["absent", "accepted", "screened_out"]
     assert "since a round that is not on record" in cells[3].text

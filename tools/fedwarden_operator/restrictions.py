@@ -1,0 +1,170 @@
+"""What kept a client from counting, and over which rounds: a ban, the screen or the policy."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from fedwarden.stores.records import ClientRecord
+from fedwarden.stores.screening_history import refusals_of
+from fedwarden.verdicts import Reason, Screening, Standing
+from fedwarden_operator.client_history import ActionEvent
+from fedwarden_operator.formatting import utc_time
+from fedwarden_operator.outcomes import Outcome
+
+UNKNOWN = 0
+"""Stands for a round that the history does not record."""
+OPEN_ENDED = sys.maxsize
+
+
+@dataclass(frozen=True)
+class OperatorAction:
+    """An operator's action, and the first round that it affects."""
+
+    round: int
+    event: ActionEvent
+
+    @property
+    def kind(self) -> str:
+        return self.event.action.kind
+
+
+@dataclass(frozen=True)
+class StandingChange:
+    """A verdict on a client that was not active before it, after it, or both."""
+
+    round: int
+    before: Standing
+    after: Standing
+    reasons: tuple[Reason, ...]
+    earliest: bool
+    """Whether it is the history's first verdict on the client."""
+
+
+Transition: TypeAlias = OperatorAction | StandingChange
+
+
+@dataclass(frozen=True)
+class Restriction:
+    """Consecutive rounds in which a client was kept out for one cause."""
+
+    first: int
+    last: int
+    outcome: Outcome
+    """The outcome of such a round, if it was enforced and the client sent no update."""
+    since: int
+    """The round in which the client was first kept out for this cause, counting across trials."""
+    cause: str = ""
+    reasons: tuple[Reason, ...] = ()
+
+
+@dataclass(frozen=True)
+class ClientPast:
+    """What is known of one client, from which its restrictions follow."""
+
+    transitions: Sequence[Transition]
+    record: ClientRecord
+    screening: Screening | None
+    last_reviewed: int
+    """The last round in which the policy judged it, or 0 if the history has none."""
+
+    def restrictions(self) -> list[Restriction]:
+        """They may overlap. A ban takes precedence over the screen, and that over the policy."""
+        return [*self._bans(), *self._refusals(), *self._exclusions()]
+
+    def _actions(self, *kinds: str) -> list[OperatorAction]:
+        return [t for t in self.transitions if isinstance(t, OperatorAction) and t.kind in kinds]
+
+    def _bans(self) -> Iterator[Restriction]:
+        ban = None
+        for each in self._actions("ban", "pardon"):
+            if ban:
+                yield replace(ban, last=each.round - 1)
+            since = ban.since if ban else each.round
+            action, time = each.event.action, utc_time(each.event.time)
+            cause = f"It was banned by {action.operator} at {time}. Reason: {action.reason}"
+            following = Restriction(each.round, OPEN_ENDED, Outcome.BANNED, since, cause)
+            ban = following if each.kind == "ban" else None
+        if self.record.banned:
+            first, cause = (
+                self.last_reviewed + 1,
+                "The history no longer says who banned it, or why.",
+            )
+            yield ban or Restriction(first, OPEN_ENDED, Outcome.BANNED, UNKNOWN, cause)
+
+    def _refusals(self) -> Iterator[Restriction]:
+        """The screen's refusals, without the rounds in which an operator vouched for the client."""
+        for refusal in refusals_of(self.screening):
+            start, end = refusal.first_round, refusal.last_round or OPEN_ENDED
+            cause = "The screen refused its data."
+            if end < OPEN_ENDED:
+                cause += f" It passed before round {end + 1}."
+            for first, last in self._unvouched():
+                since = max(first, start)
+                # A refusal that stands, and has no recorded start, came after the last review.
+                undated = since == UNKNOWN and end == OPEN_ENDED
+                span = self.last_reviewed + 1 if undated else since, min(last, end)
+                yield Restriction(*span, Outcome.SCREENED_OUT, since, cause, refusal.reasons)
+
+    def _unvouched(self) -> Iterator[tuple[int, int]]:
+        actions = self._actions("vouch", "unvouch")
+        vouched = actions[0].kind == "unvouch" if actions else self.record.vouched
+        first = UNKNOWN
+        for action in actions:
+            if not vouched:
+                yield first, action.round - 1
+            first, vouched = action.round, action.kind == "vouch"
+        if not vouched:
+            yield first, OPEN_ENDED
+
+    def _exclusions(self) -> Iterator[Restriction]:
+        """The policy's exclusions, split at each trial."""
+        current, forgiven = None, UNKNOWN
+        for each in self.transitions:
+            number = each.round
+            if isinstance(each, StandingChange):
+                if current is None and each.before is not Standing.ACTIVE:
+                    current = _excluded(UNKNOWN if each.earliest else number, UNKNOWN)
+                if current and each.before is Standing.EXCLUDED:
+                    continue
+                if current:
+                    yield _ended(current, number, f"Its next trial came in round {number}.")
+                current = _after(each, current)
+            elif each.kind in ("pardon", "vouch"):
+                if current:
+                    yield _ended(current, number, f"An operator ended that before round {number}.")
+                current, forgiven = None, number
+        if self.record.excluded_from is None:
+            return
+        first = max(self.record.excluded_from, self.last_reviewed + 1, forgiven)
+        current = current or _excluded(first, first if self.last_reviewed else UNKNOWN)
+        if (trial := self.record.probation_from) is None:
+            yield _ended(current, OPEN_ENDED, "It gets no trial: only a pardon ends that.")
+        else:
+            yield _ended(current, trial, f"Its next trial is from round {trial}.")
+            yield _on_probation(replace(current, first=max(current.first, trial)))
+
+
+def _excluded(first: int, since: int) -> Restriction:
+    cause = "Its earlier verdicts called for its exclusion."
+    return Restriction(first, OPEN_ENDED, Outcome.EXCLUDED, since, cause)
+
+
+def _after(change: StandingChange, restriction: Restriction | None) -> Restriction | None:
+    if change.after is Standing.ACTIVE:
+        return None
+    number, reasons = change.round, tuple(r for r in change.reasons if r.code != "probation")
+    since, cause = number + 1, f"The verdict of round {number} called for its exclusion."
+    if restriction:
+        since, cause = restriction.since, f"It failed a trial in round {number}."
+    following = Restriction(number + 1, OPEN_ENDED, Outcome.EXCLUDED, since, cause, reasons)
+    return following if change.after is Standing.EXCLUDED else _on_probation(following)
+
+
+def _on_probation(restriction: Restriction) -> Restriction:
+    cause = "It is on probation, where its updates are judged but not used."
+    return replace(restriction, outcome=Outcome.ABSENT, cause=cause, reasons=())
+
+
+def _ended(restriction: Restriction, before: int, how: str) -> Restriction:
+    return replace(restriction, last=before - 1, cause=f"{restriction.cause} {how}")
