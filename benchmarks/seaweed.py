@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from benchmarks.measuring import require
-from fedwarden.cluster.bucket import Bucket, BucketError
+from fedwarden.cluster.bucket import Bucket, StorageError
 from fedwarden.cluster.settings import StorageSettings
 from fedwarden_serving.processes import free_address
 
@@ -78,7 +78,7 @@ class Seaweed:
 
     def _stores(self) -> bool:
         filer = http.client.HTTPConnection("127.0.0.1", self._ports["filer.port"], timeout=30)
-        with suppress(OSError, BucketError), closing(filer):
+        with suppress(OSError, StorageError), closing(filer):
             filer.request("POST", f"/buckets/{BUCKET}/")
             filer.getresponse().read()
             self.bucket().write("probe", b"probe")

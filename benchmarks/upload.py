@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import repeat
 from statistics import median
 
 import grpc
@@ -15,7 +16,7 @@ import psutil
 from benchmarks import models, sink
 from benchmarks.measuring import MIB, Line, Scale, require
 from benchmarks.services import Services, cpu_seconds_of
-from fedwarden.wire.tensors import chunks_of
+from fedwarden.wire.tensors import cut_payload
 
 _RAW_CHUNK_BYTES = MIB, 4 * MIB - 2**12
 """The two sizes that a worker sends. The peer is whichever is faster."""
@@ -41,7 +42,10 @@ class Transfers:
 
 def upload(scale: Scale) -> Iterator[Line]:
     arrays = models.weights(scale.model)
-    cuts = [[chunk.data for chunk in chunks_of(arrays, size)] for size in _RAW_CHUNK_BYTES]
+    cuts = [
+        [b"".join(parts) for _, parts in cut_payload(arrays, repeat(size))]
+        for size in _RAW_CHUNK_BYTES
+    ]
     size, count = sum(map(len, cuts[0])) / MIB, 3 * scale.repeats
     for work, tls in (("Upload, no TLS, no sync", False), ("Upload with TLS and the sync", True)):
         # One worker never sends, so that no review runs beside the uploads.

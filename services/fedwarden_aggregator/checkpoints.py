@@ -11,9 +11,10 @@ import safetensors.numpy
 import xxhash
 from safetensors import SafetensorError, deserialize
 
+from fedwarden.cluster.folder import Folder, Storage, writing
 from fedwarden.errors import FormatError, InputError, check_format
+from fedwarden.files import write_atomically
 from fedwarden.tensors import BFLOAT16, DTYPES, Arrays
-from fedwarden_aggregator.disk import Folder, Place, replace_durably
 
 FORMAT_VERSION = 1
 _PREFIX = "fedwarden."
@@ -35,19 +36,18 @@ class Model:
 
 
 @dataclass(frozen=True)
-class Label:
-    """What a file says of itself. Only the files of a state folder have a run and a name."""
+class CheckpointMetadata:
+    """From a file's header. Only checkpoints that the aggregator wrote have a run and a name."""
 
     checksum: str
     run: str
     name: str
 
 
-def save_model(path: Path, model: Model, *, run: str = "", name: str = "") -> str:
-    """Write a model that `safetensors.torch.load_file` accepts, and return its checksum."""
-    content, checksum = encode_model(model, run, name)
-    replace_durably(path, content)
-    return checksum
+def save_model(path: Path, model: Model) -> None:
+    """Write a model that `safetensors.torch.load_file` accepts."""
+    with writing(path):
+        write_atomically(path, encode_model(model)[0], durable=True)
 
 
 def load_model(path: Path) -> Model:
@@ -55,7 +55,7 @@ def load_model(path: Path) -> Model:
     return read_model(Folder(Path()), str(path))[0]
 
 
-def encode_model(model: Model, run: str, name: str) -> tuple[bytes, str]:
+def encode_model(model: Model, run: str = "", name: str = "") -> tuple[bytes, str]:
     """The file's content, and its checksum."""
     arrays = {key: np.require(array, requirements="C") for key, array in model.arrays.items()}
     checksum = _checksum(Model(arrays, model.buffers))
@@ -65,9 +65,9 @@ def encode_model(model: Model, run: str, name: str) -> tuple[bytes, str]:
     return safetensors.numpy.save(arrays, metadata), checksum
 
 
-def read_model(place: Place, key: str) -> tuple[Model, Label]:
-    with _reading(where := place.where(key)):
-        ours = _metadata(content := place.read(key), where)
+def read_model(storage: Storage, key: str) -> tuple[Model, CheckpointMetadata]:
+    with _reading(where := storage.where(key)):
+        ours = _our_fields(content := storage.read(key), where)
         arrays = {}
         for name, tensor in sorted(deserialize(content)):  # type: ignore[no-untyped-call]
             if (dtype := _DTYPES.get(tensor["dtype"])) is None:
@@ -76,22 +76,22 @@ def read_model(place: Place, key: str) -> tuple[Model, Label]:
         model = Model(arrays, tuple(json.loads(ours.get("buffers", "[]"))))
     if ours and ours.get("checksum") != _checksum(model):
         raise DamagedModelError(f"The model {where} is damaged: its checksum does not match.")
-    return model, _label(ours)
+    return model, _parse_metadata(ours)
 
 
-def read_label(place: Place, key: str) -> Label:
-    """It reads no tensor, and so verifies none."""
-    with _reading(where := place.where(key)):
-        return _label(_metadata(_header(place, key), where))
+def read_metadata(storage: Storage, key: str) -> CheckpointMetadata:
+    """It reads only the header, so the checksum is not verified."""
+    with _reading(where := storage.where(key)):
+        return _parse_metadata(_our_fields(_header(storage, key), where))
 
 
-def tensor_names(place: Place, key: str) -> frozenset[str]:
-    with _reading(place.where(key)):
-        return frozenset(json.loads(_header(place, key)[8:])) - {"__metadata__"}
+def tensor_names(storage: Storage, key: str) -> frozenset[str]:
+    with _reading(storage.where(key)):
+        return frozenset(json.loads(_header(storage, key)[8:])) - {"__metadata__"}
 
 
-def _header(place: Place, key: str) -> bytes:
-    return place.read(key, _header_end(place.read(key, 8)))
+def _header(storage: Storage, key: str) -> bytes:
+    return storage.read(key, _header_end(storage.read(key, 8)))
 
 
 @contextmanager
@@ -113,8 +113,8 @@ def _header_end(start: bytes) -> int:
     return 8 + size
 
 
-def _metadata(start: bytes, where: str) -> dict[str, str]:
-    """Our part of a file's metadata. With any such part, it needs a known version."""
+def _our_fields(start: bytes, where: str) -> dict[str, str]:
+    """The metadata under our prefix. A file that has any needs a known format version."""
     metadata = json.loads(start[8 : _header_end(start)]).get("__metadata__") or {}
     ours = {k.removeprefix(_PREFIX): v for k, v in metadata.items() if k.startswith(_PREFIX)}
     version = int(ours.get("format", 0))
@@ -124,8 +124,8 @@ def _metadata(start: bytes, where: str) -> dict[str, str]:
     return ours
 
 
-def _label(ours: dict[str, str]) -> Label:
-    return Label(ours.get("checksum", ""), ours.get("run", ""), ours.get("name", ""))
+def _parse_metadata(ours: dict[str, str]) -> CheckpointMetadata:
+    return CheckpointMetadata(ours.get("checksum", ""), ours.get("run", ""), ours.get("name", ""))
 
 
 def _checksum(model: Model) -> str:

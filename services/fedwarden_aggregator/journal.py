@@ -10,10 +10,10 @@ from pathlib import Path
 from fedwarden.errors import FormatError, InputError, UnavailableError, check_format
 from fedwarden.wire.progress import Summary
 from fedwarden.wire.site_metrics import SiteMetrics, SiteReport
-from fedwarden_aggregator import journal_format as rows
+from fedwarden_aggregator import journal_rows as rows
+from fedwarden_aggregator.migrations import JOURNAL_STEPS, migrate_journal
 
-FORMAT_VERSION = len(rows.MIGRATIONS)
-REMEDY = "Restore it, or go on from a checkpoint with `fedwarden rollback`."
+FORMAT_VERSION = len(JOURNAL_STEPS)
 
 
 class LostJournalError(FormatError):
@@ -32,7 +32,7 @@ class Progress:
     clients: tuple[str, ...]
     """Those selected for the open round; once it is sealed, those whose updates are reviewed."""
     run: str = ""
-    """The folder's identity, which its checkpoints and its request ids carry."""
+    """The run's id, which its checkpoints and its request ids carry."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Journal:
                 raise sqlite3.DatabaseError(fault)
             if version and federation is not None:
                 self._require_owner(db, federation)
-            rows.migrate(db, version)
+            migrate_journal(db, version)
             if not db.execute("SELECT 1 FROM progress").fetchone():
                 columns = "progress (federation, finished, sealed)"
                 db.execute(f"INSERT INTO {columns} VALUES (?, 0, 0)", (federation or "",))
@@ -96,7 +96,7 @@ class Journal:
             clients = tuple(name for (name,) in db.execute("SELECT client_id FROM selected"))
         return Progress(row[0], row[1], bool(row[2]), clients, row[3])
 
-    def name_run(self, run: str) -> None:
+    def set_run_id(self, run: str) -> None:
         with self._transaction() as db:
             db.execute("UPDATE progress SET run = ?", (run,))
 
@@ -124,12 +124,12 @@ class Journal:
         with self._transaction() as db:
             return db.execute(query, {"id": request_id}).fetchone() is not None
 
-    def excuse(self, request_id: str) -> None:
+    def ignore_review(self, request_id: str) -> None:
         with self._transaction() as db:
             db.execute("UPDATE progress SET excused = ?", (request_id,))
 
-    def excuses(self, request_id: str) -> bool:
-        """Whether the run may pass this review over. The first to be named after a rollback is."""
+    def ignores_review(self, request_id: str) -> bool:
+        """Whether the run ignores this review, as it does the first one named after a rollback."""
         with self._transaction() as db:
             db.execute("UPDATE progress SET excused = ? WHERE excused IS NULL", (request_id,))
             return bool(db.execute("SELECT excused = ? FROM progress", (request_id,)).fetchone()[0])
@@ -169,14 +169,14 @@ class Journal:
         keep: int,
         *,
         spare: Iterable[int] = (),
-        scoring: bool = False,
+        evaluating: bool = False,
     ) -> None:
         """Close the open round, keeping the summaries of the last `keep` and of `spare`."""
         old = summary.round - keep
         spared = [number for number in spare if number <= old]
         with self._transaction() as db:
             _move_to(db, summary.round)
-            db.execute("UPDATE progress SET scoring = ?", (scoring,))
+            db.execute("UPDATE progress SET scoring = ?", (evaluating,))
             rows.write_summary(db, summary)
             db.executemany(
                 "INSERT OR REPLACE INTO verdicts VALUES (?, ?, ?, ?)",
@@ -184,37 +184,37 @@ class Journal:
             )
             _forget(db, f"number <= ? AND number NOT IN ({','.join(map(str, spared))})", old)
 
-    def add_score(self, request_id: str, client_id: str, claim: SiteReport | None) -> bool:
-        """Take a first claim on the model that is being scored. Return whether one is stored."""
+    def add_evaluation(self, request_id: str, client_id: str, report: SiteReport | None) -> bool:
+        """Store a site's first report on the model under evaluation. Return whether it has one."""
         with self._transaction() as db:
             found = db.execute(
                 "SELECT number, scoring AND number = finished FROM rounds, progress "
                 "WHERE rounds.request_id = ?",
                 (request_id,),
             ).fetchone()
-            number, scoring = found or (0, False)
-            if claim and scoring:
-                rows.write_claims(db, number, rows.HELD_OUT, {client_id: claim}, "IGNORE")
+            number, is_open = found or (0, False)
+            if report and is_open:
+                rows.write_reports(db, number, rows.HELD_OUT, {client_id: report}, "IGNORE")
             query = "SELECT 1 FROM claims WHERE round = ? AND kind = ? AND client_id = ?"
             return bool(db.execute(query, (number, rows.HELD_OUT, client_id)).fetchone())
 
-    def scoring(self) -> tuple[str, list[str]] | None:
+    def open_evaluation(self) -> tuple[str, list[str]] | None:
         """If the last round's model is being scored: its request id, and who has answered."""
         with self._transaction() as db:
             found = db.execute(
                 "SELECT number, rounds.request_id FROM rounds, progress "
                 "WHERE scoring AND number = finished"
             ).fetchone()
-            return (found[1], [*rows.read_claims(db, found[0], rows.HELD_OUT)]) if found else None
+            return (found[1], [*rows.read_reports(db, found[0], rows.HELD_OUT)]) if found else None
 
-    def end_scoring(self, combine: Callable[[dict[str, SiteReport]], SiteMetrics]) -> Summary:
-        """Take no more claims on the last round's model, and store what they come to."""
+    def end_evaluation(self, combine: Callable[[dict[str, SiteReport]], SiteMetrics]) -> Summary:
+        """Take no more reports on the last round's model, and store their aggregate."""
         with self._transaction() as db:
             db.execute("UPDATE progress SET scoring = 0")
             (number,) = db.execute("SELECT finished FROM progress").fetchone()
-            figures = combine(rows.read_claims(db, number, rows.HELD_OUT))
+            figures = combine(rows.read_reports(db, number, rows.HELD_OUT))
             rows.write_figures(db, number, rows.HELD_OUT, figures)
-        return self.outcomes([number])[0]
+        return self.summaries_of([number])[0]
 
     def roll_back(self, number: int) -> None:
         """Forget the open round and every round after `number`."""
@@ -225,14 +225,14 @@ class Journal:
             _forget(db, "number > ?", number)
 
     def summaries(self, after: int = 0, site_rounds: int = 0) -> list[Summary]:
-        """The last `site_rounds` of them have each site's own figures."""
+        """The rounds after `after`. The last `site_rounds` have each site's own figures."""
         with self._transaction() as db:
             query = "SELECT * FROM rounds WHERE number > ? ORDER BY number"
             found = db.execute(query, (after,)).fetchall()
             first = len(found) - site_rounds
             return [rows.read_summary(db, row, sites=at >= first) for at, row in enumerate(found)]
 
-    def outcomes(self, numbers: Iterable[int]) -> list[Summary]:
+    def summaries_of(self, numbers: Iterable[int]) -> list[Summary]:
         """Those of these rounds that are retained, with each site's own figures."""
         with self._transaction() as db:
             query = "SELECT * FROM rounds WHERE number = ?"
@@ -273,7 +273,7 @@ def _move_to(db: sqlite3.Connection, finished: int) -> None:
 
 
 def _forget(db: sqlite3.Connection, condition: str, *values: int) -> None:
-    """Delete the rounds whose `number` meets the condition, with their claims."""
+    """Delete the rounds whose `number` meets the condition, with their reports."""
     db.execute(
         f"DELETE FROM claims WHERE round IN (SELECT number FROM rounds WHERE {condition})", values
     )

@@ -10,9 +10,9 @@ from fedwarden.tensors import Arrays
 from fedwarden.updates import Update
 from fedwarden.verdicts import OBSERVE_ONLY, Ruling
 from fedwarden.wire.verdicts import encode_verdict
+from fedwarden_aggregator.checkpoint_store import MODELS
 from fedwarden_aggregator.checkpoints import Model
 from fedwarden_aggregator.settings import AggregatorSettings
-from fedwarden_aggregator.shelf import MODELS
 from fedwarden_aggregator.state import StateFolder
 
 _log = structlog.get_logger()
@@ -26,15 +26,15 @@ class Merger:
         self._rule, self._optimizer = settings.merge_rule(), settings.optimizer()
         self._executor = settings.executor()
         finished = state.journal.progress().finished
-        self._before(finished)  # A damaged file is refused now, not a round later.
+        self._previous_model(finished)  # A damaged file is refused now, not a round later.
         if self._optimizer and finished:
-            kept = state.moments(finished)
+            kept = state.checkpoints.optimizer_state(finished)
             if not any(name.startswith(f"{self._optimizer.name}/") for name in kept):
                 _log.warning("optimizer_starts_afresh", optimizer=self._optimizer.name)
 
     def merge(self, base: Model, updates: Sequence[Update], ruling: Ruling, number: int) -> Model:
         """Save the model after round `number`, and the optimiser's state beside it."""
-        previous = self._before(number - 1)
+        previous = self._previous_model(number - 1)
         arrays = aggregate(
             base.arrays,
             updates,
@@ -43,20 +43,20 @@ class Merger:
             previous_weights=previous,
             executor=self._executor,
         )
-        moments = self._state.moments(number - 1) if self._optimizer else {}
+        moments = self._state.checkpoints.optimizer_state(number - 1) if self._optimizer else {}
         # With nobody accepted the model stands still, rather than coast on its momentum.
         if self._optimizer and ruling.merged:
             arrays, moments = self._optimizer.step(base.arrays, arrays, moments, base.buffers)
-        self._state.save_moments(number, moments)
+        self._state.save_optimizer_state(number, moments)
         model = Model(arrays, base.buffers)
-        self._state.shelf.save(MODELS, number, model)
+        self._state.checkpoints.save(MODELS, number, model)
         return model
 
-    def _before(self, number: int) -> Arrays | None:
+    def _previous_model(self, number: int) -> Arrays | None:
         """The model from which a round started, for a rule that needs it."""
-        shelf = self._state.shelf
-        needed = self._rule.remembers and shelf.expects(MODELS, number - 1)
-        return shelf.model(number - 1).arrays if needed else None
+        checkpoints = self._state.checkpoints
+        needed = self._rule.uses_previous_step and checkpoints.expects(MODELS, number - 1)
+        return checkpoints.model(number - 1).arrays if needed else None
 
 
 def verdicts_for_workers(ruling: Ruling) -> dict[str, bytes]:
@@ -67,6 +67,6 @@ def verdicts_for_workers(ruling: Ruling) -> dict[str, bytes]:
         if reasons and verdict.plain_weight and not ruling.enforced:
             reasons = (OBSERVE_ONLY, *reasons)
         # A worker could map the clean set with the evidence's exact figures.
-        told = replace(verdict, reasons=reasons, evidence={})
-        verdicts[name] = encode_verdict(told).SerializeToString()
+        shown = replace(verdict, reasons=reasons, evidence={})
+        verdicts[name] = encode_verdict(shown).SerializeToString()
     return verdicts

@@ -86,8 +86,8 @@ def _figures(status: Status) -> Iterator[tuple[Gauge, tuple[str, ...], float]]:
     for source, (_, figures) in status.latest_claims().items():
         for metric, value in figures.overall.items():
             yield _MODEL, (source, metric), value
-        for client, claim in figures.sites.items():
-            for metric, value in claim.metrics.items():
+        for client, report in figures.sites.items():
+            for metric, value in report.metrics.items():
                 if math.isfinite(value):
                     yield _SITE, (source, client, metric), value
     if status.best and status.best.summary:

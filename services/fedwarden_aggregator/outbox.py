@@ -1,4 +1,4 @@
-"""The aggregator's events that wait for the webhook, and which it has already told of."""
+"""The aggregator's events that wait for the webhook, and the kinds that it has already posted."""
 
 import json
 import threading
@@ -17,12 +17,12 @@ _log = structlog.get_logger()
 
 
 class FileOutbox:
-    """An `Outbox` in memory, with a copy on disk. A full disk is news, so it may lack the copy."""
+    """An `Outbox` in memory, with a copy on disk. It works on without it if the disk is full."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._lock = path, threading.Lock()
         self.finished_rounds = 0
-        self.told: frozenset[str] = frozenset()
+        self.posted: frozenset[str] = frozenset()
         """The kinds of event that were posted since that many rounds had finished."""
         self._bodies: list[bytes] = []
         try:
@@ -30,7 +30,7 @@ class FileOutbox:
             check_format(stored["version"], FORMAT_VERSION, str(path))
             self._bodies = [body.encode() for body in stored["outgoing"]]
             self.finished_rounds = int(stored["finished_rounds"])
-            self.told = frozenset(stored["told"])
+            self.posted = frozenset(stored["told"])
         except FileNotFoundError:
             pass
         except FormatError:
@@ -41,14 +41,14 @@ class FileOutbox:
     def post(self, event: Event) -> None:
         with self._lock:
             self._bodies.append(event.encode())
-            self.told |= {event.kind}
+            self.posted |= {event.kind}
             self._save()
 
-    def move_on(self, finished_rounds: int) -> None:
-        """An ordinary round, of which nothing was told, writes nothing."""
+    def start_round(self, finished_rounds: int) -> None:
+        """Forget which kinds were posted. After a round without events, nothing is written."""
         with self._lock:
-            told, self.finished_rounds, self.told = self.told, finished_rounds, frozenset()
-            if told:
+            posted, self.finished_rounds, self.posted = self.posted, finished_rounds, frozenset()
+            if posted:
                 self._save()
 
     def backlog(self) -> int:
@@ -67,7 +67,7 @@ class FileOutbox:
         stored = {
             "version": FORMAT_VERSION,
             "finished_rounds": self.finished_rounds,
-            "told": sorted(self.told),
+            "told": sorted(self.posted),
             "outgoing": [body.decode() for body in self._bodies],
         }
         try:

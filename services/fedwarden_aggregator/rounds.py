@@ -10,7 +10,7 @@ from fedwarden.verdicts import Standing
 
 
 @dataclass(frozen=True)
-class Schedule:
+class RoundRules:
     """How a federation's rounds are run. The settings of the same names describe the fields."""
 
     clients_per_round: int
@@ -20,7 +20,7 @@ class Schedule:
     seed: int
     max_updates: int
 
-    def draw(self, number: int, client_ids: Iterable[str], count: int) -> list[str]:
+    def sample(self, number: int, client_ids: Iterable[str], count: int) -> list[str]:
         """A seeded sample for round `number`, whatever the order of the candidates."""
         return heapq.nsmallest(count, client_ids, key=lambda name: self._hash(number, name))
 
@@ -30,9 +30,9 @@ class Schedule:
 
     def select(self, number: int, standings: Mapping[str, Standing]) -> list[str]:
         """The clients of a round: active ones and, in addition, as many on probation."""
-        active = self.draw(number, _having(Standing.ACTIVE, standings), self.clients_per_round)
+        active = self.sample(number, _having(Standing.ACTIVE, standings), self.clients_per_round)
         room = min(self.clients_per_round, self.max_updates - len(active))
-        return active + self.draw(number, _having(Standing.PROBATION, standings), room)
+        return active + self.sample(number, _having(Standing.PROBATION, standings), room)
 
     def too_few_joined(self, joined: int) -> str:
         """Why the first round cannot open yet, or nothing if it can."""
@@ -40,8 +40,8 @@ class Schedule:
             return ""
         return f"{joined} of the {self.min_clients} workers that start a federation have joined."
 
-    def never_started(self, joined: int, seconds: float) -> str:
-        """What to do where the first round has waited a whole deadline for workers to join."""
+    def start_problem(self, joined: int, seconds: float) -> str:
+        """Advice for when the first round has waited a whole deadline for workers to join."""
         if joined >= self.min_clients or seconds < self.deadline_seconds:
             return ""
         return (
@@ -60,8 +60,8 @@ class Schedule:
             f"{counts[Standing.EXCLUDED]} excluded and {counts[Standing.BANNED]} banned."
         )
 
-    def out_of_reach(self, number: int, able: int) -> str:
-        """What to do where only `able` workers can count in a round, or nothing if that will do."""
+    def quorum_problem(self, number: int, able: int) -> str:
+        """Advice for when only `able` workers can count in a round. Empty if they suffice."""
         if able >= self.quorum:
             return ""
         return (
@@ -81,7 +81,7 @@ class OpenRound:
     """
 
     def __init__(
-        self, schedule: Schedule, number: int, request_id: str, selected: Iterable[str], now: float
+        self, rules: RoundRules, number: int, request_id: str, selected: Iterable[str], now: float
     ) -> None:
         self.number, self.opened = number, now
         self.request_id = request_id
@@ -90,8 +90,8 @@ class OpenRound:
         self.sealed = False
         self.selected: dict[str, Standing] = {}
         self._awaited: set[str] = set()
-        self._schedule = schedule
-        self._deadline = now + schedule.deadline_seconds
+        self._rules = rules
+        self._deadline = now + rules.deadline_seconds
         self.invite(selected, now)
 
     def awaits(self, client_id: str) -> bool:
@@ -99,7 +99,7 @@ class OpenRound:
         return not self.sealed and client_id in self._awaited
 
     def invite(self, client_ids: Iterable[str], now: float) -> None:
-        self._next_invitation = now + self._schedule.deadline_seconds
+        self._next_invitation = now + self._rules.deadline_seconds
         for client_id in client_ids:
             self.selected[client_id] = Standing.ACTIVE
             self._awaited.add(client_id)
@@ -129,7 +129,7 @@ class OpenRound:
         """With a quorum, once everyone has sent or the deadline has passed."""
         if self._awaited and now < self._deadline:
             return False
-        return self._count_active(self.received) >= self._schedule.quorum
+        return self._count_active(self.received) >= self._rules.quorum
 
     def shortfall(self, now: float) -> int:
         """How many more clients to invite, so that a quorum stays within reach.
@@ -140,22 +140,24 @@ class OpenRound:
         expected = self._count_active(self.received)
         if now < self._next_invitation:
             expected += self._count_active(self._awaited)
-        room = self._schedule.max_updates - len(self.selected)
-        return max(0, min(self._schedule.quorum - expected, room))
+        room = self._rules.max_updates - len(self.selected)
+        return max(0, min(self._rules.quorum - expected, room))
 
     def substitutes(self, standings: Mapping[str, Standing], now: float) -> list[str]:
         """Those of the connected clients that should make up the shortfall."""
         others = (name for name in _having(Standing.ACTIVE, standings) if name not in self.selected)
-        return self._schedule.draw(self.number, others, self.shortfall(now))
+        return self._rules.sample(self.number, others, self.shortfall(now))
 
-    def out_of_reach(self, present: Collection[str], now: float) -> str:
+    def quorum_problem(self, connected: Collection[str], now: float) -> str:
         """After the substitutes are invited: what to do if the quorum cannot be reached.
 
-        A worker trains in silence, so it is given up only once it is both overdue and absent.
+        A worker makes no calls while it trains, so it counts until it is both overdue and absent.
         """
-        hoped = self._awaited if now < self._next_invitation else self._awaited & set(present)
-        advice = self._schedule.out_of_reach(self.number, self._count_active(self.received | hoped))
-        if advice and hoped != self._awaited:
+        expected = self._awaited if now < self._next_invitation else self._awaited & set(connected)
+        advice = self._rules.quorum_problem(
+            self.number, self._count_active(self.received | expected)
+        )
+        if advice and expected != self._awaited:
             advice += " If the silent ones are still training, raise aggregator.deadline_seconds."
         return advice
 
@@ -165,7 +167,7 @@ class OpenRound:
         return (
             f"{len(self.received)} of {len(self.selected)} updates are in, and "
             f"{self._count_active(self.received)} count toward the quorum of "
-            f"{self._schedule.quorum}; the deadline "
+            f"{self._rules.quorum}; the deadline "
             + (f"is in {left:.0f} s." if left > 0 else "has passed.")
         )
 
@@ -173,7 +175,7 @@ class OpenRound:
         return sum(self.selected[name] is Standing.ACTIVE for name in client_ids)
 
 
-class Members:
+class ClientRegistry:
     """The workers that have joined, and which of them were heard from lately."""
 
     def __init__(self, members: Iterable[str], absent_after: float, now: float) -> None:
@@ -187,10 +189,10 @@ class Members:
     def __len__(self) -> int:
         return len(self._last_seen)
 
-    def hear(self, client_id: str, now: float) -> None:
+    def mark_seen(self, client_id: str, now: float) -> None:
         self._last_seen[client_id] = now
 
-    def present(self, now: float) -> list[str]:
+    def connected(self, now: float) -> list[str]:
         return [name for name, seen in self._last_seen.items() if now - seen < self._absent_after]
 
 

@@ -10,17 +10,17 @@ from fedwarden.guards.remote import RemoteGuard
 from fedwarden.stores.bookmark import Bookmark
 from fedwarden.v1 import aggregator_pb2
 from fedwarden_aggregator.coordinator import Coordinator
-from fedwarden_aggregator.defence import Guards
-from fedwarden_aggregator.lookout import looking_out
+from fedwarden_aggregator.detector_client import DetectorClient
 from fedwarden_aggregator.servicer import AggregatorServicer
 from fedwarden_aggregator.settings import AggregatorSettings
+from fedwarden_aggregator.stall_monitor import monitor_stalls
 from fedwarden_aggregator.state import StateFolder
-from fedwarden_aggregator.threads import Threads
+from fedwarden_aggregator.threads import ThreadPool
 from fedwarden_serving import Server, Service
 from fedwarden_serving.health import HealthProbe
 from fedwarden_serving.webhook_endpoint import WebhookEndpoint
 
-_PROMPT_SECONDS = 10.0
+_QUERY_SECONDS = 10.0
 
 
 @asynccontextmanager
@@ -50,19 +50,19 @@ async def serve(
             StateFolder(settings.state_dir, settings.federation, bucket=bucket)
         )
         bookmark = Bookmark(state.bookmark)
-        # Uploads that wait for the storage leave threads for the journal.
-        disk = Threads("disk", 8 + settings.concurrent_uploads)
+        # UploadReceiver that wait for the storage leave threads for the journal.
+        disk = ThreadPool("disk", 8 + settings.concurrent_uploads)
         stack.push_async_callback(disk.close, settings.hang_up)
-        defence = Guards(guard(_PROMPT_SECONDS), guard(settings.review_seconds))
-        stack.push_async_callback(defence.close)
+        detector = DetectorClient(guard(_QUERY_SECONDS), guard(settings.review_seconds))
+        stack.push_async_callback(detector.close)
         probe = HealthProbe(settings.detector, tls)
         stack.callback(probe.close)
-        coordinator = Coordinator(settings, state, defence, disk)
-        servicer = AggregatorServicer(settings, coordinator, state.journal, defence, disk)
+        coordinator = Coordinator(settings, state, detector, disk)
+        servicer = AggregatorServicer(settings, coordinator, state.journal, detector, disk)
         descriptor = aggregator_pb2.DESCRIPTOR.services_by_name["AggregatorService"]
         server = Server("aggregator", settings, [Service(descriptor, servicer, check_detector)])
         if receiver:
-            await stack.enter_async_context(looking_out(settings, coordinator, receiver))
+            await stack.enter_async_context(monitor_stalls(settings, coordinator, receiver))
         await stack.enter_async_context(server)
         stack.callback(servicer.release_waiting_workers)
         tasks = await stack.enter_async_context(asyncio.TaskGroup())

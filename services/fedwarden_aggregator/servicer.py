@@ -21,20 +21,20 @@ from fedwarden.wire.task_config import encode_config
 from fedwarden.wire.tensors import manifest_of
 from fedwarden.wire.verdicts import encode_screening, encode_standing
 from fedwarden_aggregator.coordinator import Coordinator
-from fedwarden_aggregator.defence import Guards
+from fedwarden_aggregator.detector_client import DetectorClient
 from fedwarden_aggregator.journal import Journal
-from fedwarden_aggregator.scoring import TASK_PREFIX
 from fedwarden_aggregator.settings import AggregatorSettings
+from fedwarden_aggregator.site_evaluation import TASK_PREFIX
 from fedwarden_aggregator.task_config import TaskConfig
-from fedwarden_aggregator.threads import Threads
-from fedwarden_aggregator.uploads import Uploads
+from fedwarden_aggregator.threads import ThreadPool
+from fedwarden_aggregator.uploads import UploadReceiver
 from fedwarden_serving import Caller, Role, allow
 
 _POLL_SECONDS = 20.0
 # Each download under way holds a few copies of one chunk.
 _DOWNLOAD_CHUNK_BYTES = 2**18
 _SITE_ROUNDS = 20_000
-"""How many sites times rounds one status tells of."""
+"""The most per-site reports, over all rounds, that one status holds."""
 _log = structlog.get_logger()
 
 
@@ -44,40 +44,40 @@ class AggregatorServicer:
         settings: AggregatorSettings,
         coordinator: Coordinator,
         journal: Journal,
-        defence: Guards,
-        disk: Threads,
+        detector: DetectorClient,
+        disk: ThreadPool,
     ) -> None:
         self._settings, self._coordinator = settings, coordinator
-        self._journal, self._defence, self._disk = journal, defence, disk
-        self._uploads = Uploads(coordinator, journal, settings, disk)
+        self._journal, self._detector, self._disk = journal, detector, disk
+        self._uploads = UploadReceiver(coordinator, journal, settings, disk)
         self._task_config = TaskConfig(settings.task_config)
         self._poll_seconds = min(_POLL_SECONDS, settings.absent_seconds / 3)
 
     def release_waiting_workers(self) -> None:
         """End the long polls, which would otherwise hold up a graceful stop."""
         self._poll_seconds = 0
-        self._coordinator.announce()
+        self._coordinator.notify_workers()
 
     @allow(Role.WORKER)
     async def GetJoinRecipe(
         self, request: pb.GetJoinRecipeRequest, caller: Caller
     ) -> pb.GetJoinRecipeResponse:
         caller.require_federation(self._settings.federation)
-        recipe = await self._defence.recipe()
+        recipe = await self._detector.recipe()
         return pb.GetJoinRecipeResponse(recipe=encode_recipe(recipe) if recipe else None)
 
     @allow(Role.WORKER)
     async def Join(self, request: pb.JoinRequest, caller: Caller) -> pb.JoinResponse:
         client_id = self._identify(caller, request.client_id)
         screening = None
-        if await self._defence.recipe() is not None:
+        if await self._detector.recipe() is not None:
             if not request.HasField("recipe"):
                 raise InputError("This federation screens its workers: joining needs an embedding.")
             recipe = decode_recipe(request.recipe)
-            screening = await self._defence.screen(client_id, list(request.embedding), recipe)
+            screening = await self._detector.screen(client_id, list(request.embedding), recipe)
         await self._disk.run(self._journal.add_member, client_id)
-        self._coordinator.roster.hear(client_id, time.monotonic())
-        self._coordinator.attention.set()
+        self._coordinator.clients.mark_seen(client_id, time.monotonic())
+        self._coordinator.wake_up.set()
         _log.info("joined", client=client_id, data_accepted=screening and screening.accepted)
         return pb.JoinResponse(
             client_id=client_id, screening=encode_screening(screening) if screening else None
@@ -86,22 +86,22 @@ class AggregatorServicer:
     @allow(Role.WORKER)
     async def AwaitTask(self, request: pb.AwaitTaskRequest, caller: Caller) -> pb.AwaitTaskResponse:
         client_id, coordinator = self._identify(caller, request.client_id), self._coordinator
-        if client_id not in coordinator.roster:
+        if client_id not in coordinator.clients:
             return pb.AwaitTaskResponse(instruction=pb.INSTRUCTION_JOIN)
-        coordinator.roster.hear(client_id, time.monotonic())
-        await self._note_evaluator(client_id, request.evaluates)
+        coordinator.clients.mark_seen(client_id, time.monotonic())
+        await self._record_evaluator(client_id, request.evaluates)
         with suppress(TimeoutError):
             async with asyncio.timeout(self._poll_seconds):
                 while self._poll_seconds and self._task_of(client_id) is None:
-                    await coordinator.news.wait()
-                    if client_id not in coordinator.roster:
+                    await coordinator.tasks_changed.wait()
+                    if client_id not in coordinator.clients:
                         return pb.AwaitTaskResponse(instruction=pb.INSTRUCTION_JOIN)
         response = pb.AwaitTaskResponse(instruction=pb.INSTRUCTION_WAIT)
         if standing := coordinator.standings.get(client_id):
             response.standing = encode_standing(standing)
         if coordinator.finished:
             response.instruction = pb.INSTRUCTION_FINISH
-        elif (current := coordinator.round or coordinator.scoring) and (
+        elif (current := coordinator.round or coordinator.evaluation) and (
             task_id := self._task_of(client_id)
         ):
             response.MergeFrom(
@@ -111,7 +111,7 @@ class AggregatorServicer:
                     else pb.INSTRUCTION_EVALUATE,
                     round=current.number,
                     task_id=task_id,
-                    seed=coordinator.schedule.training_seed(current.number, client_id),
+                    seed=coordinator.rules.training_seed(current.number, client_id),
                     config=encode_config(self._task_config.at(current.number)),
                     model_id=coordinator.model_id,
                 )
@@ -123,7 +123,7 @@ class AggregatorServicer:
         self, request: pb.GetModelRequest, caller: Caller
     ) -> AsyncIterator[pb.GetModelResponse]:
         client_id = self._identify(caller, request.client_id)
-        if client_id not in self._coordinator.roster:
+        if client_id not in self._coordinator.clients:
             raise DeniedError(f"{client_id!r} gets no model: it has not joined.")
         standing = (await self._coordinator.look_up([client_id]))[client_id]
         if standing is Standing.BANNED or (request.task_id and not standing.eligible):
@@ -145,7 +145,7 @@ class AggregatorServicer:
         if first is None or not first.HasField("header"):
             raise InputError("An upload must begin with its header.")
         client_id = self._identify(caller, first.header.client_id)
-        stored = await self._uploads.take(client_id, first.header, _chunks(requests))
+        stored = await self._uploads.receive(client_id, first.header, _chunks(requests))
         if not stored:
             self._coordinator.metrics.late_updates.inc()
         return pb.SubmitUpdateResponse(receipt=pb.RECEIPT_STORED if stored else pb.RECEIPT_LATE)
@@ -157,16 +157,16 @@ class AggregatorServicer:
         client_id, coordinator = self._identify(caller, request.client_id), self._coordinator
         if fault := count_fault(request.num_examples):
             raise InputError(fault.message)
-        claim = SiteReport(request.num_examples, checked_metrics(request.metrics), counted=False)
-        scoring = coordinator.scoring
-        due = scoring and scoring.task_id == request.task_id and client_id in scoring.asked
+        report = SiteReport(request.num_examples, checked_metrics(request.metrics), counted=False)
+        evaluation = coordinator.evaluation
+        due = evaluation and evaluation.task_id == request.task_id and client_id in evaluation.asked
         request_id = request.task_id.removeprefix(TASK_PREFIX)
-        add = self._journal.add_score
-        stored = await self._disk.run(add, request_id, client_id, claim if due else None)
-        if stored and scoring and due:
-            scoring.receive(client_id)
-            coordinator.roster.hear(client_id, time.monotonic())
-            coordinator.attention.set()
+        add = self._journal.add_evaluation
+        stored = await self._disk.run(add, request_id, client_id, report if due else None)
+        if stored and evaluation and due:
+            evaluation.receive(client_id)
+            coordinator.clients.mark_seen(client_id, time.monotonic())
+            coordinator.wake_up.set()
         return pb.SubmitEvaluationResponse(receipt=pb.RECEIPT_STORED if stored else pb.RECEIPT_LATE)
 
     @allow(Role.WORKER)
@@ -183,28 +183,28 @@ class AggregatorServicer:
     async def GetStatus(self, request: pb.GetStatusRequest, caller: Caller) -> pb.GetStatusResponse:
         caller.require_federation(self._settings.federation)
         after = min(request.after_round, self._coordinator.finished_rounds)
-        most = max(2, _SITE_ROUNDS // max(1, len(self._coordinator.roster)))
+        most = max(2, _SITE_ROUNDS // max(1, len(self._coordinator.clients)))
         return encode_status(await self._coordinator.status(after, min(request.site_rounds, most)))
 
     def _identify(self, caller: Caller, claimed: str) -> str:
         caller.require_federation(self._settings.federation)
         return self._settings.limits.checked_id(caller.own_id(claimed))
 
-    async def _note_evaluator(self, client_id: str, able: bool) -> None:
+    async def _record_evaluator(self, client_id: str, able: bool) -> None:
         coordinator = self._coordinator
         if able != (client_id in coordinator.evaluators):
             await self._disk.run(self._journal.set_evaluates, client_id, able)
             (coordinator.evaluators.add if able else coordinator.evaluators.discard)(client_id)
-        if coordinator.scoring and not able:
-            coordinator.scoring.excuse(client_id)
+        if coordinator.evaluation and not able:
+            coordinator.evaluation.withdraw(client_id)
 
     def _task_of(self, client_id: str) -> str | None:
         """The id of the task that awaits this worker. The empty one is to fetch the result."""
         coordinator = self._coordinator
         if current := coordinator.round:
             return current.request_id if current.awaits(client_id) else None
-        if scoring := coordinator.scoring:
-            return scoring.task_id if scoring.awaits(client_id) else None
+        if evaluation := coordinator.evaluation:
+            return evaluation.task_id if evaluation.awaits(client_id) else None
         return "" if coordinator.finished else None
 
     def _require_task(self, client_id: str, task_id: str) -> None:

@@ -9,9 +9,9 @@ from fedwarden.config.settings import Address, Location, Options
 from fedwarden.review.optimizers import ServerOptimizer
 from fedwarden.rules import Rule
 from fedwarden.updates import check_id
-from fedwarden_aggregator.best import Criterion, lower_is_better
-from fedwarden_aggregator.rounds import Schedule
-from fedwarden_aggregator.scoring import OUTVOTING_SITES
+from fedwarden_aggregator.best_round import BestRoundSelector, lower_is_better
+from fedwarden_aggregator.rounds import RoundRules
+from fedwarden_aggregator.site_evaluation import MIN_SITES_FOR_MEDIAN
 from fedwarden_aggregator.task_config import TaskConfig
 from fedwarden_serving.settings import RoundSettings
 
@@ -74,7 +74,7 @@ class AggregatorSettings(RoundSettings):
     def _check(self) -> Self:
         check_id(self.federation, "federation name")
         TaskConfig(self.task_config)
-        if all([self.merge_rule().remembers, self.optimizer()]):
+        if all([self.merge_rule().uses_previous_step, self.optimizer()]):
             raise ValueError(
                 f"the rule {self.rule!r} starts from the model's last step, which a "
                 "server_optimizer changes: choose one of the two"
@@ -83,7 +83,7 @@ class AggregatorSettings(RoundSettings):
             raise ValueError("server_optimizer_options needs a server_optimizer")
         if not self.best_metric and (self.best_source or self.best_direction or self.patience):
             raise ValueError("best_source, best_direction and patience need a best_metric")
-        per_round, most = self.schedule().clients_per_round, self.limits.max_updates
+        per_round, most = self.round_rules().clients_per_round, self.limits.max_updates
         if not self.quorum <= per_round <= most:
             raise ValueError(
                 f"clients_per_round ({per_round}) must be from quorum ({self.quorum}) "
@@ -98,18 +98,18 @@ class AggregatorSettings(RoundSettings):
         name = self.server_optimizer
         return ServerOptimizer.of(name, **self.server_optimizer_options) if name else None
 
-    def criterion(self) -> Criterion | None:
+    def best_round_selector(self) -> BestRoundSelector | None:
         if (metric := self.best_metric) is None:
             return None
         lower = self.best_direction == "lower" if self.best_direction else lower_is_better(metric)
-        return Criterion(metric, lower, self.best_source, self.patience)
+        return BestRoundSelector(metric, lower, self.best_source, self.patience)
 
-    def fewest_claims(self) -> int:
-        """How many sites must answer for an overall figure."""
-        return min(self.quorum, OUTVOTING_SITES)
+    def min_reports(self) -> int:
+        """How many sites must report for an overall figure."""
+        return min(self.quorum, MIN_SITES_FOR_MEDIAN)
 
-    def schedule(self) -> Schedule:
-        return Schedule(
+    def round_rules(self) -> RoundRules:
+        return RoundRules(
             clients_per_round=self.clients_per_round or self.limits.max_updates,
             quorum=self.quorum,
             min_clients=max(self.min_clients or self.clients_per_round or 0, self.quorum),

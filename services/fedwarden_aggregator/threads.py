@@ -5,14 +5,14 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import ParamSpec, TypeVar
 
-from fedwarden_serving.pools import BackgroundWriter, run_in
+from fedwarden_serving.pools import run_in
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
-class Threads:
-    """A pool for one kind of work, so that a stall in one kind holds up no other."""
+class ThreadPool:
+    """A pool for one kind of work, so that a stall in one kind delays no other."""
 
     def __init__(self, name: str, count: int) -> None:
         self._pool = ThreadPoolExecutor(count, name)
@@ -21,9 +21,6 @@ class Threads:
         self, work: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Result:
         return await run_in(self._pool, lambda: work(*args, **kwargs))
-
-    def behind(self) -> BackgroundWriter:
-        return BackgroundWriter(self._pool)
 
     async def close(self, interrupt: Callable[[], None] = lambda: None) -> None:
         """Wait for the work under way, calling `interrupt` until it has ended."""

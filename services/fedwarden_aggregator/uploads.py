@@ -1,11 +1,12 @@
-"""Taking a worker's update from its stream to the disk."""
+"""Receiving a worker's update, from its stream to the update store."""
 
 import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
-from fedwarden.cluster.bucket import BucketError
+from fedwarden.cluster.bucket import StorageError
+from fedwarden.cluster.update_file import UpdateInfo, layout_of
 from fedwarden.errors import DeniedError, UnavailableError
 from fedwarden.updates import count_fault, shape_fault
 from fedwarden.v1.aggregator_pb2 import SubmissionHeader
@@ -13,16 +14,15 @@ from fedwarden.v1.tensor_pb2 import Chunk, Manifest
 from fedwarden.verdicts import Standing
 from fedwarden.wire.site_metrics import checked_metrics
 from fedwarden_aggregator.coordinator import Coordinator
-from fedwarden_aggregator.disk import DiskError
 from fedwarden_aggregator.journal import Journal
-from fedwarden_aggregator.lanes import Lane, Lanes
 from fedwarden_aggregator.rounds import OpenRound
 from fedwarden_aggregator.settings import AggregatorSettings
-from fedwarden_aggregator.spool import Submission
-from fedwarden_aggregator.threads import Threads
+from fedwarden_aggregator.threads import ThreadPool
+from fedwarden_aggregator.upload_limiter import UploadLimiter, UploadSlot
+from fedwarden_serving.update_store import ChunkWriter
 
 
-class Uploads:
+class UploadReceiver:
     """A worker has one upload at a time, of the global model's shapes, which bounds the disk."""
 
     def __init__(
@@ -30,20 +30,20 @@ class Uploads:
         coordinator: Coordinator,
         journal: Journal,
         settings: AggregatorSettings,
-        disk: Threads,
+        disk: ThreadPool,
     ) -> None:
         self._coordinator, self._journal = coordinator, journal
         self._limits, self._disk = settings.limits, disk
-        self._lanes = Lanes(settings.concurrent_uploads)
-        # Slow uploads leave the lanes, and could all take a thread to wait for the storage in.
-        self._finishing = asyncio.Semaphore(settings.concurrent_uploads)
+        self._limiter = UploadLimiter(settings.concurrent_uploads)
+        # Slow uploads release their slots, and could then all block a thread on the storage.
+        self._committing = asyncio.Semaphore(settings.concurrent_uploads)
         self._under_way: set[tuple[str, str]] = set()
 
-    async def take(
+    async def receive(
         self, client_id: str, header: SubmissionHeader, chunks: AsyncIterator[Chunk]
     ) -> bool:
-        """Return whether the task has this client's update on disk, or had it when it closed."""
-        submission = self._check(client_id, header)
+        """Return whether the task has this client's update stored, or had it when it closed."""
+        info = self._check(client_id, header)
         current = self._coordinator.round
         if current is None or current.request_id != header.task_id:
             last = await self._disk.run(self._journal.last_verdict, client_id)
@@ -54,21 +54,18 @@ class Uploads:
         if client_id not in current.received:
             await self._require_eligible(client_id, current)
             if current.awaits(client_id):
-                await self._store(current, submission, chunks)
-        if client_id not in current.received:
-            return False
-        await self._disk.run(self._coordinator.spool.sync)
-        return True
+                await self._store(current, info, chunks)
+        return client_id in current.received
 
-    def _check(self, client_id: str, header: SubmissionHeader) -> Submission:
+    def _check(self, client_id: str, header: SubmissionHeader) -> UpdateInfo:
         """A mismatch with the model is the review's to reject, and needs none of the bytes."""
         shapes = self._limits.layout(header.manifest).shapes
         metrics = checked_metrics(header.metrics)
         base = self._coordinator.model.arrays
         if fault := count_fault(header.num_examples) or shape_fault(shapes, base):
-            return Submission(header.task_id, client_id, 0, Manifest(), fault, metrics)
+            return UpdateInfo(header.task_id, client_id, 0, Manifest(), fault, metrics)
         count = header.num_examples
-        return Submission(header.task_id, client_id, count, header.manifest, metrics=metrics)
+        return UpdateInfo(header.task_id, client_id, count, header.manifest, metrics=metrics)
 
     async def _require_eligible(self, client_id: str, current: OpenRound | None) -> None:
         standing = current.selected.get(client_id, Standing.ACTIVE) if current else Standing.ACTIVE
@@ -80,36 +77,37 @@ class Uploads:
             raise DeniedError(f"The update of {client_id!r} is refused: it is {standing}.")
 
     async def _store(
-        self, current: OpenRound, submission: Submission, chunks: AsyncIterator[Chunk]
+        self, current: OpenRound, info: UpdateInfo, chunks: AsyncIterator[Chunk]
     ) -> None:
-        client_id = submission.client_id
-        if (key := (submission.task_id, client_id)) in self._under_way:
+        client_id, store = info.client_id, self._coordinator.updates
+        if (key := (info.task_id, client_id)) in self._under_way:
             raise UnavailableError(f"An earlier upload of {client_id!r} is still under way.")
         self._under_way.add(key)
         try:
-            async with self._lanes.enter() as lane:
-                with self._coordinator.spool.draft(submission) as draft:
-                    writes = self._disk.behind()
-                    while not submission.fault and (chunk := await _next(chunks, lane)):
+            async with self._limiter.acquire() as slot:
+                with store.create(info) as (write, commit):
+                    writer = ChunkWriter(layout_of(info.manifest), write)
+                    while not info.fault and (chunk := await _next(chunks, slot)):
                         if not current.awaits(client_id):
                             return
-                        await writes.start(draft.accept(chunk))
-                    await writes.flush()
-                    async with self._finishing:
-                        await self._disk.run(draft.finish)
-                    if current.awaits(client_id):
-                        draft.publish()
-                        current.receive(client_id)
-        except (DiskError, BucketError) as error:
+                        await writer.add(chunk)
+                    writer.finish()
+                    async with self._committing:
+                        await self._disk.run(commit)
+            if current.awaits(client_id):
+                current.receive(client_id)
+            else:
+                await self._disk.run(store.remove, *key)
+        except StorageError as error:
             self._coordinator.upload_problem = str(error)
             raise
         finally:
             self._under_way.remove(key)
         self._coordinator.upload_problem = ""
-        self._coordinator.roster.hear(client_id, time.monotonic())
-        self._coordinator.attention.set()
+        self._coordinator.clients.mark_seen(client_id, time.monotonic())
+        self._coordinator.wake_up.set()
 
 
-async def _next(chunks: AsyncIterator[Chunk], lane: Lane) -> Chunk | None:
-    with lane.waiting():
+async def _next(chunks: AsyncIterator[Chunk], slot: UploadSlot) -> Chunk | None:
+    with slot.waiting():
         return await anext(chunks, None)

@@ -26,11 +26,11 @@ if TYPE_CHECKING:
     from fedwarden.tasks.cleanset import CleanSet
 
 _Pair = tuple[Any, Any]
-_ANY_NUMBER = sys.maxsize  # The intake has held the round to `limits.max_updates`.
+_ANY_NUMBER = sys.maxsize  # `receive_round` has already applied `limits.max_updates`.
 
 
-class Federations:
-    """Refuses to be built if anything that a federation names cannot be loaded."""
+class FederationGuards:
+    """The constructor raises if a federation's model, data or screen cannot be loaded."""
 
     def __init__(
         self,
@@ -87,7 +87,7 @@ def build_guard(
 
 
 def build_clean_set(settings: FederationSettings) -> "CleanSet | None":
-    """The federation's own, apart from any guard."""
+    """The federation's clean set, for use without a guard."""
     from fedwarden.tasks import cleanset, runner, samples
 
     (clean, _), classes = _samples(settings)

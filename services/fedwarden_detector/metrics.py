@@ -43,28 +43,28 @@ _federation_label, _reason_label = LabelValues(1000), LabelValues(100)
 _log = structlog.get_logger()
 
 
-class Census:
-    """Counts each federation's clients by standing, and shows its hold, in a thread."""
+class ClientGauges:
+    """A thread that sets each federation's gauges: its clients by standing, and its hold."""
 
     _PERIOD_SECONDS = 30
-    _REST_FACTOR = 50
-    """It rests this many times as long as it computed, however many clients there are."""
+    _SLEEP_FACTOR = 50
+    """It sleeps this many times as long as it computed, which bounds its share of a core."""
 
     def __init__(self, store: Store, federations: Iterable[str]) -> None:
         self._store = store
         self._federations: set[str] = set()
         self._changed, self._closed = threading.Event(), threading.Event()
         for name in federations:
-            self.notice(name)
+            self.refresh(name)
 
-    def notice(self, federation: str) -> None:
+    def refresh(self, federation: str) -> None:
         """Count this federation soon, and from now on."""
         if _federation_label(federation) == federation:
             self._federations.add(federation)
         self._changed.set()
 
     def start(self) -> None:
-        threading.Thread(target=self._run, name="census", daemon=True).start()
+        threading.Thread(target=self._run, name="client-gauges", daemon=True).start()
 
     def close(self) -> None:
         self._closed.set()
@@ -78,8 +78,8 @@ class Census:
                 try:
                     self._count(name)
                 except FedwardenError as error:
-                    _log.debug("census_failed", federation=name, cause=str(error))
-            self._closed.wait(max(1, self._REST_FACTOR * (time.thread_time() - started)))
+                    _log.debug("client_count_failed", federation=name, cause=str(error))
+            self._closed.wait(max(1, self._SLEEP_FACTOR * (time.thread_time() - started)))
             self._changed.wait(self._PERIOD_SECONDS)
 
     def _count(self, federation: str) -> None:
@@ -99,9 +99,9 @@ class Census:
 class CountingStore(DelegatingStore):
     """A `Store` that counts the rulings and screenings written through it."""
 
-    def __init__(self, store: Store, census: Census) -> None:
+    def __init__(self, store: Store, gauges: ClientGauges) -> None:
         super().__init__(store)
-        self._census = census
+        self._gauges = gauges
 
     def read(
         self,
@@ -113,19 +113,19 @@ class CountingStore(DelegatingStore):
     ) -> Snapshot:
         snapshot = self.store.read(federation, client_ids, request_id, brief=brief)
         if hold_reason(federation, snapshot):
-            self._census.notice(federation)
+            self._gauges.refresh(federation)
         return snapshot
 
     def commit(self, federation: str, change: Change) -> None:
         self.store.commit(federation, change)
-        self._census.notice(federation)
+        self._gauges.refresh(federation)
         for entry in change.entries:
             if isinstance(entry.event, Ruling):
                 _count_ruling(_federation_label(federation), entry.event, entry.time)
 
     def record_screening(self, federation: str, client_id: str, screening: Screening) -> None:
         self.store.record_screening(federation, client_id, screening)
-        self._census.notice(federation)
+        self._gauges.refresh(federation)
         _SCREENINGS.labels(_federation_label(federation), _outcome(screening.accepted)).inc()
 
 

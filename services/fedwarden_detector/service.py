@@ -6,12 +6,12 @@ from contextlib import contextmanager
 
 from fedwarden.stores import Store
 from fedwarden.v1 import detector_pb2
-from fedwarden_detector.federations import Federations
-from fedwarden_detector.intake import open_spool
-from fedwarden_detector.metrics import Census, CountingStore
+from fedwarden_detector.federations import FederationGuards
+from fedwarden_detector.metrics import ClientGauges, CountingStore
 from fedwarden_detector.servicer import DetectorServicer
 from fedwarden_detector.settings import DetectorSettings
 from fedwarden_serving import Service
+from fedwarden_serving.update_store import UpdateStore
 
 
 @contextmanager
@@ -19,25 +19,25 @@ def detector_service(
     settings: DetectorSettings, store: Store, check: Callable[[], object] | None = None
 ) -> Iterator[Service]:
     """Load every federation, or raise. `check` says whether the store can be reached."""
-    census = Census(store, settings.federations)
-    federations = Federations(
-        settings.federations, CountingStore(store, census), settings.executor()
+    gauges = ClientGauges(store, settings.federations)
+    federations = FederationGuards(
+        settings.federations, CountingStore(store, gauges), settings.executor()
     )
     settings.bucket("")  # A missing extra is better found now, too.
     if settings.spool_dir:
         settings.spool_dir.mkdir(parents=True, exist_ok=True)
-    with open_spool(settings.spool_dir):
+    with UpdateStore(settings.spool_folder()).scratch():
         pass  # A folder that cannot be written is better found now than in the first round.
-    arithmetic = ThreadPoolExecutor(settings.concurrent_reviews, "review")
+    review_pool = ThreadPoolExecutor(settings.concurrent_reviews, "review")
     if settings.metrics_listen:
-        census.start()
+        gauges.start()
     try:
         yield Service(
             detector_pb2.DESCRIPTOR.services_by_name["DetectorService"],
-            DetectorServicer(federations, settings, arithmetic),
+            DetectorServicer(federations, settings, review_pool),
             check,
         )
     finally:
-        census.close()
+        gauges.close()
         settings.hang_up()
-        arithmetic.shutdown(wait=False, cancel_futures=True)
+        review_pool.shutdown(wait=False, cancel_futures=True)

@@ -14,27 +14,28 @@ from fedwarden.verdicts import Ruling
 from fedwarden.wire.evaluation import encode_evaluation
 from fedwarden.wire.recipe import decode_recipe, encode_recipe
 from fedwarden.wire.verdicts import encode_ruling, encode_screening, encode_standing
-from fedwarden_detector.federations import Federations
-from fedwarden_detector.intake import open_spool, receive_round
-from fedwarden_detector.positions import confirm
+from fedwarden_detector.federations import FederationGuards
+from fedwarden_detector.review_stream import receive_round
 from fedwarden_detector.settings import DetectorSettings
+from fedwarden_detector.store_position import check_position
 from fedwarden_serving import Caller, Role, allow
 from fedwarden_serving.pools import run_in
+from fedwarden_serving.update_store import UpdateStore
 
 _log = structlog.get_logger()
 
 
 class DetectorServicer:
-    """Reviews run on `arithmetic`, so that a long one holds up no other kind of call.
+    """Reviews run on `review_pool`, so that a long one holds up no other kind of call.
 
     The store is checked before a write and before every answer, since it can be lost at any time.
     """
 
     def __init__(
-        self, federations: Federations, settings: DetectorSettings, arithmetic: Executor
+        self, federations: FederationGuards, settings: DetectorSettings, review_pool: Executor
     ) -> None:
-        self._federations, self._arithmetic = federations, arithmetic
-        self._limits, self._spool_dir = settings.limits, settings.spool_dir
+        self._federations, self._review_pool = federations, review_pool
+        self._limits, self._spool_dir = settings.limits, settings.spool_folder()
         self._bucket = settings.bucket
 
     @allow(Role.STACK, Role.SERVICE, Role.ADMIN)
@@ -47,7 +48,7 @@ class DetectorServicer:
     @allow(Role.STACK, Role.SERVICE)
     async def Screen(self, request: pb.ScreenRequest, caller: Caller) -> pb.ScreenResponse:
         guard = self._guard(request.federation, caller)
-        await asyncio.to_thread(confirm, guard.store, request)
+        await asyncio.to_thread(check_position, guard.store, request)
         screening = await asyncio.to_thread(
             guard.screen,
             self._limits.checked_id(request.client_id),
@@ -63,7 +64,7 @@ class DetectorServicer:
         # A refusal that was lost would let the client in, and a lost pass changes nothing.
         if not screening.accepted:
             await asyncio.to_thread(advance_lineage, guard.store, request.federation)
-        position = await asyncio.to_thread(confirm, guard.store, request)
+        position = await asyncio.to_thread(check_position, guard.store, request)
         return pb.ScreenResponse(screening=encode_screening(screening), position=position)
 
     @allow(Role.STACK, Role.SERVICE, Role.ADMIN)
@@ -75,7 +76,7 @@ class DetectorServicer:
             return pb.EligibleResponse(
                 eligible_ids=[name for name, standing in standings.items() if standing.eligible],
                 standings=[encode_standing(standings[name]) for name in request.client_ids],
-                position=confirm(guard.store, request),
+                position=check_position(guard.store, request),
             )
 
         return await asyncio.to_thread(look_up)
@@ -91,10 +92,9 @@ class DetectorServicer:
         guard = self._guard(header.federation, caller)
         if header.request_id:
             self._limits.checked_id(header.request_id, "request id")
-        await asyncio.to_thread(confirm, guard.store, header)
-        with open_spool(self._spool_dir) as spool:
-            bucket = self._bucket(header.federation)
-            received = await receive_round(header, requests, spool, self._limits, bucket)
+        await asyncio.to_thread(check_position, guard.store, header)
+        bucket = self._bucket(header.federation)
+        received = await receive_round(header, requests, self._limits, self._spool_dir, bucket)
 
         def judge() -> pb.ReviewResponse:
             ruling = guard.judge(
@@ -103,11 +103,11 @@ class DetectorServicer:
                 request_id=header.request_id or None,
                 buffers=received.layout.buffers,
             )
-            position = confirm(guard.store, header)
+            position = check_position(guard.store, header)
             _report(header.federation, ruling)
             return pb.ReviewResponse(ruling=encode_ruling(ruling), position=position)
 
-        return await run_in(self._arithmetic, judge)
+        return await run_in(self._review_pool, judge)
 
     @allow(Role.STACK, Role.SERVICE, Role.ADMIN)
     async def Evaluate(
@@ -120,14 +120,14 @@ class DetectorServicer:
         layout = self._limits.layout(first.header.manifest)
         if not self._federations.has_test_set(first.header.federation):
             return pb.EvaluateResponse()
-        with open_spool(self._spool_dir) as spool:
-            spool.begin(layout)
+        with UpdateStore(self._spool_dir).scratch() as file:
+            file.begin(layout)
             async for message in requests:
                 if not message.HasField("chunk"):
                     raise InputError("After the header, each message must be a chunk.")
-                await spool.add(message.chunk)
-            stored = spool.finish()
-        score = await run_in(self._arithmetic, lambda: guard.evaluate(layout.view(stored)))
+                await file.add(message.chunk)
+            stored = file.finish()
+        score = await run_in(self._review_pool, lambda: guard.evaluate(layout.view(stored)))
         return pb.EvaluateResponse(evaluation=encode_evaluation(score) if score else None)
 
     def _guard(self, federation: str, caller: Caller) -> LocalGuard:

@@ -1,5 +1,7 @@
 """The `[detector]` section."""
 
+import tempfile
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_validator
@@ -19,7 +21,7 @@ class FederationSettings(Section):
     base_weights: Location | None = None
     """A safetensors file with the tensors that rounds do not carry, such as a frozen base."""
     loss: LossSetting | None = None
-    """The [task](tasks.md): `cross-entropy`, `bce`, `mse`, `dice`, `cox`, or your function as
+    """The [task](losses.md): `cross-entropy`, `bce`, `mse`, `dice`, `cox`, or your function as
     `file.py:name`. By default the schema's, or else `cross-entropy`."""
     metrics: Reference | None = None
     """A function from the outputs and targets of the test set to more figures by name."""
@@ -104,3 +106,6 @@ class DetectorSettings(RoundSettings):
         for name in federations:
             check_id(name, "federation name")
         return federations
+
+    def spool_folder(self) -> Path:
+        return self.spool_dir or Path(tempfile.gettempdir())

@@ -1,4 +1,4 @@
-"""A state folder of format 1 stays readable, and a newer one is refused by name.
+"""A state folder of format 1 is migrated, and a newer one is refused by name.
 
 The fixture holds one finished round, in which "a" and "b" both sent ones, and an open round
 in which "a" has sent twos.
@@ -14,7 +14,7 @@ import pytest
 
 from fedwarden import admin
 from fedwarden.errors import FormatError, InputError
-from fedwarden_aggregator import journal, journal_format
+from fedwarden_aggregator import journal, migrations
 from fedwarden_aggregator.state import StateFolder, read_journal
 from support.federation import InProcess
 
@@ -100,8 +100,8 @@ def test_reading_a_copy_and_a_failed_migration_leave_format_1_as_it_is(state, mo
         assert [summary.updates for summary in copy.summaries()] == [2]
     with pytest.raises(InputError, match="holds the federation 'default'"):
         StateFolder(state, "other")
-    *earlier, last = journal_format.MIGRATIONS
-    monkeypatch.setattr(journal_format, "MIGRATIONS", (*earlier, f"{last} SELECT * FROM missing;"))
+    *earlier, last = migrations.JOURNAL_STEPS
+    monkeypatch.setattr(migrations, "JOURNAL_STEPS", (*earlier, f"{last} SELECT * FROM missing;"))
     with pytest.raises(FormatError, match="no such table: missing"):
         StateFolder(state, "default")
     assert dump(state) == before
@@ -122,7 +122,7 @@ def newer_model(state):
 
 
 def newer_update(state):
-    replace_bytes(next(state.glob("updates/*")), b"\1\0\0\0fwupdate", b"\2\0\0\0fwupdate")
+    replace_bytes(next(state.glob("updates/*")), b"\1\0\0\0fwupdate", b"\3\0\0\0fwupdate")
 
 
 @pytest.mark.parametrize(

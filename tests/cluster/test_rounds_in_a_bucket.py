@@ -12,14 +12,14 @@ import pytest
 from structlog.testing import capture_logs
 
 from fedwarden.errors import FormatError, InputError, UnavailableError
-from fedwarden.wire.tensors import chunks_of, manifest_of
-from fedwarden_aggregator.bucket_spool import BucketSpool
 from fedwarden_aggregator.checkpoints import load_model
-from fedwarden_aggregator.spool import Submission
+from fedwarden_aggregator.migrations import migrate_updates
 from fedwarden_aggregator.state import StateFolder
-from support.buckets import InBucket
+from fedwarden_serving.update_store import UpdateStore
+from support.buckets import InBucket, save
 from support.commands import fedwarden
 from support.federation import INITIAL, InProcess, honest, in_background
+from support.stored_runs import STAGES, check_run_goes_on, restore
 from support.tensors import assert_same
 from support.waiting import wait_until
 
@@ -115,20 +115,15 @@ def test_uploads_and_reviews_wait_visibly_for_a_storage_that_is_down(tmp_path, s
 
 
 def test_an_abandoned_upload_cannot_overwrite_the_next_one(tmp_path, seaweed):
-    spool = BucketSpool(tmp_path, seaweed.bucket(), INITIAL)
-
-    def upload(count):
-        with spool.draft(Submission("task", "a", count, manifest_of(INITIAL))) as draft:
-            for chunk in chunks_of(INITIAL):
-                draft.add(chunk)
-            draft.finish()
-
+    (tmp_path / "updates").mkdir()
+    store = UpdateStore(tmp_path, seaweed.bucket(), INITIAL)
+    upload = partial(save, store, "a", INITIAL, "task")
     with seaweed.frozen():
         both = [in_background(partial(upload, count)) for count in (0, 1)]
         refused = wait_until(lambda: next(filter(Future.done, both), None))
     assert "still being stored" in str(refused.exception())
     both[kept := 1 - both.index(refused)].result(120)
-    assert spool.read("task", "a").num_examples == kept
+    assert store.read("task", "a").info.num_examples == kept
 
 
 def lose(bucket, key):
@@ -188,7 +183,7 @@ def older(bucket, key):
 @pytest.mark.parametrize(
     ("key", "fault"), [(LATEST, lose), (LATEST, spoil), (LATEST, older), (MOMENTS, empty)]
 )
-def test_a_checkpoint_that_is_not_sound_is_refused_with_a_rollback_that_works(
+def test_a_checkpoint_that_is_not_intact_is_refused_with_a_rollback_that_works(
     federation, on_disk, key, fault
 ):
     with federation:
@@ -243,8 +238,8 @@ def test_a_rollback_takes_no_outage_for_damage(tmp_path, seaweed):
         play(federation, 1)
     with StateFolder(federation.state_dir, "default", bucket=federation.bucket) as state:
         with seaweed.frozen(), pytest.raises(UnavailableError):
-            state.shelf.is_sound(1)
-        assert state.shelf.is_sound(1)
+            state.checkpoints.is_intact(1)
+        assert state.checkpoints.is_intact(1)
 
 
 def test_a_run_moves_into_a_bucket_but_not_into_another_runs(tmp_path, federation, on_disk):
@@ -261,14 +256,27 @@ def test_a_run_moves_into_a_bucket_but_not_into_another_runs(tmp_path, federatio
     assert_same(federation.checkpoint(0), INITIAL)
 
 
-def test_an_object_of_format_1_stays_readable_and_a_newer_one_is_refused(tmp_path, seaweed):
+def test_an_object_of_format_1_is_migrated_and_a_newer_one_is_refused(tmp_path, seaweed):
     """In the task "task", "a" sent 0, 1, 2 from 7 examples."""
     (path,) = (FIXTURES / "bucket-1").iterdir()
-    bucket, content = seaweed.bucket(), path.read_bytes()
-    spool = BucketSpool(tmp_path, bucket, ["weight"])
-    bucket.write(f"updates/{path.name}", content)
-    update = spool.read("task", "a")
+    (tmp_path / "updates").mkdir()
+    store = UpdateStore(tmp_path, bucket := seaweed.bucket(), ["weight"])
+    bucket.write(key := f"updates/{path.name}", path)
+    migrate_updates(store, "task", ["a"])
+    update = store.read("task", "a").update
     assert (update.weights["weight"].tolist(), update.num_examples) == ([0, 1, 2], 7)
-    bucket.write(f"updates/{path.name}", content[:-12] + b"\2" + content[-11:])
-    with pytest.raises(FormatError, match="format version 2"):
-        spool.read("task", "a")
+    content = bucket.read(key)
+    bucket.write(key, content[:-12] + b"\3" + content[-11:])
+    with pytest.raises(FormatError, match="format version 3"):
+        store.read("task", "a")
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_a_stored_run_in_a_bucket_opens_whole_and_goes_on(tmp_path, seaweed, stage):
+    settings = restore("1373b56-bucket", stage, tmp_path)
+    federation = InBucket(tmp_path, seaweed.table(), **settings)
+    for path in (tmp_path / "bucket").glob("*/*"):
+        federation.bucket.write(f"{path.parent.name}/{path.name}", path)
+    with federation:
+        check_run_goes_on(federation, "1373b56-bucket", stage)
+    assert federation.bucket.names("updates") == []

@@ -1,5 +1,6 @@
 """The aggregator's folder: one user at a time, a disk that fills, damage, and going back."""
 
+import re
 import resource
 import shutil
 
@@ -11,10 +12,12 @@ from fedwarden.errors import FormatError, InputError
 from fedwarden_aggregator.checkpoints import load_model
 from fedwarden_aggregator.state import checkpoint_path
 from fedwarden_serving.processes import ServiceProcess
+from fedwarden_serving.update_store import UpdateStore
 from support.commands import fedwarden
 from support.deployment import Deployment
-from support.federation import InProcess
+from support.federation import InProcess, in_background
 from support.tensors import assert_same
+from support.waiting import wait_until
 
 
 def flip_a_bit(path, offset):
@@ -87,7 +90,7 @@ def test_failed_writes_are_reported_harm_nothing_and_are_made_once_there_is_room
         assert_same(federation.checkpoint(0), initial)
 
         allow_files_of(resource.RLIM_INFINITY)
-        federation.wait_for_round(1)
+        federation.wait_for(lambda status: status.phase == "finished")
         assert_same(federation.checkpoint(1), ones[0])
         assert len(federation.rulings()) == 1
         assert not list(federation.state_dir.rglob("*.partial"))
@@ -109,7 +112,7 @@ def test_a_damaged_checkpoint_is_refused_with_a_remedy_that_works(trained, damag
     assert_same(trained.run_worker("a")[1].result(), expected)
 
 
-def test_of_several_damaged_checkpoints_the_advice_names_the_newest_sound_one(trained):
+def test_of_several_damaged_checkpoints_the_advice_names_the_newest_intact_one(trained):
     for number in (2, 3):
         flip_a_bit(checkpoint_path(trained.state_dir, number), -1)
     with pytest.raises(FormatError, match="`fedwarden rollback 1`"):
@@ -179,6 +182,37 @@ def test_a_damaged_update_is_asked_for_again(tmp_path):
         assert first.play()
         assert second.play()
         federation.wait_for_round(1)
+
+
+def test_an_update_that_is_stored_after_its_round_closed_is_late_and_removed(tmp_path, monkeypatch):
+    def slow_for_c(store, writer, path, key):
+        if key == store.key(c.order.task_id, "c"):
+            federation.wait_for_round(1)
+        commit(store, writer, path, key)
+
+    commit = UpdateStore._commit
+    monkeypatch.setattr(UpdateStore, "_commit", slow_for_c)
+    with InProcess(tmp_path, quorum=2, min_clients=3, deadline_seconds=0.5) as federation:
+        a, b, c = federation.sites("abc")
+        result = c.train()
+        late = in_background(lambda: c.submit(result))
+        wait_until(lambda: federation.spooled("*.partial"))
+        assert a.play()
+        assert b.play()
+        assert not late.result(120)
+        federation.wait_for(lambda status: status.phase == "finished")
+        assert federation.spooled() == []
+
+
+def test_a_checkpoint_that_is_lost_during_a_review_gets_one_advice(tmp_path):
+    with InProcess(tmp_path, quorum=1, rounds=2, server_optimizer="momentum") as federation:
+        site = federation.site("a")
+        assert site.play()
+        result = site.train()
+        (federation.state_dir / "optimizer/000001.safetensors").unlink()
+        assert site.submit(result)
+        problem = federation.wait_for(lambda status: "optimizer" in status.problem).problem
+    assert re.findall("`fedwarden (.*?)`", problem) == ["rollback 0"]
 
 
 def test_a_rollback_keeps_reputations_and_the_undone_models_and_uses_new_ids(trained):

@@ -6,28 +6,45 @@ import numpy as np
 import xxhash
 
 from fedwarden import Update
-from fedwarden.cluster.frames import framed
-from fedwarden.cluster.objects import BucketWeights
+from fedwarden.cluster.bucket_weights import BucketWeights
 from fedwarden.cluster.settings import StorageSettings
-from fedwarden.wire.tensors import Assembler, PayloadLayout, chunks_of, manifest_of
+from fedwarden.cluster.update_file import UpdateInfo
+from fedwarden.wire.tensors import ChunkAssembler, PayloadLayout, manifest_of
+from fedwarden_aggregator.checkpoint_store import MODELS, file_name
 from fedwarden_aggregator.checkpoints import read_model
-from fedwarden_aggregator.shelf import MODELS, file_name
+from support.chunks import chunks_of
 from support.commands import fedwarden
 from support.deployment import write_config
 from support.federation import InProcess
 
 
-def put(bucket, key, arrays):
-    """Store arrays as `StoredPayload` describes, and return them as a review reads them."""
-    manifest, block = manifest_of(arrays), io.BytesIO()
-    assembler = Assembler(PayloadLayout.of(manifest), block)
+def save(store, client_id, arrays, task_id="task", num_examples=1, **more):
+    """Store an update as the aggregator does."""
+    info = UpdateInfo(task_id, client_id, num_examples, manifest_of(arrays), **more)
+    with store.create(info) as (write, commit):
+        write(block_of(arrays))
+        commit()
+
+
+def block_of(arrays):
+    block = io.BytesIO()
+    assembler = ChunkAssembler(PayloadLayout.of(manifest_of(arrays)), block.write)
     for chunk in chunks_of(arrays):
         assembler.add(chunk)
     assembler.finish()
-    size, seed = block.tell(), xxhash.xxh3_64_intdigest(block.getvalue())
-    block.seek(0)
-    bucket.write(key, b"".join(framed(block, size, seed)))
-    return BucketWeights.of(bucket, key, seed, manifest, arrays)
+    return block.getvalue()
+
+
+def put(bucket, key, arrays):
+    """Store arrays as `StoredPayload` describes, without our writer, and return their reader."""
+    block = block_of(arrays)
+    seed = xxhash.xxh3_64_intdigest(block)
+    checksums = (
+        xxhash.xxh3_64_intdigest(block[at : at + 2**15], (seed + number) % 2**64)
+        for number, at in enumerate(range(0, len(block), 2**15))
+    )
+    bucket.write(key, block + b"".join(each.to_bytes(8, "little") for each in checksums))
+    return BucketWeights.of(bucket, key, seed, manifest_of(arrays), arrays)
 
 
 def stored(bucket, updates):

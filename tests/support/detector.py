@@ -10,11 +10,12 @@ from fedwarden import Update
 from fedwarden.v1 import detector_pb2 as pb
 from fedwarden.v1.detector_pb2_grpc import DetectorServiceStub
 from fedwarden.wire.channel import open_channel
-from fedwarden.wire.tensors import chunks_of, manifest_of
+from fedwarden.wire.tensors import manifest_of
 from fedwarden_cli.servers import serve_detector
 from fedwarden_detector.settings import DetectorSettings
 from fedwarden_reputation.service import serve
 from fedwarden_reputation.settings import ReputationSettings
+from support.chunks import chunks_of
 from support.serving import in_thread
 
 _QUICK = {"listen": "127.0.0.1:0", "stop_seconds": 0}

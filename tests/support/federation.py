@@ -12,7 +12,7 @@ from fedwarden.v1 import aggregator_pb2 as pb
 from fedwarden.v1.aggregator_pb2_grpc import AggregatorServiceStub
 from fedwarden.wire.channel import Connection
 from fedwarden.wire.progress import StatusClient
-from fedwarden.wire.tensors import chunks_of, manifest_of
+from fedwarden.wire.tensors import manifest_of
 from fedwarden_aggregator.checkpoints import Model, load_model, save_model
 from fedwarden_aggregator.service import serve
 from fedwarden_aggregator.settings import AggregatorSettings
@@ -24,6 +24,7 @@ from fedwarden_serving.processes import free_address
 from fedwarden_worker import Task, Worker
 from fedwarden_worker.session import Session
 from support.certs import tls_table
+from support.chunks import chunks_of
 from support.serving import in_thread
 from support.waiting import wait_until
 

@@ -16,7 +16,7 @@ class InFiles(StoredWeights):
     def __init__(self, folder, weights):
         arrays = as_arrays(weights)
         folder.mkdir()
-        self._folder, self._specs = folder, PayloadLayout.of(manifest_of(arrays)).slots
+        self._folder, self._specs = folder, PayloadLayout.of(manifest_of(arrays)).tensors
         for name, array in arrays.items():
             (folder / f"{name}.bin").write_bytes(array.tobytes())
         (folder / "reads").touch()

@@ -1,1 +1,1 @@
-"""A round beyond one machine: its updates in a bucket, and its arithmetic on Ray."""
+"""A round beyond memory: its files in a folder or a bucket, and its arithmetic on Ray."""

@@ -2,11 +2,12 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedwarden.errors import InputError, UnavailableError, needs_extra
@@ -20,8 +21,8 @@ _PART_BYTES = 2**23
 """The most that one request carries, so that its time limit can suit objects of any size."""
 
 
-class BucketError(UnavailableError):
-    """The storage cannot be reached, or refuses. Nothing that was stored before is harmed."""
+class StorageError(UnavailableError):
+    """A disk or a bucket cannot be used now. Nothing that was stored before is harmed."""
 
 
 def check_key(key: str) -> None:
@@ -61,16 +62,16 @@ class Bucket:
             import obstore  # noqa: F401
 
     def where(self, key: str = "") -> str:
-        """The object's name for people."""
+        """The object's URL, for messages."""
         return f"s3://{self.name}/{self.prefix}/{key}".removesuffix("/")
 
     def names(self, folder: str) -> list[str]:
-        with self._calling("list", folder) as store:
+        with self._request("list", folder) as store:
             batches = store.list(f"{folder}/")
             return [each["path"].removeprefix(f"{folder}/") for some in batches for each in some]
 
     def size(self, key: str) -> int:
-        with self._calling("read", key) as store:
+        with self._request("read", key) as store:
             return store.head(key)["size"]
 
     def exists(self, key: str) -> bool:
@@ -83,27 +84,36 @@ class Bucket:
     def read(self, key: str, most: int | None = None) -> bytes:
         """The object, or at most that many bytes from its start."""
         size = self.size(key)
-        return b"".join(self.ranges(key, [(0, size if most is None else min(size, most))]))
+        return bytes(self.ranges(key, [(0, size if most is None else min(size, most))])[0])
 
     def ranges(self, key: str, ranges: Sequence[tuple[int, int]]) -> list[memoryview]:
-        """The bytes from each start to its stop, in parts. They are fetched side by side."""
+        """The bytes from each start to its stop, fetched in parallel."""
         cuts = [
             [(at, min(at + _PART_BYTES, stop)) for at in range(start, stop, _PART_BYTES)]
             for start, stop in ranges
         ]
         fetched: dict[tuple[int, int], Any] = {}
-        # The library always joins parts that touch into one request, so they take turns.
+        # The library joins adjacent parts into one request, so even and odd ones take turns.
         for turn in range(2):
             if parts := [part for cut in cuts for part in cut[turn::2]]:
-                starts, ends = zip(*parts, strict=True)
-                with self._calling("read", key) as store:
-                    found = store.get_ranges(key, starts=starts, ends=ends, coalesce=0)
-                fetched.update(zip(parts, found, strict=True))
-        return [memoryview(fetched[part]) for cut in cuts for part in cut]
+                fetched.update(zip(parts, self._fetch(key, parts), strict=True))
+        found = ([fetched[part] for part in cut] for cut in cuts)
+        return [memoryview(parts[0] if len(parts) == 1 else b"".join(parts)) for parts in found]
 
-    def write(self, key: str, content: bytes | Iterable[bytes | memoryview]) -> None:
-        """A reader sees the old content or the new, never a mixture."""
-        with self._calling("write", key) as store:
+    def _fetch(self, key: str, parts: list[tuple[int, int]]) -> Sequence[Any]:
+        starts, ends = zip(*parts, strict=True)
+        try:
+            with self._request("read", key) as store:
+                return store.get_ranges(key, starts=starts, ends=ends, coalesce=0)
+        except StorageError as error:
+            # A range that starts past the object's end has no error type of its own.
+            if self.size(key) < max(ends):
+                raise ValueError("it is cut short") from error
+            raise
+
+    def write(self, key: str, content: bytes | Path) -> None:
+        """Store bytes or a file. A reader sees the old content or the new, never a mixture."""
+        with self._request("write", key) as store:
             store.put(key, content, chunk_size=_PART_BYTES, max_concurrency=2)
 
     def move(self, key: str, target: str) -> None:
@@ -113,11 +123,11 @@ class Bucket:
     def remove(self, keys: Sequence[str]) -> None:
         """It is no error if some are gone already."""
         if keys:
-            with self._calling("remove", keys[0]) as store:
+            with self._request("remove", keys[0]) as store:
                 store.delete(keys)
 
     @contextmanager
-    def _calling(self, verb: str, key: str) -> Iterator["S3Store"]:
+    def _request(self, verb: str, key: str) -> Iterator["S3Store"]:
         check_key(key)
         from obstore.exceptions import BaseError
 
@@ -125,16 +135,14 @@ class Bucket:
             yield _client(self)
         except FileNotFoundError as error:
             if verb != "read":
-                raise BucketError(f"There is no bucket {self.name!r}: create it.") from error
+                raise StorageError(f"There is no bucket {self.name!r}: create it.") from error
             raise FileNotFoundError("there is no such object") from error
         except BaseException as error:
             # The library panics on what a header cannot hold, such as a key with a line break.
             if not isinstance(error, BaseError) and type(error).__name__ != "PanicException":
                 raise
             cause = " ".join(str(error).partition("\n\n")[0].split())
-            if "416 Range Not Satisfiable" in cause:
-                raise ValueError("it is cut short") from error
-            raise BucketError(f"Cannot {verb} {self.where(key)}: {cause:.500}") from error
+            raise StorageError(f"Cannot {verb} {self.where(key)}: {cause:.500}") from error
 
 
 @lru_cache(64)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedwarden.cluster.objects import BucketWeights
+from fedwarden.cluster.bucket_weights import BucketWeights
 from fedwarden.config.tls import TLS
 from fedwarden.errors import FedwardenError, InputError
 from fedwarden.guards.base import Guard
@@ -169,9 +169,9 @@ def _update_header(update: Update, base: Arrays) -> pb.UpdateHeader:
         (name, array.dtype) for name, array in base.items()
     ]:
         header.manifest.CopyFrom(manifest_of(update.weights))
-    if isinstance(update.weights, BucketWeights):
-        header.stored.key = update.weights.content.key
-        header.stored.seed = update.weights.content.seed
+    if isinstance(update.weights, BucketWeights) and update.weights.send_key:
+        header.stored.key = update.weights.key
+        header.stored.seed = update.weights.seed
     return header
 
 

@@ -23,8 +23,8 @@ _Stub = TypeVar("_Stub")
 _OFFSET_TAG, _DATA_TAG = b"\x08", b"\x12"
 _LONGEST_VARINT = 9
 _LARGE_CHUNK_BYTES = 4 * 2**20 - 2**12  # A server takes 4 MiB as one message.
-_PROMPT_SECONDS = 0.1
-_PROMPT_CHUNKS = 2
+_FAST_SECONDS = 0.1
+_FAST_CHUNKS = 2
 """The first may only have filled the socket's buffer."""
 
 
@@ -36,7 +36,7 @@ class _Chunk:
 
 @dataclass(frozen=True, slots=True)
 class _Framed:
-    """It stands for a message whose one field is `chunk`."""
+    """A stand-in for a message whose one field is `chunk`."""
 
     serialized: bytes
     chunk: _Chunk
@@ -51,12 +51,14 @@ class _Framed:
 def framed_chunks(
     kind: type[_Message], arrays: Arrays, chunk_bytes: int | None = None
 ) -> Iterator[_Message]:
-    """As `chunk_messages`, for a server's answer or a stub from `framing`.
+    """The arrays as messages of that kind, for a server's answer or a stub from `framing`.
 
-    Without `chunk_bytes`, chunks are as large as `paced` finds.
+    Without `chunk_bytes`, `adaptive_chunk_sizes` chooses the sizes.
     """
     tag = _tag(kind)
-    for offset, parts in cut_payload(arrays, repeat(chunk_bytes) if chunk_bytes else paced()):
+    for offset, parts in cut_payload(
+        arrays, repeat(chunk_bytes) if chunk_bytes else adaptive_chunk_sizes()
+    ):
         head = _head(tag, offset, sum(map(len, parts)))
         serialized = b"".join([head, *parts])
         yield cast(
@@ -64,17 +66,17 @@ def framed_chunks(
         )
 
 
-def paced(clock: Callable[[], float] = time.monotonic) -> Iterator[int]:
-    """Chunk sizes: large while each is taken at once, and else the usual one.
+def adaptive_chunk_sizes(clock: Callable[[], float] = time.monotonic) -> Iterator[int]:
+    """Large sizes while each chunk is sent without delay, and otherwise the usual one.
 
-    Each message costs both ends a few hand-overs between threads, which bound a fast link. On a
-    slow one, a large message would sit in the server's memory and could outlast its patience.
+    Each message costs both ends a few switches between threads, which limit a fast link. On a
+    slow one, a large message would sit in the server's memory and could exceed its idle timeout.
     """
-    prompt = 0
+    fast = 0
     while True:
         began = clock()
-        yield _LARGE_CHUNK_BYTES if prompt >= _PROMPT_CHUNKS else CHUNK_BYTES
-        prompt = prompt + 1 if clock() - began < _PROMPT_SECONDS else 0
+        yield _LARGE_CHUNK_BYTES if fast >= _FAST_CHUNKS else CHUNK_BYTES
+        fast = fast + 1 if clock() - began < _FAST_SECONDS else 0
 
 
 def parser(kind: type[_Message]) -> Callable[[bytes], _Message]:
@@ -135,7 +137,7 @@ def _varint(value: int) -> bytes:
 
 
 def _number(data: bytes, start: int) -> tuple[int, int]:
-    """The varint there, and where it ends. Of a malformed one, anything."""
+    """The varint there, and where it ends. The result for a malformed one is arbitrary."""
     value = count = 0
     for count, byte in enumerate(data[start : start + _LONGEST_VARINT], 1):
         value |= (byte & 0x7F) << 7 * (count - 1)

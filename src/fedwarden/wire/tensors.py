@@ -6,8 +6,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import repeat
-from typing import IO, Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,7 +21,7 @@ MAX_TENSORS = 20_000
 MAX_DIMENSIONS = 32
 _BLOCK_ALIGNMENT = 64
 
-_Message = TypeVar("_Message")
+Write = Callable[[bytes | memoryview], object]
 _CODES = {dtype: Dtype.Value(f"DTYPE_{dtype.name.upper()}") for dtype in DTYPES}
 _DTYPES = {code: dtype for dtype, code in _CODES.items()}
 
@@ -35,19 +34,6 @@ def manifest_of(arrays: Arrays, buffers: Collection[str] = ()) -> Manifest:
         if name in buffers:
             spec.role = TENSOR_ROLE_BUFFER
     return manifest
-
-
-def chunks_of(arrays: Arrays, chunk_bytes: int = CHUNK_BYTES) -> Iterator[Chunk]:
-    """Cut the arrays' payload into full chunks, so that small tensors share a message."""
-    for offset, parts in cut_payload(arrays, repeat(chunk_bytes)):
-        yield Chunk(offset=offset, data=b"".join(parts))
-
-
-def chunk_messages(
-    kind: Callable[..., _Message], arrays: Arrays, chunk_bytes: int = CHUNK_BYTES
-) -> Iterator[_Message]:
-    """The same chunks, each in the field `chunk` of a message of that kind."""
-    return (kind(chunk=chunk) for chunk in chunks_of(arrays, chunk_bytes))
 
 
 def cut_payload(arrays: Arrays, sizes: Iterator[int]) -> Iterator[tuple[int, list[memoryview]]]:
@@ -67,19 +53,24 @@ def cut_payload(arrays: Arrays, sizes: Iterator[int]) -> Iterator[tuple[int, lis
 
 
 @dataclass(frozen=True, slots=True)
-class Slot:
+class TensorLocation:
     """Where one tensor lies in a stored block."""
 
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     start: int
 
+    def byte_range(self, values: slice) -> tuple[int, int]:
+        """Where a range of the tensor's flat values starts and stops in the block."""
+        size = self.dtype.itemsize
+        return self.start + values.start * size, self.start + values.stop * size
+
 
 @dataclass(frozen=True)
 class PayloadLayout:
     """A checked manifest. A stored block is its payload, padded so that each tensor is aligned."""
 
-    slots: dict[str, Slot]
+    tensors: dict[str, TensorLocation]
     buffers: frozenset[str]
     payload_bytes: int
     block_bytes: int
@@ -97,39 +88,38 @@ class PayloadLayout:
     ) -> Self:
         """Check a manifest from the wire. Nothing of the declared size is allocated."""
         check_limit("The number of tensors", len(manifest.tensors), "max_tensors", max_tensors)
-        slots, gaps = {}, []
+        tensors, gaps = {}, []
         payload = stored = 0
         for spec in manifest.tensors:
-            if spec.name in slots:
+            if spec.name in tensors:
                 raise InputError(f"Tensor {spec.name!r:.200} is declared twice.")
             dtype, shape = _check_spec(spec)
             if gap := -stored % dtype.itemsize:
                 gaps.append((payload, gap))
-            slots[spec.name] = Slot(dtype, shape, stored + gap)
+            tensors[spec.name] = TensorLocation(dtype, shape, stored + gap)
             size = math.prod(shape) * dtype.itemsize
             payload, stored = payload + size, stored + gap + size
         check_limit("The model's size in bytes", payload, "max_model_bytes", max_model_bytes)
         buffers = frozenset(s.name for s in manifest.tensors if s.role == TENSOR_ROLE_BUFFER)
-        return cls(slots, buffers, payload, stored + -stored % _BLOCK_ALIGNMENT, tuple(gaps))
+        return cls(tensors, buffers, payload, stored + -stored % _BLOCK_ALIGNMENT, tuple(gaps))
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        return {name: slot.shape for name, slot in self.slots.items()}
+        return {name: at.shape for name, at in self.tensors.items()}
 
     def view(self, stored: Array, start: int = 0) -> dict[str, Array]:
         """The tensors of the block at byte `start` of `stored`, without a copy."""
         return {
-            name: np.ndarray(slot.shape, slot.dtype, stored.data, start + slot.start)
-            for name, slot in self.slots.items()
+            name: np.ndarray(at.shape, at.dtype, stored.data, start + at.start)
+            for name, at in self.tensors.items()
         }
 
 
-class Assembler:
-    """Checks one payload's chunks and appends them to a file, as a block of `layout`."""
+class ChunkAssembler:
+    """Checks one payload's chunks and passes them to `write`, padded to a block of `layout`."""
 
-    def __init__(self, layout: PayloadLayout, file: IO[bytes]) -> None:
-        self._layout = layout
-        self._file = file
+    def __init__(self, layout: PayloadLayout, write: Write) -> None:
+        self._layout, self._write = layout, write
         self._gaps = deque(layout.gaps)
         self._received = 0
 
@@ -141,7 +131,7 @@ class Assembler:
         self.accept(chunk)()
 
     def accept(self, chunk: Chunk) -> Callable[[], None]:
-        """Check a chunk, and return its writing, which must follow that of the last one."""
+        """Check a chunk, and return the function that writes it. Call these in order."""
         rest = memoryview(chunk.data)
         if not rest:
             raise InputError("A chunk must hold at least one byte.")
@@ -161,11 +151,11 @@ class Assembler:
             self._received += before
             rest = rest[before:]
         self._received += len(rest)
-        return partial(self._write, [*parts, rest])
+        return partial(self._write_all, [*parts, rest])
 
-    def _write(self, parts: Iterable[bytes | memoryview]) -> None:
+    def _write_all(self, parts: Iterable[bytes | memoryview]) -> None:
         for part in parts:
-            self._file.write(part)
+            self._write(part)
 
     def finish(self) -> None:
         """Complete the block, or refuse a payload that was cut short."""
@@ -176,13 +166,13 @@ class Assembler:
                 "that the manifest declares."
             )
         padded = sum(gap for _, gap in layout.gaps) - sum(gap for _, gap in self._gaps)
-        self._file.write(bytes(layout.block_bytes - layout.payload_bytes - padded))
+        self._write(bytes(layout.block_bytes - layout.payload_bytes - padded))
 
 
 def assemble(layout: PayloadLayout, chunks: Iterable[Chunk]) -> dict[str, Array]:
     """Put one model together in memory, as writable arrays."""
     memory = io.BytesIO()
-    assembler = Assembler(layout, memory)
+    assembler = ChunkAssembler(layout, memory.write)
     for chunk in chunks:
         assembler.add(chunk)
     assembler.finish()

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from fedwarden.v1.aggregator_pb2 import GetModelResponse, SubmitUpdateRequest
 from fedwarden.v1.detector_pb2 import EvaluateRequest, ReviewRequest
-from fedwarden.wire.framing import framed_chunks, paced, parser
-from fedwarden.wire.tensors import CHUNK_BYTES, PayloadLayout, assemble, chunk_messages, manifest_of
+from fedwarden.wire.framing import adaptive_chunk_sizes, framed_chunks, parser
+from fedwarden.wire.tensors import CHUNK_BYTES, PayloadLayout, assemble, manifest_of
+from support.chunks import chunks_of
 
 KINDS = [SubmitUpdateRequest, GetModelResponse, ReviewRequest, EvaluateRequest]
 MODEL = {"flag": np.ones(3, bool), "w": np.arange(5000, dtype="f4")}
@@ -28,7 +29,7 @@ def meaning(parse, data):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("size", [7, 123, 127, 128, 16_384, 10**6])
 def test_the_bytes_are_protobufs_and_are_read_without_it(kind, size):
-    theirs = [message.SerializeToString() for message in chunk_messages(kind, MODEL, size)]
+    theirs = [kind(chunk=chunk).SerializeToString() for chunk in chunks_of(MODEL, size)]
     assert [message.SerializeToString() for message in framed_chunks(kind, MODEL, size)] == theirs
     for data in theirs[:40]:
         assert not isinstance(parser(kind)(data), Message)
@@ -54,7 +55,7 @@ def test_any_other_bytes_mean_what_they_mean_to_protobuf(offset, data, cut, patc
 def test_chunks_are_large_only_while_the_link_is_fast():
     seconds = [0.01, 0.01, 0.01, 3, 0.01, 1, 0.01, 0.01]
     ticks = iter([tick for took in [*seconds, 0] for tick in (0, took)])
-    large = [size > CHUNK_BYTES for size in islice(paced(lambda: next(ticks)), 9)]
+    large = [size > CHUNK_BYTES for size in islice(adaptive_chunk_sizes(lambda: next(ticks)), 9)]
     assert large == [False, False, True, True, False, False, False, False, True]
 
 

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from fedwarden.errors import InputError, LimitError
 from fedwarden.v1.tensor_pb2 import Chunk, Manifest, TensorSpec
-from fedwarden.wire.tensors import Assembler, PayloadLayout, assemble, chunks_of, manifest_of
+from fedwarden.wire.tensors import ChunkAssembler, PayloadLayout, assemble, manifest_of
+from support.chunks import chunks_of
 from support.tensors import disturbed, models
 
 QUICK = settings(derandomize=True, deadline=None, max_examples=150)
@@ -39,7 +40,8 @@ def test_truncated_reordered_or_repeated_chunks_are_always_refused(model, chunk_
 def test_no_more_is_stored_than_was_declared(size, pieces):
     assume(sum(map(len, pieces)) > size)
     file, offset = io.BytesIO(), 0
-    assembler = Assembler(PayloadLayout.of(manifest_of({"w": np.zeros(size, np.uint8)})), file)
+    layout = PayloadLayout.of(manifest_of({"w": np.zeros(size, np.uint8)}))
+    assembler = ChunkAssembler(layout, file.write)
     with pytest.raises(InputError):  # noqa: PT012
         for piece in pieces:
             assembler.add(Chunk(offset=offset, data=piece))

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from fedwarden.tensors import DTYPES
 from fedwarden.wire.mapping import map_file
-from fedwarden.wire.tensors import Assembler, PayloadLayout, assemble, chunks_of, manifest_of
+from fedwarden.wire.tensors import ChunkAssembler, PayloadLayout, assemble, manifest_of
+from support.chunks import chunks_of
 from support.tensors import assert_same, models
 
 
@@ -43,7 +44,7 @@ def test_mapped_files_are_read_only_hold_no_descriptor_and_are_unmapped_with_the
     before, mapped = process.num_fds(), []
     for index in range(200):
         with (tmp_path / str(index)).open("w+b") as file:
-            assembler = Assembler(layout, file)
+            assembler = ChunkAssembler(layout, file.write)
             for chunk in chunks_of(model):
                 assembler.add(chunk)
             assembler.finish()
