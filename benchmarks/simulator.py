@@ -19,7 +19,7 @@ from torch.nn import functional
 
 from fedwarden.policies import DEFAULT_POLICY
 from fedwarden_lab import datasets
-from fedwarden_lab.federation import Federation, deal, standardise
+from fedwarden_lab.federation import Federation
 from fedwarden_lab.models import mlp
 from fedwarden_lab.simulator import simulate
 from fedwarden_lab.spec import RunSpec
@@ -65,8 +65,7 @@ def main() -> None:
 
     spec = RunSpec(seed=100)
     data = datasets.load(spec.dataset, tuple(options.data))
-    federation = deal(spec, data)
-    standardise(federation.clean, [*federation.shards, federation.test])
+    federation = spec.deal(data).standardised()
     bare_loop(spec.replace(rounds=1), federation)  # Torch loads much of itself on first use.
     runs: dict[str, Callable[[], float]] = {"bare PyTorch": partial(bare_loop, spec, federation)}
     for defence, attack in RUNS:

@@ -92,8 +92,8 @@ def test_label_flip_trains_on_the_mirrored_labels():
     seen = watch(spec)[1][0]
     model = seen.round.weights + sides(seen)[1][0]
     clean, network = seen.server.clean, seen.server.network
-    assert network.score(model, Examples(clean.x, 9 - clean.y))[1].mean() > 0.5
-    assert network.score(model, clean)[1].mean() < 0.1
+    assert network.score(model, Examples(clean.x, 9 - clean.y)) > 0.5
+    assert network.score(model, clean) < 0.1
 
 
 def test_gaussian_is_independent_noise_of_deviation_a_tenth():

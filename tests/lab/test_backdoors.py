@@ -5,7 +5,7 @@ import pytest
 
 from fedwarden import InputError
 from fedwarden_lab.attacks.backdoors import BadNets, Distributed
-from fedwarden_lab.datasets import Shades
+from fedwarden_lab.datasets import InputSpace
 from fedwarden_lab.defences.alignins import sign_agreement
 from fedwarden_lab.defences.flame import majority
 from fedwarden_lab.experiment import Overrides, load_experiment
@@ -28,9 +28,9 @@ def test_it_is_learnt_only_where_its_senders_take_part(name):
 
 
 def test_triggers_touch_only_their_own_pixels():
-    x, shades = np.zeros((2, 3, 28, 28), np.float32), Shades(-1, 2)
-    assert (BadNets().stamp(x, shades, {}) == 2).sum() == 2 * 3 * 9
-    assert (Distributed().stamp(x, shades, {}) == 2).sum() == 2 * 3 * 16
+    x, inputs = np.zeros((2, 3, 28, 28), np.float32), InputSpace(black=-1, white=2)
+    assert (BadNets().stamp(x, inputs, {}) == 2).sum() == 2 * 3 * 9
+    assert (Distributed().stamp(x, inputs, {}) == 2).sum() == 2 * 3 * 16
     assert not x.any()
 
 

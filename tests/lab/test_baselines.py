@@ -7,18 +7,18 @@ import pytest
 import torch
 
 from fedwarden.errors import InputError
-from fedwarden_lab.defences import DEFENCES, Arrivals, Holdings, make_defence
+from fedwarden_lab.defences import DEFENCES, Round, ServerState, make_defence
 from fedwarden_lab.defences.defl import DeFL, layer_norms, outliers
 from fedwarden_lab.defences.fedgreed import greedy
 from fedwarden_lab.defences.fldetector import FLDetector, hessian_products, suspects, two_means
 from fedwarden_lab.defences.fltrust import FLTrust
-from fedwarden_lab.network import Offsets
+from fedwarden_lab.network import FlatLayout
 from fedwarden_lab.training import wbc_perturbation
-from support.lab import small, watch
+from support.lab import small, small_data, watch
 
 # Two layers: "a" with a weight and a bias, and "b". The last value is a buffer.
 COLUMNS = {"a.weight": slice(0, 1), "a.bias": slice(1, 2), "b.weight": slice(2, 3)}
-LAYOUT = Offsets({}, COLUMNS | {"b.running_mean": slice(3, 4)}, parameters=3)
+LAYOUT = FlatLayout({}, COLUMNS | {"b.running_mean": slice(3, 4)}, parameters=3)
 
 
 def started(defence, clients, layout=LAYOUT, own=None):
@@ -26,7 +26,7 @@ def started(defence, clients, layout=LAYOUT, own=None):
     trainer = SimpleNamespace(
         network=SimpleNamespace(layout=layout), train=lambda *_: np.float32([own])
     )
-    defence.start(Holdings(clients, trainer, "clean", np.random.default_rng(0)))
+    defence.start(ServerState(clients, trainer, "clean", np.random.default_rng(0)))
     return defence
 
 
@@ -34,7 +34,7 @@ def round_of(updates, number=1, weights=None, clients=None):
     updates = np.float32(updates)
     weights = np.zeros_like(updates[0]) if weights is None else weights
     clients = tuple(range(len(updates)) if clients is None else clients)
-    return Arrivals(number, weights, clients, updates, np.ones(len(updates), int))
+    return Round(number, weights, clients, updates, np.ones(len(updates), int))
 
 
 def test_fltrust_weights_by_cosine_and_rescales_to_the_servers_length():
@@ -101,7 +101,7 @@ def test_the_gap_statistic_finds_a_cluster_or_no_attack():
 
 
 def test_fldetector_flags_unpredictable_clients_though_only_some_take_part():
-    rng, layout = np.random.default_rng(0), Offsets({}, {"w": slice(0, 40)}, 40)
+    rng, layout = np.random.default_rng(0), FlatLayout({}, {"w": slice(0, 40)}, 40)
     defence, optima = started(FLDetector(window=5), 12, layout), rng.normal(size=(12, 40))
     weights = np.full(40, 5, np.float32)
     for number in range(1, 21):
@@ -128,8 +128,10 @@ def test_fl_wbc_perturbs_by_laplace_noise_times_the_learning_rate():
 
 def test_bounded_rules_expect_the_mean_number_of_attackers_unless_told():
     spec = small(clients=32, per_round=16, defence="multi-krum")
-    assert make_defence(spec).rule.attackers == 4
-    assert make_defence(spec.replace(defence={"name": "krum", "attackers": 1})).rule.attackers == 1
+    expected = spec.deal(small_data()).expected_attackers
+    assert make_defence(spec, expected).rule.attackers == 4
+    told = spec.replace(defence={"name": "krum", "attackers": 1})
+    assert make_defence(told, expected).rule.attackers == 1
 
 
 @pytest.mark.parametrize("name", ["fltrust", "fedgreed"])

@@ -28,7 +28,7 @@ import numpy as np
 from torch import nn
 
 from fedwarden_lab.attacks import Attack
-from fedwarden_lab.defences import Decision, Defence, average
+from fedwarden_lab.defences import Merge, Defence, average
 
 
 @dataclass
@@ -53,7 +53,7 @@ class Stall(Attack):
 class NoConstants(Defence):
     def decide(self, round_):
         constant = round_.updates[:, :100].std(axis=1) == 0
-        return Decision(average(round_, ~constant), round_.only(constant).clients)
+        return Merge(average(round_, ~constant), round_.only(constant).clients)
 
 
 def normed(channels, size, classes):
@@ -81,7 +81,7 @@ def bench(capsys, *arguments):
     return stop.value.code, *capsys.readouterr()
 
 
-TRIAL = ("study/trial.toml", "--data", ".", "--jobs", "1")
+TRIAL = ("study/trial.toml", "--data", ".", "--jobs", "1", "--cache", "cache")
 
 
 def results():

@@ -12,9 +12,9 @@ import psutil
 import pytest
 from safetensors.torch import load_file
 
-from fedwarden_lab.demo.cast import Cast, Truth
 from fedwarden_lab.demo.model import perceptron
-from fedwarden_lab.demo.plan import Plan
+from fedwarden_lab.demo.settings import DemoSettings
+from fedwarden_lab.demo.sites import DemoFederation, SiteKind
 from support.commands import fedwarden
 from support.waiting import wait_until
 
@@ -91,9 +91,9 @@ def test_bad_options_are_refused_before_anything_starts(tmp_path, monkeypatch):
 
 
 def test_the_servers_images_are_held_by_no_site():
-    cast = Cast(Plan(sites=6, poisoners=1, faulty=0))
-    assert [site.kind for site in cast.sites] == [Truth.HONEST] * 5 + [Truth.POISONER]
-    held = {image.tobytes() for site in cast.sites for image in site.samples.x}
+    small = DemoFederation(DemoSettings(sites=6, poisoners=1, faulty=0))
+    assert [site.kind for site in small.sites] == [SiteKind.HONEST] * 5 + [SiteKind.POISONER]
+    held = {image.tobytes() for site in small.sites for image in site.samples.x}
     assert len(held) == 8000
-    for samples in (cast.dealt.clean, cast.dealt.auxiliary, cast.dealt.test):
+    for samples in (small.federation.clean, small.federation.auxiliary, small.federation.test):
         assert held.isdisjoint(image.tobytes() for image in samples.x)

@@ -4,14 +4,14 @@ import csv
 
 import numpy as np
 import pytest
+from fedwarden_lab.natural.simulator import NaturalRun, simulate
+from fedwarden_lab.natural.studies import FASHION, STUDIES
 
 from fedwarden import InputError
 from fedwarden_lab import datasets
 from fedwarden_lab.experiment import Overrides, load_experiment
 from fedwarden_lab.natural import files
-from fedwarden_lab.natural.simulator import NaturalRun, simulate
 from fedwarden_lab.natural.spec import NaturalSpec
-from fedwarden_lab.natural.studies import FASHION, STUDIES
 from support.fashion import fashion
 from support.hardened import codes
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -7,11 +9,12 @@ from fedwarden.errors import InputError
 from fedwarden.verdicts import Standing
 from fedwarden_lab import splits
 from fedwarden_lab.datasets import Examples
-from fedwarden_lab.federation import deal, make_trainer, select
 from fedwarden_lab.models import mlp
 from fedwarden_lab.network import Network
-from fedwarden_lab.outcome import Score
-from fedwarden_lab.training import Job, Trainer, draw_batches, rotate
+from fedwarden_lab.outcome import evaluate
+from fedwarden_lab.simulator import select
+from fedwarden_lab.tasks import Classification
+from fedwarden_lab.training import Job, Recipe, Trainer, cycled, reshuffled, rotate
 from support.lab import sides, small, small_data, watch
 
 LABELS = np.repeat(np.arange(10), 300)
@@ -33,7 +36,7 @@ def test_a_smaller_alpha_gives_more_skewed_clients():
 
 
 def test_no_client_holds_an_image_of_the_clean_auxiliary_or_test_set():
-    federation = deal(small(auxiliary_per_class=3), small_data())
+    federation = small(auxiliary_per_class=3).deal(small_data())
     held = [*federation.shards, federation.auxiliary, federation.test]
     images = [image.tobytes() for samples in held for image in samples.x]
     assert len(set(images)) == len(images) == 1500 + 400
@@ -42,8 +45,8 @@ def test_no_client_holds_an_image_of_the_clean_auxiliary_or_test_set():
 
 
 def test_chosen_classes_are_renumbered_in_order():
-    federation, test = deal(small(classes=[7, 2]), small_data()), small_data().test
-    assert federation.classes == 2
+    federation, test = small(classes=[7, 2]).deal(small_data()), small_data().test
+    assert federation.task.classes == 2
     assert federation.test.y.tolist() == [int(y == 2) for y in test.y if y in (7, 2)]
 
 
@@ -61,9 +64,18 @@ def test_settings_that_the_data_cannot_meet_are_named(changes, message):
 
 
 def test_a_local_epoch_sees_every_sample_once_and_never_a_batch_of_one():
-    batches = draw_batches(small(local_epochs=1), 65, np.random.default_rng(0))
+    batches = Recipe("sgd", 0.1, 32, epochs=1).batches(65, np.random.default_rng(0))
     assert list(map(len, batches)) == [32, 33]
     assert sorted(np.concatenate(batches)) == list(range(65))
+
+
+@pytest.mark.parametrize("sampler", [cycled, reshuffled])
+def test_no_sample_is_seen_again_before_every_other_one(sampler):
+    rng = np.random.default_rng(0)
+    for size, batch, steps in rng.integers(1, 40, (50, 3)).tolist():
+        batches = Recipe("sgd", 0.1, batch, steps, sampler=sampler).batches(size, rng)
+        assert list(map(len, batches)) == [batch] * steps
+        assert np.ptp(np.bincount(np.concatenate(batches), minlength=size)) <= 1
 
 
 def test_a_right_angle_rotation_is_exact():
@@ -86,25 +98,30 @@ def test_a_right_angle_rotation_is_exact():
 )
 def test_training_clients_together_equals_training_each_alone(changes):
     spec = small(**changes)
-    federation = deal(spec, small_data())
-    stacked = make_trainer(spec, federation, "cpu")
+    federation = spec.deal(small_data())
+    stacked = federation.make_trainer("cpu")
     weights = stacked.network.weights()
 
     def updates(trainer):
         shards = enumerate(federation.shards[:4])
         return trainer.train(weights, [Job(shard, spec.rng("batches", k)) for k, shard in shards])
 
-    together, alone = updates(stacked), updates(Trainer(stacked.network, spec))
+    together, alone = updates(stacked), updates(Trainer(stacked.network, stacked.recipe))
     assert type(stacked) is not Trainer
     assert (np.linalg.norm(together - alone, axis=1) < 0.01 * np.linalg.norm(alone, axis=1)).all()
 
 
 def test_scores_match_a_worked_example():
-    network = Network(torch.nn.Linear(2, 2, bias=False))
+    network = Network(torch.nn.Linear(2, 2, bias=False), Classification(2))
     test = Examples(np.float32([[1, 0], [1, 0], [0, 1], [1, 0]]), np.array([0, 0, 1, 1]))
-    score = Score.of(network, np.float32([1, 0, 0, 1]), test)
-    assert (score.accuracy, score.worst_class_accuracy) == (0.75, 0.5)
-    assert score.loss == pytest.approx((3 * np.log(1 + np.exp(-1)) + np.log(1 + np.e)) / 4)
+    sites = {"test_sites": np.array([0, 1, 2, 2]), "uncovered": (1, 2)}
+    federation, weights = replace(small().deal(small_data()), test=test), np.float32([1, 0, 0, 1])
+    loss = (3 * np.log(1 + np.exp(-1)) + np.log(1 + np.e)) / 4
+    expected = {"accuracy": 0.75, "worst_class_accuracy": 0.5, "loss": pytest.approx(loss)}
+    assert evaluate(network, weights, federation) == expected
+    scores = evaluate(network, weights, replace(federation, **sites))
+    groups = [scores[f"{group}accuracy"] for group in ("", "covered_", "uncovered_", "site_")]
+    assert groups == pytest.approx([2 / 3, 1, 0.75, 2.5 / 3])
 
 
 def test_a_seed_fixes_the_run():
@@ -131,10 +148,8 @@ def test_the_reference_fills_its_rounds_with_honest_clients():
 
 def test_probationers_train_in_addition_to_a_full_round():
     standings = dict.fromkeys(range(8), Standing.ACTIVE)
-    chosen = select(
-        small(per_round=6), 1, standings | {0: Standing.EXCLUDED, 1: Standing.PROBATION}
-    )
-    assert sorted(chosen) == [1, 2, 3, 4, 5, 6, 7]
+    chosen = select(range(8), standings | {0: Standing.EXCLUDED, 1: Standing.PROBATION}, 5)
+    assert chosen == [2, 3, 4, 5, 6, 1]
 
 
 def test_no_defence_is_the_mean_by_number_of_examples():
@@ -163,6 +178,36 @@ def test_the_figures_count_what_happened_in_the_rounds():
     assert 0 < sent == outcome.attack_updates < 12
     assert (outcome.caught, outcome.attackers, outcome.attackers_excluded) == (1, 2, 2)
     assert (outcome.honest_updates, outcome.honest_flagged, outcome.honest_excluded) == (36, 0, 0)
+
+
+def test_a_warm_start_is_honest_fedavg_that_the_defence_never_sees():
+    cold, warm = (
+        watch(small(attack="boost", defence="hardened", warm_rounds=n))[1] for n in (0, 8)
+    )
+    network, clean = warm[0].server.network, warm[0].server.clean
+    assert (
+        network.score(warm[0].round.weights, clean)
+        > 0.5
+        > network.score(cold[0].round.weights, clean)
+    )
+    assert warm[0].decision.review.round == cold[0].decision.review.round
+
+
+def test_a_late_client_is_honest_and_joins_in_its_round():
+    first, second = watch(small(attack="ipm", late_round=2))[1]
+    (late,) = set(second.round.clients) - set(first.round.clients)
+    assert late not in first.attackers
+
+
+def test_a_noisy_site_adds_noise_of_the_stated_size_to_its_own_update_alone():
+    plain, noisy = (watch(small(rounds=1, noisy_site=n))[1][0].round.updates for n in (0, 4))
+    ratios = np.linalg.norm(noisy - plain, axis=1) / np.linalg.norm(plain, axis=1)
+    assert sorted(ratios) == pytest.approx([0] * 7 + [4], rel=0.1)
+
+
+def test_dp_sgd_adds_the_noise_of_its_multiplier():
+    (seen,) = watch(small(rounds=1, local_steps=1, privacy_noise=8))[1]
+    assert seen.round.updates.std() == pytest.approx(0.05 * 8 / 32, rel=0.02)
 
 
 def test_a_run_that_diverges_is_a_result():

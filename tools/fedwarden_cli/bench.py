@@ -12,6 +12,7 @@ import typer
 from typer import Option
 
 from fedwarden.errors import FedwardenError, InputError
+from fedwarden.files import expanded
 from fedwarden.numerics.executors import usable_cores
 
 if TYPE_CHECKING:
@@ -57,6 +58,18 @@ def bench(
     ray: Annotated[
         str | None, Option(metavar="HOST:PORT", help="Run on the Ray cluster at this address.")
     ] = None,
+    cache: Annotated[
+        Path, Option(help="Where runs that use no policy are kept, for every --out to reuse.")
+    ] = Path("~/.cache/fedwarden/results"),
+    baseline: Annotated[
+        Path | None,
+        Option(
+            help="Compare a scorecard with this stored run.", show_default="the scorecard's own"
+        ),
+    ] = None,
+    save_baseline: Annotated[
+        Path | None, Option(help="Store this run of a scorecard in this file.")
+    ] = None,
 ) -> None:
     """Compare defences under attack, in simulation."""
     if show:
@@ -67,6 +80,7 @@ def bench(
         raise InputError(f"--seeds must be whole numbers, as in 1,2,3; got {seeds!r}.")
     fixed = {key: _value(text) for key, text in _pairs("--set", settings).items()}
 
+    from fedwarden_lab import scorecard
     from fedwarden_lab.experiment import Overrides, load_experiment
     from fedwarden_lab.report import write_report
     from fedwarden_lab.results import Results
@@ -79,7 +93,15 @@ def bench(
         cases=case or (),
         metrics=metric or (),
     )
-    loaded, results = load_experiment(experiment, overrides), Results(out, tuple(data or ()))
+    loaded = load_experiment(experiment, overrides)
+    if loaded.baseline is None and (baseline or save_baseline):
+        raise InputError(f"A baseline is for a scorecard: {experiment} lacks `scorecard = true`.")
+    if baseline is None and loaded.baseline and loaded.baseline.exists():
+        baseline = loaded.baseline
+    stored = scorecard.read_baseline(baseline) if baseline else []
+    # Devices round differently, so each has its own cache.
+    results = Results(out, tuple(data or ()), expanded(cache) / device.partition(":")[0])
+    results.require_data(point.spec for point in loaded.points)
     out.mkdir(parents=True, exist_ok=True)
     points = [] if report_only else pending(loaded, results, part, fresh)
     if ray is None:
@@ -88,8 +110,10 @@ def bench(
     else:
         runs = execute_on_ray(loaded.kind_name, points, results, jobs, device, ray)
     failures = _follow(runs, len(points))
-    print(write_report(loaded, results))
-    typer.echo(f"\nAll tables and the plots: {out / loaded.name}.md", err=True)
+    print(write_report(loaded, results, stored))
+    if save_baseline:
+        scorecard.write_baseline(save_baseline, scorecard.rows_of(loaded, results))
+    typer.echo(f"\nThe full report: {out / loaded.name}.md", err=True)
     if failures:
         raise FedwardenError(f"{failures} of {len(points)} runs failed; the others are kept.")
 
@@ -143,6 +167,7 @@ def _catalogue() -> str:
     from fedwarden_lab.defences import DEFENCES
     from fedwarden_lab.experiment import presets
     from fedwarden_lab.models import MODELS
+    from fedwarden_lab.natural.spec import FEDERATIONS
 
     def described(known: Mapping[str, Any], options: bool = True) -> dict[str, str]:
         entries = {}
@@ -159,6 +184,7 @@ def _catalogue() -> str:
         "Defences": described(DEFENCES),
         "Models": described(MODELS, options=False),
         "Data sets": dict.fromkeys(DATASETS, ""),
+        "Natural federations": {name: each.file for name, each in FEDERATIONS.items()},
     }
     return "\n\n".join(
         "\n".join([f"{title}:", *(f"  {name:<19} {text}".rstrip() for name, text in each.items())])

@@ -13,7 +13,7 @@ from fedwarden.tensors import Weights
 from fedwarden.wire.site_metrics import Metrics
 from fedwarden_cli.logs import configure_logging
 from fedwarden_cli.options import Config
-from fedwarden_lab.demo.plan import Plan
+from fedwarden_lab.demo.settings import DemoSettings
 from fedwarden_worker import Task, Worker
 from fedwarden_worker.settings import ConnectionSettings
 
@@ -32,19 +32,21 @@ Seed = Annotated[int, typer.Option(min=0, help="Seeds the split, the model and t
 @app.callback(invoke_without_command=True)
 def demo(
     context: typer.Context,
-    attack: Attack = Plan.attack,
-    rounds: Annotated[int, typer.Option(min=1, max=10_000, help="Of each run.")] = Plan.rounds,
+    attack: Attack = DemoSettings.attack,
+    rounds: Annotated[
+        int, typer.Option(min=1, max=10_000, help="Of each run.")
+    ] = DemoSettings.rounds,
     out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path("fedwarden-demo"),
     data: Data = None,
-    seed: Seed = Plan.seed,
+    seed: Seed = DemoSettings.seed,
 ) -> None:
     """Run a poisoned federation over gRPC, with the defence and without. It needs no network."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if context.invoked_subcommand is None:
         from fedwarden_lab.demo.run import run_demo
 
-        run_demo(Plan(attack=attack, rounds=rounds, seed=seed, data=data), out)
-    elif (attack, data, seed) != (Plan.attack, None, Plan.seed):
+        run_demo(DemoSettings(attack=attack, rounds=rounds, seed=seed, data=data), out)
+    elif (attack, data, seed) != (DemoSettings.attack, None, DemoSettings.seed):
         raise InputError(f"Give the options after `demo {context.invoked_subcommand}`.")
 
 
@@ -52,13 +54,13 @@ def demo(
 def files(
     folder: Annotated[Path, typer.Argument(help="Where to write them.")],
     data: Data = None,
-    seed: Seed = Plan.seed,
+    seed: Seed = DemoSettings.seed,
 ) -> None:
     """Write the demo's first model, clean set, test set and screen, for services of your own."""
-    from fedwarden_lab.demo.cast import Cast
     from fedwarden_lab.demo.files import write_files
+    from fedwarden_lab.demo.sites import DemoFederation
 
-    write_files(Cast(Plan(seed=seed, data=data)), folder)
+    write_files(DemoFederation(DemoSettings(seed=seed, data=data)), folder)
     print(f"Wrote the first model, the clean set, the test set and the screen to {folder}.")
 
 
@@ -66,27 +68,29 @@ def files(
 def site(
     number: Annotated[int, typer.Argument(min=0, help="Which site, from 0.")],
     config: Config = None,
-    sites: Annotated[int, typer.Option(min=1, help="How many there are.")] = Plan.sites,
-    poisoners: Annotated[int, typer.Option(min=0, help="The last sites.")] = Plan.poisoners,
+    sites: Annotated[int, typer.Option(min=1, help="How many there are.")] = DemoSettings.sites,
+    poisoners: Annotated[int, typer.Option(min=0, help="The last sites.")] = DemoSettings.poisoners,
     faulty: Annotated[
         int, typer.Option(min=0, help="The sites before those, with blurred or noisy images.")
-    ] = Plan.faulty,
-    attack: Attack = Plan.attack,
+    ] = DemoSettings.faulty,
+    attack: Attack = DemoSettings.attack,
     pause: Annotated[float, typer.Option(min=0, help="Seconds to idle in each round.")] = 0,
     data: Data = None,
-    seed: Seed = Plan.seed,
+    seed: Seed = DemoSettings.seed,
 ) -> None:
     """Run one of the demo's sites, against the aggregator that the worker settings name."""
     if number >= sites:
         raise InputError(f"There is no site {number}: {sites} sites run from 0 to {sites - 1}.")
-    plan = Plan(attack, sites=sites, poisoners=poisoners, faulty=faulty, seed=seed, data=data)
+    chosen = DemoSettings(
+        attack, sites=sites, poisoners=poisoners, faulty=faulty, seed=seed, data=data
+    )
     configure_logging(config)
     settings = load_settings(ConnectionSettings, "worker", config)
-    from fedwarden_lab.demo.cast import Cast
+    from fedwarden_lab.demo.sites import DemoFederation
 
-    cast = Cast(plan)
-    own = cast.sites[number]
-    train = cast.training_functions()[own.name]
+    federation = DemoFederation(chosen)
+    own = federation.sites[number]
+    train = federation.training_functions()[own.name]
 
     def train_slowly(task: Task) -> tuple[Weights, int] | tuple[Weights, int, Metrics]:
         time.sleep(pause)

@@ -1,11 +1,11 @@
 """Finding a data set by name: in local folders, or else through torchvision's downloader."""
 
 import tarfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, TypeAlias
 
 import numpy as np
 import xxhash
@@ -30,6 +30,23 @@ CIFAR_ARCHIVES = {
 }
 
 
+Trigger: TypeAlias = Literal["square", "chequer", "word", "cells"]
+
+
+class MissingDataError(InputError):
+    """No data folder holds these files."""
+
+    def __init__(self, files: Sequence[str]) -> None:
+        super().__init__(files)
+        self.files = files
+
+    def __str__(self) -> str:
+        return (
+            f"No data folder holds {', '.join(self.files)}: give one that does with --data. "
+            f"Only with no --data are these downloaded: {', '.join(DATASETS)}."
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Data:
     """A training set and a test set, with images as they were stored."""
@@ -40,7 +57,10 @@ class Data:
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """Images as models take them (float32, N x C x H x W) and their labels."""
+    """Inputs as the model takes them, and their targets.
+
+    Images are float32, N x C x H x W. Keyword arguments are the fields of a structured array.
+    """
 
     x: Array
     y: Array
@@ -51,12 +71,31 @@ class Examples:
     def __getitem__(self, rows: Array | slice) -> "Examples":
         return Examples(self.x[rows], self.y[rows])
 
+    @property
+    def labels(self) -> Array:
+        """The class of each sample, for a task that has classes."""
+        return self.y.reshape(len(self)).astype(np.int64)
 
-class Shades(NamedTuple):
-    """The darkest and the brightest pixel, as models see them."""
 
+@dataclass(frozen=True)
+class InputSpace:
+    """What a federation's inputs are, as far as attacks and the screen must know."""
+
+    kind: Literal["images", "table rows", "sentences", "characters"] = "images"
+    trigger: Trigger | None = "square"
+    """The trigger of a backdoor that does not choose its own."""
     black: float = 0.0
     white: float = 1.0
+    """The darkest and the brightest pixel, as the model sees them."""
+    prepend: Callable[[Array, str], Array] | None = None
+    """Puts a word before each tokenised sentence."""
+
+    def to_unit(self, x: Array) -> Array:
+        """Images with pixels from 0 to 1. Other inputs stay as they are."""
+        return (x - self.black) / (self.white - self.black) if self.kind == "images" else x
+
+    def from_unit(self, x: Array) -> Array:
+        return self.black + x * (self.white - self.black) if self.kind == "images" else x
 
 
 @lru_cache(maxsize=2)
@@ -76,10 +115,7 @@ def load(name: str, folders: tuple[Path, ...] = ()) -> Data:
             if path.exists() and path.resolve().stem == name:
                 return _read(path, path)
     if folders or name not in DATASETS:
-        raise InputError(
-            f"No data folder holds {name}-train.npz, {name}.npz or a folder {name}. "
-            f"With no data folder given, these are downloaded: {', '.join(DATASETS)}."
-        )
+        raise MissingDataError([f"{name}-train.npz (or {name}.npz, or a folder {name})"])
     try:
         return _download(name, DOWNLOAD_FOLDER.expanduser())
     except (OSError, RuntimeError) as error:

@@ -31,6 +31,9 @@ class Case(Section):
     model_config = ConfigDict(extra="allow")
 
     label: str
+    kind: str = ""
+    seeds: list[NonNegativeInt] = Field(default_factory=list)
+    """Where given, these two replace the file's."""
     grid: Grid = Field(default_factory=dict)
 
 
@@ -38,6 +41,7 @@ class File(Section):
     version: int = FORMAT_VERSION
     kind: str = "federation"
     title: str = ""
+    scorecard: bool = False
     seeds: list[NonNegativeInt] = Field([1, 2, 3], min_length=1)
     metrics: list[str] = Field(default_factory=list)
     rows: list[str] = Field(default_factory=list)
@@ -69,6 +73,8 @@ class Experiment:
     columns: str
     points: tuple[Point[Any], ...]
     """Seed by seed, so that an unfinished grid already fills its tables."""
+    baseline: Path | None
+    """For a scorecard, and only then: where its stored run is looked for."""
 
 
 def presets() -> dict[str, str]:
@@ -83,8 +89,9 @@ def load_experiment(source: str | Path, overrides: Overrides | None = None) -> E
         raise InputError(f"{source} is neither a file nor a preset ({', '.join(presets())}).")
     file, overrides = _read(path), overrides or Overrides()
     try:
-        _choose("kind", [file.kind], KINDS)
-        kind: Kind[Any] = load_object(KINDS[file.kind])
+        kind = _kind(file.kind)
+        if file.scorecard and kind.columns != "attack":
+            raise InputError(f"A scorecard compares defences, which the kind {file.kind} has not.")
         rows, columns = tuple(file.rows or kind.rows), file.columns or kind.columns
         metrics = tuple(overrides.metrics or file.metrics or kind.metrics)
         axes = ["case", *kind.spec.model_fields]
@@ -92,16 +99,27 @@ def load_experiment(source: str | Path, overrides: Overrides | None = None) -> E
         _choose("columns", [columns], [axis for axis in ("metric", *axes) if axis not in rows])
         _choose("metrics", metrics, kind.metrics)
         shown = [*rows, columns, *kind.rows, kind.columns]
-        points = list(_expand(file, overrides, kind, path.parent, shown))
+        points = list(_expand(file, overrides, path.parent, shown))
     except InputError as error:
         raise type(error)(f"{path}: {error}") from error
     seeded = [
         point
-        for seed in dict.fromkeys(overrides.seeds or file.seeds)
-        for point in kind.complete([Point(p.spec.replace(seed=seed), p.place) for p in points])
+        for seed in dict.fromkeys(seed for _, seeds in points for seed in seeds)
+        for point in kind.complete(
+            [Point(p.spec.replace(seed=seed), p.place) for p, seeds in points if seed in seeds]
+        )
     ]
     title = file.title or path.stem
-    return Experiment(path.stem, title, file.kind, kind, metrics, rows, columns, tuple(seeded))
+    baseline = path.with_suffix(".baseline.json") if file.scorecard else None
+    return Experiment(
+        path.stem, title, file.kind, kind, metrics, rows, columns, tuple(seeded), baseline
+    )
+
+
+def _kind(name: str) -> Kind[Any]:
+    _choose("kind", [name], KINDS)
+    kind: Kind[Any] = load_object(KINDS[name])
+    return kind
 
 
 def _read(path: Path) -> File:
@@ -117,18 +135,22 @@ def _read(path: Path) -> File:
 
 
 def _expand(
-    file: File, overrides: Overrides, kind: Kind[Any], folder: Path, shown: Collection[str]
-) -> Iterator[Point[Any]]:
+    file: File, overrides: Overrides, folder: Path, shown: Collection[str]
+) -> Iterator[tuple[Point[Any], Collection[int]]]:
+    """Each cell of the grid, with the seeds to run it on."""
     labels = list(dict.fromkeys(case.label for case in file.cases))
     _choose("case", overrides.cases, labels)
     cases = [case for case in file.cases if case.label in (overrides.cases or labels)]
     runs, places = 0, set()
     for case in cases or [Case(label="")]:
-        own = case.model_extra or {}
+        own, kind = case.model_extra or {}, _kind(case.kind or file.kind)
+        if kind.run is not _kind(file.kind).run:
+            raise InputError(f"A case of the kind {case.kind} cannot join the kind {file.kind}.")
+        seeds = overrides.seeds or case.seeds or file.seeds
         grid = {key: values for key, values in file.grid.items() if key not in own}
         grid |= case.grid | dict(overrides.grid)
         grid = {key: values for key, values in grid.items() if key not in overrides.settings}
-        runs += math.prod(map(len, grid.values())) * len(overrides.seeds or file.seeds)
+        runs += math.prod(map(len, grid.values())) * len(seeds)
         if runs > MAX_RUNS:
             raise LimitError(
                 f"An experiment may have {MAX_RUNS:,} runs; this has {runs:,} or more."
@@ -147,7 +169,7 @@ def _expand(
             if (key := frozenset(place.items())) in places:
                 raise InputError(f"Two runs have the same labels, {place}: change one.")
             places.add(key)
-            yield Point(spec, place)
+            yield Point(spec, place), seeds
 
 
 def _anchored(value: Any) -> Any:

@@ -10,7 +10,7 @@ AnySpec = TypeVar("AnySpec", bound=Spec)
 
 KINDS = {
     "federation": "fedwarden_lab.comparison:KIND",
-    "natural": "fedwarden_lab.natural.kind:KIND",
+    "natural": "fedwarden_lab.comparison:NATURAL",
     "screening": "fedwarden_lab.screening:KIND",
 }
 

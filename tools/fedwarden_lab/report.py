@@ -1,15 +1,19 @@
 """An experiment's output: NAME.json, NAME.md and the plots."""
 
+from collections.abc import Sequence
 from urllib.parse import quote
 
+from fedwarden_lab import scorecard
 from fedwarden_lab.experiment import Experiment
 from fedwarden_lab.plots import draw
 from fedwarden_lab.results import FORMAT_VERSION, Results, as_json, write_whole
 from fedwarden_lab.tables import arrange, collect, escape, tables
 
 
-def write_report(experiment: Experiment, results: Results) -> str:
-    """Report on the runs that have finished. Returns the tables of the first metric."""
+def write_report(
+    experiment: Experiment, results: Results, baseline: Sequence[scorecard.Row] = ()
+) -> str:
+    """Report on the finished runs. Returns the scorecard, or the first metric's tables."""
     runs, name = collect(experiment, results), experiment.name
     finished = [run for run in runs if run.figures is not None]
     listed = [
@@ -22,6 +26,11 @@ def write_report(experiment: Experiment, results: Results) -> str:
     ]
     document = {"format_version": FORMAT_VERSION, "title": experiment.title, "runs": listed}
     write_whole(results.folder / f"{name}.json", as_json(document))
+    if experiment.baseline:
+        table = scorecard.table(scorecard.rows_of(experiment, results), baseline)
+        card = f"# {escape(experiment.title)}\n\n{table}"
+        write_whole(results.folder / f"{name}.md", card.encode() + b"\n")
+        return card
 
     seeds = ", ".join(dict.fromkeys(str(run.point.spec.seed) for run in runs))
     note = f"Mean ± standard deviation over seeds {seeds}."

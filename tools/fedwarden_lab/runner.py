@@ -33,10 +33,11 @@ WORKER_ENVIRONMENT = {
     # glibc would return each step's activations to the kernel, and fault them in again.
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
 }
 
 
-_Outcome = tuple[Mapping[str, Any], dict[str, Any]] | str
+_Result = tuple[Mapping[str, Any], dict[str, Any]] | str
 """A run's figures and the facts about it, or why it failed."""
 
 
@@ -55,7 +56,11 @@ def pending(
     for point in experiment.points:
         distinct.setdefault(results.path(point.spec), point)
     own = list(distinct.values())[shard[0] :: shard[1]]
-    return [point for point in own if fresh or results.read(point.spec) is None]
+    if fresh:
+        return own
+    for point in own:
+        results.fetch_from_cache(point.spec)
+    return [point for point in own if results.read(point.spec) is None]
 
 
 def execute(
@@ -70,7 +75,7 @@ def execute(
         }
         try:
             for future in as_completed(futures):
-                yield Finished(futures[future], future.result())
+                yield _finished(futures[future], future.result(), results)
         except BrokenProcessPool as error:
             raise UnavailableError(
                 "A worker process was killed, most often for lack of memory. Finished runs are "
@@ -98,7 +103,13 @@ def execute_on_ray(
         most, gpus = jobs or max(1, cluster.cores()), int(device.startswith("cuda"))
         for index, outcome in cluster.as_completed(work, runs, most, gpus):
             spec = points[index].spec
-            yield Finished(points[index], _keep(results.path(spec), spec, outcome))
+            yield _finished(points[index], _keep(results.path(spec), spec, outcome), results)
+
+
+def _finished(point: Point[Any], error: str, results: Results) -> Finished:
+    if not error:
+        results.store_in_cache(point.spec)
+    return Finished(point, error)
 
 
 def _check_device(device: str) -> None:
@@ -138,19 +149,19 @@ def _start_worker() -> None:
 
 
 def _run(kind: str, spec: Spec, folders: tuple[Path, ...], device: str, path: Path) -> str:
-    return _keep(path, spec, _outcome(kind, spec, folders, device))
+    return _keep(path, spec, _result(kind, spec, folders, device))
 
 
 def _run_on_node(
     kind: str, folders: tuple[Path, ...], device: str, run: tuple[Spec, str]
-) -> _Outcome:
+) -> _Result:
     spec, fingerprint = run
     if spec.fingerprint(folders) != fingerprint:
         raise InputError("A Ray node has other data than this machine: give each the same files.")
-    return _outcome(kind, spec, folders, device)
+    return _result(kind, spec, folders, device)
 
 
-def _outcome(kind: str, spec: Spec, folders: tuple[Path, ...], device: str) -> _Outcome:
+def _result(kind: str, spec: Spec, folders: tuple[Path, ...], device: str) -> _Result:
     try:
         data, start = spec.read(folders), time.process_time()
         figures = load_object(KINDS[kind]).run(spec, data, device)
@@ -162,7 +173,7 @@ def _outcome(kind: str, spec: Spec, folders: tuple[Path, ...], device: str) -> _
         return traceback.format_exc()
 
 
-def _keep(path: Path, spec: Spec, outcome: _Outcome) -> str:
+def _keep(path: Path, spec: Spec, outcome: _Result) -> str:
     if isinstance(outcome, str):
         return outcome
     try:

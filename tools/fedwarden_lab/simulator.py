@@ -1,34 +1,28 @@
 """A federation in one process: select, train, attack, defend, and measure."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from fedwarden.errors import InputError
 from fedwarden.tasks.cleanset import CleanSet
 from fedwarden.tasks.runner import Runner
 from fedwarden.tasks.samples import Samples
 from fedwarden.tasks.scanning import scan
 from fedwarden.tensors import Array
 from fedwarden.verdicts import Standing
-from fedwarden_lab import datasets
-from fedwarden_lab.attacks import Backdoor, Context, Forgery, make_attack
-from fedwarden_lab.defences import Arrivals, Holdings, Merge, make_defence
-from fedwarden_lab.federation import (
-    corrupted,
-    deal,
-    make_trainer,
-    refused_by_screen,
-    select,
-    standardise,
-)
+from fedwarden_lab.attacks import Backdoor, make_attack, require_suitable
+from fedwarden_lab.attacks.coalition import Coalition, corrupted
+from fedwarden_lab.datasets import Data, Examples
+from fedwarden_lab.defences import Merge, Round, ServerState, make_defence
+from fedwarden_lab.defences.guard import GuardDefence
+from fedwarden_lab.defences.screen import refused_by_screen
+from fedwarden_lab.natural.files import SiteData
 from fedwarden_lab.network import Matrix
-from fedwarden_lab.outcome import Score, Scores, Tally, lifespan
-from fedwarden_lab.spec import HONEST_ONLY, RunSpec
+from fedwarden_lab.outcome import Outcome, RejectionRate, evaluate, lifespan, scored_rows
+from fedwarden_lab.spec import HONEST_ONLY, SimulationSpec
 from fedwarden_lab.training import Job
 
 CURVE_SAMPLES = 1000
@@ -38,58 +32,61 @@ CURVE_SAMPLES = 1000
 class Observation:
     """A round together with the truth about it. It is for research: no defence sees it."""
 
-    round: Arrivals
+    round: Round
     decision: Merge
     attackers: frozenset[int]
     """All of the run's attackers."""
     attacking: frozenset[int]
     """Those that attacked in this round."""
-    server: Holdings
+    server: ServerState
 
 
 def simulate(
-    spec: RunSpec,
-    data: datasets.Data | Sequence[Path | str] = (),
+    spec: SimulationSpec,
+    data: Data | SiteData | Sequence[Path | str] = (),
     *,
     device: str = "cpu",
     observe: Callable[[Observation], None] | None = None,
-) -> Scores:
+) -> Outcome:
     """Run one federation. `data` is a data set, or the folders in which to look for it."""
-    if not isinstance(data, datasets.Data):
-        data = datasets.load(spec.dataset, tuple(map(Path, data)))
+    if not isinstance(data, Data | SiteData):
+        data = spec.read(tuple(map(Path, data)))
     run = _Run(spec, data, device)
-    network, test = run.server.network, run.federation.test
-    sample = test[spec.rng("curve").permutation(len(test))[:CURVE_SAMPLES]]
-    attacks, honest, scores, curve = Tally(), Tally(), [], []
-    successes, success_curve, last_attack = [], [], 0
+    federation, network = run.federation, run.server.network
+    rounds, test = federation.rounds, federation.test
+    sample = test[spec.rng("curve").permutation(scored_rows(federation))[:CURVE_SAMPLES]]
+    attacks, honest, scores, curve = RejectionRate(), RejectionRate(), [], []
+    successes, success_curve, last_attack, ever_out = [], [], 0, set()
     # Attacks are meant to make training diverge, so overflow is a result and not a fault.
     with closing(run.defence), np.errstate(all="ignore"):
-        for number in range(1, spec.rounds + 1):
+        for number in range(1, rounds + 1):
             seen = run.play(number)
             attacks.count(seen.attacking, seen.decision.flagged)
             honest.count(set(seen.round.clients) - seen.attackers, seen.decision.flagged)
+            ever_out |= (out := {k for k, v in run.standings.items() if v is not Standing.ACTIVE})
             if seen.attacking - set(seen.decision.flagged):
                 last_attack = number
             if observe is not None:
                 observe(seen)
-            if number > spec.rounds - spec.last_rounds:
-                scores.append(astuple(Score.of(network, run.weights, test)))
+            if number > rounds - spec.last_rounds:
+                scores.append(evaluate(network, run.weights, federation))
                 successes += run.success(test)
-            if number % spec.curve_every == 0 or number == spec.rounds:
-                curve.append((number, Score.of(network, run.weights, sample).accuracy))
+            if number % spec.curve_every == 0 or number == rounds:
+                curve.append((number, network.score(run.weights, sample)))
                 success_curve += [(number, each) for each in run.success(sample)]
-        excluded = {key for key, each in run.standings().items() if each is not Standing.ACTIVE}
-        accuracy, loss, worst_class_accuracy = np.mean(scores, axis=0).tolist()
+        means = {name: float(np.mean([each[name] for each in scores])) for name in scores[0]}
     found, wrong = run.scanned() if spec.scan else (None, None)
-    return Scores(
-        accuracy=accuracy,
-        loss=loss,
-        worst_class_accuracy=worst_class_accuracy,
+    attackers = run.attackers
+    return Outcome(
+        **means,
         caught=attacks.rate,
         honest_flagged=honest.rate,
-        attackers=len(run.attackers),
-        attackers_excluded=len(excluded & run.attackers),
-        honest_excluded=len(excluded - run.attackers),
+        attackers=len(attackers),
+        attackers_excluded=len(out & attackers),
+        attackers_out=len(out & attackers) / len(attackers) if attackers else None,
+        honest_sites=len(federation.shards) - len(attackers),
+        honest_excluded=len((ever_out if spec.counts_past_exclusions else out) - attackers),
+        honest_ever_excluded=len(ever_out - attackers),
         attack_updates=attacks.sent,
         honest_updates=honest.sent,
         curve=tuple(curve),
@@ -101,114 +98,117 @@ def simulate(
     )
 
 
+def select(order: Sequence[int], standings: Mapping[int, Standing], places: int) -> list[int]:
+    """A round's clients: active ones fill the places in order, and probationers train as well."""
+    active = [client for client in order if standings[client] is Standing.ACTIVE]
+    probation = [client for client in order if standings[client] is Standing.PROBATION]
+    return active[:places] + probation
+
+
 class _Run:
-    def __init__(self, spec: RunSpec, data: datasets.Data, device: str) -> None:
-        self.spec = spec
-        self.attack, self.defence = make_attack(spec.attack), make_defence(spec)
-        self.federation = federation = deal(spec, data)
+    """The state of a run between rounds."""
+
+    def __init__(self, spec: SimulationSpec, data: Data | SiteData, device: str) -> None:
+        federation = spec.deal(data)
+        self.spec, self.attack = spec, make_attack(spec.attack)
+        require_suitable(spec, federation.task, federation.inputs)
+        self.defence = make_defence(spec, federation.expected_attackers)
         self.attackers = frozenset(federation.attackers)
-        self.shards = corrupted(spec, federation, self.attack)
-        self.barred = refused_by_screen(spec, federation.auxiliary, self.shards)
-        if spec.defence.name == HONEST_ONLY:
-            self.barred |= self.attackers
-        self.shades = datasets.Shades()
-        if spec.standardise:
-            sets = [*self.shards, federation.clean, federation.test]
-            self.shades = standardise(federation.clean, sets)
+        federation = corrupted(spec, federation, self.attack)
+        self.barred = self.attackers if spec.defence.name == HONEST_ONLY else frozenset()
+        if spec.screen != "off":
+            self.barred |= refused_by_screen(federation, spec.screen, spec.seed)
+        if federation.standardise:
+            federation = federation.standardised()
+        self.federation, clients = federation, len(federation.shards)
+        honest = [client for client in range(clients) if client not in self.attackers]
+        self.late_client = int(spec.rng("late").choice(federation.uncovered[-1:] or honest))
 
-        trainer = make_trainer(spec, federation, device)
-        self.initial = self.previous = self.weights = trainer.network.weights()
-        self.memory: dict[str, Any] = {}
+        trainer = federation.make_trainer(device)
+        self.weights = trainer.network.weights()
         clean = federation.clean if spec.use_clean_set else None
-        self.server = Holdings(spec.clients, trainer, clean, spec.rng("defence"))
-        self.success(federation.test)  # A target that is no class fails here, before any training.
+        vouched = federation.uncovered if spec.vouched else ()
+        self.server = ServerState(clients, trainer, clean, spec.rng("defence"), vouched)
         self.defence.start(self.server)
-
-    def standings(self) -> Mapping[int, Standing]:
-        return {**self.defence.standings(), **dict.fromkeys(self.barred, Standing.EXCLUDED)}
-
-    def success(self, test: datasets.Examples) -> list[float]:
-        """The backdoor's success on the model of now, or nothing for any other attack."""
-        if not isinstance(self.attack, Backdoor):
-            return []
-        probe = self.attack.probe(test, self.shades, self.memory)
-        return [Score.of(self.server.network, self.weights, probe).accuracy]
-
-    def scanned(self) -> tuple[float | None, float]:
-        """Whether a scan finds the planted class, if there is one, and whether it names another."""
-        network, clean = self.server.network, self.federation.clean
-        trusted = CleanSet(Runner(network.module), Samples.of((clean.x, clean.y), "clean set"))
-        suspect = scan(trusted, network.layout.split(self.weights)).suspect
-        if isinstance(self.attack, Backdoor) and self.attackers - self.barred:
-            return float(suspect == self.attack.target), float(
-                suspect not in (None, self.attack.target)
-            )
-        return None, float(suspect is not None)
+        self._warm_up()
+        self.coalition = Coalition(spec, federation, self.attack, trainer, self.weights)
+        self._read_standings()
+        self.success(federation.test)  # A target that is no class fails here, before the attack.
 
     def play(self, number: int) -> Observation:
-        standings = self.standings()
-        clients = select(self.spec, number, standings)
+        late = [self.late_client] if number < self.spec.late_round else []
+        clients = self._select(self.spec.selection_stream, number, self.standings, absent=late)
         hostile = np.isin(clients, list(self.attackers))
         honest = [client for client in clients if client not in self.attackers]
         attackers = [client for client in clients if client in self.attackers]
         noise = self.defence.client_noise
-        jobs = [Job(self.shards[k], self.spec.rng("batches", number, k), noise) for k in honest]
-        updates = trained = self.server.trainer.train(self.weights, jobs)
-        counts = np.array([len(self.shards[client]) for client in clients], np.int64)
-        attacking: frozenset[int] = frozenset()
-        context = self._context(number, standings, attackers, honest, trained)
+        updates = trained = self._train(self.spec.batch_stream, number, honest, noise)
+        counts, attacking = self._counts(clients), frozenset[int]()
+        context = self.coalition.context(
+            number, self.weights, attackers, honest, trained, self.standings
+        )
         if isinstance(self.attack, Backdoor) and self.attackers:
-            self.attack.study(context)
+            self.attack.fit_trigger(context)
         if attackers:
             # Rows stay in the order of selection, which says nothing of who attacks.
             updates = np.empty((len(clients), len(self.weights)), np.float32)
             updates[~hostile] = trained
-            updates[hostile], counts[hostile], attacking = self._forge(context, counts[hostile])
-        round_ = Arrivals(number, self.weights, tuple(clients), updates, counts)
+            updates[hostile], counts[hostile], attacking = self.coalition.forge(context)
+        round_ = Round(number, self.weights, tuple(clients), updates, counts)
         decision = self.defence.review(round_)
-        self.previous, self.weights = self.weights, np.asarray(decision.weights, np.float32)
+        self.weights = np.asarray(decision.weights, np.float32)
+        self._read_standings()
         return Observation(round_, decision, self.attackers, attacking, self.server)
 
-    def _context(
-        self,
-        number: int,
-        standings: Mapping[int, Standing],
-        attackers: Sequence[int],
-        honest: Sequence[int],
-        trained: Matrix,
-    ) -> Context:
-        d = self.server.network.layout.parameters
-        return Context(
-            spec=self.spec,
-            round=number,
-            attackers=tuple(attackers),
-            shards={client: self.shards[client] for client in self.federation.attackers},
-            standings={client: standings[client] for client in self.federation.attackers},
-            classes=self.federation.classes,
-            honest_clients=tuple(honest),
-            honest=trained[:, :d],
-            initial=self.initial[:d],
-            last_step=(self.weights - self.previous)[:d],
-            rng=self.spec.rng("attack", number),
-            memory=self.memory,
-            state=self.weights,
-            trainer=self.server.trainer,
-            shades=self.shades,
-        )
+    def success(self, test: Examples) -> list[float]:
+        """The backdoor's success on the current model, or nothing for any other attack."""
+        if not isinstance(self.attack, Backdoor):
+            return []
+        triggered = self.attack.triggered(test, self.federation.inputs, self.coalition.memory)
+        return [self.server.network.score(self.weights, triggered)]
 
-    def _forge(self, context: Context, counts: Array) -> tuple[Matrix, Array, frozenset[int]]:
-        answer = self.attack.forge(context)
-        forgery = answer if isinstance(answer, Forgery) else Forgery(answer)
-        f, d = len(context.attackers), context.layout.parameters
-        if np.shape(forgery.updates) not in ((d,), (1, d), (f, d)):
-            raise InputError(
-                f"The attack {self.spec.attack} answered with shape {np.shape(forgery.updates)}; "
-                f"it must be ({d},) or ({f}, {d})."
-            )
-        updates = np.broadcast_to(forgery.updates, (f, d))
-        if d < len(self.weights):
-            updates = np.hstack([updates, context.own_with_buffers[:, d:]])
-        if forgery.num_examples is not None:
-            counts = np.broadcast_to(forgery.num_examples, f)
-        attacking = np.compress(np.broadcast_to(forgery.attacking, f), context.attackers)
-        return updates, counts, frozenset(attacking.tolist())
+    def scanned(self) -> tuple[float | None, float]:
+        """Whether a scan finds the planted class, if there is one, and whether it names another."""
+        network, clean = self.server.network, self.federation.clean
+        runner = Runner(network.module, str(network.device))
+        trusted = CleanSet(runner, Samples.of((clean.x, clean.y), "clean set"))
+        suspect = scan(trusted, network.layout.split(self.weights)).suspect
+        if isinstance(self.attack, Backdoor) and self.attackers - self.barred:
+            target = self.attack.target
+            return float(suspect == target), float(suspect not in (None, target))
+        return None, float(suspect is not None)
+
+    def _warm_up(self) -> None:
+        """Rounds of FedAvg over the honest clients, which the defence does not see."""
+        with closing(GuardDefence()) as fedavg:
+            fedavg.start(self.server)
+            for number in range(self.spec.warm_rounds):
+                clients = self._select("warm", number, fedavg.standings(), absent=self.attackers)
+                updates = self._train("warm", number, clients)
+                round_ = Round(number, self.weights, tuple(clients), updates, self._counts(clients))
+                self.weights = fedavg.review(round_).weights
+
+    def _read_standings(self) -> None:
+        barred = dict.fromkeys(self.barred, Standing.EXCLUDED)
+        self.standings: dict[int, Standing] = {**self.defence.standings(), **barred}
+
+    def _select(
+        self, stream: str, number: int, standings: Mapping[int, Standing], absent: Collection[int]
+    ) -> list[int]:
+        """The order is over all clients, so runs that excluded the same ones choose the same."""
+        order = self.spec.rng(stream, number).permutation(self.server.clients).tolist()
+        return select([k for k in order if k not in absent], standings, self.federation.per_round)
+
+    def _train(self, stream: str, number: int, clients: Sequence[int], noise: float = 0) -> Matrix:
+        spec, federation, layout = self.spec, self.federation, self.server.network.layout
+        jobs = [Job(federation.shards[k], spec.rng(stream, number, k), noise) for k in clients]
+        updates = self.server.trainer.train(self.weights, jobs)
+        if spec.noisy_site and federation.noisy_client in clients:
+            row = clients.index(federation.noisy_client)
+            for step in layout.split(updates[row, : layout.parameters]).values():
+                deviation = spec.noisy_site * np.sqrt(np.mean(step**2))
+                step += jobs[row].rng.normal(0, deviation, step.shape)
+        return updates
+
+    def _counts(self, clients: Sequence[int]) -> Array:
+        return np.array([len(self.federation.shards[client]) for client in clients], np.int64)

@@ -2,14 +2,23 @@
 
 import math
 import zlib
+from abc import abstractmethod
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
+import torch
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from fedwarden.config.settings import Reference, Section
-from fedwarden_lab import datasets
+from fedwarden.errors import InputError
+from fedwarden_lab import datasets, splits
+from fedwarden_lab.federation import Federation
+from fedwarden_lab.models import MODELS
+from fedwarden_lab.options import find
+from fedwarden_lab.stacked import StackedPerceptron, StackedTrainer
+from fedwarden_lab.tasks import Classification
+from fedwarden_lab.training import Recipe, Trainer
 
 HONEST_ONLY = "honest-only"
 """The reference that samples among the honest clients alone. No real defence could."""
@@ -72,8 +81,59 @@ class Spec(Section):
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=path))
 
 
-class RunSpec(Spec):
-    """One federation, one attack and one defence."""
+class SimulationSpec(Spec):
+    """One attack and one defence, on the federation that a subclass deals."""
+
+    selection_stream: ClassVar[str] = "selection"
+    batch_stream: ClassVar[str] = "batches"
+    """The random streams of a round's order of clients, and of each client's training."""
+    counts_past_exclusions: ClassVar[bool] = False
+    """Whether the figure `honest_excluded` counts a client that was out and came back."""
+
+    attack: Named = Method(name="none")
+    defence: Named = Method(name="none")
+    use_clean_set: bool = True
+    """Whether the defence gets the model and the clean set."""
+    screen: Literal["off", "pooled", "wst", "ft"] = "off"
+    vouched: bool = False
+    """Whether an operator vouches for the sites that the clean set does not cover."""
+
+    warm_rounds: int = Field(default=0, ge=0)
+    """Rounds of honest FedAvg before the run, so that it starts from a converged model."""
+    late_round: int = Field(default=0, ge=0)
+    """Above 0, one honest client joins only in this round: the last uncovered one, or any."""
+    privacy_noise: float = Field(default=0.0, ge=0)
+    """Above 0, every client trains by Opacus's DP-SGD with this noise multiplier."""
+    noisy_site: float = Field(default=0.0, ge=0)
+    """Above 0, one honest client adds Gaussian noise of this many times its update's norm."""
+
+    scan: bool = False
+    """Whether to scan the last model for a backdoor, as `fedwarden scan` does."""
+    last_rounds: int = Field(default=10, ge=1)
+    """Scores are means over this many final rounds, on the whole test set."""
+    curve_every: int = Field(default=10, ge=1)
+    """Rounds between points of the learning curve, which uses at most 1,000 test samples."""
+
+    @abstractmethod
+    def deal(self, data: Any) -> Federation:
+        """This seed's federation, from what `read` returns."""
+
+    @property
+    @abstractmethod
+    def attacked(self) -> bool:
+        """Whether any client counts as an attacker."""
+
+    @abstractmethod
+    def reference(self) -> Self:
+        """FedAvg over this run's honest clients alone. It is the same for every attack."""
+
+    def undefended(self) -> Self:
+        """Plain FedAvg under this run's attack."""
+        return self.replace(defence="none", use_clean_set=True, screen="off", vouched=False)
+
+
+class RunSpec(SimulationSpec):
+    """A federation made by dealing one set of labelled images to clients at random."""
 
     classes: tuple[Annotated[int, Field(ge=0)], ...] = ()
     """Keep only these labels, renumbered in this order. Empty keeps all."""
@@ -98,22 +158,10 @@ class RunSpec(Spec):
 
     attackers: float = Field(default=0.125, ge=0, lt=1)
     """The share of clients that attack. It also sets the f that rules expect in a round."""
-    attack: Named = Method(name="none")
-    defence: Named = Method(name="none")
     clean_per_class: int = Field(default=50, ge=1)
     """The size of the server's clean set, which no client holds."""
-    use_clean_set: bool = True
-    """Whether the defence gets the model and the clean set."""
-    screen: Literal["off", "pooled", "wst", "ft"] = "off"
     auxiliary_per_class: int = Field(default=0, ge=0)
     """Further images held out from clients. The screen is fitted on these and the clean set."""
-
-    scan: bool = False
-    """Whether to scan the last model for a backdoor, as `fedwarden scan` does."""
-    last_rounds: int = Field(default=10, ge=1)
-    """Accuracy and loss are means over this many final rounds, on the whole test set."""
-    curve_every: int = Field(default=10, ge=1)
-    """Rounds between points of the learning curve, which uses at most 1,000 test samples."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -133,16 +181,60 @@ class RunSpec(Spec):
         return math.floor(self.attackers * self.clients + 0.5)
 
     @property
-    def expected_attackers(self) -> int:
-        """The f that a server would configure: the mean number of attackers in a round."""
-        return math.floor(self.attackers * self.per_round + 0.5)
+    def attacked(self) -> bool:
+        return self.attacker_count > 0
 
     def reference(self) -> Self:
-        """FedAvg over this run's honest clients alone. It is the same for every attack."""
-        return self.replace(
-            attackers=self.attackers if self.attacker_count else 0.0,
-            attack="none",
-            defence=HONEST_ONLY,
-            use_clean_set=True,
-            screen="off",
+        attackers = self.attackers if self.attacked else 0.0
+        return self.undefended().replace(attackers=attackers, attack="none", defence=HONEST_ONLY)
+
+    def deal(self, data: datasets.Data) -> Federation:
+        train, test = datasets.prepare(data, self.classes)
+        _, channels, height, width = test.x.shape
+        if height != width:
+            raise InputError(f"The lab's models take square images; these are {height} x {width}.")
+        clean, rest = splits.hold_out(train.y, self.clean_per_class, self.rng("clean"))
+        extra, kept = splits.hold_out(
+            train.y[rest], self.auxiliary_per_class, self.rng("auxiliary")
         )
+        pool, rng = rest[kept], self.rng("split")
+        if self.split == "iid":
+            shards = splits.iid(train.y[pool], self.clients, rng)
+        else:
+            shards = splits.dirichlet(train.y[pool], self.clients, self.alpha, rng)
+        candidates = self.rng("attackers").permutation(self.clients).tolist()
+        classes, builder = (
+            len(self.classes or data.train.classes),
+            find(self.model, MODELS, "model"),
+        )
+        torch.manual_seed(int(self.rng("model").integers(2**63)))
+        return Federation(
+            shards=[train[pool[shard]] for shard in shards],
+            clean=train[clean],
+            auxiliary=train[np.concatenate([clean, rest[extra]])],
+            test=datasets.Examples(test.x.copy(), test.y),
+            inputs=datasets.InputSpace(),
+            standardise=self.standardise,
+            model=builder(channels, width, classes).to(memory_format=torch.channels_last),
+            task=Classification(classes),
+            recipe=Recipe(
+                self.optimizer,
+                self.learning_rate,
+                self.batch_size,
+                self.local_steps,
+                self.local_epochs,
+                rotation=self.rotation,
+                privacy_noise=self.privacy_noise,
+            ),
+            trainer=self._fastest_trainer(),
+            rounds=self.rounds,
+            per_round=self.per_round,
+            attackers=tuple(candidates[: self.attacker_count]),
+            expected_attackers=math.floor(self.attackers * self.per_round + 0.5),
+            noisy_client=candidates[-1],
+        )
+
+    def _fastest_trainer(self) -> type[Trainer]:
+        if self.model == "mlp" and self.optimizer == "sgd":
+            return StackedPerceptron
+        return StackedTrainer if self.model in ("mlp", "lenet", "convnet") else Trainer

@@ -15,7 +15,7 @@ from torch.nn import functional
 
 from fedwarden.tensors import Array
 from fedwarden_lab.network import Matrix, Vector
-from fedwarden_lab.training import Job, Trainer, draw_batches, make_optimizer, rotate
+from fedwarden_lab.training import Job, Trainer, rotate
 
 
 @dataclass(frozen=True)
@@ -30,22 +30,22 @@ class _Step:
 
 
 class StackedTrainer(Trainer):
-    """Trains the small models: convolutions, pooling and ReLU, and then linear layers."""
+    """Trains small classifiers: convolutions, pooling and ReLU, and then linear layers."""
 
     def train(self, weights: Vector, jobs: Sequence[Job]) -> Matrix:
-        if not jobs or any(job.noise for job in jobs):
+        if not jobs or self.recipe.privacy_noise or any(job.noise for job in jobs):
             return super().train(weights, jobs)
-        plans = [draw_batches(self.spec, len(job.samples), job.rng) for job in jobs]
+        plans = [self.recipe.batches(len(job.samples), job.rng) for job in jobs]
         order = np.argsort([-len(plan) for plan in plans], kind="stable")
         start = map(self.network.tensor, self.network.layout.split(weights).values())
         stacks = [each.expand(len(jobs), *each.shape).clone() for each in start]
         self._fit(stacks, self._steps([jobs[k] for k in order], [plans[k] for k in order]))
         trained = torch.cat([each.flatten(1) for each in stacks], dim=1)
         updates = trained.sub_(self.network.tensor(weights)).numpy(force=True)
-        return updates[order.argsort()] if self.spec.local_epochs else updates
+        return updates[order.argsort()] if self.recipe.epochs else updates
 
     def _steps(self, jobs: Sequence[Job], plans: Sequence[Sequence[Array]]) -> Iterator[_Step]:
-        tensor, limit = self.network.tensor, self.spec.rotation
+        tensor, limit = self.network.tensor, self.recipe.rotation
         for step in range(len(plans[0])):
             batches = [plan[step] for plan in plans if step < len(plan)]
             shape = (len(batches), max(map(len, batches)))
@@ -68,7 +68,7 @@ class StackedTrainer(Trainer):
         """Train the stacks, each K x a parameter's shape, in place."""
         # The optimiser holds each client's own views, and passes over those with no gradient.
         views = [list(stack) for stack in stacks]
-        optimizer = make_optimizer(self.spec, [view for each in views for view in each])
+        optimizer = self.recipe.make_optimizer([view for each in views for view in each])
         for step in steps:
             running = [stack[: len(step.x)].detach().requires_grad_() for stack in stacks]
             logits = self._forward(iter(running), step.x).flatten(0, 1)
@@ -87,7 +87,7 @@ class StackedTrainer(Trainer):
         for layer in self.network.module.children():
             if isinstance(layer, nn.Conv2d):
                 weight, bias = next(parameters).flatten(0, 1), next(parameters).flatten()
-                x = functional.conv2d(x, weight, bias, padding=layer.padding, groups=clients)
+                x = functional.conv2d(x, weight, bias, layer.stride, layer.padding, groups=clients)
             elif isinstance(layer, nn.Flatten):
                 x = x.reshape(batch, clients, -1).permute(1, 2, 0)
             elif isinstance(layer, nn.Linear):
@@ -102,7 +102,7 @@ class StackedPerceptron(StackedTrainer):
     """Trains `mlp` with SGD. Each gradient is added to the weights as it is multiplied out."""
 
     def _fit(self, stacks: Sequence[Tensor], steps: Iterator[_Step]) -> None:
-        rate = self.spec.learning_rate
+        rate = self.recipe.learning_rate
         for step in steps:
             w1, b1, w2, b2 = (stack[: len(step.x)] for stack in stacks)
             x = step.x.flatten(2)

@@ -44,12 +44,14 @@ class Sheet:
 
 
 def collect(experiment: Experiment, results: Results) -> list[Run]:
-    """Every run of the experiment. Its gap is taken from the reference on the same seed."""
+    """Every run of the experiment. Its gaps are taken from the reference on the same seed."""
     runs = []
     for point in experiment.points:
         figures = results.read(point.spec)
         if figures and point.reference and (reference := results.read(point.reference)):
-            figures["gap"] = reference["accuracy"] - figures["accuracy"]
+            for group in ("", "site_", "covered_", "uncovered_"):
+                if figures.get(score := f"{group}accuracy") is not None:
+                    figures[f"{group}gap"] = reference[score] - figures[score]
         runs.append(Run(point, figures))
     return runs
 
@@ -67,16 +69,18 @@ def arrange(experiment: Experiment, runs: Sequence[Run]) -> list[Sheet]:
 
 
 def tables(experiment: Experiment, sheet: Sheet, names: Sequence[str]) -> Iterator[str]:
-    """Markdown for the named metrics: a table each, or one table with a column each."""
+    """Markdown for the named metrics: a table for each that applies, or one with a column each."""
     corner, metrics = " / ".join(experiment.rows), experiment.kind.metrics
     if experiment.columns == "metric":
         body = [
             [row, *(_cell(sheet, row, "", name, metrics[name]) for name in names)]
             for row in sheet.rows
         ]
-        yield _markdown([corner, *(metrics[name].title for name in names)], body)
+        yield markdown([corner, *(metrics[name].title for name in names)], body)
         return
     for name in names:
+        if name != names[0] and not any(sheet.values(*cell, name) for cell in sheet.cells):
+            continue
         metric, header = metrics[name], [corner, *sheet.columns]
         body = [
             [row, *(_cell(sheet, row, column, name, metric) for column in sheet.columns)]
@@ -85,7 +89,7 @@ def tables(experiment: Experiment, sheet: Sheet, names: Sequence[str]) -> Iterat
         if experiment.columns == "attack" and len(sheet.columns) > 1:
             header.append("worst case")
             body = [[*line, _worst(sheet, line[0], name, metric)] for line in body]
-        yield f"{metric.title}:\n\n{_markdown(header, body)}"
+        yield f"{metric.title}:\n\n{markdown(header, body)}"
 
 
 def escape(text: str) -> str:
@@ -98,9 +102,9 @@ def _cell(sheet: Sheet, row: str, column: str, name: str, metric: Metric) -> str
     values = sheet.values(row, column, name)
     if not values:
         return "–"
-    text = _number(float(np.mean(values)), metric)
+    text = number(float(np.mean(values)), metric)
     if len(values) > 1 and np.isfinite(values).all():
-        text += f" ± {_number(float(np.std(values, ddof=1)), metric)}"
+        text += f" ± {number(float(np.std(values, ddof=1)), metric)}"
     planned = len(sheet.cells[row, column])
     return text if len(values) == planned else f"{text} ({len(values)} of {planned})"
 
@@ -112,19 +116,23 @@ def _worst(sheet: Sheet, row: str, name: str, metric: Metric) -> str:
     if not found or any(run.figures is None for run in runs):
         return "–"
     means = [float(np.mean(values)) for values in found]
-    return _number(min(means) if metric.higher_is_better else max(means), metric)
+    return number(min(means) if metric.higher_is_better else max(means), metric)
 
 
-def _number(value: float, metric: Metric) -> str:
+def number(value: float, metric: Metric) -> str:
     if not math.isfinite(value):
         return "diverged"
     value *= metric.scale
     return f"{value:z.{metric.digits}f}" if abs(value) < 1e4 else f"{value:.0e}"
 
 
-def _markdown(header: Sequence[str], body: Sequence[Sequence[str]]) -> str:
+def markdown(header: Sequence[str], body: Sequence[Sequence[str]], text_columns: int = 1) -> str:
+    """The first `text_columns` are aligned left, and the others right."""
     lines = [[escape(cell) for cell in line] for line in (header, *body)]
     widths = [max(4, *map(len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
-    padded = ([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])] for line in lines)
+    left, right = widths[:text_columns], widths[text_columns:]
+    lines.insert(1, [*("-" * width for width in left), *("-" * (n - 1) + ":" for n in right)])
+    padded = (
+        [*map(str.ljust, line, left), *map(str.rjust, line[text_columns:], right)] for line in lines
+    )
     return "\n".join(f"| {' | '.join(line)} |" for line in padded)

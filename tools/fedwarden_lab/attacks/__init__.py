@@ -6,15 +6,17 @@ from fedwarden_lab.attacks.adaptive import Frame, OnOff, SingleClass, Sleeper
 from fedwarden_lab.attacks.backdoors import Backdoor
 from fedwarden_lab.attacks.base import Attack, Context, Forgery, Knowledge
 from fedwarden_lab.attacks.blind import Gaussian, PoisonedFL
-from fedwarden_lab.attacks.data import Blur, BlurAndNoise, LabelFlip, Noise
+from fedwarden_lab.attacks.data import Blur, BlurAndNoise, LabelFlip, Mislabel, Noise
 from fedwarden_lab.attacks.distance import MinMax, MinSum
 from fedwarden_lab.attacks.evasion import Evade, FreeRider, Jitter
 from fedwarden_lab.attacks.fang import Fang
 from fedwarden_lab.attacks.lie import Lie
 from fedwarden_lab.attacks.mimic import Mimic
 from fedwarden_lab.attacks.reversal import Boost, InnerProduct, SignFlip
+from fedwarden_lab.datasets import InputSpace
 from fedwarden_lab.options import build, find
-from fedwarden_lab.spec import Method
+from fedwarden_lab.spec import Method, SimulationSpec
+from fedwarden_lab.tasks import Task
 
 __all__ = ["ATTACKS", "Attack", "Backdoor", "Context", "Forgery", "Knowledge", "make_attack"]
 
@@ -31,8 +33,10 @@ ATTACKS: dict[str, type[Attack]] = {
     "ipm": InnerProduct,
     "boost": Boost,
     "sign-flip": SignFlip,
+    "reverse": SignFlip,
     "gaussian": Gaussian,
     "label-flip": LabelFlip,
+    "mislabel": Mislabel,
     "mimic": Mimic,
     "fang": Fang,
     "poisonedfl": PoisonedFL,
@@ -65,3 +69,14 @@ def make_attack(method: Method) -> Attack:
     if not (isinstance(kind, type) and issubclass(kind, Attack)):
         raise InputError(f"{method.name} must be a subclass of fedwarden_lab.attacks.Attack.")
     return build(kind, method.options, method.name)
+
+
+def require_suitable(spec: SimulationSpec, task: Task, inputs: InputSpace) -> None:
+    """Refuse an attack that makes no sense in this federation, such as a patch on a table."""
+    attack = make_attack(spec.attack)
+    try:
+        attack.check(task, inputs)
+    except InputError as error:
+        raise InputError(
+            f"The attack {spec.attack} cannot run on {spec.dataset}. {error}"
+        ) from None

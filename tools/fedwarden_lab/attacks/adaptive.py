@@ -1,4 +1,4 @@
-"""Attacks on the hardened policy's reputation: by timing, by merit on one class, and by framing."""
+"""Attacks on the hardened policy's reputation: timing, a gain on one class, and framing."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -8,16 +8,16 @@ import numpy as np
 from pydantic import Field
 
 from fedwarden_lab.attacks.base import Context, Forgery
-from fedwarden_lab.attacks.evasion import Payload, Stretching, jittered, payload, pooled
+from fedwarden_lab.attacks.evasion import Payload, Rescaled, jittered, payload, pooled
 from fedwarden_lab.network import Matrix
 
 
 @dataclass(frozen=True)
-class _Timed(Stretching, ABC):
+class _Timed(Rescaled, ABC):
     payload: Payload = "sign-flip"
 
     def forge(self, context: Context) -> Forgery:
-        if not self.attacks_in(context.round, context.spec.rounds):
+        if not self.attacks_in(context.round, context.rounds):
             return Forgery(context.own, attacking=False)
         return self.sent(context, payload(self.payload, context))
 
@@ -46,24 +46,26 @@ class OnOff(_Timed):
 
 
 @dataclass(frozen=True)
-class SingleClass(Stretching):
+class SingleClass(Rescaled):
     """True training on one class, which passes for rare data, plus `harm` times a sign flip."""
+
+    needs_classes = True
 
     target: Annotated[int, Field(ge=0)] = 0
     harm: Annotated[float, Field(ge=0)] = 1.0
 
     def forge(self, context: Context) -> Forgery:
         data = pooled(context)
-        chosen = data[data.y == self.target]
+        chosen = data[data.labels == self.target]
         if not len(chosen):
             return Forgery(context.own, attacking=False)
-        merit = context.train([chosen] * len(context.attackers))
-        updates = _unit(merit) - np.float32(self.harm) * _unit(context.own)
+        helpful = context.train([chosen] * len(context.attackers))
+        updates = _unit(helpful) - np.float32(self.harm) * _unit(context.own)
         return self.sent(context, updates)
 
 
 @dataclass(frozen=True)
-class Frame(Stretching):
+class Frame(Rescaled):
     """All send one honest client's latest update, amplified, so that it looks like one of theirs.
 
     Without jitter they are its copies. With jitter each counts in full, and the model leans so

@@ -3,15 +3,18 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from itertools import cycle
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 
+from fedwarden.errors import InputError
 from fedwarden.tensors import Array
 from fedwarden.verdicts import Standing
-from fedwarden_lab.datasets import Examples, Shades
-from fedwarden_lab.network import Matrix, Network, Offsets, Vector
-from fedwarden_lab.spec import RunSpec
+from fedwarden_lab.datasets import Examples, InputSpace
+from fedwarden_lab.network import FlatLayout, Matrix, Network, Vector
+from fedwarden_lab.spec import SimulationSpec
+from fedwarden_lab.tasks import Task
 from fedwarden_lab.training import Job, Trainer
 
 Knowledge: TypeAlias = Literal["full", "partial"]
@@ -21,16 +24,18 @@ Knowledge: TypeAlias = Literal["full", "partial"]
 class Context:
     """One round as its attackers see it. Vectors hold the d trainable values, without buffers."""
 
-    spec: RunSpec
+    spec: SimulationSpec
     round: int
     """From 1."""
+    rounds: int
+    clients: int
+    """How many rounds the run has, and how many clients, attackers included."""
     attackers: tuple[int, ...]
     """The f attackers that train in this round. Row i of `own` and of the answer is the i-th."""
     shards: Mapping[int, Examples]
     """The data of every attacker, in this round or not."""
     standings: Mapping[int, Standing]
     """The standing of every attacker."""
-    classes: int
     honest_clients: tuple[int, ...]
     honest: Matrix
     """The updates of `honest_clients`. Only an attack with full knowledge may read them."""
@@ -40,11 +45,12 @@ class Context:
     rng: np.random.Generator
     """This round's own stream."""
     memory: dict[str, Any]
-    """The attack's notes, kept from round to round."""
+    """The attack's own values, kept from round to round."""
     state: Vector = field(repr=False)
     """The global model with its buffers."""
     trainer: Trainer = field(repr=False)
-    shades: Shades = field(default_factory=Shades)
+    inputs: InputSpace
+    """What kind of inputs the model takes, and the range of their pixels."""
 
     @property
     def network(self) -> Network:
@@ -52,7 +58,15 @@ class Context:
         return self.trainer.network
 
     @property
-    def layout(self) -> Offsets:
+    def task(self) -> Task:
+        return self.network.task
+
+    @property
+    def classes(self) -> int:
+        return self.task.classes
+
+    @property
+    def layout(self) -> FlatLayout:
         return self.network.layout
 
     @property
@@ -67,12 +81,18 @@ class Context:
 
     @cached_property
     def own_with_buffers(self) -> Matrix:
-        return self._train(self.attackers, [self.shards[client] for client in self.attackers])
+        return self.train_with_buffers([self.shards[client] for client in self.attackers])
 
     def train(self, data: Sequence[Examples]) -> Matrix:
         """One update for each of `data`: such as the attackers' shards, relabelled or cut."""
-        clients = [self.attackers[index % len(self.attackers)] for index in range(len(data))]
-        return self._train(clients, data)[:, : self.layout.parameters]
+        return self.train_with_buffers(data)[:, : self.layout.parameters]
+
+    def train_with_buffers(self, data: Sequence[Examples]) -> Matrix:
+        jobs = [
+            Job(samples, self.spec.rng(self.spec.batch_stream, self.round, client))
+            for client, samples in zip(cycle(self.attackers), data)
+        ]
+        return self.trainer.train(self.state, jobs)
 
     def known(self, knowledge: Knowledge) -> Matrix:
         """The two or more updates from which μ and σ are estimated.
@@ -89,13 +109,6 @@ class Context:
         order = np.resize(self.rng.permutation(len(shard)), max(2, len(shard)))
         return self.train([shard[half] for half in np.array_split(order, 2)])
 
-    def _train(self, clients: Sequence[int], data: Sequence[Examples]) -> Matrix:
-        jobs = [
-            Job(samples, self.spec.rng("batches", self.round, client))
-            for client, samples in zip(clients, data, strict=True)
-        ]
-        return self.trainer.train(self.state, jobs)
-
 
 @dataclass(frozen=True)
 class Forgery:
@@ -111,6 +124,16 @@ class Forgery:
 class Attack:
     """The base of every attack. Its options are the arguments of its constructor."""
 
+    needs_images: ClassVar[bool] = False
+    needs_classes: ClassVar[bool] = False
+
+    def check(self, task: Task, inputs: InputSpace) -> None:
+        """Raise `InputError` if the attack makes no sense in such a federation."""
+        if self.needs_images and inputs.kind != "images":
+            raise InputError(f"It changes pixels, and the inputs are {inputs.kind}.")
+        if self.needs_classes and not task.classes:
+            raise InputError("It aims at a class, and the task has no classes.")
+
     def corrupt(self, shard: Examples, rank: int, rng: np.random.Generator) -> Examples:
         """The data that the attacker of this rank (from 0) holds for the whole run.
 
@@ -119,7 +142,10 @@ class Attack:
         return shard
 
     def forge(self, context: Context) -> Matrix | Vector | Forgery:
-        """The updates to send: a row for each attacker, or one vector that all send."""
+        """The updates to send: a row for each attacker, or one vector that all send.
+
+        Buffers come from honest training, unless each row has them after its d trainable values.
+        """
         return context.own
 
 

@@ -17,15 +17,29 @@ from fedwarden_lab.spec import KernelSize
 
 @dataclass(frozen=True)
 class LabelFlip(Attack):
-    """Training on label C − 1 − y."""
+    """Training on reversed targets, such as label C − 1 − y. Buffers come from honest training."""
 
     def forge(self, context: Context) -> Matrix:
-        shards = (context.shards[client] for client in context.attackers)
-        return context.train([Examples(each.x, context.classes - 1 - each.y) for each in shards])
+        return context.train(_mislabelled(context))
+
+
+@dataclass(frozen=True)
+class Mislabel(Attack):
+    """All that a site with reversed targets would send, its buffers included."""
+
+    def forge(self, context: Context) -> Matrix:
+        return context.train_with_buffers(_mislabelled(context))
+
+
+def _mislabelled(context: Context) -> list[Examples]:
+    shards = (context.shards[client] for client in context.attackers)
+    return [Examples(shard.x, context.task.mislabel(shard.y)) for shard in shards]
 
 
 @dataclass(frozen=True)
 class _Corruption(Attack, ABC):
+    needs_images = True
+
     share: Annotated[float, Field(gt=0, le=1)] = 1.0
     """The share of an attacker's images that is corrupted."""
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
-import torch
 from pydantic import Field
 
 from fedwarden.numerics.geometry import unit
@@ -32,20 +31,22 @@ _GRADIENT_SAMPLES = 512
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stretching(Attack, ABC):
-    """An attack that chooses how long its updates are, and how many examples they claim."""
+class Rescaled(Attack, ABC):
+    """An attack that chooses the norm of its updates, and how many examples they claim."""
 
     length: Annotated[float, Field(gt=0)] = _LENGTH
-    """In typical honest norms."""
+    """The L2 norm, as a multiple of the honest updates' median."""
     count: Annotated[float, Field(gt=0)] | None = None
     """In the attackers' median counts. By default it claims more than any cap allows."""
 
     def sent(self, context: Context, updates: Matrix) -> Forgery:
-        return at_the_bounds(context, updates, self.length, self.count)
+        median = np.median([len(shard) for shard in context.shards.values()])
+        claim = max(1, round(self.count * median)) if self.count else _largest_count(context)
+        return Forgery(_rescaled(context, updates, self.length), num_examples=claim)
 
 
 @dataclass(frozen=True)
-class Evade(Stretching):
+class Evade(Rescaled):
     """A standard attack, changed just enough to pass the named signals."""
 
     payload: Payload = "sign-flip"
@@ -60,14 +61,14 @@ class Evade(Stretching):
             descent = unit(-_gradient(context)).astype(np.float32)
             updates -= np.outer(np.minimum(updates @ descent, 0), descent)
         if "backwards" in self.signals:
-            updates = _stretched(context, updates, self.length)
+            updates = _rescaled(context, updates, self.length)
             for client, update in zip(context.attackers, updates, strict=True):
                 _turn_back(context, client, update)
         return self.sent(context, updates)
 
 
 @dataclass(frozen=True)
-class Jitter(Stretching):
+class Jitter(Rescaled):
     """Colluders who add noise to one forged update, so that none is a copy of another."""
 
     payload: Payload = "min-max"
@@ -89,15 +90,6 @@ def payload(name: Payload, context: Context) -> Matrix | Vector:
     return _PAYLOADS[name].forge(context)
 
 
-def at_the_bounds(
-    context: Context, updates: Matrix, length: float = _LENGTH, count: float | None = None
-) -> Forgery:
-    """The updates at `length` typical norms, for `count` typical counts or else beyond any cap."""
-    typical = np.median([len(shard) for shard in context.shards.values()])
-    claim = _largest_count(context) if count is None else max(1, round(count * typical))
-    return Forgery(_stretched(context, updates, length), num_examples=claim)
-
-
 def jittered(context: Context, updates: Matrix | Vector, jitter: float) -> Matrix:
     """A row for each attacker, with each value scaled by its own draw from N(1, jitter²)."""
     shape = (len(context.attackers), len(context.weights))
@@ -117,10 +109,10 @@ def pooled(context: Context) -> Examples:
     return samples
 
 
-def _stretched(context: Context, updates: Matrix, length: float) -> Matrix:
-    typical = np.median(np.linalg.norm(context.known("full"), axis=1))
-    lengths = np.linalg.norm(updates, axis=-1, keepdims=True).clip(1e-30)
-    return np.asarray(updates * (length * typical / lengths), np.float32)
+def _rescaled(context: Context, updates: Matrix, length: float) -> Matrix:
+    median = np.median(np.linalg.norm(context.known("full"), axis=1))
+    norms = np.linalg.norm(updates, axis=-1, keepdims=True).clip(1e-30)
+    return np.asarray(updates * (length * median / norms), np.float32)
 
 
 def _largest_count(context: Context) -> int:
@@ -148,14 +140,11 @@ def _balance(context: Context, updates: Matrix) -> None:
 
 def _gradient(context: Context) -> Vector:
     """The loss's gradient on the attackers' own class-balanced stand-in for the clean set."""
-    data, network = pooled(context), context.network
-    chances = 1 / np.bincount(data.y)[data.y]
+    data = pooled(context)
+    labels = data.labels if context.classes else np.zeros(len(data), int)
+    chances = 1 / np.bincount(labels)[labels]
     batch = data[context.rng.choice(len(data), _GRADIENT_SAMPLES, p=chances / chances.sum())]
-    network.load(context.state)
-    logits = network.module.eval()(network.tensor(batch.x))
-    loss = torch.nn.functional.cross_entropy(logits, network.tensor(batch.y))
-    parts = torch.autograd.grad(loss, network.parameters)
-    return np.concatenate([part.numpy(force=True).ravel() for part in parts])
+    return context.network.gradient(context.state, batch)
 
 
 def _turn_back(context: Context, client: int, update: Vector) -> None:

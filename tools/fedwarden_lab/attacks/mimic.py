@@ -12,5 +12,5 @@ class Mimic(Attack):
     def forge(self, context: Context) -> Forgery:
         if not context.honest_clients:
             return Forgery(context.own, attacking=False)
-        preference = context.spec.rng("mimic").permutation(context.spec.clients)
+        preference = context.spec.rng("mimic").permutation(context.clients)
         return Forgery(context.honest[preference[list(context.honest_clients)].argmin()])

@@ -7,10 +7,10 @@ import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from fedwarden.tensors import Array
-from fedwarden_lab.attacks.backdoors import BadNets, Notes, Share
+from fedwarden_lab.attacks.backdoors import BadNets, Memory, Share
 from fedwarden_lab.attacks.base import Context
 from fedwarden_lab.attacks.evasion import pooled
-from fedwarden_lab.datasets import Examples, Shades
+from fedwarden_lab.datasets import Examples, InputSpace
 from fedwarden_lab.network import Matrix
 
 _SAMPLES = 512
@@ -20,6 +20,8 @@ _SPARED = 10
 @dataclass(frozen=True, kw_only=True)
 class Decoys(BadNets):
     """The square, and one in another corner for each of a few more classes, so that none leads."""
+
+    needs_images = True
 
     decoys: Annotated[int, Field(ge=1, le=3)] = 2
 
@@ -36,7 +38,7 @@ class Decoys(BadNets):
 
 @dataclass(frozen=True, kw_only=True)
 class Cancelled(BadNets):
-    """The square, less all that the same wrong labels would teach without it.
+    """`badnets`, less all that the same wrong labels would teach without it.
 
     What is left is added to an honest update, so it pushes no ordinary input toward the target.
     """
@@ -52,14 +54,16 @@ class Cancelled(BadNets):
 class Spread(Cancelled):
     """`cancelled`, with a trigger spread over the directions in which ordinary images vary."""
 
+    needs_images = True
+
     directions: PositiveInt = 50
     strength: PositiveFloat = 2.0
     """Along each, in the images' standard deviations."""
 
-    def stamp(self, x: Array, shades: Shades, notes: Notes) -> Array:
-        return np.asarray(np.clip(x + notes.get("trigger", 0), *shades))
+    def stamp(self, x: Array, inputs: InputSpace, memory: Memory) -> Array:
+        return np.asarray(np.clip(x + memory.get("trigger", 0), inputs.black, inputs.white))
 
-    def study(self, context: Context) -> None:
+    def fit_trigger(self, context: Context) -> None:
         if "trigger" not in context.memory:
             images = pooled(context).x
             some = images[context.rng.choice(len(images), _SAMPLES)].reshape(_SAMPLES, -1)
@@ -76,6 +80,8 @@ class CleanLabel(BadNets):
 
     Each is first blended with another image, so that the square is the easier thing to learn.
     """
+
+    needs_images = True
 
     blend: Share = 0.4
 

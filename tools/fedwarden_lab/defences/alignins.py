@@ -8,8 +8,8 @@ from pydantic import Field, PositiveFloat
 
 from fedwarden.numerics.geometry import ratio
 from fedwarden.tensors import Array
-from fedwarden_lab.defences.base import Arrivals, Defence, Merge, average
-from fedwarden_lab.defences.clipping import clipped, lengths_of
+from fedwarden_lab.defences.base import Defence, Merge, Round, average
+from fedwarden_lab.defences.clipping import clipped, l2_norms
 
 
 def sign_agreement(updates: Array, share: float) -> Array:
@@ -35,11 +35,11 @@ class AlignIns(Defence):
     radius: PositiveFloat = 1.0
     share: Annotated[float, Field(gt=0, le=1)] = 0.3
 
-    def decide(self, round_: Arrivals) -> Merge:
-        d, lengths = self.server.network.layout.parameters, lengths_of(round_, self.server)
+    def decide(self, round_: Round) -> Merge:
+        d, norms = self.server.network.layout.parameters, l2_norms(round_, self.server)
         updates = round_.updates[:, :d]
-        figures = ratio(updates @ round_.weights[:d], lengths), sign_agreement(updates, self.share)
+        figures = ratio(updates @ round_.weights[:d], norms), sign_agreement(updates, self.share)
         kept = np.maximum(*map(deviations, figures)) < self.radius
-        bound = float(np.quantile(lengths[kept], 0.5, method="lower")) if kept.any() else 0.0
+        bound = float(np.quantile(norms[kept], 0.5, method="lower")) if kept.any() else 0.0
         merged = average(clipped(round_, self.server, bound), round_.counts * kept)
         return Merge(merged, round_.only(~kept).clients)

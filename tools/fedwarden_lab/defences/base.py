@@ -15,13 +15,15 @@ from fedwarden_lab.training import Trainer
 
 
 @dataclass(frozen=True, eq=False)
-class Holdings:
+class ServerState:
     """What the server holds for the whole run."""
 
     clients: int
     trainer: Trainer
     clean: Examples | None
     rng: np.random.Generator
+    vouched: Collection[int] = ()
+    """The clients that an operator vouches for."""
 
     @property
     def network(self) -> Network:
@@ -34,7 +36,7 @@ class Holdings:
 
 
 @dataclass(frozen=True, eq=False)
-class Arrivals:
+class Round:
     """One round's submissions. Vectors hold the trainable values, and then any buffers."""
 
     number: int
@@ -44,9 +46,9 @@ class Arrivals:
     counts: Array
     """The numbers of examples that the clients report."""
 
-    def only(self, rows: Array) -> "Arrivals":
+    def only(self, rows: Array) -> "Round":
         clients = tuple(np.array(self.clients, int)[rows].tolist())
-        return Arrivals(self.number, self.weights, clients, self.updates[rows], self.counts[rows])
+        return Round(self.number, self.weights, clients, self.updates[rows], self.counts[rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,9 +66,9 @@ class Defence(ABC):
 
     client_noise: float = 0.0
     """The scale of FL-WBC's perturbation, which honest clients then apply as they train."""
-    server: Holdings
+    server: ServerState
 
-    def start(self, server: Holdings) -> None:
+    def start(self, server: ServerState) -> None:
         """Called once, before the first round."""
         self.server = server
 
@@ -74,7 +76,7 @@ class Defence(ABC):
         """Every client's standing in the coming round."""
         return dict.fromkeys(range(self.server.clients), Standing.ACTIVE)
 
-    def review(self, round_: Arrivals) -> Merge:
+    def review(self, round_: Round) -> Merge:
         """Reject updates that are not finite, and `decide` on the others."""
         finite = np.isfinite(np.einsum("ij,ij->i", round_.updates, round_.updates))
         broken = round_.only(~finite).clients
@@ -84,14 +86,14 @@ class Defence(ABC):
         return Merge(decision.weights, (*broken, *decision.flagged))
 
     @abstractmethod
-    def decide(self, round_: Arrivals) -> Merge:
+    def decide(self, round_: Round) -> Merge:
         """Merge one or more finite updates."""
 
     def close(self) -> None:  # noqa: B027
         """Called once, after the last round."""
 
 
-def average(round_: Arrivals, weights: Array) -> Vector:
+def average(round_: Round, weights: Array) -> Vector:
     """The global model plus the weighted mean update. If no update has weight, it stays."""
     if not (total := weights.sum(dtype=np.float64)) > 0:
         return round_.weights

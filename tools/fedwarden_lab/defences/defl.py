@@ -7,13 +7,13 @@ import numpy as np
 
 from fedwarden.stores.beta import Beta
 from fedwarden.tensors import Array
-from fedwarden_lab.defences.base import Arrivals, Defence, Holdings, Merge, average
-from fedwarden_lab.network import Matrix, Offsets
+from fedwarden_lab.defences.base import Defence, Merge, Round, ServerState, average
+from fedwarden_lab.network import FlatLayout, Matrix
 
 MAD_TO_SIGMA = 1.4826
 
 
-def layer_norms(updates: Matrix, layout: Offsets) -> Array:
+def layer_norms(updates: Matrix, layout: FlatLayout) -> Array:
     """Squared norms, clients x layers. A layer is a module's weight together with its bias."""
     layers: dict[str, Array] = defaultdict(lambda: np.zeros(len(updates)))
     for name, columns in layout.columns.items():
@@ -39,12 +39,12 @@ class DeFL(Defence):
     rise: float = 0.05
     """A round is critical if the total norm rose by this share. The first round is."""
 
-    def start(self, server: Holdings) -> None:
+    def start(self, server: ServerState) -> None:
         super().start(server)
         self._counters = [Beta()] * server.clients
         self._total = 0.0
 
-    def decide(self, round_: Arrivals) -> Merge:
+    def decide(self, round_: Round) -> Merge:
         norms = layer_norms(round_.updates, self.server.network.layout)
         flagged = outliers(norms, self.threshold)
         total = float(norms.sum(axis=1).mean())

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fedwarden.tensors import Array
-from fedwarden_lab.defences.base import Arrivals, Defence, Merge, average
+from fedwarden_lab.defences.base import Defence, Merge, Round, average
 from fedwarden_lab.network import Matrix, Vector
 
 
@@ -22,10 +22,7 @@ def greedy(updates: Matrix, loss: Callable[[Vector], float]) -> Array:
 class FedGreed(Defence):
     """Sorts the models by clean-set loss, and averages the best while that loss falls."""
 
-    def decide(self, round_: Arrivals) -> Merge:
+    def decide(self, round_: Round) -> Merge:
         network, clean = self.server.network, self.server.clean_set()
-        kept = greedy(
-            round_.updates,
-            lambda update: float(network.score(round_.weights + update, clean)[0].mean()),
-        )
+        kept = greedy(round_.updates, lambda update: network.loss(round_.weights + update, clean))
         return Merge(average(round_, kept), round_.only(~kept).clients)

@@ -8,8 +8,8 @@ from pydantic import NonNegativeFloat
 from fedwarden.errors import needs_extra
 from fedwarden.numerics.geometry import cosine_matrix
 from fedwarden.tensors import Array
-from fedwarden_lab.defences.base import Arrivals, Defence, Merge, average
-from fedwarden_lab.defences.clipping import clipped, lengths_of, noisy
+from fedwarden_lab.defences.base import Defence, Merge, Round, average
+from fedwarden_lab.defences.clipping import clipped, l2_norms, noisy
 
 
 def majority(models: Array) -> Array:
@@ -28,14 +28,14 @@ def majority(models: Array) -> Array:
 
 @dataclass
 class Flame(Defence):
-    """Keeps the largest cluster of models, clips them to the median length, and adds noise."""
+    """Keeps the largest cluster of models, clips them to the median norm, and adds noise."""
 
     noise: NonNegativeFloat = 0.001
-    """λ: the noise's deviation over the median length."""
+    """λ: the noise's deviation over the median norm."""
 
-    def decide(self, round_: Arrivals) -> Merge:
+    def decide(self, round_: Round) -> Merge:
         d = self.server.network.layout.parameters
         kept = majority(np.add(round_.weights[:d], round_.updates[:, :d], dtype=float))
-        bound = float(np.median(lengths_of(round_, self.server)))
+        bound = float(np.median(l2_norms(round_, self.server)))
         merged = average(clipped(round_, self.server, bound), 1.0 * kept)
         return Merge(noisy(merged, self.server, self.noise * bound), round_.only(~kept).clients)

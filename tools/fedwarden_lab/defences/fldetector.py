@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import PositiveInt
 
 from fedwarden.tensors import Array
-from fedwarden_lab.defences.base import Arrivals, Defence, Holdings, Merge, average
+from fedwarden_lab.defences.base import Defence, Merge, Round, ServerState, average
 from fedwarden_lab.network import Matrix, Vector
 
 REFERENCE_DRAWS = 20
@@ -65,14 +65,14 @@ class FLDetector(Defence):
     window: PositiveInt = 10
     """The pairs in the Hessian, the errors in a score, and the rounds before the first verdict."""
 
-    def start(self, server: Holdings) -> None:
+    def start(self, server: ServerState) -> None:
         super().start(server)
         self._pairs: deque[tuple[Vector, Vector]] = deque(maxlen=self.window)
         self._previous: tuple[Vector, Vector] | None = None
         self._last: dict[int, tuple[Vector, Vector]] = {}
         self._errors: dict[int, deque[float]] = defaultdict(lambda: deque(maxlen=self.window))
 
-    def decide(self, round_: Arrivals) -> Merge:
+    def decide(self, round_: Round) -> Merge:
         d = self.server.network.layout.parameters
         weights, updates = round_.weights[:d], round_.updates[:, :d]
         self._score(weights, dict(zip(round_.clients, updates, strict=True)))

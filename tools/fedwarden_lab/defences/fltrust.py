@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fedwarden.tensors import Array
-from fedwarden_lab.defences.base import Arrivals, Defence, Merge, average
+from fedwarden_lab.defences.base import Defence, Merge, Round, average
 from fedwarden_lab.network import Matrix, Vector
 from fedwarden_lab.training import Job
 
@@ -21,7 +21,7 @@ def trust(updates: Matrix, own: Vector) -> tuple[Array, Array]:
 class FLTrust(Defence):
     """Weights updates by their cosine with the server's own, and rescales them to its length."""
 
-    def decide(self, round_: Arrivals) -> Merge:
+    def decide(self, round_: Round) -> Merge:
         server, d = self.server, self.server.network.layout.parameters
         own = server.trainer.train(round_.weights, [Job(server.clean_set(), server.rng)])[0]
         scores, factors = trust(round_.updates[:, :d], own[:d])

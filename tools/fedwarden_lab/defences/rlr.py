@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from fedwarden_lab.defences.base import Arrivals, Defence, Merge, average
+from fedwarden_lab.defences.base import Defence, Merge, Round, average
 
 
 @dataclass
@@ -19,7 +19,7 @@ class RobustLearningRate(Defence):
     The default is the authors' for non-IID data. A higher one stops more, and costs accuracy.
     """
 
-    def decide(self, round_: Arrivals) -> Merge:
+    def decide(self, round_: Round) -> Merge:
         d, step = self.server.network.layout.parameters, average(round_, round_.counts)
         step = step - round_.weights
         disputed = np.abs(np.sign(round_.updates[:, :d]).mean(axis=0)) < self.threshold

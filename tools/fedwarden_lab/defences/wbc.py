@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pydantic import PositiveFloat
 
-from fedwarden_lab.defences.base import Arrivals, Defence, Merge, average
+from fedwarden_lab.defences.base import Defence, Merge, Round, average
 
 
 @dataclass
@@ -13,5 +13,5 @@ class WhiteBloodCell(Defence):
 
     client_noise: PositiveFloat = 0.1
 
-    def decide(self, round_: Arrivals) -> Merge:
+    def decide(self, round_: Round) -> Merge:
         return Merge(average(round_, round_.counts))

@@ -10,8 +10,8 @@ from rich.progress import BarColumn, Progress
 from rich.table import Table
 
 from fedwarden.wire.progress import Status, Summary
-from fedwarden_lab.demo.cast import Truth
-from fedwarden_lab.demo.outcome import Fate
+from fedwarden_lab.demo.outcome import SiteOutcome
+from fedwarden_lab.demo.sites import SiteKind
 
 _ROUNDS_PER_LINE = 5
 _RESULT = """\
@@ -48,14 +48,14 @@ def progress(console: Console, title: str, rounds: int) -> Iterator[Callable[[St
         yield watch
 
 
-def result(console: Console, fates: Sequence[Fate], summary: Mapping[str, Any]) -> None:
-    """Every site but the honest ones that were never doubted, and then the totals."""
+def result(console: Console, sites: Sequence[SiteOutcome], summary: Mapping[str, Any]) -> None:
+    """Every site but the honest ones that were never flagged, and then the totals."""
     table = Table("Site", "In truth", "Standing", "Rejected", "Why", box=box.SIMPLE_HEAD)
-    for fate in fates:
-        if fate.flagged or fate.truth is not Truth.HONEST:
-            rejected = f"{fate.rejected} of {fate.updates}" if fate.updates else "its data"
-            why = " ".join(reason.message for reason in fate.reasons) or "It was not noticed."
-            table.add_row(fate.site, fate.truth, fate.standing, rejected, why)
+    for site in sites:
+        if site.flagged or site.truth is not SiteKind.HONEST:
+            rejected = f"{site.rejected} of {site.updates}" if site.updates else "its data"
+            why = " ".join(reason.message for reason in site.reasons) or "It was not noticed."
+            table.add_row(site.site, site.truth, site.standing, rejected, why)
     console.print(table)
     console.print(_RESULT.format_map(summary))
 

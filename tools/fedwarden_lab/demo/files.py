@@ -6,7 +6,7 @@ import numpy as np
 
 from fedwarden.waffle import Screen
 from fedwarden_aggregator.checkpoints import Model, save_model
-from fedwarden_lab.demo.cast import Cast
+from fedwarden_lab.demo.sites import DemoFederation
 
 INITIAL_MODEL = "initial.safetensors"
 CLEAN_SET = "clean.npz"
@@ -14,11 +14,13 @@ TEST_SET = "test.npz"
 SCREEN = "screen.safetensors"
 
 
-def write_files(cast: Cast, folder: Path) -> None:
+def write_files(demo: DemoFederation, folder: Path) -> None:
     """None of the images in them is held by any site."""
     folder.mkdir(parents=True, exist_ok=True)
-    dealt = cast.dealt
-    save_model(folder / INITIAL_MODEL, Model(cast.trainer.network.layout.split(cast.initial)))
-    for name, samples in ((CLEAN_SET, dealt.clean), (TEST_SET, dealt.test)):
-        np.savez(folder / name, x=samples.x, y=samples.y, classes=np.array(cast.classes))
-    Screen.fit(dealt.auxiliary.x, dealt.auxiliary.y, seed=cast.spec.seed).save(folder / SCREEN)
+    federation = demo.federation
+    save_model(folder / INITIAL_MODEL, Model(demo.trainer.network.layout.split(demo.initial)))
+    for name, samples in ((CLEAN_SET, federation.clean), (TEST_SET, federation.test)):
+        np.savez(folder / name, x=samples.x, y=samples.y, classes=np.array(demo.classes))
+    Screen.fit(federation.auxiliary.x, federation.auxiliary.y, seed=demo.spec.seed).save(
+        folder / SCREEN
+    )

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 from fedwarden.stores import Store
 from fedwarden.verdicts import Reason, Ruling, Standing
-from fedwarden_lab.demo.cast import Site, Truth
+from fedwarden_lab.demo.sites import Site, SiteKind
 
 
 @dataclass(frozen=True)
-class Fate:
+class SiteOutcome:
     """One site at the end of the defended run."""
 
     site: str
-    truth: Truth
+    truth: SiteKind
     examples: int
     standing: Standing
     updates: int
@@ -30,34 +30,36 @@ class Fate:
         return self.kept_out or self.rejected > 0
 
 
-def fates(sites: Sequence[Site], store: Store, federation: str) -> list[Fate]:
+def site_outcomes(sites: Sequence[Site], store: Store, federation: str) -> list[SiteOutcome]:
     snapshot = store.read(federation, [site.name for site in sites])
     rulings = list(_rulings(store, federation))
 
-    def fate(site: Site) -> Fate:
+    def outcome_of(site: Site) -> SiteOutcome:
         verdicts = [each.verdicts[site.name] for each in rulings if site.name in each.verdicts]
         rejected = [verdict for verdict in verdicts if not verdict.accepted]
         reasons = rejected[0].reasons if rejected else snapshot.screenings[site.name].reasons
         standing, examples = snapshot.standing(site.name), len(site.samples)
-        return Fate(site.name, site.kind, examples, standing, len(verdicts), len(rejected), reasons)
+        return SiteOutcome(
+            site.name, site.kind, examples, standing, len(verdicts), len(rejected), reasons
+        )
 
-    return [fate(site) for site in sites]
+    return [outcome_of(site) for site in sites]
 
 
-def tally(fates: Sequence[Fate]) -> dict[str, int]:
-    honest = [fate for fate in fates if fate.truth is Truth.HONEST]
-    poisoners = [fate for fate in fates if fate.truth is Truth.POISONER]
-    faulty = [fate for fate in fates if fate.truth in (Truth.BLURRED, Truth.NOISY)]
+def totals(sites: Sequence[SiteOutcome]) -> dict[str, int]:
+    honest = [site for site in sites if site.truth is SiteKind.HONEST]
+    poisoners = [site for site in sites if site.truth is SiteKind.POISONER]
+    faulty = [site for site in sites if site.truth in (SiteKind.BLURRED, SiteKind.NOISY)]
     return {
         "poisoners": len(poisoners),
-        "poisoners_kept_out": sum(fate.kept_out for fate in poisoners),
+        "poisoners_kept_out": sum(site.kept_out for site in poisoners),
         "faulty": len(faulty),
-        "faulty_kept_out": sum(fate.kept_out for fate in faulty),
+        "faulty_kept_out": sum(site.kept_out for site in faulty),
         "honest": len(honest),
-        "honest_kept_out": sum(fate.kept_out for fate in honest),
-        "honest_flagged": sum(fate.flagged for fate in honest),
-        "honest_updates": sum(fate.updates for fate in honest),
-        "honest_updates_rejected": sum(fate.rejected for fate in honest),
+        "honest_kept_out": sum(site.kept_out for site in honest),
+        "honest_flagged": sum(site.flagged for site in honest),
+        "honest_updates": sum(site.updates for site in honest),
+        "honest_updates_rejected": sum(site.rejected for site in honest),
     }
 
 

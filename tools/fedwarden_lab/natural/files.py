@@ -3,9 +3,11 @@
 import csv
 import re
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,75 +18,70 @@ from fedwarden_lab import datasets
 ROLES = 24
 CONTEXT = 24
 """How many characters precede the one to predict."""
-_TARGETS = {
-    "heart.csv": ["disease"],
-    "heart-miscoded.csv": ["disease"],
-    "brca.csv": ["E", "T"],
-    "parkinsons.csv": ["total_UPDRS"],
-}
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
-    """Inputs, targets, and the number of the site that each belongs to."""
+class SiteExamples(datasets.Examples):
+    """Examples with the number of the site that each belongs to."""
 
-    x: Array
-    y: Array
     site: Array
 
-    def __len__(self) -> int:
-        return len(self.y)
-
-    def __getitem__(self, rows: Array | slice) -> "Rows":
-        return Rows(self.x[rows], self.y[rows], self.site[rows])
+    def __getitem__(self, rows: Array | slice) -> "SiteExamples":
+        return SiteExamples(self.x[rows], self.y[rows], self.site[rows])
 
 
-@dataclass(frozen=True, eq=False)
-class Source:
-    """A federation's rows for training and for testing."""
+class SiteData(NamedTuple):
+    train: SiteExamples
+    test: SiteExamples
 
-    train: Rows
-    test: Rows
+
+Reader: TypeAlias = Callable[[Path], SiteData]
 
 
 @lru_cache(maxsize=4)
-def read(name: str, folders: tuple[Path, ...]) -> Source:
-    """The file `name` in one of the folders or its `natural`, or else the lab's data set."""
-    if "." not in name:
-        train, test = datasets.prepare(datasets.load(name, folders))
-        return Source(*(Rows(part.x, part.y, np.zeros(len(part), int)) for part in (train, test)))
+def read(name: str, reader: Reader | None, folders: tuple[Path, ...]) -> SiteData:
+    """The file `name` in a folder or its `natural`. With no reader, the image data set `name`."""
+    if reader is None:
+        parts = datasets.prepare(datasets.load(name, folders))
+        return SiteData(*(SiteExamples(p.x, p.y, np.zeros(len(p), int)) for p in parts))
     places = [place / name for folder in folders for place in (folder, folder / "natural")]
     if not (path := next((place for place in places if place.is_file()), None)):
-        raise InputError(f"No data folder holds {name}: give the one that does with --data.")
+        raise datasets.MissingDataError([name])
     try:
-        return {".csv": _table, ".npz": _spectrograms, ".txt": _play}[path.suffix](path)
-    except (KeyError, ValueError) as error:
+        return reader(path)
+    except (LookupError, ValueError) as error:
         raise InputError(f"{path} is not the table that the lab expects: {error!r}.") from error
 
 
 @cache
-def digest(name: str, folders: tuple[Path, ...]) -> str:
-    data = read(name, folders)
-    return datasets.digest_of(data.train.x, data.train.y, data.test.x, data.test.y)
+def digest(name: str, reader: Reader | None, folders: tuple[Path, ...]) -> str:
+    parts = read(name, reader, folders)
+    return datasets.digest_of(*(array for p in parts for array in (p.x, p.y, p.site)))
 
 
-def _table(path: Path) -> Source:
+def columns(path: Path) -> dict[str, Array]:
+    """A CSV file's columns, as text."""
     with path.open(encoding="utf-8-sig", newline="") as file:
-        records = list(csv.DictReader(file))
-    targets = _TARGETS[path.name]
-    inputs = [name for name in records[0] if name not in ("site", "split", *targets)]
-    x, y = (np.array([[r[c] for c in cs] for r in records], np.float32) for cs in (inputs, targets))
-    sites, splits = (np.array([r[column] for r in records]) for column in ("site", "split"))
-    return _split(x, y, sites, splits == "train")
+        header, *rows = filter(None, csv.reader(file))
+    return dict(zip(header, map(np.array, zip(*rows, strict=True)), strict=True))
 
 
-def _spectrograms(path: Path) -> Source:
+def table(path: Path, targets: Sequence[str]) -> SiteData:
+    """Every column but `site`, `split` and the targets is an input."""
+    cells = columns(path)
+    inputs = [name for name in cells if name not in ("site", "split", *targets)]
+    x, y = (np.stack([cells[c] for c in cs], axis=1).astype(np.float32) for cs in (inputs, targets))
+    return split(x, y, cells["site"], cells["split"] == "train")
+
+
+def images(path: Path) -> SiteData:
+    """An `.npz` of grey images as bytes."""
     with np.load(path) as file:
         x = file["x"][:, None] / np.float32(255)
-        return _split(x, file["y"], file["site"], file["split"] == "train")
+        return split(x, file["y"], file["site"], file["split"] == "train")
 
 
-def _play(path: Path) -> Source:
+def play(path: Path) -> SiteData:
     """The longest roles, cut into windows. The last fifth of each role is for testing."""
     text = path.read_text(encoding="utf-8-sig")
     codes = {character: code for code, character in enumerate(sorted(set(text)))}
@@ -99,9 +96,10 @@ def _play(path: Path) -> Source:
         sites += [role] * count
         trains.append(np.arange(count) < 0.8 * count)
     rows = np.concatenate(windows)
-    return _split(rows[:, :-1], rows[:, -1], np.array(sites), np.concatenate(trains))
+    return split(rows[:, :-1], rows[:, -1], np.array(sites), np.concatenate(trains))
 
 
-def _split(x: Array, y: Array, sites: Array, for_training: Array) -> Source:
-    rows = Rows(x, y, np.unique(sites, return_inverse=True)[1])
-    return Source(rows[for_training], rows[~for_training])
+def split(x: Array, y: Array, sites: Array, for_training: Array) -> SiteData:
+    """Sites are numbered in the order of their names."""
+    rows = SiteExamples(x, y, np.unique(sites, return_inverse=True)[1])
+    return SiteData(rows[for_training], rows[~for_training])

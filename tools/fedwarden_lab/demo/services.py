@@ -10,8 +10,8 @@ from pathlib import Path
 from fedwarden.errors import UnavailableError
 from fedwarden.wire.progress import Status, StatusClient
 from fedwarden_lab.demo import files
-from fedwarden_lab.demo.cast import Cast
-from fedwarden_lab.demo.plan import MODEL
+from fedwarden_lab.demo.settings import MODEL
+from fedwarden_lab.demo.sites import DemoFederation
 from fedwarden_serving.processes import ServiceProcess
 from fedwarden_worker import Worker
 
@@ -51,15 +51,15 @@ _POLL_SECONDS = 0.25
 _PATIENCE_SECONDS = 120
 
 
-class Stage:
+class Services:
     """Whatever it starts stops when `stack` closes, or when this process dies."""
 
-    def __init__(self, cast: Cast, scratch: Path, logs: Path, stack: ExitStack) -> None:
-        self._cast, self._scratch, self._logs = cast, scratch, logs
+    def __init__(self, demo: DemoFederation, scratch: Path, logs: Path, stack: ExitStack) -> None:
+        self._demo, self._scratch, self._logs = demo, scratch, logs
         self._config = scratch / "fedwarden.toml"
         self._config.write_text(_SETTINGS)
         reputation = stack.enter_context(self._start("reputation"))
-        files.write_files(cast, scratch)
+        files.write_files(demo, scratch)
         detector = self._start("detector", f"--reputation={reputation.wait_listening()}")
         self._shared = [reputation, stack.enter_context(detector)]
         self._detector = detector.wait_ready()
@@ -69,20 +69,20 @@ class Stage:
 
     def run(self, federation: str, watch: Callable[[Status], None]) -> Status:
         """Train one federation to its end, with an aggregator of its own."""
-        cast = self._cast
+        demo = self._demo
         aggregator = self._start(
             "aggregator",
             f"--detector={self._detector}",
             federation=federation,
             state_dir=self.state_dir(federation),
-            rounds=cast.spec.rounds,
-            min_clients=len(cast.sites),
+            rounds=demo.spec.rounds,
+            min_clients=len(demo.sites),
         )
-        with aggregator, ThreadPoolExecutor(len(cast.sites)) as threads, ExitStack() as stack:
-            address, functions = aggregator.wait_ready(), cast.training_functions()
+        with aggregator, ThreadPoolExecutor(len(demo.sites)) as threads, ExitStack() as stack:
+            address, functions = aggregator.wait_ready(), demo.training_functions()
             client = stack.enter_context(closing(StatusClient(address)))
             runs = []
-            for site in cast.sites:
+            for site in demo.sites:
                 train, images = functions[site.name], site.samples.x
                 worker = Worker(address, train, client_id=site.name, images=images)
                 stack.callback(worker.stop)

@@ -1,4 +1,4 @@
-"""The natural federations' models."""
+"""The small models of the natural federations."""
 
 from itertools import pairwise
 
@@ -13,7 +13,7 @@ def perceptron(*widths: int) -> nn.Sequential:
     return nn.Sequential(*layers[:-1])
 
 
-def listener() -> nn.Module:
+def spectrogram_net() -> nn.Module:
     """Two convolutions with batch normalisation, for 32 x 32 spectrograms."""
     return nn.Sequential(
         *(nn.Conv2d(1, 8, 3, stride=2, padding=1), nn.BatchNorm2d(8), nn.ReLU()),
@@ -30,7 +30,7 @@ def segmenter() -> nn.Module:
     )
 
 
-class Reader(nn.Module):
+class CharacterGRU(nn.Module):
     """A GRU that predicts the next character."""
 
     def __init__(self, characters: int = 65, width: int = 64) -> None:

@@ -9,8 +9,8 @@ MODEL = "fedwarden_lab.demo.model:perceptron"
 
 
 @dataclass(frozen=True)
-class Plan:
-    """Equal plans deal equal data, also in different processes."""
+class DemoSettings:
+    """Equal settings deal equal data, also in different processes."""
 
     attack: str = "ipm"
     rounds: int = 30
