@@ -25,14 +25,14 @@ async function askForChanges() {
   const query = new URLSearchParams({ after: known?.revision ?? 0, ...(known?.mark && { mark: known.mark }) });
   // A proxy may serve the page under any path, with or without a closing slash.
   const address = `${location.origin}${location.pathname.replace(/\/?$/, "/changes")}?${query}`;
-  const noUpdate = setTimeout(report, SILENCE_MILLISECONDS, UNANSWERED);
+  const silence = setTimeout(report, SILENCE_MILLISECONDS, UNANSWERED);
   try {
     const signal = AbortSignal.timeout(PATIENCE_MILLISECONDS * (known ? 1 : 10));
     return await (await fetch(address, { signal })).json();
   } catch {
     return null;
   } finally {
-    clearTimeout(noUpdate);
+    clearTimeout(silence);
   }
 }
 
