@@ -9,41 +9,63 @@ validation:
   anchors: warn
 
 nav:
-  - Start:
-      - Installing: index.md
-      - "Tutorial: a table": tutorials/table.md
-      - "Tutorial: your model": tutorials/own-model.md
+  - Home: index.md
+  - Tutorials:
+      - tutorials/table.md
+      - tutorials/own-model.md
+  - How to train:
+      - how-to/install.md
       - how-to/federation.md
       - how-to/training.md
-      - reference/data-files.md
       - how-to/tables.md
       - how-to/tasks.md
-  - Keep your stack:
+      - how-to/screen.md
+      - how-to/experiments.md
+  - How to keep your stack:
       - how-to/flower.md
       - how-to/nvflare.md
       - how-to/own-stack.md
-  - Operate:
+  - How to operate:
       - how-to/operating.md
       - how-to/report.md
+      - how-to/backdoors.md
+      - how-to/tls.md
       - how-to/deployment.md
       - how-to/scaling.md
       - how-to/monitoring.md
-      - concepts/security.md
       - how-to/recovery.md
       - how-to/upgrading.md
-  - Understand:
+  - Concepts:
       - concepts/architecture.md
       - concepts/hardened.md
       - concepts/backdoors.md
       - concepts/waffle.md
       - concepts/methods.md
-  - Measure:
-      - reference/lab.md
-      - results/papers.md
-      - results/performance.md
-  - Look up:
+      - concepts/security.md
+      - concepts/durability.md
+  - Reference:
       - reference/cli.md
       - reference/configuration.md
       - reference/python.md
+      - reference/policies.md
+      - reference/reason-codes.md
+      - reference/models.md
+      - reference/losses.md
+      - reference/data-files.md
+      - reference/tables.md
+      - reference/adapters.md
+      - reference/report.md
+      - reference/monitoring.md
+      - reference/deployment.md
+      - reference/stored-data.md
       - reference/protocol.md
+      - reference/lab.md
       - reference/glossary.md
+  - Results:
+      - results/index.md
+      - results/scorecard.md
+      - results/honest-sites.md
+      - results/attacks.md
+      - results/backdoors.md
+      - results/papers.md
+      - results/performance.md

@@ -14,17 +14,19 @@ PAGE = Path(__file__).resolve().parents[1] / "docs/reference/cli.md"
 INTRODUCTION = """\
 # Command reference
 
-`scripts/make_cli_reference.py` writes this page from the commands' own help.
-
-Settings come from one TOML file, `FEDWARDEN_*` variables and flags, in rising priority.
+This page lists every `fedwarden` command with its options. It is generated from the commands' own
+help, which `fedwarden COMMAND --help` also prints. An option overrides the same setting in the
+[settings file and the environment](configuration.md).
 
 | Exit code | Meaning |
 |---|---|
-| 0 | Done. |
-| 1 | An expected error, told in one line on standard error; or `check` found a problem. |
-| 2 | Wrong usage, such as an unknown option. |
-| 3 | The command worked, and its answer [needs attention](operating.md#scripts). |
-| 130 | Interrupted. |
+| 0 | The command succeeded. |
+| 1 | It failed, and one line on standard error says why; or `check` found a problem. |
+| 2 | It was called wrongly, such as with an unknown option. |
+| 3 | It ran, but its answer [needs attention](../how-to/operating.md#use-in-scripts). |
+| 130 | It was interrupted. |
+
+The column "Extra" names the [pip extra](../how-to/install.md#choose-an-extra) that a command needs.
 
 | Command | Extra | What it does |
 |---|---|---|
@@ -84,7 +86,3 @@ def default(parameter: Any) -> str:
         return parameter.show_default
     unset = parameter.default is None or parameter.default is False or parameter.default == ""
     return "" if unset else f"`{parameter.default}`"
-
-
-if __name__ == "__main__":
-    PAGE.write_text(reference(), encoding="utf-8")

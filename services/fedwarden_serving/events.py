@@ -13,7 +13,7 @@ EVENT_VERSION = 1
 
 
 class Kind(StrEnum):
-    """The types of event, which docs/how-to/monitoring.md describes."""
+    """The types of event, which docs/reference/monitoring.md describes."""
 
     EXCLUDED = "client.excluded"
     READMITTED = "client.readmitted"

@@ -12,7 +12,7 @@ _BLOCK = re.compile(r"(?:<!-- (\S+) -->\n)?```(?:python|js|toml)\n(.*?)```", re.
 
 @pytest.mark.parametrize("page", ["flower", "nvflare", "own-stack"])
 def test_every_block_is_taken_from_the_example_that_it_names(page):
-    blocks = _BLOCK.findall((EXAMPLES.parent / f"docs/{page}.md").read_text())
+    blocks = _BLOCK.findall((EXAMPLES.parent / f"docs/how-to/{page}.md").read_text())
     assert blocks
     for name, code in blocks:
         assert name.startswith("examples/"), f"No example is named above:\n{code}"

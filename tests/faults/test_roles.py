@@ -18,7 +18,7 @@ from support.detector import outcome, request_for
 from support.federation import INITIAL
 from support.redis_server import RedisServer
 
-DOCS = Path(__file__).parents[2] / "docs"
+PROTOCOL = Path(__file__).parents[2] / "docs/reference/protocol.md"
 ROLES = ("worker", "stack", "service", "admin")
 ALLOWED = {
     "AggregatorService/GetJoinRecipe": {"worker"},
@@ -104,13 +104,13 @@ def test_the_table_has_every_rpc():
 
 def test_the_docs_give_the_same_table_and_describe_every_rpc():
     documented = {}
-    for line in (DOCS / "security.md").read_text("utf-8").splitlines():
+    reference = PROTOCOL.read_text("utf-8")
+    for line in reference.splitlines():
         if re.match(r"\| (Aggregator|Detector|Reputation) \|", line):
             service, calls, *marks = map(str.strip, line.split("|")[1:-1])
             roles = {role for role, mark in zip(ROLES, marks, strict=True) if mark}
             documented |= {f"{service}Service/{call}": roles for call in re.findall(r"\w+", calls)}
     assert documented == ALLOWED
-    reference = (DOCS / "protocol.md").read_text("utf-8")
     assert [rpc.name for rpc in RPCS.values() if f"`{rpc.name}`" not in reference] == []
 
 

@@ -103,7 +103,7 @@ def test_the_docs_name_every_metric_alert_and_event_and_nothing_else_is_used(wat
     pages = "".join(fetch(f"{address}/metrics") for address in watched[-1].values())
     served = set(re.findall(r"^# TYPE (fedwarden_\w+)", pages, re.MULTILINE))
     assert names_in(MONITORING / "alerts.yml") | names_in(MONITORING / "grafana.json") <= served
-    assert names_in(docs := ROOT / "docs/how-to/monitoring.md") == served
+    assert names_in(docs := ROOT / "docs/reference/monitoring.md") == served
     rules = re.findall(r"alert: (\w+)", (MONITORING / "alerts.yml").read_text())
     assert [name for name in (*rules, *Kind) if f"`{name}`" not in docs.read_text()] == []
 

@@ -19,7 +19,7 @@ FORMULA = '=HYPERLINK("x"),\n+1;@SUM(A1)'
 
 
 def restored(cell):
-    """As docs/how-to/report.md says."""
+    """As docs/reference/report.md says."""
     return re.sub(r"(^|[;\t\r\n])'", r"\1", cell)
 
 

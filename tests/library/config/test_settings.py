@@ -2,20 +2,15 @@
 
 import codecs
 import re
-import subprocess
-import sys
-import tomllib
 from pathlib import Path
 
 import pytest
 
 from fedwarden import InputError
 from fedwarden.config.settings import load_settings
-from fedwarden_aggregator.settings import AggregatorSettings
 from fedwarden_detector.settings import DetectorSettings
 from fedwarden_reputation.settings import ReputationSettings
 
-ROOT = Path(__file__).parents[3]
 TEXT = """[detector]
 listen = "127.0.0.1:1"
 stop_seconds = 1
@@ -117,20 +112,3 @@ def test_a_mistake_in_a_variable_names_the_variable(load, monkeypatch):
 def test_another_encoding_is_named(load):
     with pytest.raises(InputError, match="save it as UTF-8"):
         load(TEXT.encode("utf-16"))
-
-
-def test_the_reference_page_is_what_the_code_says():
-    command = [sys.executable, ROOT / "scripts/settings_reference.py", "--check"]
-    result = subprocess.run(command, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-
-
-@pytest.mark.parametrize("page", ["configuration.md", "security.md"])
-def test_the_examples_in_the_docs_load(page, tmp_path):
-    models = {"aggregator": AggregatorSettings, "detector": DetectorSettings}
-    examples = re.findall(r"(?s)```toml\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"))
-    assert examples
-    for text in examples:
-        (file := tmp_path / "example.toml").write_text(text, "utf-8")
-        for section in tomllib.loads(text):
-            load_settings((models | {"reputation": ReputationSettings})[section], section, file)

@@ -1,4 +1,4 @@
-"""Rewrites the tables of the configuration reference. With --check, fails if it would."""
+"""Fill the tables of docs/reference/configuration.md from the settings' classes."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from fedwarden.cluster.settings import RaySettings, StorageSettings
 from fedwarden.config.settings import SECTIONS, Section, TLSSettings
 from fedwarden_aggregator.settings import AggregatorSettings
 from fedwarden_cli.logs import LogSettings
-from fedwarden_cli.operating import OperatorSettings
+from fedwarden_cli.operator_common import OperatorSettings
 from fedwarden_detector.settings import DetectorSettings, FederationSettings
 from fedwarden_reputation.settings import ReputationSettings
 from fedwarden_serving import Limits, ServerSettings
@@ -39,10 +39,13 @@ TABLES: dict[str, type[Section]] = {
 
 
 def table(model: type[Section]) -> str:
-    """The keys that a model declares itself. Those of every server stand once."""
+    """A model's keys, less those that it inherits from a class with a table of its own."""
+    bases = [base for base in model.__mro__[1:] if base in TABLES.values()]
+    inherited = {name for base in bases for name in base.model_fields} - {*model.__annotations__}
     rows = ["| Key | Default | Meaning |", "|---|---|---|"]
-    for name in model.__annotations__:
-        field = model.model_fields[name]
+    for name, field in model.model_fields.items():
+        if name in inherited:
+            continue
         if not field.description:
             sys.exit(f"{model.__name__}.{name} needs a docstring.")
         default = "by service" if (model, name) == (ServerSettings, "listen") else default_of(field)
@@ -59,19 +62,12 @@ def default_of(field: FieldInfo) -> str:
     return f"`{json.dumps(field.default, default=str)}`"
 
 
-def main() -> None:
-    page = before = PAGE.read_text("utf-8")
+def reference() -> str:
+    page = PAGE.read_text(encoding="utf-8")
     for name in dict.fromkeys([*TABLES, *SECTIONS]):
         head, mark, rest = page.partition(f"<!-- generated: {name} -->\n")
         if not mark:
             sys.exit(f"{PAGE.name} has no place for the table {name!r}.")
         rest = re.sub(r"\A(\|.*\n)*", "", rest)
         page = f"{head}{mark}{table(TABLES[name])}\n{rest}"
-    if "--check" not in sys.argv:
-        PAGE.write_text(page, "utf-8")
-    elif page != before:
-        sys.exit(f"{PAGE.name} is stale: run python scripts/settings_reference.py.")
-
-
-if __name__ == "__main__":
-    main()
+    return page
