@@ -94,7 +94,7 @@ def test_a_class_may_have_the_name_of_a_split(tree, paths, classes):
         ("a/1.x a/2.x a/3.x a/4.x a/5.x", "'a/3.x' and 2 more"),
         ("a/__2.png", "'a/__2.png'"),
         ("__background__/1.png", "'__background__'"),
-        ("loose.png", "no class of a split: 'loose.png'"),
+        ("loose.png", "outside the split's class folders: 'loose.png'"),
         ("new/", "hold no image, and count as classes: 'new'"),
     ],
 )
