@@ -1,4 +1,7 @@
-"""The tutorials' own commands and files, run from an installed wheel outside the checkout."""
+"""The tutorials' own commands and files, run from an installed wheel outside the checkout.
+
+Both today's tutorials and those of commit 1373b56 must run as written.
+"""
 
 import json
 import os
@@ -18,6 +21,7 @@ from support.image_folders import write_image_folder
 from support.installed import CHECKOUT, install
 
 BLOCK = re.compile(r"(?ms)^(?:```sh|<!-- save as (\S+) -->\n```python)\n(.*?)^```$")
+RELEASED = CHECKOUT / "tests/release/record/docs-1373b56"
 
 
 def script_of(page):
@@ -27,6 +31,14 @@ def script_of(page):
         for name, text in BLOCK.findall(page)
     ]
     return "".join(steps)
+
+
+def scripts(released, current):
+    """The script of a tutorial then and now. If they are the same, one run serves both."""
+    then = script_of((RELEASED / released).read_text())
+    now = script_of((CHECKOUT / "docs/tutorials" / current).read_text())
+    versions = {"both": now} if now == then else {"released": then, "current": now}
+    return pytest.mark.parametrize("script", versions.values(), ids=list(versions))
 
 
 def run_shell(script, folder, env):
@@ -72,11 +84,11 @@ def test_the_studys_table_is_the_one_that_its_script_draws(tmp_path):
 
 
 @pytest.mark.slow
-def test_six_commands_take_a_table_to_the_best_model_and_its_auc_at_each_site(tmp_path):
+@scripts("study.md", "table.md")
+def test_six_commands_take_a_table_to_the_best_model_and_its_auc_at_each_site(script, tmp_path):
     installed = install(tmp_path / "installed")
     (project := tmp_path / "study").mkdir()
     shutil.copy(make_patients.PATH, project)
-    script = script_of((CHECKOUT / "docs/tutorials/table.md").read_text())
     assert len(re.findall(r"\bfedwarden \w", script)) == 6
 
     printed = run_shell(f"{script}kill %1\npython predict.py", project, installed.env | own_ports())
@@ -99,11 +111,11 @@ def test_six_commands_take_a_table_to_the_best_model_and_its_auc_at_each_site(tm
 
 
 @pytest.mark.slow
-def test_the_tutorial_trains_a_model_and_explains_the_faulty_site(tmp_path):
+@scripts("tutorial.md", "own-model.md")
+def test_the_tutorial_trains_a_model_and_explains_the_faulty_site(script, tmp_path):
     installed = install(tmp_path / "installed")
     write_image_folder(tmp_path / "images", per_class=400)
     ports = own_ports()
-    script = script_of((CHECKOUT / "docs/tutorials/own-model.md").read_text())
     script = script.replace("127.0.0.1:50050", ports["FEDWARDEN_AGGREGATOR__LISTEN"])
     script += """wait $services
         fedwarden clients --json --store state/reputation.sqlite > clients.json
