@@ -9,7 +9,7 @@ import numpy as np
 
 from fedwarden.cluster.bucket import Bucket, check_key
 from fedwarden.cluster.update_file import (
-    CHECKSUM,
+    CHECKSUM_BYTES,
     FRAME_BYTES,
     check_frames,
     checksum_offset,
@@ -76,7 +76,7 @@ class BucketWeights(StoredWeights):
         *fetched, checksums = self.bucket.ranges(self.key, wanted)
         parts = [np.frombuffer(each, np.uint8) for each in fetched]
         for part, (first, _) in zip(parts, runs, strict=True):
-            check_frames(part, checksums[(first - lowest) * CHECKSUM.size :], self.seed, first)
+            check_frames(part, checksums[(first - lowest) * CHECKSUM_BYTES :], self.seed, first)
         return np.concatenate(parts)  # The copy is aligned, which a response need not be.
 
 

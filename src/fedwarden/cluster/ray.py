@@ -82,7 +82,7 @@ class RayConnection:
                 ray.shutdown()
 
     def cores(self) -> int:
-        with self._asking():
+        with self._translating_errors():
             return int(ray.cluster_resources().get("CPU", 0))  # type: ignore[no-untyped-call]
 
     def in_order(
@@ -113,18 +113,18 @@ class RayConnection:
                     running[self._submit(work, job, gpus)] = index
                 if not running:
                     return
-                with self._asking():
+                with self._translating_errors():
                     ended, _ = ray.wait(list(running), timeout=5)
                 for task in ended:
                     yield running.pop(task), self._result(task, None)
 
     def _submit(self, work: Callable[[_Job], object], job: _Job, gpus: int = 0) -> Any:
         task = self._task.options(num_gpus=gpus) if gpus else self._task
-        with self._asking():
+        with self._translating_errors():
             return task.remote(_VERSION, work, job)
 
     def _result(self, task: Any, seconds: float | None) -> Any:
-        with self._asking():
+        with self._translating_errors():
             try:
                 result = ray.get(task, timeout=seconds)
             except GetTimeoutError:
@@ -141,12 +141,12 @@ class RayConnection:
         try:
             yield
         finally:
-            with suppress(UnavailableError), self._asking():
+            with suppress(UnavailableError), self._translating_errors():
                 for task in running:
                     ray.cancel(task)
 
     @contextmanager
-    def _asking(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         if RayConnection._current is not self:
             raise UnavailableError(f"The connection to Ray at {self._address} was closed.")
         try:
@@ -154,7 +154,7 @@ class RayConnection:
         except FedwardenError:
             raise
         except Exception as error:
-            if not isinstance(error, RayError):  # Not a task's fate, but the connection's.
+            if not isinstance(error, RayError):  # The connection failed, not a task.
                 self.close()
             raise self._unavailable(error) from error
 
@@ -183,17 +183,17 @@ class RayExecutor:
         jobs = iter(jobs)
         first = cast(list[Job], list(islice(jobs, 1)))
         every = chain(cast(list[_Job], first), jobs)
-        # Updates that are in this process are worked on sooner than they are sent.
+        # Updates that are in this process are processed faster than they could be sent.
         if not any(isinstance(member, StoredWeights) for job in first for member in job.members):
             return Threads().map(work, every)
         connection = RayConnection.to(self.address)
         return connection.in_order(partial(_read_then, work), every, self.task_seconds)
 
 
-def _call(release: str, work: Callable[[Any], Any], job: Any) -> Any:
+def _call(caller_version: str, work: Callable[[Any], Any], job: Any) -> Any:
     """An expected error is returned, since Ray would wrap it in a traceback."""
-    if release != _VERSION:
-        return UnavailableError(f"A Ray worker has fedwarden {_VERSION}: give it {release}.")
+    if caller_version != _VERSION:
+        return UnavailableError(f"A Ray worker has fedwarden {_VERSION}: give it {caller_version}.")
     try:
         return work(job)
     except FedwardenError as error:

@@ -19,7 +19,7 @@ from dataclasses import asdict, dataclass, field
 from typing import IO
 
 from google.protobuf.message import DecodeError
-from xxhash import xxh3_64, xxh3_64_intdigest
+from xxhash import xxh3_64_intdigest
 
 from fedwarden.cluster.folder import Storage
 from fedwarden.errors import check_format
@@ -31,10 +31,10 @@ from fedwarden.wire.tensors import PayloadLayout
 
 FORMAT_VERSION = 2
 FRAME_BYTES = 2**15
-CHECKSUM = struct.Struct("<Q")
+CHECKSUM_BYTES = 8
 _MAGIC = b"fwupdate"
 _FOOTER = struct.Struct("<IIQQI8s")
-"""The sizes of the manifest and the metadata, the seed, their checksum, the version, the magic."""
+"""The manifest's size, the metadata's size, the seed, a checksum of both, version and magic."""
 _FIRST_READ_BYTES = 2**15
 """Usually enough for the manifest, the metadata and the footer, which saves a request."""
 
@@ -57,21 +57,21 @@ class UpdateWriter:
     def __init__(self, file: IO[bytes], info: UpdateInfo) -> None:
         self._file, self._info = file, info
         self._seed = secrets.randbits(64)
-        self._checksums: list[bytes] = []
-        self._frame, self._filled = xxh3_64(seed=self._seed), 0
+        self._checksums, self._unhashed = bytearray(), bytearray()
 
     def write(self, data: bytes | memoryview) -> None:
-        rest = memoryview(data)
-        while part := rest[: FRAME_BYTES - self._filled]:
-            self._frame.update(part)
-            self._filled, rest = self._filled + len(part), rest[len(part) :]
-            if self._filled == FRAME_BYTES:
-                self._end_frame()
+        view = memoryview(data)
+        missing = -len(self._unhashed) % FRAME_BYTES
+        self._unhashed += view[:missing]
+        if rest := view[missing:]:
+            whole = len(rest) - len(rest) % FRAME_BYTES
+            self._hash(memoryview(self._unhashed))
+            self._hash(rest[:whole])
+            self._unhashed = bytearray(rest[whole:])
         self._file.write(data)
 
     def finish(self) -> None:
-        if self._filled:
-            self._end_frame()
+        self._hash(memoryview(self._unhashed))
         info = self._info
         manifest = info.manifest.SerializeToString()
         metadata = json.dumps(
@@ -85,12 +85,11 @@ class UpdateWriter:
         ).encode()
         checksum = xxh3_64_intdigest(manifest + metadata, self._seed)
         footer = len(manifest), len(metadata), self._seed, checksum, FORMAT_VERSION, _MAGIC
-        self._file.write(b"".join([*self._checksums, manifest, metadata, _FOOTER.pack(*footer)]))
+        self._file.write(self._checksums + manifest + metadata + _FOOTER.pack(*footer))
         self._file.flush()
 
-    def _end_frame(self) -> None:
-        self._checksums.append(CHECKSUM.pack(self._frame.intdigest()))
-        self._frame, self._filled = xxh3_64(seed=_frame_seed(self._seed, len(self._checksums))), 0
+    def _hash(self, frames: memoryview) -> None:
+        self._checksums += _checksums(frames, self._seed + len(self._checksums) // CHECKSUM_BYTES)
 
 
 def read_info(storage: Storage, key: str) -> tuple[UpdateInfo, PayloadLayout, int]:
@@ -132,18 +131,19 @@ def frame_count(size: int) -> int:
 
 
 def checksum_offset(layout: PayloadLayout, frame: int) -> int:
-    return layout.block_bytes + frame * CHECKSUM.size
+    return layout.block_bytes + frame * CHECKSUM_BYTES
 
 
 def check_frames(frames: Array, checksums: memoryview, seed: int, first: int = 0) -> None:
     """Raise a `ValueError` unless consecutive frames, from number `first`, match `checksums`."""
-    data = frames.data
-    for index in range(frame_count(len(data))):
-        frame, number = data[index * FRAME_BYTES : (index + 1) * FRAME_BYTES], first + index
-        found = CHECKSUM.pack(xxh3_64_intdigest(frame, _frame_seed(seed, number)))
-        if found != checksums[index * CHECKSUM.size : (index + 1) * CHECKSUM.size]:
-            raise ValueError(f"the checksum of the frame at byte {number * FRAME_BYTES} is wrong")
+    found = _checksums(frames.data, seed + first)
+    if found != checksums[: len(found)]:
+        raise ValueError("the checksum of its tensors does not match")
 
 
-def _frame_seed(seed: int, number: int) -> int:
-    return (seed + number) % 2**64
+def _checksums(frames: memoryview, first_seed: int) -> bytes:
+    sums = [
+        xxh3_64_intdigest(frames[at : at + FRAME_BYTES], seed % 2**64)
+        for seed, at in enumerate(range(0, len(frames), FRAME_BYTES), first_seed)
+    ]
+    return struct.pack(f"<{len(sums)}Q", *sums)
