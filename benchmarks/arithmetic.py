@@ -16,7 +16,7 @@ from flwr.serverapp.strategy.multikrum import select_multikrum
 from flwr.serverapp.strategy.strategy_utils import aggregate_arrayrecords
 
 from benchmarks import models
-from benchmarks.measuring import Laps, Line, Scale, cpu_seconds, require
+from benchmarks.measuring import Line, Scale, Timings, cpu_seconds, require
 from fedwarden import LocalGuard, Update
 from fedwarden.numerics.compiled import Compiled
 from fedwarden.numerics.executors import Threads
@@ -63,19 +63,19 @@ _round = lru_cache(1)(Round)
 
 
 def review(scale: Scale) -> Iterator[Line]:
-    round_, theirs = _round(scale.model), Laps()
+    round_, theirs = _round(scale.model), Timings()
     flower = partial(aggregate_arrayrecords, round_.records(), _COUNT)
     engines = {"compiled": Compiled(), "local": Threads()}
     guards = {name: LocalGuard(policy="hardened", executor=one) for name, one in engines.items()}
-    ours = {name: Laps() for name in engines}
+    ours = {name: Timings() for name in engines}
     for _ in range(3 * scale.repeats):  # In turns, so that a change of load falls on all alike.
         average = theirs.time(flower).to_numpy_ndarrays()
         for name, guard in guards.items():
             work = partial(guard.review, round_.base, round_.updates, request_id=uuid.uuid4().hex)
             _require_same(ours[name].time(work).weights, average, "Flower's FedAvg")
-    for name, laps in ours.items():
+    for name, timings in ours.items():
         for clock, target in (("elapsed", 0.5), ("CPU", 0.8)):
-            seconds, beside = (median_of(getattr(one, clock.lower())) for one in (laps, theirs))
+            seconds, beside = (median_of(getattr(one, clock.lower())) for one in (timings, theirs))
             cells = f"{seconds:.3g} s", f"Flower's FedAvg, {beside:.3g} s"
             work = f"Review with a request id, and merge, engine `{name}`: {clock} time"
             most = target if name == "compiled" else math.inf

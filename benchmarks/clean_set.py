@@ -5,7 +5,7 @@ from functools import partial
 from math import inf
 
 from benchmarks import models
-from benchmarks.measuring import Laps, Line, Scale, require
+from benchmarks.measuring import Line, Scale, Timings, require
 from fedwarden import LocalGuard, Update
 from fedwarden.policies import Policy
 from fedwarden.tasks.cleanset import CleanSet
@@ -30,8 +30,8 @@ def clean_set(scale: Scale) -> Iterator[Line]:
     on_processor = scale.device == "cpu"
 
     def seconds(work: Callable[[], object]) -> float:
-        (laps := Laps()).time(work)
-        return laps.cpu[0] if on_processor else laps.elapsed[0]
+        (timings := Timings()).time(work)
+        return timings.cpu[0] if on_processor else timings.elapsed[0]
 
     def review(images: tuple[Array, Array], count: int, *without: str) -> float:
         def work() -> None:

@@ -37,7 +37,7 @@ def _measure(count: int, rounds: int) -> tuple[float, dict[str, int]]:
 
     The detector's is all of it. The caller's is that above what it held with the updates.
     """
-    base, laps, grown = small_model(), [], {"detector": 0, "caller": 0}
+    base, timings, grown = small_model(), [], {"detector": 0, "caller": 0}
     updates = [Update(f"site-{k}", moved(base, k, 0), EXAMPLES) for k in range(count)]
     held = private(psutil.Process())
     with Services(base, 1) as services, RemoteGuard(services.detector) as guard:
@@ -49,7 +49,7 @@ def _measure(count: int, rounds: int) -> tuple[float, dict[str, int]]:
             with peaks_of(processes) as peaks:
                 start = time.perf_counter()
                 review = guard.review(base, updates, request_id=f"round-{number}")
-                laps.append(time.perf_counter() - start)
+                timings.append(time.perf_counter() - start)
             peaks["caller"] -= held
             grown = {name: max(size, peaks[name]) for name, size in grown.items()}
             weights = [review.verdicts[update.client_id].weight for update in updates]
@@ -57,4 +57,4 @@ def _measure(count: int, rounds: int) -> tuple[float, dict[str, int]]:
             copies = [weight for k, weight in enumerate(weights) if k % _COPIERS < 2]
             require(max(copies) < 0.6 * usual, "Copies did not share one weight.")
             base = review.weights
-    return median(laps[1:]) / count, grown
+    return median(timings[1:]) / count, grown

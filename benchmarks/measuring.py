@@ -75,7 +75,7 @@ def cpu_seconds(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
 
 
 @dataclass
-class Laps:
+class Timings:
     """The elapsed time and this process's CPU time of each run of some work."""
 
     elapsed: list[float] = field(default_factory=list)

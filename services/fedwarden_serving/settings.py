@@ -117,4 +117,4 @@ class RoundSettings(ServerSettings):
         if self.engine == "ray":
             from fedwarden.cluster.ray import RayConnection
 
-            RayConnection.hang_up()
+            RayConnection.disconnect()

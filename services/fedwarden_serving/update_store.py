@@ -20,7 +20,7 @@ from fedwarden.cluster.bucket_weights import BucketWeights
 from fedwarden.cluster.folder import Folder, writing
 from fedwarden.cluster.update_file import UpdateInfo, UpdateWriter, check_frames, read_info
 from fedwarden.errors import FormatError, InputError
-from fedwarden.files import draft_of, sync
+from fedwarden.files import sync, temporary_beside
 from fedwarden.tensors import Array, Arrays
 from fedwarden.updates import Update
 from fedwarden.v1.tensor_pb2 import Chunk, Manifest
@@ -92,7 +92,7 @@ class UpdateStore:
         An update that was not committed leaves nothing behind.
         """
         key = self.key(info.task_id, info.client_id)
-        with writing(self._root / UPDATES), draft_of(self._root / key) as path:
+        with writing(self._root / UPDATES), temporary_beside(self._root / key) as path:
             file = path.open("wb")
             try:
                 writer = UpdateWriter(file, info)

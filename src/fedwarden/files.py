@@ -7,11 +7,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 PARTIAL = ".partial"
-"""The suffix of a draft. Only a process that is killed leaves one behind."""
+"""The suffix of a temporary file. Only a process that is killed leaves one behind."""
 
 
 def expanded(path: str | os.PathLike[str]) -> Path:
-    """The path with `~` as the home folder. A name such as `~draft.npz` stays as it is."""
+    """The path with `~` as the home folder. A name such as `~data.npz` stays as it is."""
     return Path(os.path.expanduser(path))  # noqa: PTH111, since pathlib's raises on such a name.
 
 
@@ -26,20 +26,20 @@ def write_atomically(
     """Give `path` this content, or raise an `OSError` that names it.
 
     Args:
-        mode: The file's permissions, whatever the umask. The draft never has wider ones.
+        mode: The file's permissions, whatever the umask. It never has wider ones.
         parents: Make the folder if it is missing.
         durable: Return only when the file would survive a loss of power.
     """
     try:
         if parents:
             path.parent.mkdir(parents=True, exist_ok=True)
-        with draft_of(path, private=mode is not None) as draft:
-            draft.write_bytes(content)
+        with temporary_beside(path, private=mode is not None) as temporary:
+            temporary.write_bytes(content)
             if mode is not None:
-                draft.chmod(mode)
+                temporary.chmod(mode)
             if durable:
-                sync(draft)
-            draft.replace(path)
+                sync(temporary)
+            temporary.replace(path)
         if durable:
             sync(path.parent)
     except OSError as error:
@@ -47,19 +47,19 @@ def write_atomically(
 
 
 @contextmanager
-def draft_of(path: Path, *, private: bool = False) -> Iterator[Path]:
+def temporary_beside(path: Path, *, private: bool = False) -> Iterator[Path]:
     """A new, empty file beside `path`, which is removed unless it has been renamed.
 
     Args:
         private: Only its owner may open it.
     """
-    draft = path.parent / f".{uuid.uuid4().hex}{PARTIAL}"
-    draft.touch(0o600 if private else 0o666, exist_ok=False)
+    temporary = path.parent / f".{uuid.uuid4().hex}{PARTIAL}"
+    temporary.touch(0o600 if private else 0o666, exist_ok=False)
     try:
-        yield draft
+        yield temporary
     finally:
         with suppress(OSError):  # The failure that came first is the one to report.
-            draft.unlink()
+            temporary.unlink()
 
 
 def sync(path: Path) -> None:

@@ -1,5 +1,8 @@
 """The store of updates on a disk. `tests/cluster` has it in a bucket."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -44,6 +47,13 @@ def test_the_checksums_do_not_depend_on_how_the_tensors_were_cut(root, cuts):
             write(block[start:stop])
         commit()
     assert_same(store.read("task", "a").update.weights, LARGE)
+
+
+def test_the_sample_of_format_2_opens(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/update-2", tmp_path / "updates")
+    stored = UpdateStore(tmp_path).read("task", "a")
+    assert_same(stored.update.weights, {"flag": np.ones(3, bool), "w": np.arange(9000, dtype="f4")})
+    assert (stored.info.num_examples, stored.info.metrics) == (7, {"loss": 0.5})
 
 
 def test_a_manifest_longer_than_the_first_read_is_read_too(root):

@@ -35,7 +35,7 @@ def started():
     with RayNodes() as nodes, pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_CLIENT_RECONNECT_GRACE_PERIOD", "1")
         yield nodes
-        RayConnection.hang_up()
+        RayConnection.disconnect()
 
 
 @pytest.fixture

@@ -116,7 +116,7 @@ def test_any_role_loses_its_open_calls_and_its_connection_serves_no_more(office,
 
 def test_every_earlier_certificate_of_a_holder_goes_and_a_kept_or_later_one_works(office, tmp_path):
     own, folder = office.issue("service", "own"), tmp_path / "elsewhere"
-    # As an earlier release issued it, with no copy in the authority's folder.
+    # Issued with no copy in the authority's folder.
     first = CertificateAuthority.load(office.folder).issue(
         folder, "x", Role.ADMIN, None, now=datetime.now(UTC), days=1
     )

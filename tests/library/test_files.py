@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fedwarden.files import draft_of, write_atomically
+from fedwarden.files import temporary_beside, write_atomically
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def test_a_write_that_fails_halfway_keeps_the_old_file(tmp_path):
 @pytest.mark.parametrize(
     ("name", "kind"), [("missing/file", FileNotFoundError), ("folder", IsADirectoryError)]
 )
-def test_a_failure_names_the_file_and_leaves_no_draft(tmp_path, name, kind):
+def test_a_failure_names_the_file_and_leaves_no_temporary_file(tmp_path, name, kind):
     (tmp_path / "folder").mkdir()
     with pytest.raises(kind) as failure:
         write_atomically(tmp_path / name, b"new")
@@ -72,9 +72,9 @@ def test_a_given_mode_overrides_the_umask(tmp_path, umask, mask, mode, expected)
     assert mode_of(tmp_path / "file") == expected
 
 
-def test_a_private_draft_is_private_before_its_first_byte(tmp_path, umask):
+def test_a_private_temporary_file_is_private_before_its_first_byte(tmp_path, umask):
     umask(0)
-    with draft_of(tmp_path / "tls.key", private=True) as draft:
-        assert (mode_of(draft), draft.read_bytes()) == (0o600, b"")
-        assert list(tmp_path.glob("*.partial")) == [draft]
+    with temporary_beside(tmp_path / "tls.key", private=True) as temporary:
+        assert (mode_of(temporary), temporary.read_bytes()) == (0o600, b"")
+        assert list(tmp_path.glob("*.partial")) == [temporary]
     assert list(tmp_path.iterdir()) == []

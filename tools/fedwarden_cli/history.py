@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from fedwarden.errors import InputError
-from fedwarden.files import draft_of
+from fedwarden.files import temporary_beside
 from fedwarden_cli.operator_common import Federation, ServiceAddress, StoreFile, connect
 from fedwarden_cli.operator_errors import nothing_recorded, refuse_overwriting, unknown_client
 from fedwarden_cli.options import Config
@@ -45,7 +45,7 @@ def history(
         periods = {each: timeline.periods(each, now.snapshot) for each in known}
         try:
             out.parent.mkdir(parents=True, exist_ok=True)
-            with draft_of(out) as draft:
+            with temporary_beside(out) as draft:
                 # Without the byte-order mark, Excel does not read it as UTF-8.
                 with draft.open("w", encoding="utf-8-sig", newline="") as text:
                     rows = write_csv(text, entries(), periods, client)

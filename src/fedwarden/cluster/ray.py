@@ -70,7 +70,7 @@ class RayConnection:
             return cls._current
 
     @classmethod
-    def hang_up(cls) -> None:
+    def disconnect(cls) -> None:
         """End the work under way. Later work connects again."""
         if current := cls._current:
             current.close()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from benchmarks import models, swarm
+from benchmarks import models, simulated_workers
 from benchmarks.measuring import MIB, Line, Scale, require
 from benchmarks.memory import peaks_of, private
 from benchmarks.services import Services
@@ -26,7 +26,7 @@ def memory(scale: Scale) -> Iterator[Line]:
         with Services(base, count, federation=federation) as services:
             idle = {name: private(process) for name, process in services.processes.items()}
             with peaks_of(services.processes) as peaks:
-                asyncio.run(swarm.play(services.address, updates, lambda: None))
+                asyncio.run(simulated_workers.play(services.address, updates, lambda: None))
                 accepted = _finish(services, count)
         for name, peak in peaks.items():
             yield Line(
@@ -62,7 +62,7 @@ def _crowd(services: Services, base: Arrays, count: int) -> tuple[float, float, 
     def mark() -> None:
         marks.append((services.cpu_seconds(), time.perf_counter(), aggregator.num_threads()))
 
-    asyncio.run(swarm.play(services.address, _updates(base, count), mark))
+    asyncio.run(simulated_workers.play(services.address, _updates(base, count), mark))
     before, after = marks
     return (after[0] - before[0]) / count, (after[1] - before[1]) / count, before[2]
 

@@ -15,7 +15,7 @@ from typing import Any, Self
 import numpy as np
 import psutil
 
-from benchmarks import swarm
+from benchmarks import simulated_workers
 from benchmarks.measuring import FULL, MIB, Line, Scale, require
 from benchmarks.memory import private
 from benchmarks.ray_nodes import STORE_BYTES, RayNodes, family
@@ -48,7 +48,7 @@ class _Round:
     """The CPU time of each part before and after the last receipt."""
 
 
-def beyond(scale: Scale) -> Iterator[Line]:
+def ray_round(scale: Scale) -> Iterator[Line]:
     base, count, task_bytes = _work(scale)
     updates = _updates(base, count)
     total = count * sum(array.nbytes for array in base.values())
@@ -63,15 +63,15 @@ def beyond(scale: Scale) -> Iterator[Line]:
             table = seaweed.table(request_seconds=_PATIENCE)
             settings = {"engine": "ray", **_dotted({"storage": table, "ray": ray})}
             storage = psutil.Process(seaweed.process.pid)
-            with _Watch(nodes, kill) as watch:
+            with _NodeSampler(nodes, kill) as sampler:
                 found = _play(
                     base,
                     updates,
                     settings,
-                    lambda: {"storage": cpu_seconds_of(storage)} | watch.cpu(),
+                    lambda: {"storage": cpu_seconds_of(storage)} | sampler.cpu(),
                 )
             require(len(nodes.nodes) == 2 - kill, "No node was seen at work, and so none killed.")
-            return found, watch.peak
+            return found, sampler.peak
 
         local = _play(base, updates, {}, dict)
         require(0 < len(local.ruling.merged) < count, "The verdicts would show no difference.")
@@ -130,7 +130,7 @@ def _play(
         marks.append((time.perf_counter(), own | others_cpu()))
 
     with Services(base, len(updates), settings=settings) as services:
-        asyncio.run(swarm.play(services.address, updates, mark))
+        asyncio.run(simulated_workers.play(services.address, updates, mark))
         services.wait_for(lambda status: status.finished_rounds)
         mark()
         services.wait_for(lambda status: status.phase == "finished")
@@ -144,7 +144,7 @@ def _play(
     return _Round(entry.event, model, end - start, uploading, reviewing)
 
 
-class _Watch:
+class _NodeSampler:
     """Samples Ray's processes, which come and go. With `kill`, the first node in a task dies."""
 
     def __init__(self, nodes: RayNodes, kill: bool) -> None:
@@ -217,7 +217,7 @@ def _costs(found: _Round, total: int) -> Iterator[Line]:
 
 
 @dataclass(eq=False)
-class _Counted(StoredWeights):
+class _CountingWeights(StoredWeights):
     arrays: Arrays
     values_read: int = 0
 
@@ -234,6 +234,6 @@ class _Counted(StoredWeights):
 def _passes(count: int, size: int = 2**12) -> float:
     """How often a review and its merge read each value. A large round needs more passes."""
     base = {"weight": np.zeros(size, np.float32)}
-    stored = list(map(_Counted, _updates(base, count)))
+    stored = list(map(_CountingWeights, _updates(base, count)))
     LocalGuard().review(base, [Update(str(row), each) for row, each in enumerate(stored)])
     return sum(each.values_read for each in stored) / (count * size)
