@@ -30,9 +30,7 @@ def ban(
 ) -> None:
     """Exclude a client from every round until it is pardoned."""
     with connect(config, address, federation, file) as (store, name):
-        before = store.read(name, [client])
-        act("ban", store, name, client, reason)
-        after = store.read(name, [client])
+        before, after = act("ban", store, name, client, reason)
     known = before.knows(client)
     if as_json:
         print_json({"federation": name, **client_json(after, client), "known": known})

@@ -14,9 +14,8 @@ from fedwarden.data.images import looks_like_images
 from fedwarden.errors import InputError
 from fedwarden.files import expanded, write_atomically
 from fedwarden.policies import DEFAULT_POLICY
-from fedwarden_cli.options import DEFAULT_CONFIG, BitDepth
+from fedwarden_cli.options import DEFAULT_CONFIG, BitDepth, Size
 from fedwarden_cli.partitioning import SITES, SplitOptions, existing_split_files
-from fedwarden_cli.split import Size
 from fedwarden_cli.table_options import By, Categorical, ColumnRoles, Ignore, Label, LossName
 from fedwarden_cli.terminal import say
 

@@ -94,15 +94,17 @@ def connect(
 
 def act(
     kind: str, store: Store, federation: str, client: str, reason: str, **options: bool
-) -> None:
-    """Ban, pardon or vouch. A service does it itself, so that it can record who the caller is."""
+) -> tuple[Snapshot, Snapshot]:
+    """Ban, pardon or vouch, and return the client's state before and after."""
     if not reason.strip():
         raise InputError("--reason is empty: say why, for the history.")
+    before = store.read(federation, [client])
     why = {"operator": login_name(), "reason": reason, **options}
-    if isinstance(store, RemoteStore):
+    if isinstance(store, RemoteStore):  # The service acts itself, to record who the caller is.
         getattr(store, kind)(federation, client, **why)
     else:
         getattr(admin, kind)(store, federation, client, **why)
+    return before, store.read(federation, [client])
 
 
 def client_json(snapshot: Snapshot, client: str) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Option
 
 DEFAULT_CONFIG = Path("fedwarden.toml")
 
@@ -14,7 +14,7 @@ def _or_default(file: Path | None) -> Path | None:
 
 Config = Annotated[
     Path | None,
-    typer.Option(
+    Option(
         "--config",
         "-c",
         envvar="FEDWARDEN_CONFIG",
@@ -23,7 +23,8 @@ Config = Annotated[
         show_default=f"{DEFAULT_CONFIG}, if it exists",
     ),
 ]
+Size = Annotated[tuple[int, int] | None, Option(metavar="HEIGHT WIDTH", help="Resize the images.")]
 BitDepth = Annotated[
     int | None,
-    typer.Option(min=1, max=16, help="How many bits of 16-bit images are in use, such as 12."),
+    Option(min=1, max=16, help="How many bits of 16-bit images are in use, such as 12."),
 ]

@@ -32,9 +32,8 @@ def pardon(
 ) -> None:
     """Lift a client's ban or exclusion, and stop counting its rejected updates against it."""
     with connect(config, address, federation, file) as (store, name):
-        needed = pardonable(store.read(name, [client]), client)
-        act("pardon", store, name, client, reason)
-        after = store.read(name, [client])
+        before, after = act("pardon", store, name, client, reason)
+    needed = pardonable(before, client)
     if as_json:
         print_json({"federation": name, **client_json(after, client), "pardoned": needed})
     elif needed and not after.knows(client):

@@ -15,7 +15,7 @@ from fedwarden.data.labels import renumbered
 from fedwarden.errors import InputError
 from fedwarden.files import expanded, write_atomically
 from fedwarden.recipe import Recipe
-from fedwarden_cli.options import BitDepth
+from fedwarden_cli.options import BitDepth, Size
 from fedwarden_cli.partitioning import (
     CLEAN_SAMPLES,
     MIN_CLEAN_PER_CLASS,
@@ -32,7 +32,6 @@ from fedwarden_lab.splits import Indices
 
 app = typer.Typer()
 
-Size = Annotated[tuple[int, int] | None, Option(metavar="HEIGHT WIDTH", help="Resize the images.")]
 _SAMPLE = Path(str(files("fedwarden_lab") / "demo/data/train.npz"))
 
 

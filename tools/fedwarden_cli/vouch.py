@@ -36,9 +36,7 @@ def vouch(
 ) -> None:
     """Exempt a client from the clean set's and the screen's checks. Norm bounds still apply."""
     with connect(config, address, federation, file) as (store, name):
-        before = store.read(name, [client])
-        act("vouch", store, name, client, reason, withdraw=withdraw)
-        after = store.read(name, [client])
+        before, after = act("vouch", store, name, client, reason, withdraw=withdraw)
     if as_json:
         facts = {"known": before.knows(client), "changed": _changed(before, after, client)}
         print_json({"federation": name, **client_json(after, client), **facts})

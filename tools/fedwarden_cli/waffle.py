@@ -11,7 +11,7 @@ from fedwarden.data import load_dataset
 from fedwarden.errors import InputError
 from fedwarden.files import expanded
 from fedwarden.waffle import Screen
-from fedwarden_cli.options import BitDepth
+from fedwarden_cli.options import BitDepth, Size
 
 app = typer.Typer(
     help="Train or try the Waffle screen, which refuses clients with corrupted images.",
@@ -22,7 +22,6 @@ Data = Annotated[
     Path, Argument(help="An .npz file, a folder with a subfolder for each class, or IDX files.")
 ]
 Split = Annotated[str, Option(help="The split to read, if DATA has several.")]
-Size = Annotated[tuple[int, int] | None, Option(metavar="HEIGHT WIDTH", help="Resize the images.")]
 PixelRange = Annotated[
     tuple[float, float] | None,
     Option(

@@ -31,11 +31,8 @@ class Images:
         array = channels_first(as_samples(images))
         if pixel_range is None:
             # Where 16 bits are far from used up, only the caller knows which value is white.
-            dim = (
-                array.dtype == np.uint16
-                and not holds_bytes(array)
-                and array.max(initial=0) < NEARLY_BLACK
-            )
+            deep = array.dtype == np.uint16 and not holds_bytes(array)
+            dim = deep and array.max(initial=0) < NEARLY_BLACK
             pixel_range = (0, 1 if dim else scale_of(array))
             _check_unit_scale(array, pixel_range[1])
         black, white = map(float, pixel_range)
