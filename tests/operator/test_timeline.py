@@ -97,3 +97,12 @@ def test_a_refusal_stored_without_its_rounds_is_told_from_the_last_verdict_on():
         cells = explained(store, SITES[0]).cells()
     assert [cell.outcome for cell in cells.values()] == ["absent", "accepted", "screened_out"]
     assert "since a round that is not on record" in cells[3].text
+
+
+def test_a_client_on_probation_is_told_what_becomes_of_its_updates():
+    with closing(SqliteStore()) as store:
+        (rounds := Rounds(store)).play(20)
+        trial = store.read("default", [POISONER]).client(POISONER).probation_from
+        rounds.play(trial - 21)
+        standing = explained(store, POISONER).standing
+    assert standing.startswith("It is on probation, where its updates are judged but not used.")

@@ -87,7 +87,7 @@ def standing_text(snapshot: Snapshot, client_id: str, observe_only: bool) -> str
     elif standing is Standing.EXCLUDED:
         text = f"It {verb} excluded until an operator pardons it."
     elif standing is Standing.PROBATION:
-        text = f"It {verb} on probation, where its updates are event but not used."
+        text = f"It {verb} on probation, where its updates are judged but not used."
     elif record.excluded_from is not None:
         text = (
             f"It is active, but {'would' if observe_only else 'will'} be excluded from round "

@@ -1,4 +1,4 @@
-"""Measurement a federation: its clients, its recent history and its aggregator's progress."""
+"""Reading a federation: its clients, its recent history and its aggregator's progress."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
