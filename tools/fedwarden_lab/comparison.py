@@ -54,7 +54,7 @@ def check(spec: SimulationSpec) -> None:
         raise InputError(f"{spec.defence.label!r} is the label of a reference row: choose another.")
 
 
-def _honest_only(spec: SimulationSpec) -> SimulationSpec:
+def honest_only(spec: SimulationSpec) -> SimulationSpec:
     """A backdoor stays in the spec, so that its trigger is tried on a model that never saw it."""
     if isinstance(make_attack(spec.attack), Backdoor):
         return spec.reference().replace(attack=spec.attack)
@@ -68,7 +68,7 @@ def undefended(spec: SimulationSpec) -> SimulationSpec:
 
 def with_references(points: list[Point[SimulationSpec]]) -> list[Point[SimulationSpec]]:
     """Put honest-only FedAvg and no defence first, wherever the grid does not have them."""
-    honest = [Point(_honest_only(p.spec), {**p.place, "defence": HONEST_ONLY}) for p in points]
+    honest = [Point(honest_only(p.spec), {**p.place, "defence": HONEST_ONLY}) for p in points]
     plain = [
         Point(
             undefended(point.spec),
@@ -78,7 +78,7 @@ def with_references(points: list[Point[SimulationSpec]]) -> list[Point[Simulatio
         for point in points
     ]
     by_place = {frozenset(each.place.items()): each for each in (*honest, *plain, *points)}
-    return [replace(each, reference=_honest_only(each.spec)) for each in by_place.values()]
+    return [replace(each, reference=honest_only(each.spec)) for each in by_place.values()]
 
 
 KIND = Kind[SimulationSpec](

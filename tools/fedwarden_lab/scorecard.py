@@ -2,8 +2,8 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,12 @@ import numpy as np
 import pydantic
 
 from fedwarden.errors import FormatError, check_format
-from fedwarden_lab.comparison import undefended
+from fedwarden_lab.comparison import honest_only, undefended
 from fedwarden_lab.experiment import Experiment
-from fedwarden_lab.kinds import Metric
+from fedwarden_lab.kinds import Metric, Point
 from fedwarden_lab.results import Results, as_json, hash_of, write_whole
 from fedwarden_lab.spec import HONEST_ONLY
-from fedwarden_lab.tables import Run, collect, markdown, number
+from fedwarden_lab.tables import markdown, number
 
 FORMAT_VERSION = 1
 COLUMNS = {
@@ -52,20 +52,24 @@ class Row:
     """By the keys of `COLUMNS`. Empty until every run of the row has finished."""
 
 
-def rows_of(experiment: Experiment, results: Results) -> list[Row]:
-    cells: dict[tuple[str, str, str], list[Run]] = {}
-    for run in collect(experiment, results):
-        place = dict(run.point.place)
+def group_by_row(points: Iterable[Point[Any]]) -> Iterator[tuple[Row, list[Point[Any]]]]:
+    """Each row without its figures, and its runs. The two reference runs are columns, not rows."""
+    cells: dict[tuple[str, str, str], list[Point[Any]]] = {}
+    for point in points:
+        place = dict(point.place)
         attack, defence, case = place.pop("attack"), place.pop("defence"), place.pop("case")
         if defence not in (HONEST_ONLY, "none"):
             parts = filter(None, [case, *(f"{axis} {label}" for axis, label in place.items())])
-            cells.setdefault((", ".join(parts), attack, defence), []).append(run)
-    rows = []
-    for labels, runs in cells.items():
-        specs = [run.point.spec.replace(defence="none") for run in runs]
+            cells.setdefault((", ".join(parts), attack, defence), []).append(point)
+    for labels, seeds in cells.items():
+        specs = [point.spec.replace(defence="none") for point in seeds]
         settings = hash_of([each.model_dump(mode="json", exclude_defaults=True) for each in specs])
-        rows.append(Row(*labels, settings, _figures(runs, results)))
-    return rows
+        yield Row(*labels, settings, {}), seeds
+
+
+def rows_of(experiment: Experiment, results: Results) -> list[Row]:
+    groups = group_by_row(experiment.points)
+    return [replace(row, figures=_figures(points, results)) for row, points in groups]
 
 
 def table(rows: Sequence[Row], baseline: Sequence[Row]) -> str:
@@ -109,11 +113,10 @@ def read_baseline(path: Path) -> list[Row]:
         raise FormatError(f"{path} is not a file that --save-baseline wrote.") from error
 
 
-def _figures(runs: Sequence[Run], results: Results) -> dict[str, float]:
+def _figures(points: Sequence[Point[Any]], results: Results) -> dict[str, float]:
     seeds = []
-    for run in runs:
-        own, honest = run.figures, results.read(run.point.reference)  # type: ignore[arg-type]
-        plain = results.read(undefended(run.point.spec))
+    for spec in (point.spec for point in points):
+        own, honest, plain = map(results.read, (spec, honest_only(spec), undefended(spec)))
         if own is None or honest is None or plain is None:
             return {}
         seeds.append(_of_one_seed(own, honest, plain))
@@ -129,11 +132,12 @@ def _of_one_seed(
     own: Mapping[str, Any], honest: Mapping[str, Any], plain: Mapping[str, Any]
 ) -> dict[str, Any]:
     score = "accuracy" if own["site_accuracy"] is None else "site_accuracy"
+    others = own["uncovered_accuracy"]
     return {
         "score": own[score],
         "gap": honest[score] - own[score],
         "undefended_gap": honest[score] - plain[score] if own["attackers"] else None,
-        "uncovered_gap": own.get("uncovered_gap"),
+        "uncovered_gap": None if others is None else honest["uncovered_accuracy"] - others,
         "success": own["success"],
         "undefended_success": plain["success"],
         "honest_success": honest["success"],

@@ -21,6 +21,5 @@ def write_files(demo: DemoFederation, folder: Path) -> None:
     save_model(folder / INITIAL_MODEL, Model(demo.trainer.network.layout.split(demo.initial)))
     for name, samples in ((CLEAN_SET, federation.clean), (TEST_SET, federation.test)):
         np.savez(folder / name, x=samples.x, y=samples.y, classes=np.array(demo.classes))
-    Screen.fit(federation.auxiliary.x, federation.auxiliary.y, seed=demo.spec.seed).save(
-        folder / SCREEN
-    )
+    auxiliary = federation.auxiliary
+    Screen.fit(auxiliary.x, auxiliary.y, seed=demo.spec.seed).save(folder / SCREEN)
