@@ -12,7 +12,7 @@ from fedwarden.tensors import Array
 from fedwarden.v1 import recipe_pb2
 from fedwarden.waffle import Recipe, embed
 from fedwarden.waffle.pixels import PixelRange
-from fedwarden.wire.recipe import decode_recipe, encode_recipe
+from fedwarden.wire.verdicts import RECIPE
 
 SCREEN_ACTION = "fedwarden_screen"
 """The action of the query that asks a node for its embedding: `@app.query(SCREEN_ACTION)`."""
@@ -35,12 +35,12 @@ def screen_properties(
     """What a legacy client's `get_properties` adds. It is empty unless a screen is asking."""
     if _RECIPE not in config:
         return {}
-    recipe = decode_recipe(recipe_pb2.Recipe.FromString(config[_RECIPE]))
+    recipe = RECIPE.decode(recipe_pb2.Recipe.FromString(config[_RECIPE]))
     return {_EMBEDDING: embed(recipe, images, pixel_range=pixel_range).astype("<f8").tobytes()}
 
 
 def recipe_config(recipe: Recipe) -> dict[str, Any]:
-    return {_RECIPE: encode_recipe(recipe).SerializeToString()}
+    return {_RECIPE: RECIPE.encode(recipe).SerializeToString()}
 
 
 def read_embedding(answer: Mapping[str, Any]) -> Array:

@@ -15,9 +15,9 @@ from fedwarden.v1 import aggregator_pb2 as pb
 from fedwarden.v1.aggregator_pb2_grpc import AggregatorServiceStub as Stub
 from fedwarden.wire.channel import Connection
 from fedwarden.wire.framing import framed_chunks, framing
-from fedwarden.wire.recipe import decode_recipe, encode_recipe
 from fedwarden.wire.site_metrics import Metrics
 from fedwarden.wire.tensors import PayloadLayout, assemble, manifest_of
+from fedwarden.wire.verdicts import RECIPE
 
 Result = TypeVar("Result")
 
@@ -49,12 +49,12 @@ class Session:
     def recipe(self) -> Recipe | None:
         request = pb.GetJoinRecipeRequest()
         response = self._call(lambda stub: stub.GetJoinRecipe(request, _CALL_SECONDS))
-        return decode_recipe(response.recipe) if response.HasField("recipe") else None
+        return RECIPE.decode(response.recipe) if response.HasField("recipe") else None
 
     def join(self, recipe: Recipe | None, embedding: list[float]) -> pb.JoinResponse:
         request = pb.JoinRequest(
             client_id=self._client_id,
-            recipe=encode_recipe(recipe) if recipe else None,
+            recipe=RECIPE.encode(recipe) if recipe else None,
             embedding=embedding,
         )
         return self._call(lambda stub: stub.Join(request, _CALL_SECONDS))

@@ -13,7 +13,7 @@ from fedwarden.updates import check_id
 from fedwarden.v1 import aggregator_pb2 as pb
 from fedwarden.verdicts import OBSERVE_ONLY, Reason, Screening, Standing, Verdict
 from fedwarden.wire.task_config import decode_config
-from fedwarden.wire.verdicts import decode_screening, decode_standing, decode_verdict
+from fedwarden.wire.verdicts import SCREENING, STANDING, VERDICT
 from fedwarden_worker.results import check_evaluate_result, check_train_result
 from fedwarden_worker.session import Session, StoppedError
 from fedwarden_worker.task import Evaluate, Task, Train
@@ -97,7 +97,7 @@ class Worker:
     def verdict(self) -> Verdict | None:
         """The verdict on this worker's latest reviewed update."""
         response = self._session.verdict()
-        return decode_verdict(response.verdict) if response.round else None
+        return VERDICT.decode(response.verdict) if response.round else None
 
     def _join(self) -> None:
         embedding = []
@@ -110,7 +110,7 @@ class Worker:
         response = self._session.join(recipe, embedding)
         _log.info("Joined as %r.", response.client_id)
         if response.HasField("screening"):
-            self.screening = decode_screening(response.screening)
+            self.screening = SCREENING.decode(response.screening)
             self._screen_reasons = self.screening.reasons
 
     def _run_training(self, awaited: pb.AwaitTaskResponse) -> None:
@@ -159,7 +159,7 @@ class Worker:
         if self._awaited_verdict_round:
             response = self._session.verdict()
             if response.round == self._awaited_verdict_round:
-                self._awaited_verdict_round, verdict = 0, decode_verdict(response.verdict)
+                self._awaited_verdict_round, verdict = 0, VERDICT.decode(response.verdict)
                 observed = any(reason.code == OBSERVE_ONLY.code for reason in verdict.reasons)
                 rejected = "would have been rejected" if observed else "rejected"
                 _log.log(
@@ -170,7 +170,7 @@ class Worker:
                     verdict.reputation,
                     "".join(f" {reason.message}" for reason in verdict.reasons),
                 )
-        if awaited.standing and (standing := decode_standing(awaited.standing)) != self._standing:
+        if awaited.standing and (standing := STANDING.decode(awaited.standing)) != self._standing:
             self._standing = standing
             _log.warning("This worker's standing is now: %s.", standing)
         if self._screen_reasons and awaited.instruction == pb.INSTRUCTION_TRAIN:

@@ -9,7 +9,7 @@ from fedwarden.review.aggregation import aggregate
 from fedwarden.tensors import Arrays
 from fedwarden.updates import Update
 from fedwarden.verdicts import OBSERVE_ONLY, Ruling
-from fedwarden.wire.verdicts import encode_verdict
+from fedwarden.wire.verdicts import VERDICT
 from fedwarden_aggregator.checkpoint_store import MODELS
 from fedwarden_aggregator.checkpoints import Model
 from fedwarden_aggregator.settings import AggregatorSettings
@@ -68,5 +68,5 @@ def verdicts_for_workers(ruling: Ruling) -> dict[str, bytes]:
             reasons = (OBSERVE_ONLY, *reasons)
         # A worker could map the clean set with the evidence's exact figures.
         shown = replace(verdict, reasons=reasons, evidence={})
-        verdicts[name] = encode_verdict(shown).SerializeToString()
+        verdicts[name] = VERDICT.encode(shown).SerializeToString()
     return verdicts

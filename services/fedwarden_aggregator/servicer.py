@@ -14,12 +14,11 @@ from fedwarden.v1.tensor_pb2 import Chunk
 from fedwarden.v1.verdict_pb2 import Verdict
 from fedwarden.verdicts import Standing
 from fedwarden.wire.framing import framed_chunks
-from fedwarden.wire.progress import encode_status
-from fedwarden.wire.recipe import decode_recipe, encode_recipe
+from fedwarden.wire.progress import STATUS
 from fedwarden.wire.site_metrics import SiteReport, checked_metrics
 from fedwarden.wire.task_config import encode_config
 from fedwarden.wire.tensors import manifest_of
-from fedwarden.wire.verdicts import encode_screening, encode_standing
+from fedwarden.wire.verdicts import RECIPE, SCREENING, STANDING
 from fedwarden_aggregator.coordinator import Coordinator
 from fedwarden_aggregator.detector_client import DetectorClient
 from fedwarden_aggregator.journal import Journal
@@ -64,7 +63,7 @@ class AggregatorServicer:
     ) -> pb.GetJoinRecipeResponse:
         caller.require_federation(self._settings.federation)
         recipe = await self._detector.recipe()
-        return pb.GetJoinRecipeResponse(recipe=encode_recipe(recipe) if recipe else None)
+        return pb.GetJoinRecipeResponse(recipe=RECIPE.encode(recipe) if recipe else None)
 
     @allow(Role.WORKER)
     async def Join(self, request: pb.JoinRequest, caller: Caller) -> pb.JoinResponse:
@@ -73,14 +72,14 @@ class AggregatorServicer:
         if await self._detector.recipe() is not None:
             if not request.HasField("recipe"):
                 raise InputError("This federation screens its workers: joining needs an embedding.")
-            recipe = decode_recipe(request.recipe)
+            recipe = RECIPE.decode(request.recipe)
             screening = await self._detector.screen(client_id, list(request.embedding), recipe)
         await self._disk.run(self._journal.add_member, client_id)
         self._coordinator.clients.mark_seen(client_id, time.monotonic())
         self._coordinator.wake_up.set()
         _log.info("joined", client=client_id, data_accepted=screening and screening.accepted)
         return pb.JoinResponse(
-            client_id=client_id, screening=encode_screening(screening) if screening else None
+            client_id=client_id, screening=SCREENING.encode(screening) if screening else None
         )
 
     @allow(Role.WORKER)
@@ -98,7 +97,7 @@ class AggregatorServicer:
                         return pb.AwaitTaskResponse(instruction=pb.INSTRUCTION_JOIN)
         response = pb.AwaitTaskResponse(instruction=pb.INSTRUCTION_WAIT)
         if standing := coordinator.standings.get(client_id):
-            response.standing = encode_standing(standing)
+            response.standing = STANDING.encode(standing)
         if coordinator.finished:
             response.instruction = pb.INSTRUCTION_FINISH
         elif (current := coordinator.round or coordinator.evaluation) and (
@@ -184,7 +183,7 @@ class AggregatorServicer:
         caller.require_federation(self._settings.federation)
         after = min(request.after_round, self._coordinator.finished_rounds)
         most = max(2, _SITE_ROUNDS // max(1, len(self._coordinator.clients)))
-        return encode_status(await self._coordinator.status(after, min(request.site_rounds, most)))
+        return STATUS.encode(await self._coordinator.status(after, min(request.site_rounds, most)))
 
     def _identify(self, caller: Caller, claimed: str) -> str:
         caller.require_federation(self._settings.federation)

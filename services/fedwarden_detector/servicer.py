@@ -11,9 +11,7 @@ from fedwarden.guards.local import LocalGuard
 from fedwarden.stores.data_loss import advance_lineage
 from fedwarden.v1 import detector_pb2 as pb
 from fedwarden.verdicts import Ruling
-from fedwarden.wire.evaluation import encode_evaluation
-from fedwarden.wire.recipe import decode_recipe, encode_recipe
-from fedwarden.wire.verdicts import encode_ruling, encode_screening, encode_standing
+from fedwarden.wire.verdicts import EVALUATION, RECIPE, RULING, SCREENING, STANDING
 from fedwarden_detector.federations import FederationGuards
 from fedwarden_detector.review_stream import receive_round
 from fedwarden_detector.settings import DetectorSettings
@@ -43,7 +41,7 @@ class DetectorServicer:
         self, request: pb.GetScreenRecipeRequest, caller: Caller
     ) -> pb.GetScreenRecipeResponse:
         recipe = self._guard(request.federation, caller).recipe()
-        return pb.GetScreenRecipeResponse(recipe=encode_recipe(recipe) if recipe else None)
+        return pb.GetScreenRecipeResponse(recipe=RECIPE.encode(recipe) if recipe else None)
 
     @allow(Role.STACK, Role.SERVICE)
     async def Screen(self, request: pb.ScreenRequest, caller: Caller) -> pb.ScreenResponse:
@@ -53,7 +51,7 @@ class DetectorServicer:
             guard.screen,
             self._limits.checked_id(request.client_id),
             list(request.embedding),
-            recipe=decode_recipe(request.recipe) if request.HasField("recipe") else None,
+            recipe=RECIPE.decode(request.recipe) if request.HasField("recipe") else None,
         )
         _log.info(
             "screened",
@@ -65,7 +63,7 @@ class DetectorServicer:
         if not screening.accepted:
             await asyncio.to_thread(advance_lineage, guard.store, request.federation)
         position = await asyncio.to_thread(check_position, guard.store, request)
-        return pb.ScreenResponse(screening=encode_screening(screening), position=position)
+        return pb.ScreenResponse(screening=SCREENING.encode(screening), position=position)
 
     @allow(Role.STACK, Role.SERVICE, Role.ADMIN)
     async def Eligible(self, request: pb.EligibleRequest, caller: Caller) -> pb.EligibleResponse:
@@ -75,7 +73,7 @@ class DetectorServicer:
             standings = guard.standings(map(self._limits.checked_id, request.client_ids))
             return pb.EligibleResponse(
                 eligible_ids=[name for name, standing in standings.items() if standing.eligible],
-                standings=[encode_standing(standings[name]) for name in request.client_ids],
+                standings=[STANDING.encode(standings[name]) for name in request.client_ids],
                 position=check_position(guard.store, request),
             )
 
@@ -105,7 +103,7 @@ class DetectorServicer:
             )
             position = check_position(guard.store, header)
             _report(header.federation, ruling)
-            return pb.ReviewResponse(ruling=encode_ruling(ruling), position=position)
+            return pb.ReviewResponse(ruling=RULING.encode(ruling), position=position)
 
         return await run_in(self._review_pool, judge)
 
@@ -128,7 +126,7 @@ class DetectorServicer:
                 await file.add(message.chunk)
             stored = file.finish()
         score = await run_in(self._review_pool, lambda: guard.evaluate(layout.view(stored)))
-        return pb.EvaluateResponse(evaluation=encode_evaluation(score) if score else None)
+        return pb.EvaluateResponse(evaluation=EVALUATION.encode(score) if score else None)
 
     def _guard(self, federation: str, caller: Caller) -> LocalGuard:
         caller.require_federation(self._limits.checked_id(federation, "federation name"))

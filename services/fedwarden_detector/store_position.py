@@ -3,7 +3,7 @@
 from fedwarden.errors import InputError
 from fedwarden.stores import Store
 from fedwarden.stores.data_loss import verify_position
-from fedwarden.stores.messages import decode_position, encode_position
+from fedwarden.stores.messages import POSITION
 from fedwarden.v1 import detector_pb2 as pb
 from fedwarden.v1.lineage_pb2 import Position
 
@@ -17,6 +17,6 @@ def check_position(
     """The position to answer with. Raises while the federation holds."""
     if request.seen.ByteSize() > _MAX_BYTES:
         raise InputError("`seen` must be a position that the detector gave.")
-    return encode_position(
-        verify_position(store, request.federation, decode_position(request.seen))
+    return POSITION.encode(
+        verify_position(store, request.federation, POSITION.decode(request.seen))
     )

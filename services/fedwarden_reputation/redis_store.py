@@ -34,7 +34,7 @@ from fedwarden.stores.migrations import migrate_redis
 from fedwarden.stores.records import Action, Change, Entry, Snapshot
 from fedwarden.v1 import lineage_pb2, record_pb2, verdict_pb2
 from fedwarden.verdicts import Ruling, Screening
-from fedwarden.wire.verdicts import decode_screening, encode_screening
+from fedwarden.wire.verdicts import SCREENING
 from fedwarden_reputation.redis_url import RedisEndpoint
 
 with needs_extra("reputation"):
@@ -148,13 +148,13 @@ class RedisStore:
                 memory, embedding = bulk or (None, None)
                 if record is not None:
                     client = record_pb2.ClientRecord.FromString(record + (memory or b""))
-                    clients[name] = messages.decode_client(client)
+                    clients[name] = messages.CLIENT.decode(client)
                 if screening is not None:
                     judged = verdict_pb2.Screening.FromString(screening + (embedding or b""))
-                    screenings[name] = decode_screening(judged)
+                    screenings[name] = SCREENING.decode(judged)
             stored = record_pb2.FederationRecord.FromString(state or b"")
             return Snapshot(
-                messages.decode_federation(stored),
+                messages.FEDERATION.decode(stored),
                 clients,
                 screenings,
                 _entry(recorded) if request_id and recorded else None,
@@ -166,23 +166,23 @@ class RedisStore:
         arguments: list[int | str | bytes] = [
             change.expected_revision,
             change.federation.revision,
-            messages.encode_federation(change.federation).SerializeToString(),
+            messages.FEDERATION.encode(change.federation).SerializeToString(),
             self._retention,
             FORMAT_VERSION,
             len(change.clients),
-            messages.encode_lineage(lineage or Lineage()).SerializeToString(),
+            messages.LINEAGE.encode(lineage or Lineage()).SerializeToString(),
             change.expected_step,
             lineage.step if lineage else "",
             int(change.restores),
         ]
         for name, record in change.clients.items():
-            arguments += [name, *_split_off(messages.encode_client(record), "memory")]
+            arguments += [name, *_split_off(messages.CLIENT.encode(record), "memory")]
         older, latest = change.entries[: -self._retention], change.entries[-self._retention :]
         for entry in (*(each for each in older if isinstance(each.event, Action)), *latest):
             field = f"action:{entry.revision}"
             if isinstance(entry.event, Ruling):
                 field = f"review:{entry.event.request_id}"
-            arguments += [field, entry.revision, messages.encode_entry(entry).SerializeToString()]
+            arguments += [field, entry.revision, messages.ENTRY.encode(entry).SerializeToString()]
         arguments += [*outgoing, len(outgoing)]
         with self._current_format():
             stored = self._commit([*_Keys.of(federation), _FORMAT_KEY, _OUTBOX_KEY], arguments)
@@ -198,7 +198,7 @@ class RedisStore:
         outgoing: Sequence[bytes] = (),
     ) -> None:
         keys = _Keys.of(federation)
-        data, embedding = _split_off(encode_screening(screening), "embedding")
+        data, embedding = _split_off(SCREENING.encode(screening), "embedding")
         with self._current_format():
             transaction = self._redis.pipeline().setnx(_FORMAT_KEY, FORMAT_VERSION)
             transaction.hset(keys.clients, f"screening:{client_id}", data)
@@ -283,14 +283,14 @@ class RedisStore:
 
 
 def _lineage(data: bytes | None, revision: int, *, whole: bool) -> Lineage:
-    lineage = messages.decode_lineage(lineage_pb2.Lineage.FromString(data or b""))
+    lineage = messages.LINEAGE.decode(lineage_pb2.Lineage.FromString(data or b""))
     if whole:
         return lineage
     return Lineage(step=lineage.step, missed=lineage.missed or (lineage.position(revision),))
 
 
 def _entry(data: bytes) -> Entry:
-    return messages.decode_entry(record_pb2.Entry.FromString(data))
+    return messages.ENTRY.decode(record_pb2.Entry.FromString(data))
 
 
 def _split_off(message: Any, field: str) -> tuple[bytes, bytes]:

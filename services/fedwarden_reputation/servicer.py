@@ -16,7 +16,7 @@ from fedwarden.v1 import reputation_pb2 as pb
 from fedwarden.wire.channel import IDS_PER_CALL
 from fedwarden.wire.record_chunks import entry_chunks, snapshot_chunks
 from fedwarden.wire.tensors import check_limit
-from fedwarden.wire.verdicts import decode_screening
+from fedwarden.wire.verdicts import SCREENING
 from fedwarden_serving import Caller, Limits, Role, allow
 from fedwarden_serving.federation_names import require_known_federation
 
@@ -40,7 +40,7 @@ class ReputationServicer:
             names = request.client_ids[start : start + IDS_PER_CALL]
             request_id = "" if start else request.request_id
             snapshot = self._store.read(federation, names, request_id, brief=request.brief)
-            message = messages.encode_snapshot(snapshot)
+            message = messages.SNAPSHOT.encode(snapshot)
             if start:
                 message.ClearField("federation")
                 message.ClearField("lineage")
@@ -77,7 +77,7 @@ class ReputationServicer:
             self._store.record_screening,
             self._federation(request.federation, caller),
             self._limits.checked_id(request.client_id),
-            decode_screening(request.screening),
+            SCREENING.decode(request.screening),
         )
         return pb.RecordScreeningResponse()
 
@@ -99,7 +99,7 @@ class ReputationServicer:
         after = min(request.after, _MAX_REVISION)
 
         def read(after: int, count: int) -> list[record_pb2.Entry]:
-            return list(map(messages.encode_entry, self._store.history(federation, after, count)))
+            return list(map(messages.ENTRY.encode, self._store.history(federation, after, count)))
 
         # One ruling can take megabytes, so a few are read at a time.
         while size and (
@@ -148,7 +148,7 @@ class ReputationServicer:
 
     def _change(self, data: bytes) -> Change:
         try:
-            change = messages.decode_change(record_pb2.Change.FromString(data))
+            change = messages.CHANGE.decode(record_pb2.Change.FromString(data))
         except (DecodeError, FormatError, KeyError, ValueError) as error:
             raise InputError(f"The bytes are not a valid Change: {error}") from error
         before, after = change.expected_revision, change.federation.revision

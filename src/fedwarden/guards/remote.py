@@ -14,18 +14,16 @@ from fedwarden.guards.base import Guard
 from fedwarden.recipe import Recipe
 from fedwarden.stored_weights import loaded, specs_of
 from fedwarden.stores.bookmark import Bookmark
-from fedwarden.stores.messages import decode_position, encode_position
+from fedwarden.stores.messages import POSITION
 from fedwarden.tensors import Arrays, Weights, as_array, as_arrays
 from fedwarden.updates import Update, check_id
 from fedwarden.v1 import detector_pb2 as pb
 from fedwarden.v1.detector_pb2_grpc import DetectorServiceStub
 from fedwarden.verdicts import Evaluation, Ruling, Screening, Standing
 from fedwarden.wire.channel import IDS_PER_CALL, Connection
-from fedwarden.wire.evaluation import decode_evaluation
 from fedwarden.wire.framing import framed_chunks, framing
-from fedwarden.wire.recipe import decode_recipe, encode_recipe
 from fedwarden.wire.tensors import manifest_of
-from fedwarden.wire.verdicts import decode_ruling, decode_screening, decode_standing, encode_reason
+from fedwarden.wire.verdicts import EVALUATION, REASON, RECIPE, RULING, SCREENING, STANDING
 
 _STUB = framing(DetectorServiceStub, pb.DESCRIPTOR.services_by_name["DetectorService"])
 _MAX_EMBEDDING = 2**18
@@ -73,7 +71,7 @@ class RemoteGuard(Guard):
     def recipe(self) -> Recipe | None:
         request = pb.GetScreenRecipeRequest(federation=self._federation)
         response = self._link.call(lambda stub, left: stub.GetScreenRecipe(request, timeout=left))
-        return decode_recipe(response.recipe) if response.HasField("recipe") else None
+        return RECIPE.decode(response.recipe) if response.HasField("recipe") else None
 
     def screen(
         self, client_id: str, embedding: ArrayLike, *, recipe: Recipe | None = None
@@ -84,12 +82,12 @@ class RemoteGuard(Guard):
             federation=self._federation,
             client_id=client_id,
             embedding=_values(embedding),
-            recipe=encode_recipe(recipe) if recipe else None,
-            seen=encode_position(seen),
+            recipe=RECIPE.encode(recipe) if recipe else None,
+            seen=POSITION.encode(seen),
         )
         response = self._link.call(lambda stub, left: stub.Screen(request, timeout=left))
-        self._bookmark.advance(seen, decode_position(response.position))
-        return decode_screening(response.screening)
+        self._bookmark.advance(seen, POSITION.decode(response.position))
+        return SCREENING.decode(response.screening)
 
     def evaluate(self, weights: Weights) -> Evaluation | None:
         arrays = as_arrays(weights)
@@ -100,7 +98,7 @@ class RemoteGuard(Guard):
             yield from framed_chunks(pb.EvaluateRequest, arrays)
 
         response = self._link.call(lambda stub, left: stub.Evaluate(messages(), timeout=left))
-        return decode_evaluation(response.evaluation) if response.HasField("evaluation") else None
+        return EVALUATION.decode(response.evaluation) if response.HasField("evaluation") else None
 
     def close(self) -> None:
         self._link.close()
@@ -115,11 +113,11 @@ class RemoteGuard(Guard):
     def _some_standings(self, client_ids: Sequence[str]) -> dict[str, Standing]:
         seen = self._bookmark.position
         request = pb.EligibleRequest(
-            federation=self._federation, client_ids=client_ids, seen=encode_position(seen)
+            federation=self._federation, client_ids=client_ids, seen=POSITION.encode(seen)
         )
         response = self._link.call(lambda stub, left: stub.Eligible(request, timeout=left))
-        self._bookmark.advance(seen, decode_position(response.position))
-        return dict(zip(client_ids, map(decode_standing, response.standings), strict=True))
+        self._bookmark.advance(seen, POSITION.decode(response.position))
+        return dict(zip(client_ids, map(STANDING.decode, response.standings), strict=True))
 
     def _judge(
         self,
@@ -134,7 +132,7 @@ class RemoteGuard(Guard):
             request_id=request_id or uuid.uuid4().hex,
             manifest=manifest_of(base, buffers),
             update_count=len(updates),
-            seen=encode_position(seen),
+            seen=POSITION.encode(seen),
         )
         openings = [_update_header(update, base) for update in updates]
         unread: list[FedwardenError] = []
@@ -155,14 +153,14 @@ class RemoteGuard(Guard):
             response = self._link.call(lambda stub, left: stub.Review(messages(), timeout=left))
         except InputError as error:
             raise (unread or [error])[-1] from None
-        self._bookmark.advance(seen, decode_position(response.position))
-        return decode_ruling(response.ruling)
+        self._bookmark.advance(seen, POSITION.decode(response.position))
+        return RULING.decode(response.ruling)
 
 
 def _update_header(update: Update, base: Arrays) -> pb.UpdateHeader:
     header = pb.UpdateHeader(client_id=update.client_id, num_examples=update.num_examples)
     if update.fault:
-        header.fault.CopyFrom(encode_reason(update.fault))
+        header.fault.CopyFrom(REASON.encode(update.fault))
         return header
     specs = specs_of(update.weights)
     if [(name, spec.dtype) for name, spec in specs.items()] != [

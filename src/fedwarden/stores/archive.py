@@ -44,8 +44,8 @@ def whole_history(store: Store, federation: str, revision: int) -> list[Entry]:
 def write_archive(snapshot: Snapshot, entries: list[Entry]) -> str:
     archive = record_pb2.Archive(
         format_version=ARCHIVE_VERSION,
-        snapshot=messages.encode_snapshot(snapshot),
-        entries=map(messages.encode_entry, entries),
+        snapshot=messages.SNAPSHOT.encode(snapshot),
+        entries=map(messages.ENTRY.encode, entries),
     )
     return json_format.MessageToJson(
         archive, preserving_proto_field_name=True, sort_keys=True, ensure_ascii=False
@@ -62,7 +62,7 @@ def read_archive(text: str) -> tuple[Snapshot, tuple[Entry, ...]]:
         json_format.Parse(text, record_pb2.Archive())
         if archive.format_version < ARCHIVE_VERSION:
             migrate_export(archive)
-        entries = tuple(map(messages.decode_entry, archive.entries))
-        return messages.decode_snapshot(archive.snapshot), entries
+        entries = tuple(map(messages.ENTRY.decode, archive.entries))
+        return messages.SNAPSHOT.decode(archive.snapshot), entries
     except (json_format.ParseError, DecodeError, KeyError, ValueError) as error:
         raise FormatError(f"This is not a whole export of reputations: {error}") from error

@@ -39,7 +39,7 @@ def _read(file: Path) -> Position:
     try:
         stored = json.loads(file.read_bytes())
         check_format(stored["version"], FORMAT_VERSION, f"The bookmark {file}")
-        return messages.decode_position(lineage_pb2.Position(**stored["position"]))
+        return messages.POSITION.decode(lineage_pb2.Position(**stored["position"]))
     except (KeyError, TypeError, ValueError) as error:
         raise FormatError(
             f"The bookmark {file} is damaged. Delete it, and the store is taken as it is."

@@ -14,7 +14,7 @@ from fedwarden.verdicts import Screening
 from fedwarden.wire.channel import IDS_PER_CALL, Connection
 from fedwarden.wire.record_chunks import join_entries
 from fedwarden.wire.tensors import CHUNK_BYTES
-from fedwarden.wire.verdicts import encode_screening
+from fedwarden.wire.verdicts import SCREENING
 
 MAX_CLIENTS_PAGE = 1000
 MAX_HISTORY_PAGE = 100
@@ -43,7 +43,7 @@ class RemoteStore:
         return replace(first, clients=clients, screenings=screenings)
 
     def commit(self, federation: str, change: Change) -> None:
-        data = messages.encode_change(change).SerializeToString()
+        data = messages.CHANGE.encode(change).SerializeToString()
         attempts = 0
 
         def parts() -> Iterator[pb.CommitRequest]:
@@ -64,7 +64,7 @@ class RemoteStore:
         request = pb.RecordScreeningRequest(
             federation=federation,
             client_id=client_id,
-            screening=encode_screening(screening),
+            screening=SCREENING.encode(screening),
         )
         self._link.call(lambda stub, left: stub.RecordScreening(request, timeout=left))
 
@@ -85,7 +85,7 @@ class RemoteStore:
                 r.entry for r in stub.ListHistory(request, timeout=left)
             )
         )
-        page = [messages.decode_entry(entry) for entry in entries[:limit]]
+        page = [messages.ENTRY.decode(entry) for entry in entries[:limit]]
         if len(page) == size < limit:
             page += self.history(federation, page[-1].revision, limit - size)
         return page
@@ -137,7 +137,7 @@ class RemoteStore:
                 whole.MergeFrom(response.snapshot)
             return whole
 
-        return messages.decode_snapshot(self._link.call(attempt))
+        return messages.SNAPSHOT.decode(self._link.call(attempt))
 
     def _holds(self, federation: str, change: Change) -> bool:
         if not change.entries:

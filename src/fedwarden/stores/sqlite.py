@@ -17,7 +17,7 @@ from fedwarden.stores.migrations import migrate_sqlite
 from fedwarden.stores.records import Change, Entry, FederationRecord, Snapshot
 from fedwarden.v1 import lineage_pb2, record_pb2, verdict_pb2
 from fedwarden.verdicts import Ruling, Screening
-from fedwarden.wire.verdicts import decode_screening, encode_screening
+from fedwarden.wire.verdicts import SCREENING
 
 _APPLICATION_ID = int.from_bytes(b"fedw")
 _IDS_PER_QUERY = 500
@@ -70,17 +70,21 @@ class SqliteStore:
             for name, record, screening in self._rows(federation, client_ids):
                 if record is not None:
                     client = record_pb2.ClientRecord.FromString(record)
-                    clients[name] = messages.decode_client(client, brief)
+                    if brief:
+                        client.ClearField("memory")
+                    clients[name] = messages.CLIENT.decode(client)
                 if screening is not None:
-                    message = verdict_pb2.Screening.FromString(screening)
-                    screenings[name] = decode_screening(message, brief)
+                    judged = verdict_pb2.Screening.FromString(screening)
+                    if brief:
+                        judged.ClearField("embedding")
+                    screenings[name] = SCREENING.decode(judged)
             recorded = self._entries("request_id = ?", federation, request_id or None)
         return Snapshot(state, clients, screenings, recorded[0] if recorded else None, lineage)
 
     def commit(self, federation: str, change: Change, *, outgoing: Sequence[bytes] = ()) -> None:
-        state = messages.encode_federation(change.federation).SerializeToString()
+        state = messages.FEDERATION.encode(change.federation).SerializeToString()
         clients = [
-            (federation, name, messages.encode_client(record).SerializeToString())
+            (federation, name, messages.CLIENT.encode(record).SerializeToString())
             for name, record in change.clients.items()
         ]
         entries = [
@@ -88,7 +92,7 @@ class SqliteStore:
                 federation,
                 entry.revision,
                 entry.event.request_id if isinstance(entry.event, Ruling) else None,
-                messages.encode_entry(entry).SerializeToString(),
+                messages.ENTRY.encode(entry).SerializeToString(),
             )
             for entry in change.entries
         ]
@@ -98,7 +102,7 @@ class SqliteStore:
             if revision != change.expected_revision or stepped:
                 raise conflict(federation, revision, change)
             if change.lineage:
-                lineage = messages.encode_lineage(change.lineage).SerializeToString()
+                lineage = messages.LINEAGE.encode(change.lineage).SerializeToString()
                 self._db.execute("REPLACE INTO lineages VALUES (?, ?)", (federation, lineage))
             if change.restores:
                 self._db.execute("DELETE FROM history WHERE federation = ?", (federation,))
@@ -122,7 +126,7 @@ class SqliteStore:
         *,
         outgoing: Sequence[bytes] = (),
     ) -> None:
-        data = encode_screening(screening).SerializeToString()
+        data = SCREENING.encode(screening).SerializeToString()
         with self._transaction("IMMEDIATE"):
             self._db.execute(_upsert("screening"), (federation, client_id, data))
             self._enqueue(outgoing)
@@ -202,13 +206,13 @@ class SqliteStore:
 
     def _federation(self, name: str) -> FederationRecord:
         row = self._db.execute("SELECT record FROM federations WHERE name = ?", (name,)).fetchone()
-        return messages.decode_federation(
+        return messages.FEDERATION.decode(
             record_pb2.FederationRecord.FromString(row[0] if row else b"")
         )
 
     def _lineage(self, name: str) -> Lineage:
         row = self._db.execute("SELECT lineage FROM lineages WHERE name = ?", (name,)).fetchone()
-        return messages.decode_lineage(lineage_pb2.Lineage.FromString(row[0] if row else b""))
+        return messages.LINEAGE.decode(lineage_pb2.Lineage.FromString(row[0] if row else b""))
 
     def _enqueue(self, bodies: Sequence[bytes]) -> None:
         self._db.executemany("INSERT INTO outbox (body) VALUES (?)", zip(bodies))
@@ -227,7 +231,7 @@ class SqliteStore:
     def _entries(self, condition: str, *values: object) -> list[Entry]:
         query = f"SELECT entry FROM history WHERE federation = ? AND {condition}"
         rows = self._db.execute(query, values).fetchall()
-        return [messages.decode_entry(record_pb2.Entry.FromString(entry)) for (entry,) in rows]
+        return [messages.ENTRY.decode(record_pb2.Entry.FromString(entry)) for (entry,) in rows]
 
     @contextmanager
     def _transaction(self, kind: str = "DEFERRED") -> Iterator[None]:

@@ -3,15 +3,15 @@
 import math
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
 
 from fedwarden.config.tls import TLS
 from fedwarden.v1 import aggregator_pb2
 from fedwarden.v1.aggregator_pb2_grpc import AggregatorServiceStub
 from fedwarden.verdicts import Evaluation
 from fedwarden.wire.channel import Connection
-from fedwarden.wire.evaluation import decode_evaluation, encode_evaluation
-from fedwarden.wire.site_metrics import SiteMetrics, decode_figures, encode_figures
+from fedwarden.wire.codec import enum_codec, message_codec, tuple_of
+from fedwarden.wire.site_metrics import SITE_METRICS, SiteMetrics
+from fedwarden.wire.verdicts import EVALUATION
 
 
 class Phase(StrEnum):
@@ -83,43 +83,20 @@ class Status:
         return found
 
 
-def encode_status(status: Status) -> aggregator_pb2.GetStatusResponse:
-    fields: dict[str, Any] = vars(status) | {"phase": f"PHASE_{status.phase.name}"}
-    fields["history"] = map(_encode_summary, status.history)
-    if best := status.best:
-        fields["best"] = vars(best) | {"summary": best.summary and _encode_summary(best.summary)}
-    return aggregator_pb2.GetStatusResponse(**fields)
-
-
-def decode_status(message: aggregator_pb2.GetStatusResponse) -> Status:
-    fields = {field.name: getattr(message, field.name) for field in message.DESCRIPTOR.fields}
-    fields["phase"] = Phase[aggregator_pb2.Phase.Name(message.phase).removeprefix("PHASE_")]
-    fields["history"] = tuple(map(_decode_summary, message.history))
-    best = message.best
-    summary = _decode_summary(best.summary) if best.HasField("summary") else None
-    fields["best"] = Best(best.metric, best.source, summary) if message.HasField("best") else None
-    return Status(**fields)
-
-
-def _encode_summary(summary: Summary) -> aggregator_pb2.RoundSummary:
-    parts: dict[str, Any] = {
-        "evaluation": summary.evaluation and encode_evaluation(summary.evaluation),
-        "training": summary.training and encode_figures(summary.training),
-        "held_out": summary.held_out and encode_figures(summary.held_out),
-    }
-    return aggregator_pb2.RoundSummary(**vars(summary) | parts)
-
-
-def _decode_summary(message: aggregator_pb2.RoundSummary) -> Summary:
-    return Summary(
-        message.round,
-        message.request_id,
-        message.updates,
-        message.accepted,
-        decode_evaluation(message.evaluation) if message.HasField("evaluation") else None,
-        decode_figures(message.training) if message.HasField("training") else None,
-        decode_figures(message.held_out) if message.HasField("held_out") else None,
-    )
+_SUMMARY = message_codec(
+    Summary,
+    aggregator_pb2.RoundSummary,
+    evaluation=EVALUATION,
+    training=SITE_METRICS,
+    held_out=SITE_METRICS,
+)
+STATUS = message_codec(
+    Status,
+    aggregator_pb2.GetStatusResponse,
+    phase=enum_codec(Phase, aggregator_pb2.Phase.DESCRIPTOR),
+    history=tuple_of(_SUMMARY),
+    best=message_codec(Best, aggregator_pb2.BestRound, summary=_SUMMARY),
+)
 
 
 class StatusClient:
@@ -133,7 +110,7 @@ class StatusClient:
         request = aggregator_pb2.GetStatusRequest(
             after_round=after_round, site_rounds=min(site_rounds, 2**32 - 1)
         )
-        return decode_status(self._link.call(lambda stub, left: stub.GetStatus(request, left)))
+        return STATUS.decode(self._link.call(lambda stub, left: stub.GetStatus(request, left)))
 
     def close(self) -> None:
         self._link.close()

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from fedwarden.errors import InputError, LimitError
 from fedwarden.v1 import aggregator_pb2
+from fedwarden.wire.codec import DICT, Codec, dict_of, message_codec
 
 Metrics: TypeAlias = Mapping[str, float]
 
@@ -53,19 +54,15 @@ def _number(value: Any, name: str, what: str) -> float:
     raise InputError(f"{what} must each be one number; {name!r} is a {type(value).__name__}.")
 
 
-def encode_figures(figures: SiteMetrics) -> aggregator_pb2.SiteFigures:
-    sites = {
-        name: aggregator_pb2.SiteClaim(
-            num_examples=claim.num_examples, metrics=claim.metrics, counted=claim.counted
-        )
-        for name, claim in figures.sites.items()
-    }
-    return aggregator_pb2.SiteFigures(overall=figures.overall, sites=sites)
+def _by_name(codec: Codec[Any, Any]) -> Codec[Any, Any]:
+    """Decodes a map in the order of its names, since protobuf keeps none."""
+    return Codec(codec.encode, lambda message: dict(sorted(codec.decode(message).items())))
 
 
-def decode_figures(message: aggregator_pb2.SiteFigures) -> SiteMetrics:
-    sites = {
-        name: SiteReport(claim.num_examples, dict(sorted(claim.metrics.items())), claim.counted)
-        for name, claim in sorted(message.sites.items())
-    }
-    return SiteMetrics(dict(sorted(message.overall.items())), sites)
+_SITE_REPORT = message_codec(SiteReport, aggregator_pb2.SiteClaim, metrics=_by_name(DICT))
+SITE_METRICS = message_codec(
+    SiteMetrics,
+    aggregator_pb2.SiteFigures,
+    overall=_by_name(DICT),
+    sites=_by_name(dict_of(_SITE_REPORT)),
+)

@@ -14,7 +14,7 @@ from torch import nn
 from fedwarden import Evaluation, InputError, LocalGuard
 from fedwarden.tasks.metrics import of_risks
 from fedwarden.v1 import evaluation_pb2
-from fedwarden.wire.evaluation import decode_evaluation, encode_evaluation
+from fedwarden.wire.verdicts import EVALUATION
 from support.tasks import KINDS, case
 
 
@@ -125,8 +125,8 @@ def test_without_scikit_learn_a_classifier_keeps_its_accuracy(monkeypatch):
 
 def test_the_figures_travel_and_a_message_without_them_has_two():
     found = score([-2, 2, 1], [0, 0, 1])
-    assert decode_evaluation(encode_evaluation(found)) == found
-    plain = decode_evaluation(evaluation_pb2.Evaluation(accuracy=0.5, loss=2, num_examples=3))
+    assert EVALUATION.decode(EVALUATION.encode(found)) == found
+    plain = EVALUATION.decode(evaluation_pb2.Evaluation(accuracy=0.5, loss=2, num_examples=3))
     assert plain == Evaluation(0.5, 2, 3, {"accuracy": 0.5, "loss": 2})
 
 
