@@ -31,13 +31,10 @@ class CleanSet:
         loss: Objective | Loss | str = "cross-entropy",
         names: Sequence[str] = (),
     ) -> None:
-        self._evaluator = evaluator = Evaluator.of(runner, samples.shuffled(), loss, "clean set")
-        self.runner, self.objective, self.samples = (
-            evaluator.runner,
-            evaluator.objective,
-            evaluator.samples,
-        )
-        self.labels, self.classes = self.samples.labels, self.objective.classes
+        self._evaluator = Evaluator.of(runner, samples.shuffled(), loss, "clean set")
+        self.runner, self.samples = runner, self._evaluator.samples
+        self.objective = self._evaluator.objective
+        self.labels, self.classes = self.samples.targets, self.objective.classes
         self._inspected, self._names = False, tuple(names)
         labels = self.labels if self.classes else np.zeros(0, int)
         self._sizes = np.bincount(labels, minlength=self.classes)

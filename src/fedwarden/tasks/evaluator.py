@@ -43,7 +43,7 @@ class Evaluator:
         dry_run = DryRun.of(runner, samples, what, objective.verb)
         objective, targets = objective.for_model(dry_run)
         size = max(1, int(np.prod(dry_run.shape)))
-        checked = replace(samples, labels=targets, output_size=size)
+        checked = replace(samples, targets=targets, output_size=size)
         return cls(runner, objective, checked, samples.targets)
 
     def scores(self, weights: Arrays, *, batch_statistics: bool = False) -> Array:

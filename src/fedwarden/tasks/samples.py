@@ -24,7 +24,7 @@ class Samples:
     """Inputs as one array or as the model's keyword arguments, and a target of any shape each."""
 
     inputs: Array | dict[str, Array]
-    labels: Array
+    targets: Array
     output_size: int = 1
     """How many values the model gives for a sample, which limits a batch."""
 
@@ -52,23 +52,13 @@ class Samples:
                 raise InputError(f"The {what}'s inputs hold NaN or an infinity.")
         return cls(columns if named else columns["x"], targets)
 
-    @classmethod
-    def of(cls, pair: tuple[Any, Any], what: str) -> "Samples":
-        """The same, where each sample has one class."""
-        samples = cls.with_targets(pair, what)
-        return replace(samples, labels=class_labels(samples.labels, what))
-
-    @property
-    def targets(self) -> Array:
-        return self.labels
-
     def __len__(self) -> int:
-        return len(self.labels)
+        return len(self.targets)
 
     def take(self, rows: Rows) -> "Samples":
         x = self.inputs
         inputs = {k: v[rows] for k, v in x.items()} if isinstance(x, dict) else x[rows]
-        return replace(self, inputs=inputs, labels=self.labels[rows])
+        return replace(self, inputs=inputs, targets=self.targets[rows])
 
     def batches(self) -> Iterator[slice]:
         """Ranges of samples, fewer at a time the larger they are."""

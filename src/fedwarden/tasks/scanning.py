@@ -115,7 +115,7 @@ class _Search:
     def _success_and_gradient(self, batch: Array, label: int) -> tuple[float, Array]:
         """The share of the batch that gets the label, and how a change would raise its chance."""
         clean, turned = self._clean, []
-        samples = replace(clean.samples, inputs=batch, labels=np.full(len(batch), label))
+        samples = replace(clean.samples, inputs=batch, targets=np.full(len(batch), label))
 
         def loss(outputs: Outputs) -> torch.Tensor:
             turned.append(int((clean.objective.scores(outputs).argmax(dim=1) == label).sum()))

@@ -70,7 +70,7 @@ def task_of(model, x=X, y=Y, loss="cross-entropy"):
     """The model's clean set, and other weights than its own."""
     weights = {k: w.flip(0).numpy() + 0.01 * (w.ndim == 1) for k, w in model.state_dict().items()}
     weights |= {"norm.weight": np.linspace(-2, 2, 144, dtype="f4")}
-    return CleanSet(Runner(model), Samples.of((x, y), "clean set"), loss), weights
+    return CleanSet(Runner(model), Samples.with_targets((x, y), "clean set"), loss), weights
 
 
 def layer_of(model):
@@ -164,5 +164,5 @@ def test_a_scan_warns_of_a_base_that_was_never_loaded():
 
 def test_a_scan_finds_rare_classes_wherever_they_lie_in_the_clean_set():
     x, y = X.repeat(20, 1, 1, 1), torch.zeros(600, dtype=torch.long)
-    y[Samples(x.numpy(), np.arange(600)).shuffled().labels[-4:]] = torch.tensor([1, 1, 2, 2])
+    y[Samples(x.numpy(), np.arange(600)).shuffled().targets[-4:]] = torch.tensor([1, 1, 2, 2])
     assert len(scan(*task_of(Net(), x, y)).sizes) == 3

@@ -30,7 +30,8 @@ class CustomLoss(Objective):
             self, head=dry_run.head(dry_run.channel_axis, exclusive=True), classes=classes
         )
         scores = checked.scores(dry_run.outputs).detach().requires_grad_()
-        first = dry_run.runner.targets(replace(dry_run.samples, labels=targets), slice(len(scores)))
+        samples = replace(dry_run.samples, targets=targets)
+        first = dry_run.runner.targets(samples, slice(len(scores)))
         with torch.enable_grad():
             try:
                 losses = checked.losses(dry_run.outputs, first, scores)
