@@ -14,8 +14,8 @@ from typing import Self
 import psutil
 
 from benchmarks.measuring import MIB, require
+from benchmarks.ports import free_address
 from benchmarks.services import PYTHONPATH
-from fedwarden_serving.processes import free_address
 
 STORE_BYTES = 80 * MIB
 _QUIET = {

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from benchmarks.measuring import require
+from benchmarks.ports import free_address
 from fedwarden.cluster.bucket import Bucket, StorageError
 from fedwarden.cluster.settings import StorageSettings
-from fedwarden_serving.processes import free_address
 
 KEY = {"access_key_id": "tests", "secret_access_key": "not-a-real-secret"}
 BUCKET = "rounds"

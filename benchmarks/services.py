@@ -14,6 +14,7 @@ from typing import Any, Self
 import psutil
 
 from benchmarks.measuring import require
+from benchmarks.ports import free_address
 from fedwarden.config.tls import TLS
 from fedwarden.tensors import Arrays
 from fedwarden.v1 import aggregator_pb2 as pb
@@ -21,7 +22,7 @@ from fedwarden.wire.progress import Status, StatusClient
 from fedwarden_aggregator.checkpoints import Model, save_model
 from fedwarden_serving import Role
 from fedwarden_serving.authority import CertificateAuthority
-from fedwarden_serving.processes import ServiceProcess, free_address
+from fedwarden_serving.processes import ServiceProcess
 from fedwarden_worker.session import Session
 
 ROOT = Path(__file__).parent.parent

@@ -12,10 +12,10 @@ import numpy as np
 import redis
 
 from benchmarks.measuring import Line, Scale, require
+from benchmarks.ports import free_address
 from fedwarden import LocalGuard, Update
 from fedwarden.stores.records import Change, ClientRecord, FederationRecord
 from fedwarden_reputation.redis_store import RedisStore
-from fedwarden_serving.processes import free_address
 
 _LONGEST_MILLISECONDS = 50
 

@@ -1,27 +1,19 @@
 """Running `fedwarden serve` as a child process, for the demo and for tests."""
 
-import itertools
 import os
-import random
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from functools import cache
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
 from fedwarden.config.tls import TLS
 from fedwarden.errors import UnavailableError
 from fedwarden_serving.health import HealthProbe
-
-# Below the ports that a system hands out itself, which it could do while a service is down.
-_PORTS = range(15000, 30000)
 
 
 class ServiceProcess:
@@ -89,17 +81,3 @@ def stop_with_stdin() -> None:
         os.kill(os.getpid(), signal.SIGTERM)
 
     threading.Thread(target=watch, daemon=True).start()
-
-
-def free_address() -> str:
-    """A loopback address that is free now, for a service that others must know in advance."""
-    for port in itertools.islice(_shuffled_ports(), len(_PORTS)):
-        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            return f"127.0.0.1:{port}"
-    raise UnavailableError(f"No port from {_PORTS[0]} to {_PORTS[-1]} is free on 127.0.0.1.")
-
-
-@cache
-def _shuffled_ports() -> Iterator[int]:
-    """One order for the whole process, so that no port is given twice before it is bound."""
-    return itertools.cycle(random.SystemRandom().sample(_PORTS, len(_PORTS)))

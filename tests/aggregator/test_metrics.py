@@ -2,7 +2,8 @@
 
 import time
 
-from fedwarden_serving.processes import free_address
+from benchmarks.ports import free_address
+
 from support.federation import INITIAL, InProcess
 from support.metrics import scrape
 from support.waiting import wait_until

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from benchmarks.ports import free_address
 
 from fedwarden import LocalGuard, admin
 from fedwarden.stores import SqliteStore
@@ -17,7 +18,6 @@ from fedwarden.stores.records import ClientRecord
 from fedwarden.stores.remote import RemoteStore
 from fedwarden_operator import Overview
 from fedwarden_operator.evidence import split_evidence
-from fedwarden_serving.processes import free_address
 from support.certs import Certs, tls_table, tls_variables
 from support.commands import fedwarden
 from support.detector import detector, small_round

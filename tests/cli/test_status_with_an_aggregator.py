@@ -2,8 +2,8 @@ import re
 import socket
 
 import pytest
+from benchmarks.ports import free_address
 
-from fedwarden_serving.processes import free_address
 from support.commands import fedwarden
 from support.detector import detector
 from support.federation import InProcess

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import psutil
 import pytest
+from benchmarks.ports import free_address
 from benchmarks.ray_nodes import RayNodes
 
 from fedwarden import LocalGuard, aggregate
@@ -18,7 +19,6 @@ from fedwarden.rules import RULES
 from fedwarden_lab.comparison import KIND
 from fedwarden_lab.results import as_json
 from fedwarden_lab.spec import RunSpec
-from fedwarden_serving.processes import free_address
 from support.buckets import InBucket, mixed_round, stored
 from support.commands import fedwarden
 from support.federation import InProcess, in_background

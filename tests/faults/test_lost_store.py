@@ -8,12 +8,12 @@ from contextlib import ExitStack, closing
 import numpy as np
 import pytest
 import redis
+from benchmarks.ports import free_address
 
 from fedwarden import RemoteGuard, admin
 from fedwarden.errors import UnavailableError
 from fedwarden.stores.remote import RemoteStore
 from fedwarden.waffle import Screen
-from fedwarden_serving.processes import free_address
 from support.commands import fedwarden
 from support.deployment import Deployment
 from support.detector import detector, reputation, small_round

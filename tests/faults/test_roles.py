@@ -7,12 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from benchmarks.ports import free_address
 
 from fedwarden.config.tls import Pem, read_tls
 from fedwarden.v1 import aggregator_pb2, detector_pb2, reputation_pb2
 from fedwarden.wire.channel import open_channel
 from fedwarden_aggregator.checkpoints import Model, save_model
-from fedwarden_serving.processes import ServiceProcess, free_address
+from fedwarden_serving.processes import ServiceProcess
 from support.certs import Certs, tls_variables
 from support.detector import outcome, request_for
 from support.federation import INITIAL

@@ -6,11 +6,12 @@ import sys
 from contextlib import closing
 
 import pytest
+from benchmarks.ports import free_address
 
 from fedwarden import admin
 from fedwarden.errors import UnavailableError
 from fedwarden.stores import SqliteStore
-from fedwarden_serving.processes import ServiceProcess, free_address
+from fedwarden_serving.processes import ServiceProcess
 from support.commands import fedwarden
 from support.federation import Federation, InProcess
 

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 import pytest
+from benchmarks.ports import free_address
 
 from fedwarden.errors import ConflictError, InputError, LimitError
 from fedwarden.v1 import aggregator_pb2 as pb
 from fedwarden_aggregator.state import StateFolder, checkpoint_rounds
-from fedwarden_serving.processes import free_address
 from fedwarden_worker.session import Session
 from support.federation import InProcess, honest
 from support.metrics import scrape

@@ -10,11 +10,11 @@ from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
 import pytest
+from benchmarks.ports import free_address
 
 from fedwarden import RemoteGuard
 from fedwarden.policies import POLICIES
 from fedwarden_serving.events import Kind
-from fedwarden_serving.processes import free_address
 from support.deployed import ROOT, poll, run
 from support.deployment import SERVICES, Deployment
 from support.detector import detector, small_round

@@ -12,11 +12,11 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
+from benchmarks.ports import free_address
 from playwright.sync_api import expect
 
 from fedwarden.stores import SqliteStore
 from fedwarden.stores.remote import RemoteStore
-from fedwarden_serving.processes import free_address
 from support.certs import Certs, tls_table, tls_variables
 from support.commands import fedwarden
 from support.detector import reputation

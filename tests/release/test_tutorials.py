@@ -12,11 +12,11 @@ import subprocess
 from contextlib import suppress
 
 import pytest
+from benchmarks.ports import free_address
 from safetensors.numpy import load_file
 from scripts import make_patients
 
 from fedwarden.data import load_dataset
-from fedwarden_serving.processes import free_address
 from support.image_folders import write_image_folder
 from support.installed import CHECKOUT, install
 

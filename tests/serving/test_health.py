@@ -7,6 +7,7 @@ from contextlib import ExitStack
 
 import grpc
 import pytest
+from benchmarks.ports import free_address
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
@@ -19,7 +20,6 @@ from fedwarden import InputError
 from fedwarden.v1.detector_pb2 import EligibleRequest
 from fedwarden.wire.channel import open_channel
 from fedwarden_serving import Server, ServerSettings
-from fedwarden_serving.processes import free_address
 from support.certs import Certs, tls_table
 from support.detector import (
     detector,

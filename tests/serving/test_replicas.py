@@ -3,10 +3,10 @@
 from contextlib import ExitStack
 
 import pytest
+from benchmarks.ports import free_address
 
 from fedwarden import RemoteGuard, UnavailableError
 from fedwarden.wire import channel
-from fedwarden_serving.processes import free_address
 from support.detector import detector, reputation, small_round
 from support.dns import NameServer
 from support.waiting import wait_until

@@ -3,7 +3,9 @@
 import json
 import signal
 
-from fedwarden_serving.processes import ServiceProcess, free_address
+from benchmarks.ports import free_address
+
+from fedwarden_serving.processes import ServiceProcess
 from support.federation import INITIAL, Federation
 from support.redis_server import RedisServer
 

@@ -5,6 +5,7 @@ from concurrent.futures import Future
 from contextlib import ExitStack, closing
 
 import numpy as np
+from benchmarks.ports import free_address
 
 from fedwarden import admin
 from fedwarden.stores.remote import RemoteStore
@@ -20,7 +21,6 @@ from fedwarden_aggregator.state import checkpoint_path
 from fedwarden_cli.servers import serve_detector
 from fedwarden_detector.settings import DetectorSettings
 from fedwarden_reputation.settings import ReputationSettings
-from fedwarden_serving.processes import free_address
 from fedwarden_worker import Task, Worker
 from fedwarden_worker.session import Session
 from support.certs import tls_table

@@ -5,10 +5,10 @@ import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from benchmarks.ports import free_address
 from standardwebhooks import Webhook
 
 from fedwarden.config.addresses import split_address
-from fedwarden_serving.processes import free_address
 from fedwarden_serving.webhook_endpoint import WebhookEndpoint, WebhookSettings
 from support.waiting import wait_until
 

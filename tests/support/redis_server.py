@@ -3,7 +3,8 @@
 import signal
 import subprocess
 
-from fedwarden_serving.processes import free_address
+from benchmarks.ports import free_address
+
 from support.waiting import wait_until
 
 

@@ -1,10 +1,10 @@
 """What `Worker` does with the user's function, and what it tells the user."""
 
 import pytest
+from benchmarks.ports import free_address
 
 from fedwarden.admin import vouch
 from fedwarden.errors import InputError, UnavailableError
-from fedwarden_serving.processes import free_address
 from fedwarden_worker import Worker
 from support.fashion import fashion, pooled_screen
 from support.federation import InProcess, backwards, honest
