@@ -1,35 +1,18 @@
 """`fedwarden ban`."""
 
-import typer
-
-from fedwarden_cli.operator_common import (
-    Client,
-    Federation,
-    ReasonOption,
-    ServiceAddress,
-    StoreFile,
-    act,
-    client_json,
-    connect,
-)
-from fedwarden_cli.options import Config
+from fedwarden_cli.operator_common import Client, ReasonOption, StoreOptions, act, client_json
+from fedwarden_cli.options import App
 from fedwarden_cli.terminal import AsJson, print_json
 
-app = typer.Typer()
+app = App()
 
 
 @app.command()
 def ban(
-    client: Client,
-    reason: ReasonOption,
-    as_json: AsJson = False,
-    config: Config = None,
-    address: ServiceAddress = None,
-    federation: Federation = None,
-    file: StoreFile = None,
+    client: Client, reason: ReasonOption, as_json: AsJson = False, *, source: StoreOptions
 ) -> None:
     """Exclude a client from every round until it is pardoned."""
-    with connect(config, address, federation, file) as (store, name):
+    with source.connect() as (store, name):
         before, after = act("ban", store, name, client, reason)
     known = before.knows(client)
     if as_json:

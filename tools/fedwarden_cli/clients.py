@@ -9,20 +9,13 @@ import typer
 
 from fedwarden.stores.records import Entry, Snapshot
 from fedwarden.verdicts import Reason, Ruling, Standing
-from fedwarden_cli.operator_common import (
-    NEEDS_ATTENTION,
-    Federation,
-    ServiceAddress,
-    StoreFile,
-    client_json,
-    connect,
-)
+from fedwarden_cli.operator_common import NEEDS_ATTENTION, StoreOptions, client_json
 from fedwarden_cli.operator_errors import nothing_recorded
-from fedwarden_cli.options import Config
+from fedwarden_cli.options import App
 from fedwarden_cli.terminal import AsJson, print_json, print_table, say
 from fedwarden_operator.overview import Overview, history
 
-app = typer.Typer()
+app = App()
 
 _HEADER = ("Client", "Standing", "Reputation", "Accepted", "Rejected", "Screen", "Last rejection")
 
@@ -47,19 +40,17 @@ def clients(
         typer.Option("--exit-code", help="Exit with 3 if a listed client is excluded or banned."),
     ] = False,
     as_json: AsJson = False,
-    config: Config = None,
-    address: ServiceAddress = None,
-    federation: Federation = None,
-    file: StoreFile = None,
+    *,
+    source: StoreOptions,
 ) -> None:
     """List a federation's clients with their standing and reputation, the least trusted first."""
-    with connect(config, address, federation, file) as (store, name):
+    with source.connect() as (store, name):
         overview = Overview.read(store, name, rounds=1, brief=True)
         snapshot = overview.snapshot
         counts = _count_verdicts(history(store, name, 0, snapshot.federation.revision))
     everyone = {*overview.client_ids, *counts}
-    if federation and not everyone:
-        raise nothing_recorded(federation)
+    if source.federation and not everyone:
+        raise nothing_recorded(source.federation)
     listed = sorted(
         (each for each in everyone if snapshot.standing(each) in (standing or list(Standing))),
         key=lambda each: (

@@ -8,12 +8,12 @@ from typing import Annotated
 import typer
 
 from fedwarden_cli.federation_reader import Aggregator, Rounds, open_reader
-from fedwarden_cli.operator_common import Federation, ServiceAddress, StoreFile
-from fedwarden_cli.options import Config
+from fedwarden_cli.operator_common import StoreOptions
+from fedwarden_cli.options import App
 from fedwarden_operator.overview import DEFAULT_ROUNDS, history
 from fedwarden_operator.server import Dashboard
 
-app = typer.Typer()
+app = App()
 
 
 @app.command()
@@ -26,15 +26,13 @@ def dashboard(
         typer.Option("--insecure", help="Listen beyond loopback, where anyone can read it."),
     ] = False,
     rounds: Rounds = DEFAULT_ROUNDS,
-    config: Config = None,
-    address: ServiceAddress = None,
     aggregator: Aggregator = None,
-    federation: Federation = None,
-    file: StoreFile = None,
+    *,
+    source: StoreOptions,
 ) -> None:
     """Serve the HTML report as a live, read-only web page, until Ctrl-C."""
     with (
-        open_reader(config, address, federation, file, aggregator) as reader,
+        open_reader(source, aggregator) as reader,
         Dashboard(
             listen,
             reader.read,

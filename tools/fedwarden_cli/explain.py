@@ -8,16 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from fedwarden_cli.federation_reader import open_reader
-from fedwarden_cli.operator_common import (
-    NEEDS_ATTENTION,
-    Client,
-    Federation,
-    ServiceAddress,
-    StoreFile,
-    client_json,
-)
+from fedwarden_cli.operator_common import NEEDS_ATTENTION, Client, StoreOptions, client_json
 from fedwarden_cli.operator_errors import refuse_overwriting, unknown_client
-from fedwarden_cli.options import Config
+from fedwarden_cli.options import App
 from fedwarden_cli.terminal import AsJson, print_json, print_table, say
 from fedwarden_operator.client_history import ActionEvent, Paragraph, VerdictEvent, verdict_heading
 from fedwarden_operator.client_page import render_client_page
@@ -27,7 +20,7 @@ from fedwarden_operator.overview import Overview, history
 from fedwarden_operator.page import save
 from fedwarden_operator.trigger_image import picture_lines
 
-app = typer.Typer()
+app = App()
 
 _MAX_CLASSES = 20
 
@@ -43,17 +36,15 @@ def explain(
         bool, typer.Option("--exit-code", help="Exit with 3 if the client is excluded or banned.")
     ] = False,
     as_json: AsJson = False,
-    config: Config = None,
-    address: ServiceAddress = None,
-    federation: Federation = None,
-    file: StoreFile = None,
+    *,
+    source: StoreOptions,
     out: Annotated[
         Path | None, typer.Option(help="Save it as an HTML page, to send to the site.")
     ] = None,
 ) -> None:
     """Explain a client's verdicts, with the evidence. The output names no other client."""
-    refuse_overwriting(file, out)
-    with open_reader(config, address, federation, file) as reader:
+    refuse_overwriting(source.store_file, out)
+    with open_reader(source) as reader:
         store, name, classes = reader.store, reader.federation, reader.classes or ()
         overview = Overview.read(store, name, rounds=1, brief=True)
         snapshot = overview.snapshot
@@ -69,17 +60,14 @@ def explain(
             "federation": name,
             "enforced": not overview.observe_only,
             "summary": explanation.standing,
+            "advice": explanation.advice,
         }
-        head["advice"] = explanation.advice
         print_json(head | client_json(snapshot, client) | _history_json(explanation, number))
     elif out:
         say(f"Wrote {out}, which names no other client.")
     else:
-        for line in (
-            f"Client {client!r} of federation {name!r}",
-            explanation.standing,
-            *explanation.notes,
-        ):
+        say(f"Client {client!r} of federation {name!r}")
+        for line in (explanation.standing, *explanation.notes):
             say(line)
         if explanation.advice:
             say(explanation.advice)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -16,7 +15,7 @@ from fedwarden.stores.records import FederationRecord, Snapshot
 from fedwarden.stores.remote import RemoteStore
 from fedwarden.wire.progress import Status, StatusClient
 from fedwarden_cli.connectivity import require_any_reachable
-from fedwarden_cli.operator_common import connect, operator_settings
+from fedwarden_cli.operator_common import OperatorSettings, StoreOptions
 from fedwarden_operator import Overview
 
 _SITE_ROUNDS = 100
@@ -85,27 +84,21 @@ class FederationReader:
 
 @contextmanager
 def open_reader(
-    config: Path | None,
-    address: str | None,
-    federation: str | None,
-    file: Path | None,
-    aggregator: str | None = None,
-    *,
-    fail_fast: bool = False,
+    source: StoreOptions, aggregator: str | None = None, *, fail_fast: bool = False
 ) -> Iterator[FederationReader]:
     """With `fail_fast` it gives up at once if every service is down, unless a timeout is set."""
-    configured = operator_settings(config)
+    configured = load_settings(OperatorSettings, "operator", source.config)
     # The file's aggregator and classes belong to the file's federation.
-    same = federation in (None, configured.federation)
-    if aggregator is None and same and file is None:
+    same = source.federation in (None, configured.federation)
+    if aggregator is None and same and not source.store_file:
         aggregator = configured.aggregator
-    if fail_fast and file is None and "timeout_seconds" not in configured.model_fields_set:
-        services = {"the reputations": address or configured.address}
+    if fail_fast and not source.store_file and "timeout_seconds" not in configured.model_fields_set:
+        services = {"the reputations": source.address or configured.address}
         if aggregator:
             services["the aggregator"] = aggregator
         require_any_reachable(services, tls_of(configured.tls))
     with ExitStack() as stack:
-        store, name = stack.enter_context(connect(config, address, federation, file))
+        store, name = stack.enter_context(source.connect())
         client = None
         if aggregator:
             # Its answer is small, and a wait for it delays all the rest.
@@ -113,7 +106,6 @@ def open_reader(
                 aggregator, tls_of(configured.tls), configured.timeout_seconds / 2
             )
             stack.enter_context(closing(client))
-        served = load_settings(_Detector, "detector", config).federations.get(name, _Federation())
-        yield FederationReader(
-            store, name, client, (configured.classes if same else None) or served.classes
-        )
+        served = load_settings(_Detector, "detector", source.config).federations
+        classes = (configured.classes if same else None) or served.get(name, _Federation()).classes
+        yield FederationReader(store, name, client, classes)

@@ -8,16 +8,16 @@ import typer
 
 from fedwarden.errors import InputError
 from fedwarden.files import temporary_beside
-from fedwarden_cli.operator_common import Federation, ServiceAddress, StoreFile, connect
+from fedwarden_cli.operator_common import StoreOptions
 from fedwarden_cli.operator_errors import nothing_recorded, refuse_overwriting, unknown_client
-from fedwarden_cli.options import Config
+from fedwarden_cli.options import App
 from fedwarden_cli.terminal import say
 from fedwarden_operator import overview
 from fedwarden_operator.audit import write_csv
 from fedwarden_operator.formatting import count
 from fedwarden_operator.timeline import Timeline
 
-app = typer.Typer()
+app = App()
 
 
 @app.command()
@@ -26,14 +26,12 @@ def history(
     client: Annotated[
         str | None, typer.Option(metavar="ID", help="Write only this client's rows.")
     ] = None,
-    config: Config = None,
-    address: ServiceAddress = None,
-    federation: Federation = None,
-    file: StoreFile = None,
+    *,
+    source: StoreOptions,
 ) -> None:
     """Write every verdict, exclusion period and operator action as CSV, for an audit."""
-    refuse_overwriting(file, out)
-    with connect(config, address, federation, file) as (store, name):
+    refuse_overwriting(source.store_file, out)
+    with source.connect() as (store, name):
         now = overview.Overview.read(store, name, rounds=1, brief=True)
         entries = partial(overview.history, store, name, 0, now.snapshot.federation.revision)
         timeline = Timeline(entries())

@@ -14,15 +14,15 @@ from fedwarden.data.images import looks_like_images
 from fedwarden.errors import InputError
 from fedwarden.files import expanded, write_atomically
 from fedwarden.policies import DEFAULT_POLICY
-from fedwarden_cli.options import DEFAULT_CONFIG, BitDepth, Size
+from fedwarden_cli.options import DEFAULT_CONFIG, App, BitDepth, Size
 from fedwarden_cli.partitioning import SITES, SplitOptions, existing_split_files
-from fedwarden_cli.table_options import By, Categorical, ColumnRoles, Ignore, Label, LossName
+from fedwarden_cli.table_options import ColumnRoles
 from fedwarden_cli.terminal import say
 
 if TYPE_CHECKING:
     from fedwarden_cli.table_split import TableSplit
 
-app = typer.Typer()
+app = App()
 
 _NAMES = (str(DEFAULT_CONFIG), "model.py", "README.md")
 _SERVE = "fedwarden serve all 2> services.log &"
@@ -56,11 +56,8 @@ def init(
         ),
     ] = None,
     size: Size = None,
-    label: Label = None,
-    by: By = None,
-    ignore: Ignore = None,
-    categorical: Categorical = None,
-    loss: LossName = None,
+    *,
+    roles: ColumnRoles,
     bit_depth: BitDepth = None,
 ) -> None:
     """Create a project: settings, a model to edit and the commands to run. No file is replaced."""
@@ -75,7 +72,6 @@ def init(
         )
     if size and not (sources and sources[0].is_dir()):
         raise InputError("--size resizes the images of a folder: name one with --data.")
-    roles = ColumnRoles(label, by, ignore, categorical, loss)
     if roles.validate_for(sources):
         plan = _for_tables(sources, roles, folder / "data")
     else:

@@ -4,12 +4,12 @@ import getpass
 import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
 from pydantic import Field
+from typer import Argument, Option
 
 from fedwarden import admin
 from fedwarden.config.settings import Address, Section, TLSSettings, load_settings, tls_of
@@ -19,24 +19,13 @@ from fedwarden.stores.records import Snapshot
 from fedwarden.stores.remote import RemoteStore
 from fedwarden.stores.rollback_detector import RollbackDetector
 from fedwarden.wire.status import NotReadyError
+from fedwarden_cli.options import Config
 
 NEEDS_ATTENTION = 3
 """The exit code of a command that worked, and found something that needs an operator."""
 
-Client = Annotated[str, typer.Argument(help="The client's id.")]
-ReasonOption = Annotated[
-    str, typer.Option("--reason", help="The reason, which is kept in the history.")
-]
-Federation = Annotated[str | None, typer.Option(metavar="NAME", help="The federation's name.")]
-ServiceAddress = Annotated[
-    str | None,
-    typer.Option(
-        "--address", metavar="HOST:PORT", help="The address of a detector or reputation service."
-    ),
-]
-StoreFile = Annotated[
-    Path | None, typer.Option("--store", help="Use this SQLite file instead of a service.")
-]
+Client = Annotated[str, Argument(help="The client's id.")]
+ReasonOption = Annotated[str, Option("--reason", help="The reason, which is kept in the history.")]
 
 
 class OperatorSettings(Section):
@@ -57,39 +46,48 @@ class OperatorSettings(Section):
     while every service is down."""
 
 
-def operator_settings(config: Path | None, **flags: Any) -> OperatorSettings:
-    return load_settings(OperatorSettings, "operator", config, **flags)
+@dataclass(frozen=True)
+class StoreOptions:
+    """The options that say which federation a command acts on, and where its store is."""
 
+    config: Config = None
+    address: Annotated[
+        str | None,
+        Option(metavar="HOST:PORT", help="The address of a detector or reputation service."),
+    ] = None
+    federation: Annotated[str | None, Option(metavar="NAME", help="The federation's name.")] = None
+    store_file: Annotated[
+        Path | None, Option("--store", help="Use this SQLite file instead of a service.")
+    ] = None
 
-@contextmanager
-def connect(
-    config: Path | None, address: str | None, federation: str | None, file: Path | None = None
-) -> Iterator[tuple[Store, str]]:
-    """The store, and the name of the federation."""
-    if address and file:
-        raise InputError("Give --address or --store, not both.")
-    settings = operator_settings(config, address=address, federation=federation)
-    if file is not None:
-        if not file.is_file():
-            raise InputError(
-                f"There is no file {file}: --store takes a SQLite file of reputations."
-            )
-        with closing(SqliteStore(file, retention=2**62)) as local:  # Pruning is its owner's job.
-            yield RollbackDetector(local), settings.federation
-        return
-    # The library warns while it retries, and the error that follows says the same.
-    logging.getLogger("fedwarden").addHandler(logging.NullHandler())
-    tls, timeout = tls_of(settings.tls), settings.timeout_seconds
-    with closing(RemoteStore(settings.address, tls=tls, timeout=timeout)) as remote:
-        try:
-            yield remote, settings.federation
-        except NotReadyError:
-            raise
-        except UnavailableError as error:
-            raise UnavailableError(
-                f"{str(error).rstrip('.')}. Check the service there, "
-                "or name another with --address."
-            ) from error
+    @contextmanager
+    def connect(self) -> Iterator[tuple[Store, str]]:
+        """The store, and the name of the federation."""
+        if self.address and self.store_file:
+            raise InputError("Give --address or --store, not both.")
+        flags = {"address": self.address, "federation": self.federation}
+        settings = load_settings(OperatorSettings, "operator", self.config, **flags)
+        if file := self.store_file:
+            if not file.is_file():
+                raise InputError(
+                    f"There is no file {file}: --store takes a SQLite file of reputations."
+                )
+            with closing(SqliteStore(file, retention=2**62)) as local:  # Its owner prunes it.
+                yield RollbackDetector(local), settings.federation
+            return
+        # The library warns while it retries, and the error that follows says the same.
+        logging.getLogger("fedwarden").addHandler(logging.NullHandler())
+        tls, timeout = tls_of(settings.tls), settings.timeout_seconds
+        with closing(RemoteStore(settings.address, tls=tls, timeout=timeout)) as remote:
+            try:
+                yield remote, settings.federation
+            except NotReadyError:
+                raise
+            except UnavailableError as error:
+                raise UnavailableError(
+                    f"{str(error).rstrip('.')}. Check the service there, "
+                    "or name another with --address."
+                ) from error
 
 
 def act(

@@ -6,32 +6,23 @@ from fedwarden.admin import pardonable
 from fedwarden_cli.operator_common import (
     NEEDS_ATTENTION,
     Client,
-    Federation,
     ReasonOption,
-    ServiceAddress,
-    StoreFile,
+    StoreOptions,
     act,
     client_json,
-    connect,
 )
-from fedwarden_cli.options import Config
+from fedwarden_cli.options import App
 from fedwarden_cli.terminal import AsJson, print_json
 
-app = typer.Typer()
+app = App()
 
 
 @app.command()
 def pardon(
-    client: Client,
-    reason: ReasonOption,
-    as_json: AsJson = False,
-    config: Config = None,
-    address: ServiceAddress = None,
-    federation: Federation = None,
-    file: StoreFile = None,
+    client: Client, reason: ReasonOption, as_json: AsJson = False, *, source: StoreOptions
 ) -> None:
     """Lift a client's ban or exclusion, and stop counting its rejected updates against it."""
-    with connect(config, address, federation, file) as (store, name):
+    with source.connect() as (store, name):
         before, after = act("pardon", store, name, client, reason)
     needed = pardonable(before, client)
     if as_json:

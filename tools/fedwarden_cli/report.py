@@ -6,30 +6,28 @@ from typing import Annotated
 import typer
 
 from fedwarden_cli.federation_reader import Aggregator, Rounds, open_reader
-from fedwarden_cli.operator_common import Federation, ServiceAddress, StoreFile
+from fedwarden_cli.operator_common import StoreOptions
 from fedwarden_cli.operator_errors import nothing_recorded, refuse_overwriting
-from fedwarden_cli.options import Config
+from fedwarden_cli.options import App
 from fedwarden_cli.terminal import say
 from fedwarden_operator import write_report
 from fedwarden_operator.formatting import count
 from fedwarden_operator.overview import DEFAULT_ROUNDS, history
 
-app = typer.Typer()
+app = App()
 
 
 @app.command()
 def report(
     out: Annotated[Path, typer.Option(help="The HTML file to write.")] = Path("report.html"),
     rounds: Rounds = DEFAULT_ROUNDS,
-    config: Config = None,
-    address: ServiceAddress = None,
     aggregator: Aggregator = None,
-    federation: Federation = None,
-    file: StoreFile = None,
+    *,
+    source: StoreOptions,
 ) -> None:
     """Write a federation's history as one HTML file, which loads nothing from the network."""
-    refuse_overwriting(file, out)
-    with open_reader(config, address, federation, file, aggregator) as reader:
+    refuse_overwriting(source.store_file, out)
+    with open_reader(source, aggregator) as reader:
         overview = reader.read(rounds)
         if not overview.client_ids:
             raise nothing_recorded(overview.federation)

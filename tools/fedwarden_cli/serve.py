@@ -1,15 +1,16 @@
 """`fedwarden serve`: each service as a process, or all three in one."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+from typer import Option
 
 from fedwarden.config.settings import load_settings
 from fedwarden.errors import needs_extra
 from fedwarden_cli import servers
 from fedwarden_cli.logs import configure_logging
-from fedwarden_cli.options import Config
+from fedwarden_cli.options import App, Config
 from fedwarden_detector.settings import DetectorSettings
 from fedwarden_reputation.service import serve as serve_reputation
 from fedwarden_reputation.settings import ReputationSettings
@@ -19,31 +20,44 @@ from fedwarden_serving.webhook_endpoint import WebhookEndpoint, WebhookSettings
 if TYPE_CHECKING:
     from fedwarden_aggregator.settings import AggregatorSettings
 
-app = typer.Typer(help="Run a service until SIGTERM or Ctrl-C.", no_args_is_help=True)
+app = App(help="Run a service until SIGTERM or Ctrl-C.", no_args_is_help=True)
 
-Listen = Annotated[
-    str | None, typer.Option(metavar="HOST:PORT", help="Where to listen; port 0 picks a free one.")
-]
-Insecure = Annotated[
-    bool, typer.Option("--insecure", help="Allow listening beyond loopback without TLS.")
-]
-AddressFile = Annotated[Path | None, typer.Option(help="Write the bound address to this file.")]
-StopWithStdin = Annotated[bool, typer.Option("--stop-with-stdin", hidden=True)]
+
+@dataclass(frozen=True)
+class ProcessOptions:
+    """The options of every service's process."""
+
+    config: Config = None
+    listen: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Where to listen; port 0 picks a free one.")
+    ] = None
+    insecure: Annotated[
+        bool, Option("--insecure", help="Allow listening beyond loopback without TLS.")
+    ] = False
+    address_file: Annotated[
+        Path | None,
+        Option(help="Write the bound address to this file."),
+    ] = None
+    stop_with_stdin: Annotated[bool, Option("--stop-with-stdin", hidden=True)] = False
+
+    def prepare(self) -> tuple[Path | None, dict[str, Any]]:
+        """Prepare the process, and return the settings file and the flags that override it."""
+        if self.stop_with_stdin:
+            processes.stop_with_stdin()
+        configure_logging(self.config)
+        flags = {"listen": self.listen, "address_file": self.address_file}
+        return self.config, {**flags, "insecure": self.insecure or None}
 
 
 @app.command()
 def detector(
-    config: Config = None,
-    listen: Listen = None,
+    process: ProcessOptions,
     reputation: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="The reputation service's address.")
+        str | None, Option(metavar="HOST:PORT", help="The reputation service's address.")
     ] = None,
-    insecure: Insecure = False,
-    address_file: AddressFile = None,
-    stop_with_stdin: StopWithStdin = False,
 ) -> None:
     """Review clients' updates. By default it serves any federation on loopback, with SQLite."""
-    flags = _prepare_process(config, listen, insecure, address_file, stop_with_stdin)
+    config, flags = process.prepare()
     settings = load_settings(DetectorSettings, "detector", config, reputation=reputation, **flags)
     _require_loaded_base(settings, config)
     embedded = webhook = None
@@ -54,32 +68,22 @@ def detector(
 
 
 @app.command()
-def reputation(
-    config: Config = None,
-    listen: Listen = None,
-    insecure: Insecure = False,
-    address_file: AddressFile = None,
-    stop_with_stdin: StopWithStdin = False,
-) -> None:
+def reputation(process: ProcessOptions) -> None:
     """Store clients' reputations and history, in Redis or SQLite."""
-    flags = _prepare_process(config, listen, insecure, address_file, stop_with_stdin)
+    config, flags = process.prepare()
     settings = load_settings(ReputationSettings, "reputation", config, **flags)
     run(serve_reputation(settings, _webhook(config)))
 
 
 @app.command()
 def aggregator(
-    config: Config = None,
-    listen: Listen = None,
+    process: ProcessOptions,
     detector: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="The detector's address.")
+        str | None, Option(metavar="HOST:PORT", help="The detector's address.")
     ] = None,
-    insecure: Insecure = False,
-    address_file: AddressFile = None,
-    stop_with_stdin: StopWithStdin = False,
 ) -> None:
     """Run the training rounds: send workers the model, and merge their reviewed updates."""
-    flags = _prepare_process(config, listen, insecure, address_file, stop_with_stdin)
+    config, flags = process.prepare()
     settings = _aggregator_settings(config, detector=detector, **flags)
     from fedwarden_aggregator.service import serve
 
@@ -87,34 +91,14 @@ def aggregator(
 
 
 @app.command("all")
-def everything(
-    config: Config = None,
-    listen: Listen = None,
-    insecure: Insecure = False,
-    address_file: AddressFile = None,
-    stop_with_stdin: StopWithStdin = False,
-) -> None:
+def everything(process: ProcessOptions) -> None:
     """Run the three services in one process. --listen and --address-file are the aggregator's."""
-    flags = _prepare_process(config, listen, insecure, address_file, stop_with_stdin)
+    config, flags = process.prepare()
     detector = load_settings(DetectorSettings, "detector", config, insecure=flags["insecure"])
     reputation = load_settings(ReputationSettings, "reputation", config, insecure=flags["insecure"])
     _require_loaded_base(detector, config)
     aggregator = _aggregator_settings(config, **flags)
     run(servers.serve_all(aggregator, detector, reputation, _webhook(config)))
-
-
-def _prepare_process(
-    config: Path | None,
-    listen: str | None,
-    insecure: bool,
-    address_file: Path | None,
-    stop_with_stdin: bool,
-) -> dict[str, Any]:
-    """Prepare the process, and return the flags as settings."""
-    if stop_with_stdin:
-        processes.stop_with_stdin()
-    configure_logging(config)
-    return {"listen": listen, "insecure": insecure or None, "address_file": address_file}
 
 
 def _webhook(config: Path | None) -> WebhookEndpoint | None:

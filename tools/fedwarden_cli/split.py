@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Annotated
 
 import numpy as np
-import typer
 from typer import Argument, Option
 
 from fedwarden.data import Dataset, as_model_input, load_dataset
@@ -15,7 +14,7 @@ from fedwarden.data.labels import renumbered
 from fedwarden.errors import InputError
 from fedwarden.files import expanded, write_atomically
 from fedwarden.recipe import Recipe
-from fedwarden_cli.options import BitDepth, Size
+from fedwarden_cli.options import App, BitDepth, Size
 from fedwarden_cli.partitioning import (
     CLEAN_SAMPLES,
     MIN_CLEAN_PER_CLASS,
@@ -25,12 +24,12 @@ from fedwarden_cli.partitioning import (
     SplitOptions,
     existing_split_files,
 )
-from fedwarden_cli.table_options import By, Categorical, ColumnRoles, Ignore, Label, LossName
+from fedwarden_cli.table_options import ColumnRoles
 from fedwarden_cli.terminal import print_table
 from fedwarden_lab import splits
 from fedwarden_lab.splits import Indices
 
-app = typer.Typer()
+app = App()
 
 _SAMPLE = Path(str(files("fedwarden_lab") / "demo/data/train.npz"))
 
@@ -74,18 +73,14 @@ def split(
     force: Annotated[
         bool, Option("--force", help="Replace the files of an earlier split.")
     ] = False,
-    label: Label = None,
-    by: By = None,
-    ignore: Ignore = None,
-    categorical: Categorical = None,
-    loss: LossName = None,
+    *,
+    roles: ColumnRoles,
     bit_depth: BitDepth = None,
 ) -> None:
     """Partition a data set into a clean set, a test set and one file for each simulated site."""
     if bool(data) == sample:
         raise InputError("Give the data set to split, or --sample to try the demo's images.")
     sources = [expanded(path) for path in data or [_SAMPLE]]
-    roles = ColumnRoles(label, by, ignore, categorical, loss)
     table = roles.validate_for(sources)
     if table and (size or bit_depth):
         raise InputError("--size and --bit-depth are for images, and the data is a table.")
@@ -132,11 +127,8 @@ def _write(dataset: Dataset, parts: dict[str, Indices], out: Path) -> None:
 
 
 def _partition(dataset: Dataset, options: SplitOptions) -> dict[str, Indices]:
-    sites, per_class, rng = (
-        options.sites,
-        options.clean_per_class,
-        np.random.default_rng(options.seed),
-    )
+    sites, per_class = options.sites, options.clean_per_class
+    rng = np.random.default_rng(options.seed)
     counts = np.bincount(dataset.y, minlength=len(dataset.classes))
     if per_class is None:
         wanted = max(10, math.ceil(CLEAN_SAMPLES / len(counts)))

@@ -6,32 +6,25 @@ from typing import Any
 import typer
 
 from fedwarden_cli.federation_reader import Aggregator, open_reader
-from fedwarden_cli.operator_common import NEEDS_ATTENTION, Federation, ServiceAddress, StoreFile
+from fedwarden_cli.operator_common import NEEDS_ATTENTION, StoreOptions
 from fedwarden_cli.operator_errors import nothing_recorded
-from fedwarden_cli.options import Config
+from fedwarden_cli.options import App
 from fedwarden_cli.site_tables import print_sites
 from fedwarden_cli.terminal import AsJson, print_json, print_table
 from fedwarden_operator import Overview
 from fedwarden_operator.metrics import site_tables
 from fedwarden_operator.summary import standings, summary, warnings
 
-app = typer.Typer()
+app = App()
 
 
 @app.command()
-def status(
-    as_json: AsJson = False,
-    config: Config = None,
-    address: ServiceAddress = None,
-    aggregator: Aggregator = None,
-    federation: Federation = None,
-    file: StoreFile = None,
-) -> None:
+def status(as_json: AsJson = False, aggregator: Aggregator = None, *, source: StoreOptions) -> None:
     """Show a federation's progress, metrics and problems. Exit with 3 if it is stalled."""
-    with open_reader(config, address, federation, file, aggregator, fail_fast=True) as reader:
+    with open_reader(source, aggregator, fail_fast=True) as reader:
         overview = reader.read(rounds=1, allow_partial=True)
-    if federation and not (overview.client_ids or overview.progress or overview.problems):
-        raise nothing_recorded(federation)
+    if source.federation and not (overview.client_ids or overview.progress or overview.problems):
+        raise nothing_recorded(source.federation)
     if as_json:
         print_json(_json(overview))
     else:

@@ -11,50 +11,47 @@ from fedwarden.data import is_table
 from fedwarden.data.schema import LOSSES, TargetKind
 from fedwarden.errors import InputError
 
-Label = Annotated[
-    list[str] | None,
-    Option(metavar="COLUMN", help="A table's column to predict. Repeat it for several."),
-]
-By = Annotated[
-    str | None, Option(metavar="COLUMN", help="Make one site for each value of this column.")
-]
-Ignore = Annotated[
-    list[str] | None,
-    Option(metavar="COLUMN", help="A column to leave out, such as an id. Repeatable."),
-]
-Categorical = Annotated[
-    list[str] | None,
-    Option(
-        metavar="COLUMN", help="A column to one-hot encode, even if it holds numbers. Repeatable."
-    ),
-]
-LossName = Annotated[
-    str | None,
-    Option(
-        "--loss",
-        metavar="NAME",
-        help=f"The loss, which sets the type of a table's labels: {', '.join(LOSSES.values())}.",
-        show_default="inferred from the labels",
-    ),
-]
+_KINDS = {loss: kind for kind, loss in LOSSES.items()}
 
 
 @dataclass(frozen=True)
 class ColumnRoles:
     """What the user says of a table's columns."""
 
-    labels: Sequence[str] | None = None
-    by: str | None = None
-    ignore: Sequence[str] | None = None
-    categorical: Sequence[str] | None = None
-    loss: str | None = None
+    labels: Annotated[
+        list[str] | None,
+        Option(
+            "--label", metavar="COLUMN", help="A table's column to predict. Repeat it for several."
+        ),
+    ] = None
+    by: Annotated[
+        str | None, Option(metavar="COLUMN", help="Make one site for each value of this column.")
+    ] = None
+    ignore: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="A column to leave out, such as an id. Repeatable."),
+    ] = None
+    categorical: Annotated[
+        list[str] | None,
+        Option(
+            metavar="COLUMN",
+            help="A column to one-hot encode, even if it holds numbers. Repeatable.",
+        ),
+    ] = None
+    loss: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help=f"The loss, which sets the type of a table's labels: {', '.join(_KINDS)}.",
+            show_default="inferred from the labels",
+        ),
+    ] = None
 
     @property
     def kind(self) -> TargetKind | None:
-        kinds = {loss: kind for kind, loss in LOSSES.items()}
-        if self.loss and self.loss not in kinds:
-            raise InputError(f"--loss must be one of {', '.join(kinds)}; got {self.loss!r}.")
-        return kinds[self.loss] if self.loss else None
+        if self.loss and self.loss not in _KINDS:
+            raise InputError(f"--loss must be one of {', '.join(_KINDS)}; got {self.loss!r}.")
+        return _KINDS[self.loss] if self.loss else None
 
     def validate_for(self, paths: Sequence[Path]) -> bool:
         """Refuse options that do not suit these files, and return whether they are tables."""

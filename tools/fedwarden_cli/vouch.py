@@ -9,18 +9,15 @@ from fedwarden.stores.records import Snapshot
 from fedwarden_cli.operator_common import (
     NEEDS_ATTENTION,
     Client,
-    Federation,
     ReasonOption,
-    ServiceAddress,
-    StoreFile,
+    StoreOptions,
     act,
     client_json,
-    connect,
 )
-from fedwarden_cli.options import Config
+from fedwarden_cli.options import App
 from fedwarden_cli.terminal import AsJson, print_json
 
-app = typer.Typer()
+app = App()
 
 
 @app.command()
@@ -29,13 +26,11 @@ def vouch(
     reason: ReasonOption,
     withdraw: Annotated[bool, typer.Option("--withdraw", help="Stop vouching for it.")] = False,
     as_json: AsJson = False,
-    config: Config = None,
-    address: ServiceAddress = None,
-    federation: Federation = None,
-    file: StoreFile = None,
+    *,
+    source: StoreOptions,
 ) -> None:
     """Exempt a client from the clean set's and the screen's checks. Norm bounds still apply."""
-    with connect(config, address, federation, file) as (store, name):
+    with source.connect() as (store, name):
         before, after = act("vouch", store, name, client, reason, withdraw=withdraw)
     if as_json:
         facts = {"known": before.knows(client), "changed": _changed(before, after, client)}
