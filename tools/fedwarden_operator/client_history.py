@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Self
 
 from fedwarden.stores.records import Action, Entry, Snapshot
-from fedwarden.verdicts import Reason, Screening, Standing, Verdict
+from fedwarden.verdicts import Reason, Ruling, Screening, Standing, Verdict
 from fedwarden_operator.evidence import ClassTable, Evidence, Measurement
 from fedwarden_operator.formatting import count, percent, rounds_text, utc_time
 from fedwarden_operator.outcomes import Outcome, codes_of, has_reputation, outcome_of, share_of
@@ -36,8 +37,15 @@ class VerdictEvent:
     enforced: bool
     warnings: tuple[Reason, ...]
     verdict: Verdict
-    measurements: Sequence[Measurement] = ()
-    class_tables: Sequence[ClassTable] = ()
+    measurements: Sequence[Measurement]
+    class_tables: Sequence[ClassTable]
+
+    @classmethod
+    def of(cls, client_id: str, entry: Entry, ruling: Ruling) -> Self:
+        about = ruling.request_id, ruling.policy, ruling.enforced, ruling.warnings
+        evidence = Evidence(ruling, entry.evidence_version)
+        figures = evidence.measurements(client_id), evidence.class_tables(client_id)
+        return cls(ruling.round, entry.time, *about, ruling.verdicts[client_id], *figures)
 
     @property
     def outcome(self) -> Outcome:
@@ -46,6 +54,9 @@ class VerdictEvent:
 
 @dataclass(frozen=True)
 class ActionEvent:
+    """An operator's action, and the first round that it affects."""
+
+    round: int
     time: float
     action: Action
 
@@ -58,19 +69,6 @@ class Paragraph:
     example: VerdictEvent | None = None
     reasons: tuple[Reason, ...] = ()
     """Reasons that belong to no verdict, such as the screen's."""
-
-
-def events_of(client_id: str, entries: Iterable[Entry]) -> Iterator[VerdictEvent | ActionEvent]:
-    for entry in entries:
-        event = entry.event
-        if isinstance(event, Action):
-            if event.client_id == client_id:
-                yield ActionEvent(entry.time, event)
-        elif verdict := event.verdicts.get(client_id):
-            about = (event.request_id, event.policy, event.enforced, event.warnings)
-            evidence = Evidence(event, entry.evidence_version)
-            figures = evidence.measurements(client_id), evidence.class_tables(client_id)
-            yield VerdictEvent(event.round, entry.time, *about, verdict, *figures)
 
 
 def standing_text(snapshot: Snapshot, client_id: str, observe_only: bool) -> str:

@@ -7,7 +7,7 @@ from typing import Self
 
 from fedwarden.errors import InputError
 from fedwarden.policies.hardened.trigger import Trigger
-from fedwarden.stores.records import Entry
+from fedwarden.stores.records import Action, Entry
 from fedwarden_operator import client_history
 from fedwarden_operator.cells import Cell, cell_of, no_update_cell, period_at
 from fedwarden_operator.client_history import ActionEvent, Paragraph, VerdictEvent
@@ -27,9 +27,7 @@ class Explanation:
     modes: tuple[ModeSpan, ...]
     events: tuple[VerdictEvent | ActionEvent, ...]
     periods: tuple[ExclusionPeriod, ...]
-    first_rounds: tuple[int, ...]
-    """The first round that each event affects."""
-    advice: str = ""
+    advice: str
     """For the operator alone: how far to roll back."""
 
     @classmethod
@@ -39,8 +37,11 @@ class Explanation:
         events: list[VerdictEvent | ActionEvent] = []
         for entry in entries:
             timeline.add(entry)
-            events += client_history.events_of(client_id, [entry])
-        actions = iter(timeline.actions(client_id))
+            if isinstance(event := entry.event, Action):
+                if event.client_id == client_id:
+                    events.append(timeline.actions(client_id)[-1])
+            elif client_id in event.verdicts:
+                events.append(VerdictEvent.of(client_id, entry, event))
         screening = snapshot.screenings.get(client_id)
         notes = [client_history.screening_text(screening)] if screening else []
         retained = sum(isinstance(each, VerdictEvent) for each in events)
@@ -54,9 +55,6 @@ class Explanation:
             modes=tuple(timeline.modes),
             events=tuple(events),
             periods=tuple(timeline.periods(client_id, snapshot)),
-            first_rounds=tuple(
-                (e if isinstance(e, VerdictEvent) else next(actions)).round for e in events
-            ),
             advice=timeline.advice(client_id, snapshot),
         )
 
@@ -104,7 +102,7 @@ class Explanation:
     def paragraphs(self) -> list[Paragraph]:
         placed: list[tuple[int, VerdictEvent | ActionEvent | Paragraph]] = [
             *((each.first, _change_of_mode(each)) for each in self.modes[1:]),
-            *zip(self.first_rounds, self.events, strict=True),
+            *((event.round, event) for event in self.events),
             *((period.first, _absence(period)) for period in self.absences()),
         ]
         placed.sort(key=lambda pair: pair[0])

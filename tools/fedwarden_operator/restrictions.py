@@ -18,18 +18,6 @@ OPEN_ENDED = sys.maxsize
 
 
 @dataclass(frozen=True)
-class OperatorAction:
-    """An operator's action, and the first round that it affects."""
-
-    round: int
-    event: ActionEvent
-
-    @property
-    def kind(self) -> str:
-        return self.event.action.kind
-
-
-@dataclass(frozen=True)
 class StandingChange:
     """A verdict on a client that was not active before it, after it, or both."""
 
@@ -41,7 +29,7 @@ class StandingChange:
     """Whether it is the history's first verdict on the client."""
 
 
-Transition: TypeAlias = OperatorAction | StandingChange
+Transition: TypeAlias = ActionEvent | StandingChange
 
 
 @dataclass(frozen=True)
@@ -72,8 +60,10 @@ class ClientPast:
         """They may overlap. A ban takes precedence over the screen, and that over the policy."""
         return [*self._bans(), *self._refusals(), *self._exclusions()]
 
-    def _actions(self, *kinds: str) -> list[OperatorAction]:
-        return [t for t in self.transitions if isinstance(t, OperatorAction) and t.kind in kinds]
+    def _actions(self, *kinds: str) -> list[ActionEvent]:
+        return [
+            t for t in self.transitions if isinstance(t, ActionEvent) and t.action.kind in kinds
+        ]
 
     def _bans(self) -> Iterator[Restriction]:
         ban = None
@@ -81,15 +71,13 @@ class ClientPast:
             if ban:
                 yield replace(ban, last=each.round - 1)
             since = ban.since if ban else each.round
-            action, time = each.event.action, utc_time(each.event.time)
+            action, time = each.action, utc_time(each.time)
             cause = f"It was banned by {action.operator} at {time}. Reason: {action.reason}"
             following = Restriction(each.round, OPEN_ENDED, Outcome.BANNED, since, cause)
-            ban = following if each.kind == "ban" else None
+            ban = following if each.action.kind == "ban" else None
         if self.record.banned:
-            first, cause = (
-                self.last_reviewed + 1,
-                "The history no longer says who banned it, or why.",
-            )
+            first = self.last_reviewed + 1
+            cause = "The history no longer says who banned it, or why."
             yield ban or Restriction(first, OPEN_ENDED, Outcome.BANNED, UNKNOWN, cause)
 
     def _refusals(self) -> Iterator[Restriction]:
@@ -108,12 +96,12 @@ class ClientPast:
 
     def _unvouched(self) -> Iterator[tuple[int, int]]:
         actions = self._actions("vouch", "unvouch")
-        vouched = actions[0].kind == "unvouch" if actions else self.record.vouched
+        vouched = actions[0].action.kind == "unvouch" if actions else self.record.vouched
         first = UNKNOWN
-        for action in actions:
+        for each in actions:
             if not vouched:
-                yield first, action.round - 1
-            first, vouched = action.round, action.kind == "vouch"
+                yield first, each.round - 1
+            first, vouched = each.round, each.action.kind == "vouch"
         if not vouched:
             yield first, OPEN_ENDED
 
@@ -130,7 +118,7 @@ class ClientPast:
                 if current:
                     yield _ended(current, number, f"Its next trial came in round {number}.")
                 current = _after(each, current)
-            elif each.kind in ("pardon", "vouch"):
+            elif each.action.kind in ("pardon", "vouch"):
                 if current:
                     yield _ended(current, number, f"An operator ended that before round {number}.")
                 current, forgiven = None, number

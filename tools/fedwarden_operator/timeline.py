@@ -18,7 +18,6 @@ from fedwarden_operator.outcomes import (
 from fedwarden_operator.restrictions import (
     UNKNOWN,
     ClientPast,
-    OperatorAction,
     Restriction,
     StandingChange,
     Transition,
@@ -55,7 +54,7 @@ class Timeline:
             self._next_round = UNKNOWN
         self._revision, event = entry.revision, entry.event
         if isinstance(event, Action):
-            action = OperatorAction(self._next_round, ActionEvent(entry.time, event))
+            action = ActionEvent(self._next_round, entry.time, event)
             self._transitions[event.client_id].append(action)
             if event.kind in ("pardon", "vouch"):
                 self._advisor.reset(event.client_id)
@@ -68,8 +67,8 @@ class Timeline:
         for verdict in event.verdicts.values():
             self._add_verdict(event, verdict)
 
-    def actions(self, client_id: str) -> list[OperatorAction]:
-        return [t for t in self._transitions.get(client_id, ()) if isinstance(t, OperatorAction)]
+    def actions(self, client_id: str) -> list[ActionEvent]:
+        return [t for t in self._transitions.get(client_id, ()) if isinstance(t, ActionEvent)]
 
     def advice(self, client_id: str, snapshot: Snapshot) -> str:
         """How far to roll back for a client that is excluded or banned, or nothing."""

@@ -58,7 +58,6 @@ def current_view(overview: Overview, timeline: Timeline, first: int) -> Json:
     )
     return {
         "federation": overview.federation,
-        "revision": overview.snapshot.federation.revision,
         "summary": list(summary(overview).items()),
         "banner": banner(overview),
         "problems": list(overview.problems),
@@ -144,7 +143,7 @@ def _client(overview: Overview, timeline: Timeline, name: str, first: int) -> Js
         "focus": next((each for each in rounds if each >= first), snapshot.federation.rounds),
         "text": client_history.standing_text(snapshot, name, overview.observe_only),
         "advice": timeline.advice(name, snapshot),
-        "actions": [client_history.action_text(action.event) for action in timeline.actions(name)],
+        "actions": [client_history.action_text(each) for each in timeline.actions(name)],
         "periods": [
             {"first": each.first, "last": each.last, "cause": each.cause}
             | _cell(no_update_cell(each))
