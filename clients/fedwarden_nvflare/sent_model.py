@@ -1,6 +1,7 @@
 """One round's global model, and what the server's filters made of it on its way to each site."""
 
 import logging
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
@@ -56,14 +57,9 @@ class SentModel:
             own = as_array(self.model[name])
         except InputError:
             return None
-        try:
+        with suppress(InputError):
             array = as_array(value)
-        except InputError:
-            pass
-        else:
-            if array.shape == own.shape and (
-                array.dtype in FLOAT_DTYPES or array.dtype == own.dtype
-            ):
+            if array.shape == own.shape and array.dtype in (*FLOAT_DTYPES, own.dtype):
                 return array
         _log.warning(
             "fedwarden: a filter encoded %r, so it is judged from its unfiltered values.", name

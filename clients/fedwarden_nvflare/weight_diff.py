@@ -11,9 +11,8 @@ from fedwarden.tensors import FLOAT_DTYPES, Array, Arrays, Weights, as_array, as
 from fedwarden.updates import conform
 
 
-def diff_to_weights(difference: Update, global_weights: Weights) -> Update:
+def diff_to_weights(difference: Update, base: Arrays) -> Update:
     """The update w + u. Its form is checked first, so that nothing is broadcast."""
-    base = as_arrays(global_weights)
     difference = conform(difference, base)
     with np.errstate(all="ignore"):
         # No difference leads away from an infinity.

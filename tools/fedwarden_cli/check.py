@@ -8,7 +8,7 @@ from warnings import catch_warnings
 import typer
 
 from fedwarden.errors import DataWarning, InputError
-from fedwarden_cli.checks import inspect_project
+from fedwarden_cli.checks.project import inspect_project
 from fedwarden_cli.options import DEFAULT_CONFIG, Config
 from fedwarden_cli.terminal import AsJson, print_json, print_table, say
 from fedwarden_operator.formatting import count

@@ -27,6 +27,7 @@ from fedwarden_aggregator.state import (
     require_checkpoint,
     storage_of,
 )
+from fedwarden_cli.checks.frozen_base import exported_tensors
 from fedwarden_cli.options import Config
 from fedwarden_cli.site_tables import print_sites
 from fedwarden_cli.terminal import say
@@ -136,8 +137,8 @@ def _chosen_round(
 def _initial(factory: str, base_weights: Path | None) -> Model:
     module = build_model(factory, base_weights, extra="worker")
     parameters = dict(module.named_parameters(remove_duplicate=False))
-    frozen = {name for name, each in parameters.items() if base_weights and not each.requires_grad}
-    arrays = as_arrays({k: v for k, v in module.state_dict().items() if k not in frozen})
+    carried = exported_tensors(module, base_weights)
+    arrays = as_arrays({k: v for k, v in module.state_dict().items() if k in carried})
     if not arrays:
         raise InputError(f"The model of {factory} has no tensors to train.")
     return Model(arrays, tuple(name for name in arrays if name not in parameters))

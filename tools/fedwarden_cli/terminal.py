@@ -1,7 +1,6 @@
 """Tables, sentences and JSON, in which a client's id or a reason stays text."""
 
 import json
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any
 
@@ -61,13 +60,6 @@ def print_table(
 
 
 def print_json(result: Mapping[str, Any]) -> None:
-    print(json.dumps(_finite({"version": JSON_VERSION, **result}), indent=2))
-
-
-def _finite(value: Any) -> Any:
-    """JSON has no NaN or infinity, so those become null."""
-    if isinstance(value, Mapping):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_finite, value))
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    text = json.dumps({"version": JSON_VERSION, **result})
+    # JSON has no NaN or infinity, so those are read back as null.
+    print(json.dumps(json.loads(text, parse_constant=lambda _: None), indent=2))

@@ -55,7 +55,7 @@ def require_loaded_base(settings: "DetectorSettings", config: Path | None) -> No
         model, carried = build_model(ours.model, ours.base_weights, extra="detector"), None
         if start := starting_model(aggregator):
             carried = tensor_names(*start[:2])
-        carried = carried or exported_tensors(model, ours)
+        carried = carried or exported_tensors(model, ours.base_weights)
         if not (warning := unloaded_base(model, ours, carried)):
             return
         theirs = build_model(worker.model, worker.base_weights, extra="worker")
@@ -70,9 +70,9 @@ def same_source(one: ModelSettings, other: ModelSettings) -> bool:
     return (one.model, one.base_weights) == (other.model, other.base_weights)
 
 
-def exported_tensors(model: "torch.nn.Module", settings: ModelSettings) -> frozenset[str]:
+def exported_tensors(model: "torch.nn.Module", base_weights: Path | None) -> frozenset[str]:
     """What rounds carry if the aggregator makes its own initial model."""
-    frozen = left_out(model, None) if settings.base_weights else []
+    frozen = left_out(model, None) if base_weights else []
     return frozenset(model.state_dict()).difference(*frozen)
 
 

@@ -137,7 +137,7 @@ def check_start(
                 ) from error
             loaded.carried = frozenset(arrays)
         elif loaded.module is not None and loaded.settings:
-            loaded.carried = exported_tensors(loaded.module, loaded.settings)
+            loaded.carried = exported_tensors(loaded.module, loaded.settings.base_weights)
         start = f"goes on from {home}" if home else "starts afresh"
         schedule = (
             f"{settings.rounds} rounds, once {settings.round_rules().min_clients} workers join"

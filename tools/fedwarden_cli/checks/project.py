@@ -68,26 +68,24 @@ def inspect_project(config: Path, sites: Sequence[Path]) -> CheckReport:
             )
             report.add("problem", name, message)
     if operator := sections.get("operator"):
-        _check_classes(
-            operator.classes, loaded.get(operator.federation, LoadedFederation()), report
-        )
+        federation = loaded.get(operator.federation, LoadedFederation())
+        _check_classes(operator.classes, federation.classes, report)
     trained = loaded.get(joined, LoadedFederation())
     if aggregator:
         check_start(aggregator, trained, report, worker)
         check_quorum(aggregator, federations.get(joined), len(sites), report)
+    paths = sites or ([worker.data] if worker else [])
     if worker:
-        check_worker(worker, sites or [worker.data], trained, report)
+        check_worker(worker, paths, trained, report)
     elif sites:
         report.add("problem", "worker", "Checking a site's data needs a valid [worker] section.")
-    paths = sites or ([worker.data] if worker else [])
     check_tables(federations.get(joined), worker, paths, report)
     return report
 
 
 def _check_classes(
-    named: tuple[str, ...] | None, federation: LoadedFederation, report: CheckReport
+    named: tuple[str, ...] | None, classes: tuple[str, ...] | None, report: CheckReport
 ) -> None:
-    classes = federation.classes
     if not named or not classes or named == classes:
         return
     # A federation that only numbers its classes leaves their names to the operator.

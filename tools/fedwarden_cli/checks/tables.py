@@ -24,12 +24,12 @@ _MAX_SCALE_RATIO = 100
 def check_tables(
     federation: "FederationSettings | None",
     worker: "WorkerSettings | None",
-    paths: Sequence[Path | None],
+    paths: Sequence[Path],
     report: CheckReport,
 ) -> None:
     """What does not load is passed over, since the other checks report it."""
     clean = _load(federation.clean_set, federation.schema_file) if federation else None
-    loaded = {path: _load(path, worker.schema_file) for path in paths if path} if worker else {}
+    loaded = {path: _load(path, worker.schema_file) for path in paths} if worker else {}
     sites = {path: data for path, data in loaded.items() if data is not None}
     if clean is not None:
         _check_scales(clean, "the clean set", "clean set", report)
