@@ -318,7 +318,7 @@ global___UpdateHeader = UpdateHeader
 class StoredPayload(google.protobuf.message.Message):
     """An object in the detector's own bucket. It begins with the tensors in the manifest's order, each
     padded in front to a multiple of its item size, and the whole padded to a multiple of 64 bytes.
-    After every 32 KiB of those, and after the rest, comes that frame's XXH3-64, little-endian.
+    Then comes the XXH3-64 of each 32 KiB frame of that block, and of the rest, little-endian.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
