@@ -81,7 +81,7 @@ def test_a_folder_is_read_and_its_clutter_ignored(tmp_path):
     picture(tmp_path / "__MACOSX/a.png", X[0])
     for name in (".DS_Store", "cat/.DS_Store", "cat/Thumbs.db", "cat/._a.PNG", "dog/notes.txt"):
         (tmp_path / name).write_bytes(b"\0clutter")
-    with pytest.warns(DataWarning, match=r"images are: 'dog/notes\.txt'\.$"):
+    with pytest.warns(DataWarning, match=r"lack an image's suffix: 'dog/notes\.txt'\.$"):
         data = load_dataset(tmp_path)
     assert (data.x.shape, data.classes) == ((3, 9, 12, 3), ("cat", "dog"))
     assert data.y.tolist() == [0, 0, 1]
