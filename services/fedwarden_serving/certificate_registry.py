@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from fedwarden.errors import DeniedError, InputError
 from fedwarden.files import write_atomically
 from fedwarden_serving.authority import CertificateAuthority
-from fedwarden_serving.identity import Role, holder
+from fedwarden_serving.identity import Caller, Role, holder
 from fedwarden_serving.revocation import LIST_NAME, read_lists
 
 
@@ -53,13 +53,14 @@ class CertificateRegistry:
             write_atomically(copy, certificate.public_bytes(Encoding.PEM), parents=True)
 
     def issued_to(self, role: Role, name: str) -> set[x509.Certificate]:
-        return {each for _, each, who in self._found("*.crt") if who == (role, name)}
+        found = self._found("*.crt")
+        return {each for _, each, who in found if (who.role, who.name) == (role, name)}
 
     def revoke(self, certificates: Collection[x509.Certificate], now: datetime) -> list[Path]:
         """Add them to the list, and return the services' folders under ours, which now have it."""
         root, key = self.authority.certificate, self.authority.key
         services = [
-            path.parent for path, _, (role, _) in self._found("tls.crt") if role is Role.SERVICE
+            path.parent for path, _, who in self._found("tls.crt") if who.role is Role.SERVICE
         ]
         entries = self._entries(self.folder)
         # Their copies know more if ours was lost, or came back from a backup.
@@ -101,11 +102,8 @@ class CertificateRegistry:
         data = b"".join(each.public_bytes(Encoding.PEM) for each in lists)
         write_atomically(path, data, mode=0o644, durable=True)
 
-    def _found(
-        self, pattern: str
-    ) -> Iterator[tuple[Path, x509.Certificate, tuple[Role | None, str | None]]]:
+    def _found(self, pattern: str) -> Iterator[tuple[Path, x509.Certificate, Caller]]:
         for path in sorted(self.folder.rglob(pattern)):
             with suppress(InputError, DeniedError):
                 certificate = self.load(path)
-                caller = holder(certificate)
-                yield path, certificate, (caller.role, caller.name)
+                yield path, certificate, holder(certificate)

@@ -103,9 +103,8 @@ def _holds_objects(archive: NpzFile, name: str) -> bool:
     member = f"{name}.npy" if f"{name}.npy" in archive.zip.namelist() else name
     with archive.zip.open(member) as file, suppress(ValueError):
         short = npy.read_magic(file) == (1, 0)  # Later versions have a longer length field.
-        return (npy.read_array_header_1_0 if short else npy.read_array_header_2_0)(file)[
-            2
-        ].hasobject
+        _, _, dtype = (npy.read_array_header_1_0 if short else npy.read_array_header_2_0)(file)
+        return dtype.hasobject
     return False
 
 

@@ -1,7 +1,7 @@
 """The jobs that measure updates, and how their results add up."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,9 @@ class UpdateStats:
     """n x n inner products of the parameters' differences, unless the round is too large."""
     squares: dict[str, Array]
     """For each float tensor, the n squared norms of its differences."""
-    minima: dict[str, Array] = field(default_factory=dict)
+    minima: dict[str, Array]
     """For each tensor of variances, the n lowest values, or 0 if that is lower."""
-    hashes: Array = field(default_factory=lambda: np.zeros(0, np.uint64))
+    hashes: Array
     """A hash of each update's bytes: the sum of its pieces' hashes, so any jobs give the same."""
     base_hash: int = 0
 
@@ -31,9 +31,7 @@ class UpdateStats:
         index = np.asarray(rows, dtype=int)
         gram = None if self.gram is None else self.gram[np.ix_(index, index)]
         squares = {name: values[index] for name, values in self.squares.items()}
-        return UpdateStats(
-            gram, squares, hashes=self.hashes[index] if self.hashes.size else self.hashes
-        )
+        return UpdateStats(gram, squares, {}, self.hashes[index])
 
 
 @dataclass(frozen=True)
