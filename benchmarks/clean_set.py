@@ -22,7 +22,7 @@ def clean_set(scale: Scale) -> Iterator[Line]:
     base, clean = models.weights(scale.model), models.images(scale.clean_images)
     runner = Runner(models.build(scale.model), scale.device)
     # The review's own way to run the model, which is faster than the module as it was built.
-    forward = partial(CleanSet(runner, Samples.with_targets(clean, "clean set")).logits, base)
+    forward = partial(CleanSet(runner, Samples.of(clean, "clean set")).logits, base)
     updates = [
         Update(f"{k:02}", models.nearby(base, 1e-3, k), 1500 if k % 4 else 6000)
         for k in range(max(scale.clean_updates))

@@ -144,4 +144,4 @@ class TorchTrainer:
 
 def _evaluator(runner: Runner, x: Any, y: Any, loss: Loss | str, what: str) -> Evaluator:
     inputs = x if isinstance(x, Mapping) else as_model_input(x)
-    return Evaluator.of(runner, Samples.with_targets((inputs, y), what), loss, what)
+    return Evaluator.of(runner, Samples.of((inputs, y), what), loss, what)

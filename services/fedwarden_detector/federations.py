@@ -94,7 +94,7 @@ def build_clean_set(settings: FederationSettings) -> "CleanSet | None":
     if not (settings.model and clean):
         return None
     model = build_model(settings.model, settings.base_weights, extra="detector")
-    trusted, loss = samples.Samples.with_targets(clean, "clean set"), load_loss(loss_of(settings))
+    trusted, loss = samples.Samples.of(clean, "clean set"), load_loss(loss_of(settings))
     return cleanset.CleanSet(runner.Runner(model, settings.device), trusted, loss, classes)
 
 

@@ -54,4 +54,4 @@ def absolute_error(outputs, targets):
 
 
 def evaluator(model, x, y, loss):
-    return Evaluator.of(Runner(model), Samples.with_targets((x, y), "test set"), loss, "test set")
+    return Evaluator.of(Runner(model), Samples.of((x, y), "test set"), loss, "test set")

@@ -170,9 +170,7 @@ class _Run:
     def scanned(self) -> tuple[float | None, float]:
         """Whether a scan finds the planted class, if there is one, and whether it names another."""
         network, clean = self.server.network, self.federation.clean
-        trusted = CleanSet(
-            Runner(network.module), Samples.with_targets((clean.x, clean.y), "clean set")
-        )
+        trusted = CleanSet(Runner(network.module), Samples.of((clean.x, clean.y), "clean set"))
         suspect = scan(trusted, network.layout.split(self.weights)).suspect
         if isinstance(self.attack, Backdoor) and self.attackers - self.barred:
             target = self.attack.target

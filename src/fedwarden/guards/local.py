@@ -93,10 +93,10 @@ class LocalGuard(Guard):
 
             self._runner, objective = runner.Runner(model, device), objectives.objective_of(loss)
             if clean is not None:
-                trusted = samples.Samples.with_targets(clean, "clean set")
+                trusted = samples.Samples.of(clean, "clean set")
                 clean_set = cleanset.CleanSet(self._runner, trusted, objective, classes)
             if test is not None:
-                held_out = samples.Samples.with_targets(test, "test set")
+                held_out = samples.Samples.of(test, "test set")
                 self._test = evaluator.Evaluator.of(self._runner, held_out, objective, "test set")
                 if metrics is not None:  # A function that fails is better found now.
                     self._test.evaluate({}, metrics)

@@ -29,7 +29,7 @@ class Samples:
     """How many values the model gives for a sample, which limits a batch."""
 
     @classmethod
-    def with_targets(cls, pair: tuple[Any, Any], what: str) -> "Samples":
+    def of(cls, pair: tuple[Any, Any], what: str) -> "Samples":
         """Check and copy a user's `(inputs, targets)`."""
         try:
             x, y = pair

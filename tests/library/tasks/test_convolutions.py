@@ -117,7 +117,7 @@ class Compiled(nn.Conv1d):
 def test_lessons_at_a_few_places_are_those_of_the_whole_gradient(layer):
     torch.manual_seed(0)
     model = nn.Sequential(*(layer(16, 16, 3) for _ in range(4)), nn.Flatten(), nn.Linear(32, 2))
-    samples = Samples.with_targets((torch.randn(8, 16, 10), torch.arange(8) % 2), "clean set")
+    samples = Samples.of((torch.randn(8, 16, 10), torch.arange(8) % 2), "clean set")
     clean, rng = CleanSet(Runner(model), samples), np.random.default_rng(0)
     weights = {name: tensor.numpy() for name, tensor in model.state_dict().items()}
     probes = [Probe(np.arange(k, 8), k % 2, np.zeros(0, int)) for k in range(6)]

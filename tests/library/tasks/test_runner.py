@@ -26,7 +26,7 @@ class Net(nn.Module):
 def test_the_logits_are_the_models_own_however_it_flattens(flatten, batch_statistics):
     torch.manual_seed(0)
     runner, other, x = Runner(Net(flatten)), Net(flatten), torch.randn(12, 3, 8, 8)
-    clean = CleanSet(runner, Samples.with_targets((x, np.arange(12) % 3), "clean set"))
+    clean = CleanSet(runner, Samples.of((x, np.arange(12) % 3), "clean set"))
     assert clean.classes == 3
     logits = clean.logits(as_arrays(other.state_dict()), batch_statistics=batch_statistics)
     expected = other.train(batch_statistics)(torch.from_numpy(clean.samples.inputs))

@@ -70,7 +70,7 @@ def task_of(model, x=X, y=Y, loss="cross-entropy"):
     """The model's clean set, and other weights than its own."""
     weights = {k: w.flip(0).numpy() + 0.01 * (w.ndim == 1) for k, w in model.state_dict().items()}
     weights |= {"norm.weight": np.linspace(-2, 2, 144, dtype="f4")}
-    return CleanSet(Runner(model), Samples.with_targets((x, y), "clean set"), loss), weights
+    return CleanSet(Runner(model), Samples.of((x, y), "clean set"), loss), weights
 
 
 def layer_of(model):

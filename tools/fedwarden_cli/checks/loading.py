@@ -219,7 +219,7 @@ def _try_and_describe(
             from fedwarden.tasks.evaluator import Evaluator
             from fedwarden.tasks.samples import Samples
 
-            Evaluator.of(model, Samples.with_targets((x, data.y), what), loss, what)
+            Evaluator.of(model, Samples.of((x, data.y), what), loss, what)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     classes = len(np.unique(data.y))
