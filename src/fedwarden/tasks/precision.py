@@ -54,7 +54,9 @@ def _no_reduced_precision() -> Iterator[None]:
         backends.cudnn.allow_tf32 = tf32
         torch.set_float32_matmul_precision(matmul)
         for operator, precision in zip(operators, precisions, strict=True):
-            operator.fp32_precision = precision
+            operator.fp32_precision = "none"  # If it can, it goes on following the global switch.
+            if operator.fp32_precision != precision:
+                operator.fp32_precision = precision
 
     switch(False, "highest", ["ieee"] * len(operators))
     try:

@@ -23,6 +23,7 @@ def precisions():
 def default_switches():
     before = precisions()
     yield
+    BACKENDS.fp32_precision = "none"
     BACKENDS.cudnn.allow_tf32 = True
     torch.set_float32_matmul_precision("highest")
     for operator, precision in zip(OPERATORS, before, strict=True):
@@ -76,6 +77,17 @@ def test_both_passes_run_without_tf32_and_the_callers_choice_comes_back(choose):
     verdicts(Recording(8, 3))
     assert set(map(tuple, seen)) == {("ieee",) * 4, ("backward", "ieee")}
     assert precisions() == chosen
+
+
+def test_the_callers_global_switch_still_works_afterwards():
+    for operator in OPERATORS:
+        operator.fp32_precision = "none"
+    BACKENDS.fp32_precision = "tf32"
+    with full_precision("cpu"):
+        assert precisions() == ["ieee"] * 4
+    assert precisions() == ["tf32"] * 4
+    BACKENDS.fp32_precision = "ieee"
+    assert precisions() == ["ieee"] * 4
 
 
 def test_a_thread_that_leaves_first_takes_no_precision_from_another():
