@@ -18,6 +18,7 @@ step, and with fewer the federation reads as one that has lost its own position.
 """
 
 import itertools
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -122,6 +123,7 @@ class RedisStore:
         self.name = endpoint.name
         self._redis, self._probe = endpoint.client(timeout=30), endpoint.client(timeout=2)
         self._commit = self._redis.register_script(_COMMIT)
+        self._migrating = threading.Lock()
 
     def read(
         self,
@@ -263,7 +265,9 @@ class RedisStore:
         """Around every use, since Redis can be restored from a backup while this process runs."""
         with self._errors():
             if self._version(self._redis) < FORMAT_VERSION:
-                migrate_redis(self._redis, _FORMAT_KEY)
+                with self._migrating:  # A long history takes a while, so other calls wait.
+                    if self._version(self._redis) < FORMAT_VERSION:
+                        migrate_redis(self._redis, _FORMAT_KEY)
             yield
 
     @contextmanager

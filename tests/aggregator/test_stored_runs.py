@@ -1,14 +1,20 @@
 """State folders that earlier commits left in the middle of a round open whole."""
 
 import json
+import resource
 import shutil
+from contextlib import closing
 
 import pytest
 from structlog.testing import capture_logs
 
+from fedwarden.cluster.bucket import StorageError
 from fedwarden.errors import FormatError
 from fedwarden.stores.bookmark import Bookmark
 from fedwarden_aggregator.checkpoints import load_model
+from fedwarden_aggregator.journal import Journal
+from fedwarden_aggregator.migrations import migrate_updates
+from fedwarden_serving.update_store import UpdateStore
 from support.commands import fedwarden
 from support.deployment import write_config
 from support.federation import InProcess
@@ -73,6 +79,23 @@ def test_the_migration_gives_no_damaged_update_a_new_checksum(tmp_path, damage):
     with pytest.raises(FormatError, match=refusal), InProcess(tmp_path, **settings):
         pass
     assert path.read_bytes() == damaged
+
+
+def test_a_migration_that_cannot_write_loses_no_update(tmp_path):
+    settings, state = restore("1373b56", "reviewing", tmp_path), tmp_path / "state"
+    with closing(Journal(state / "journal.sqlite", None, copy=True)) as journal:
+        progress = journal.progress()
+    before = {path: path.read_bytes() for path in (state / "updates").iterdir()}
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+    try:
+        with pytest.raises(StorageError, match="Cannot write"):
+            migrate_updates(UpdateStore(state), progress.request_id, progress.clients)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert {path: path.read_bytes() for path in (state / "updates").iterdir()} == before
+    with InProcess(tmp_path, **settings) as run:
+        check_run_goes_on(run, "1373b56", "reviewing")
 
 
 @pytest.mark.parametrize("commit", COMMITS[1:])

@@ -83,7 +83,8 @@ def _migrated_entry(data: bytes) -> bytes | None:
         entry = record_pb2.Entry.FromString(data)
     except DecodeError:
         return None
-    return entry.SerializeToString() if _migrate_evidence(entry) else None
+    changed = not entry.evidence_version and _migrate_evidence(entry)
+    return entry.SerializeToString() if changed else None
 
 
 def _migrate_evidence(entry: record_pb2.Entry) -> bool:

@@ -3,6 +3,7 @@
 import json
 import shutil
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 import pytest
@@ -154,3 +155,25 @@ def test_a_slow_replica_undoes_nothing_that_followed_a_faster_ones_migration(ope
     migrate_redis(raw, "fedwarden:format")
     record = store.read(FEDERATION, ["flipper"]).client("flipper")
     assert (record.banned, record.vouched, raw.get("fedwarden:format")) == (True, True, b"2")
+
+
+def calls(raw, command):
+    return raw.info("commandstats").get(f"cmdstat_{command}", {"calls": 0})["calls"]
+
+
+def test_calls_that_arrive_together_share_one_migration(opened, raw):
+    store = opened(LATEST, "redis")
+    raw.config_resetstat()
+    with ThreadPoolExecutor(8) as pool:
+        found = list(pool.map(lambda _: store.read(FEDERATION, ["flipper"]), range(8)))
+    assert all(each.client("flipper").vouched for each in found)
+    assert calls(raw, "scan") == 2  # One for the clients, and one for the history.
+
+
+def test_an_interrupted_migration_does_not_write_again_what_it_had_done(opened, raw):
+    store = opened(LATEST, "redis")
+    migrated = admin.export_federation(store, FEDERATION)
+    raw.set("fedwarden:format", 1)
+    raw.config_resetstat()
+    assert admin.export_federation(store, FEDERATION) == migrated
+    assert (calls(raw, "hset"), raw.get("fedwarden:format")) == (0, b"2")
