@@ -83,7 +83,7 @@ def _figures(status: Status) -> Iterator[tuple[Gauge, tuple[str, ...], float]]:
     for last in status.history[-1:]:
         for metric, value in last.figures("detector").items():
             yield _MODEL, ("detector", metric), value
-    for source, (_, figures) in status.latest_claims().items():
+    for source, (_, figures) in status.latest_site_metrics().items():
         for metric, value in figures.overall.items():
             yield _MODEL, (source, metric), value
         for client, report in figures.sites.items():

@@ -43,11 +43,11 @@ def history(
         periods = {each: timeline.periods(each, now.snapshot) for each in known}
         try:
             out.parent.mkdir(parents=True, exist_ok=True)
-            with temporary_beside(out) as draft:
+            with temporary_beside(out) as temporary:
                 # Without the byte-order mark, Excel does not read it as UTF-8.
-                with draft.open("w", encoding="utf-8-sig", newline="") as text:
+                with temporary.open("w", encoding="utf-8-sig", newline="") as text:
                     rows = write_csv(text, entries(), periods, client)
-                draft.replace(out)
+                temporary.replace(out)
         except OSError as error:
             raise InputError(f"Cannot write the history to {out}: {error.strerror}.") from error
     say(f"Wrote {out}: {count(rows, 'row')}.")

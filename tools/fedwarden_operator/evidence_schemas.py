@@ -66,7 +66,7 @@ _HARDENED_0: EvidenceSchema = {
     "effect": EvidenceField(
         "Output change",
         "How far it moves the model's outputs on the clean set, as a multiple of the median.",
-        "Clipped above 2. A long update is suspect below a quarter of its L2 norm.",
+        "Clipped above 2. A large update is suspect if this is under a quarter of its L2 norm.",
         (2,),
         {"inert": ANY, "clipped": above(2)},
     ),

@@ -1,4 +1,4 @@
-"""A model's metrics and the sites' claims, as lines, tables and curves."""
+"""A model's metrics and the sites' reports, as lines, tables and curves."""
 
 import math
 from collections import Counter, defaultdict
@@ -55,7 +55,7 @@ def best_text(best: Best, history: Sequence[Summary]) -> str:
 
 def site_table(kind: str, number: int, figures: SiteMetrics) -> SiteTable:
     """Sites choose the names, so the columns are the overall metrics and the commonest others."""
-    common = Counter(name for claim in figures.sites.values() for name in claim.metrics)
+    common = Counter(name for report in figures.sites.values() for name in report.metrics)
     ranked = sorted(common, key=lambda name: (name not in figures.overall, -common[name], name))
     names = sorted(ranked[:_MOST_COLUMNS])
 
@@ -64,8 +64,13 @@ def site_table(kind: str, number: int, figures: SiteMetrics) -> SiteTable:
         return [label, examples, *cells, note]
 
     rows = [
-        row(name, f"{claim.num_examples:,}", claim.metrics, "" if claim.counted else "not counted")
-        for name, claim in [*figures.sites.items()][:_MOST_SITES]
+        row(
+            name,
+            f"{report.num_examples:,}",
+            report.metrics,
+            "" if report.counted else "not counted",
+        )
+        for name, report in [*figures.sites.items()][:_MOST_SITES]
     ]
     if (more := len(figures.sites) - len(rows)) > 0:
         rows.append([f"{more:,} more", *[""] * (len(names) + 2)])
@@ -75,7 +80,7 @@ def site_table(kind: str, number: int, figures: SiteMetrics) -> SiteTable:
 
 def site_tables(status: Status) -> Iterator[SiteTable]:
     """The latest evaluation and training, and the best round's evaluation if that is another."""
-    shown = [(kind, *found) for kind, found in status.latest_claims().items()]
+    shown = [(kind, *found) for kind, found in status.latest_site_metrics().items()]
     best = status.best.summary if status.best else None
     if best and best.held_out and ("held_out", best.round) not in [each[:2] for each in shown]:
         shown.insert(0, ("held_out", best.round, best.held_out))
@@ -96,9 +101,9 @@ def curves(history: Sequence[Summary]) -> list[MetricCurve]:
                 empty = MetricCurve(source, metric, {}, defaultdict(dict))
                 curve = found.setdefault((source, metric), empty)
                 curve.overall[summary.round] = value
-                for name, claim in figures.sites.items() if figures else ():
-                    if claim.counted and math.isfinite(claim.metrics.get(metric, math.nan)):
-                        curve.sites[name][summary.round] = claim.metrics[metric]
+                for name, report in figures.sites.items() if figures else ():
+                    if report.counted and math.isfinite(report.metrics.get(metric, math.nan)):
+                        curve.sites[name][summary.round] = report.metrics[metric]
     return list(found.values())
 
 

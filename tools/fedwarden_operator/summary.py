@@ -80,7 +80,7 @@ def _scores(status: Status) -> dict[str, str]:
             lines["Accuracy"], basis = f"{evaluation.accuracy:.1%} {basis}", ""
         if others:
             lines["Test set"] = f"{listed(others)} {basis}".strip()
-    number, figures = status.latest_claims().get("held_out", (0, None))
+    number, figures = status.latest_site_metrics().get("held_out", (0, None))
     if figures and figures.overall:
         lines["Sites' median"] = f"{listed(figures.overall)}, after round {number}"
     scored = status.finished_rounds > 1 or status.phase is Phase.FINISHED

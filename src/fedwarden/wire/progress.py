@@ -70,7 +70,7 @@ class Status:
     history: tuple[Summary, ...]
     best: Best | None = None
 
-    def latest_claims(self) -> dict[str, tuple[int, SiteMetrics]]:
+    def latest_site_metrics(self) -> dict[str, tuple[int, SiteMetrics]]:
         """The round and the figures of the latest "held_out" and "training", where there are any.
 
         The round before the last counts too, since the sites may still be scoring the last.
