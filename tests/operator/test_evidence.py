@@ -16,7 +16,7 @@ from fedwarden.policies.hardened.policy import SIGNALS
 from fedwarden.stores import SqliteStore
 from fedwarden.verdicts import Reason
 from fedwarden_operator import Overview
-from fedwarden_operator.evidence import Evidence
+from fedwarden_operator.evidence import Evidence, Measurement
 from fedwarden_operator.view import view
 from support.commands import fedwarden
 from support.records import review_entry
@@ -120,3 +120,8 @@ def test_a_stored_history_is_explained_and_reported(tmp_path, commit, decisive):
     with closing(SqliteStore(file)) as store:
         rounds = view(Overview.read(store, FEDERATION))["rounds"]
     assert [each["unlisted"] for each in rounds] == [{}] * 8
+
+
+def test_a_zero_has_no_sign():
+    measurement = Measurement("harm", 1.0, LEGEND["harm"], (-0.0, 0.0), decided=True)
+    assert measurement.others_text == "Others: all 0."

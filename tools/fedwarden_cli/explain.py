@@ -105,7 +105,7 @@ def _print_paragraphs(
 def _print_measurements(event: VerdictEvent, in_full: bool) -> None:
     for each in event.measurements:
         if in_full or each.decided:
-            head = f"{each.field.title} {each.value:.3g}{' (decisive)' * each.decided}."
+            head = f"{each.field.title} {each.value:z.3g}{' (decisive)' * each.decided}."
             say(f"{head} {each.others_text}".rstrip(), 2)
         if in_full and each.field.meaning:
             say(f"{each.field.meaning} {each.field.limit}", 4)

@@ -87,7 +87,7 @@ def init(
             written.append(name)
     if plan.table_split:
         plan.table_split.describe(folder / "data")
-    say(f"Wrote {', '.join(written)} in {folder}. Next:")
+    say(f"Wrote {', '.join(written)} in {folder.resolve()}. Next:")
     enter = [f"cd {shlex.quote(str(folder))}"] * (folder != Path())
     print("", *enter, *plan.commands, sep="\n    ")
 

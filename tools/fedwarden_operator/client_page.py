@@ -86,7 +86,7 @@ def _measurement(measurement: Measurement) -> str:
     head = (
         _element("strong", field.title) + _element("span", "decisive", "tag") * measurement.decided
     )
-    head += _element("span", f"{measurement.value:.3g}", "value")
+    head += _element("span", f"{measurement.value:z.3g}", "value")
     about = _element("p", f"{field.meaning} {field.limit} {measurement.others_text}", "note")
     return f'<div class="measurement{" decided" * measurement.decided}"><p>{head}</p>{about}</div>'
 

@@ -21,7 +21,7 @@ class Measurement:
 
     @property
     def others_text(self) -> str:
-        low, high = (f"{end:.3g}" for end in self.others or (0, 0))
+        low, high = (f"{end:z.3g}" for end in self.others or (0, 0))
         span = f"all {low}" if low == high else f"{low} to {high}"
         return f"Others: {span}." if self.others else ""
 
@@ -45,7 +45,7 @@ class ClassTable:
     def rows(self, classes: Sequence[str]) -> list[list[str]]:
         """With a header. The classes' names are used if there are as many."""
         rows = [
-            [f"{value:.3g}" for value in row] for row in zip(*self.columns.values(), strict=True)
+            [f"{value:z.3g}" for value in row] for row in zip(*self.columns.values(), strict=True)
         ]
         names = classes if len(classes) == len(rows) else [""] * len(rows)
         return [
