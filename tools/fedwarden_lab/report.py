@@ -1,5 +1,6 @@
 """An experiment's output: NAME.json, NAME.md and the plots."""
 
+import textwrap
 from collections.abc import Sequence
 from urllib.parse import quote
 
@@ -28,9 +29,9 @@ def write_report(
     write_whole(results.folder / f"{name}.json", as_json(document))
     if experiment.baseline:
         table = scorecard.table(scorecard.rows_of(experiment, results), baseline)
-        card = f"# {escape(experiment.title)}\n\n{table}"
-        write_whole(results.folder / f"{name}.md", card.encode() + b"\n")
-        return card
+        block = f"# {escape(experiment.title)}\n\n{textwrap.indent(table, '    ')}\n"
+        write_whole(results.folder / f"{name}.md", block.encode())
+        return table
 
     seeds = ", ".join(dict.fromkeys(str(run.point.spec.seed) for run in runs))
     note = f"Mean ± standard deviation over seeds {seeds}."

@@ -16,7 +16,7 @@ from fedwarden_lab.experiment import Experiment
 from fedwarden_lab.kinds import Metric, Point
 from fedwarden_lab.results import Results, as_json, hash_of, write_whole
 from fedwarden_lab.spec import HONEST_ONLY
-from fedwarden_lab.tables import markdown, number
+from fedwarden_lab.tables import number, printable
 
 FORMAT_VERSION = 1
 COLUMNS = {
@@ -73,7 +73,7 @@ def rows_of(experiment: Experiment, results: Results) -> list[Row]:
 
 
 def table(rows: Sequence[Row], baseline: Sequence[Row]) -> str:
-    """The table in Markdown, its legend, and how many rows got worse."""
+    """The table as plain text, its legend, and how many rows got worse."""
     stored = {(row.settings, row.defence): row.figures for row in baseline if row.figures}
     body, compared, worse = [], 0, 0
     for row in rows:
@@ -86,7 +86,7 @@ def table(rows: Sequence[Row], baseline: Sequence[Row]) -> str:
             compared, worse = compared + 1, worse + bool(verdict)
         figures = row.figures
         cells = [number(figures[k], each) if k in figures else "" for k, each in COLUMNS.items()]
-        body.append([row.case, row.attack, row.defence, *cells, verdict])
+        body.append([*map(printable, (row.case, row.attack, row.defence)), *cells, verdict])
     header = [
         "Federation",
         "Attack",
@@ -95,7 +95,7 @@ def table(rows: Sequence[Row], baseline: Sequence[Row]) -> str:
         "Worse",
     ]
     summary = f"Rows that got worse: {worse} of the {compared} that the baseline has."
-    return "\n\n".join([markdown(header, body, text_columns=3), LEGEND, summary])
+    return "\n\n".join([_aligned([header, *body]), LEGEND, summary])
 
 
 def write_baseline(path: Path, rows: Sequence[Row]) -> None:
@@ -111,6 +111,13 @@ def read_baseline(path: Path) -> list[Row]:
         return pydantic.TypeAdapter(list[Row]).validate_python(stored["rows"])
     except (ValueError, KeyError, TypeError) as error:
         raise FormatError(f"{path} is not a file that --save-baseline wrote.") from error
+
+
+def _aligned(lines: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    sides = "<<<" + ">" * len(COLUMNS) + "<"
+    padded = (zip(line, sides, widths, strict=True) for line in lines)
+    return "\n".join("  ".join(f"{c:{side}{n}}" for c, side, n in each).rstrip() for each in padded)
 
 
 def _figures(points: Sequence[Point[Any]], results: Results) -> dict[str, float]:

@@ -76,7 +76,7 @@ def tables(experiment: Experiment, sheet: Sheet, names: Sequence[str]) -> Iterat
             [row, *(_cell(sheet, row, "", name, metrics[name]) for name in names)]
             for row in sheet.rows
         ]
-        yield markdown([corner, *(metrics[name].title for name in names)], body)
+        yield _markdown([corner, *(metrics[name].title for name in names)], body)
         return
     for name in names:
         if name != names[0] and not any(sheet.values(*cell, name) for cell in sheet.cells):
@@ -89,13 +89,16 @@ def tables(experiment: Experiment, sheet: Sheet, names: Sequence[str]) -> Iterat
         if experiment.columns == "attack" and len(sheet.columns) > 1:
             header.append("worst case")
             body = [[*line, _worst(sheet, line[0], name, metric)] for line in body]
-        yield f"{metric.title}:\n\n{markdown(header, body)}"
+        yield f"{metric.title}:\n\n{_markdown(header, body)}"
+
+
+def printable(text: str) -> str:
+    return "".join(each if each.isprintable() else " " for each in text)
 
 
 def escape(text: str) -> str:
     """A label as plain text in Markdown and on a terminal."""
-    text = "".join(each if each.isprintable() else " " for each in text)
-    return re.sub(r"[\\|<>*`\[\]&]|(?<!\w)_", r"\\\g<0>", text)
+    return re.sub(r"[\\|<>*`\[\]&]|(?<!\w)_", r"\\\g<0>", printable(text))
 
 
 def _cell(sheet: Sheet, row: str, column: str, name: str, metric: Metric) -> str:
@@ -126,13 +129,9 @@ def number(value: float, metric: Metric) -> str:
     return f"{value:z.{metric.digits}f}" if abs(value) < 1e4 else f"{value:.0e}"
 
 
-def markdown(header: Sequence[str], body: Sequence[Sequence[str]], text_columns: int = 1) -> str:
-    """The first `text_columns` are aligned left, and the others right."""
+def _markdown(header: Sequence[str], body: Sequence[Sequence[str]]) -> str:
     lines = [[escape(cell) for cell in line] for line in (header, *body)]
     widths = [max(4, *map(len, column)) for column in zip(*lines, strict=True)]
-    left, right = widths[:text_columns], widths[text_columns:]
-    lines.insert(1, [*("-" * width for width in left), *("-" * (n - 1) + ":" for n in right)])
-    padded = (
-        [*map(str.ljust, line, left), *map(str.rjust, line[text_columns:], right)] for line in lines
-    )
+    lines.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
+    padded = ([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])] for line in lines)
     return "\n".join(f"| {' | '.join(line)} |" for line in padded)
