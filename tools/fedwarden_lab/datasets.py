@@ -124,6 +124,14 @@ def load(name: str, folders: tuple[Path, ...] = ()) -> Data:
         ) from error
 
 
+def find_file(name: str, folders: tuple[Path, ...]) -> Path:
+    """The file `name` in one of the folders, or in its subfolder `natural`."""
+    places = [place / name for folder in folders for place in (folder, folder / "natural")]
+    if not (path := next((place for place in places if place.is_file()), None)):
+        raise MissingDataError([name])
+    return path
+
+
 @cache
 def digest(name: str, folders: tuple[Path, ...] = ()) -> str:
     """A hash of a data set, which keeps results on a subset apart from those on the whole."""

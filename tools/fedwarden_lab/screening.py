@@ -1,17 +1,20 @@
 """The experiment that scores a Waffle screen on clients cut from a test set."""
 
 from functools import lru_cache
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, field_validator
 
-from fedwarden.data import as_model_input
+from fedwarden.data import Dataset, as_model_input
 from fedwarden.errors import InputError
 from fedwarden.tensors import Array
 from fedwarden.waffle import Screen
 from fedwarden.waffle.corruptions import blur, noise
-from fedwarden_lab.datasets import Data
+from fedwarden_lab import image_sources
+from fedwarden_lab.datasets import Data, digest_of
+from fedwarden_lab.image_sources import EQUIPMENT
 from fedwarden_lab.kinds import Kind, Metric
 from fedwarden_lab.spec import KernelSize, Spec
 
@@ -34,6 +37,26 @@ class ScreenSpec(Spec):
     """The share of an attacker's images that is corrupted."""
     beta: KernelSize = 11
     sigma: float = Field(default=0.5, gt=0)
+    client_dataset: str = ""
+    """Where the clients' images come from, if not from `dataset`."""
+    equipment: str = "usual"
+    """A harmless change to every client's images, before any fault."""
+
+    @field_validator("equipment")
+    @classmethod
+    def _known_equipment(cls, name: str) -> str:
+        if name not in EQUIPMENT:
+            raise ValueError(f"choose from {', '.join(EQUIPMENT)}")
+        return name
+
+    def read(self, folders: tuple[Path, ...]) -> Data:
+        names = self.dataset, self.client_dataset or self.dataset
+        clean, clients = (image_sources.load(name, folders) for name in names)
+        return Data(clean.train, clients.test)
+
+    def fingerprint(self, folders: tuple[Path, ...]) -> str:
+        data = self.read(folders)
+        return digest_of(data.train.x, data.train.y, data.test.x, data.test.y)
 
 
 METRICS = {
@@ -42,6 +65,7 @@ METRICS = {
     "recall": Metric("Recall, %"),
     "accuracy": Metric("Accuracy, %"),
     "false_alarms": Metric("False alarms, %", higher_is_better=False),
+    "unfamiliar": Metric("Honest clients reported, %", higher_is_better=False),
     "blur_caught": Metric("Blur caught, %"),
     "noise_caught": Metric("Noise caught, %"),
     "named": Metric("Fault named, %"),
@@ -50,14 +74,16 @@ METRICS = {
 
 def run(spec: ScreenSpec, data: Data, device: str = "cpu") -> dict[str, float | None]:
     """Judge every client. A figure that the federation leaves undefined is None."""
-    screen = _fitted(data, spec.seed, spec.method, spec.auxiliary, spec.epochs)
+    screen = _fitted(data.train, spec.seed, spec.method, spec.auxiliary, spec.epochs)
     faults = np.resize(["too_blurred", "too_noisy"], spec.clients)
     faults[round(spec.attackers * spec.clients) :] = ""
-    codes = []
-    for client, fault in enumerate(faults):
-        screening = screen.judge(screen.embed(client_images(spec, data, client, fault)))
-        codes.append("" if screening.accepted else screening.reasons[0].code)
-    figures = score(faults, np.array(codes))
+    screenings = [
+        screen.judge(screen.embed(client_images(spec, data, client, fault)))
+        for client, fault in enumerate(faults)
+    ]
+    codes = np.array(["" if each.accepted else each.reasons[0].code for each in screenings])
+    reported = np.array([each.accepted and bool(each.reasons) for each in screenings])
+    figures = score(faults, codes) | {"unfamiliar": _share(reported[faults == ""])}
     # The paper's classifier does not tell one fault from the other.
     return figures if spec.method == "pooled" else figures | {"named": None}
 
@@ -86,7 +112,7 @@ def client_images(spec: ScreenSpec, data: Data, client: int, fault: str) -> Arra
     sizes = np.bincount(test.y)
     chances = rng.dirichlet(np.full(len(sizes), spec.alpha))[test.y] / sizes[test.y] + 1e-12
     rows = rng.choice(len(test), spec.images, replace=False, p=chances / chances.sum())
-    images = as_model_input(test.x[rng.permutation(rows)], images=True)
+    images = EQUIPMENT[spec.equipment](as_model_input(test.x[rng.permutation(rows)], images=True))
     part = slice(max(1, round(spec.corrupted * spec.images)))
     if fault == "too_blurred":
         images[part] = blur(images[part], spec.beta)
@@ -96,8 +122,7 @@ def client_images(spec: ScreenSpec, data: Data, client: int, fault: str) -> Arra
 
 
 @lru_cache(maxsize=32)
-def _fitted(data: Data, seed: int, method: str, auxiliary: int, epochs: int) -> Screen:
-    train = data.train
+def _fitted(train: Dataset, seed: int, method: str, auxiliary: int, epochs: int) -> Screen:
     if auxiliary > len(train):
         raise InputError(f"auxiliary is {auxiliary}, above the {len(train)} training images.")
     rows = Spec(seed=seed).rng("auxiliary").choice(len(train), auxiliary, replace=False)

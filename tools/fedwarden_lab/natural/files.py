@@ -44,9 +44,7 @@ def read(name: str, reader: Reader | None, folders: tuple[Path, ...]) -> SiteDat
     if reader is None:
         parts = datasets.prepare(datasets.load(name, folders))
         return SiteData(*(SiteExamples(p.x, p.y, np.zeros(len(p), int)) for p in parts))
-    places = [place / name for folder in folders for place in (folder, folder / "natural")]
-    if not (path := next((place for place in places if place.is_file()), None)):
-        raise datasets.MissingDataError([name])
+    path = datasets.find_file(name, folders)
     try:
         return reader(path)
     except (LookupError, ValueError) as error:
