@@ -89,3 +89,6 @@ class ClientFilter:
             self._screened.add(client_id)
             if not result.accepted:
                 yield client_id, result
+            elif result.reasons:
+                remark = " ".join(map(str, result.reasons))
+                log.warning("fedwarden: %r passed the screen, with a remark. %s", client_id, remark)

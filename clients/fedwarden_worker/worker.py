@@ -111,7 +111,9 @@ class Worker:
         _log.info("Joined as %r.", response.client_id)
         if response.HasField("screening"):
             self.screening = SCREENING.decode(response.screening)
-            self._screen_reasons = self.screening.reasons
+            self._screen_reasons = () if self.screening.accepted else self.screening.reasons
+            for reason in self.screening.reasons if self.screening.accepted else ():
+                _log.warning("This site's data passed the screen, with a remark: %s", reason)
 
     def _run_training(self, awaited: pb.AwaitTaskResponse) -> None:
         if (task := self._download_task(awaited)) is None:

@@ -21,6 +21,7 @@ from fedwarden_operator.evidence import split_evidence
 from support.certs import Certs, tls_table, tls_variables
 from support.commands import fedwarden
 from support.detector import detector, small_round
+from support.fashion import binary, fashion, pooled_screen
 from support.histories import BLURRED, HONEST, POISONER, ROUNDS, play
 from support.records import review_change, review_entry
 
@@ -47,6 +48,15 @@ def test_status_needs_only_a_detector(served):
     assert "triguard, with a clean set; enforced" in text.out
     assert result.json["clients"] == {"active": 6, "probation": 0, "excluded": 2, "banned": 0}
     assert (result.json["aggregator"], result.json["last_review"]["round"]) == (None, ROUNDS)
+
+
+def test_a_site_from_another_source_is_shown_as_passed_with_its_remark(served):
+    embedding = pooled_screen().embed(binary(fashion("test").x[:100]))
+    LocalGuard(store=served, screen=pooled_screen()).screen("other", embedding)
+    assert re.search(r"^other +active .* passed, unfamiliar", fedwarden("clients").out, re.M)
+    explained = " ".join(fedwarden("explain other").out.split())
+    assert "Its data passed the screen. Its images are unlike the clean ones" in explained
+    assert "refused" not in explained
 
 
 def test_clients_lists_the_least_trusted_first_and_keeps_ids_as_text(served):

@@ -202,6 +202,8 @@ def test_sites_are_checked_against_the_federation(project):
     assert "The images are 16 x 16, and the screen is for 28 x 28" in first
     assert "set worker.classes" in second
     assert "The screen refuses blurred.npz" in fedwarden("check blurred.npz").out
+    np.savez("dim.npz", x=X[:100] // 4, y=NAMES[Y[:100]])
+    assert "The screen accepts dim.npz, with a remark" in fedwarden("check dim.npz").out
 
 
 def test_standardised_images_pass_once_their_scale_is_set(project):

@@ -5,7 +5,7 @@ from flwr.server.superlink.linkstate import utils as superlink
 
 from fedwarden import InputError, LocalGuard, admin
 from fedwarden.waffle.corruptions import blur
-from support.fashion import fashion, pooled_screen
+from support.fashion import binary, fashion, pooled_screen
 from support.flower import MessageApi
 from support.flower_runs import federate, honest
 
@@ -42,6 +42,16 @@ def test_a_vouched_site_takes_part_and_no_refusal_is_logged(api, caplog):
     federate(api, guard, nodes, screen=True)
     assert not guard.store.read("default", ["b"]).screenings["b"].accepted
     assert len(nodes["b"].configs) == 1
+    assert "refused" not in caplog.text
+
+
+def test_a_site_from_another_source_takes_part_and_is_logged_once(api, caplog):
+    guard, nodes = LocalGuard(screen=pooled_screen()), with_images("ab")
+    nodes["b"].images = binary(nodes["b"].images)
+    federate(api, guard, nodes, rounds=2, screen=True)
+    assert len(nodes["b"].configs) == 2
+    assert caplog.text.count("passed the screen") == 1
+    assert "'b' passed the screen, with a remark" in caplog.text
     assert "refused" not in caplog.text
 
 

@@ -16,6 +16,7 @@ from fedwarden_operator.embeddings import project
 from support import backdoors
 from support.commands import fedwarden
 from support.detector import small_round
+from support.fashion import binary, fashion, pooled_screen
 from support.hardened import hardened
 from support.histories import BLURRED, HONEST, POISONER, ROUNDS, crowd
 from support.pages import map_extent, open_file, painted, point_at, row_labels, traces
@@ -44,6 +45,15 @@ def test_ids_and_names_stay_text_and_nothing_is_fetched(page, played):
     assert page.locator("body").locator("b, i, u, s, q, img, a").count() == 0
     assert page.title() == "<i>f</i> · fedwarden"
     assert [url for url in page.requested if not url.startswith(("data:", "blob:"))] == [page.url]
+
+
+def test_a_site_from_another_source_is_drawn_as_passed_with_its_remark(page):
+    with LocalGuard(screen=pooled_screen()) as guard:
+        guard.screen("other", pooled_screen().embed(binary(fashion("test").x[:100])))
+        show(page, Overview.read(guard.store))
+    expect(page.locator("#standing")).to_contain_text("passed the screen. Its images are unlike")
+    drawn = traces(page, "#scores")
+    assert (drawn["Passed"], "Refused" in drawn) == ([[1], [1]], False)
 
 
 def test_a_backdoors_sender_comes_with_its_trigger_and_the_round_to_roll_back_to(page):

@@ -20,3 +20,8 @@ def pooled_screen():
     """The default screen, fitted on 50 images of each class."""
     train = fashion("train")
     return Screen.fit(train.x[:500], train.y[:500])
+
+
+def binary(images):
+    """Honest images of another source, which stores only black and white."""
+    return (images > 100) * 1.0

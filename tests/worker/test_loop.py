@@ -5,8 +5,9 @@ from benchmarks.ports import free_address
 
 from fedwarden.admin import vouch
 from fedwarden.errors import InputError, UnavailableError
+from fedwarden.waffle.corruptions import blur
 from fedwarden_worker import Worker
-from support.fashion import fashion, pooled_screen
+from support.fashion import binary, fashion, pooled_screen
 from support.federation import InProcess, backwards, honest
 from support.waiting import wait_until
 
@@ -83,8 +84,7 @@ def test_a_screened_out_site_is_told_and_trains_once_its_data_is_mended(tmp_path
         with pytest.raises(InputError, match="give `images`"):
             federation.run_worker("a")[1].result()
 
-        blocky = images[:, ::7, ::7].repeat(7, 1).repeat(7, 2)
-        refused, _ = federation.run_worker("a", images=blocky)
+        refused, _ = federation.run_worker("a", images=blur(images))
         federation.wait_for(lambda status: "1 excluded" in status.waiting_for)
         wait_until(lambda: "The screen says" in caplog.text)
         assert not refused.screening.accepted
@@ -98,14 +98,26 @@ def test_a_screened_out_site_is_told_and_trains_once_its_data_is_mended(tmp_path
 def test_a_vouched_site_is_not_told_that_its_data_is_refused(tmp_path, caplog):
     caplog.set_level("INFO", "fedwarden.worker")
     pooled_screen().save(screen := tmp_path / "screen.safetensors")
-    blocky = fashion("test").x[:300, ::7, ::7].repeat(7, 1).repeat(7, 2)
+    blurred = blur(fashion("test").x[:300])
     with InProcess(tmp_path, detector={"screen": screen}, quorum=1) as federation:
         vouch(federation.store, "default", "a", operator="test", reason="Other scanners.")
-        worker, run = federation.run_worker("a", images=blocky)
+        worker, run = federation.run_worker("a", images=blurred)
         run.result(120)
     assert not worker.screening.accepted
     assert caplog.text.count("overrules its screen") == 1
     assert "The screen says" not in caplog.text
+
+
+def test_a_site_from_another_source_trains_and_is_told_that_it_differs(tmp_path, caplog):
+    caplog.set_level("INFO", "fedwarden.worker")
+    pooled_screen().save(screen := tmp_path / "screen.safetensors")
+    with InProcess(tmp_path, detector={"screen": screen}, quorum=1) as federation:
+        worker, run = federation.run_worker("a", images=binary(fashion("test").x[:300]))
+        run.result(120)
+    assert "Round 1: sent an update" in caplog.text
+    assert [reason.code for reason in worker.screening.reasons] == ["unfamiliar"]
+    assert caplog.text.count("passed the screen, with a remark: ") == 1
+    assert "overrules" not in caplog.text
 
 
 def test_standardised_images_are_screened_on_their_stated_scale(tmp_path):

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from fedwarden.stores.records import Entry, Snapshot
-from fedwarden.verdicts import Reason, Ruling, Standing
+from fedwarden.verdicts import Reason, Ruling, Screening, Standing
 from fedwarden_cli.operator_common import NEEDS_ATTENTION, StoreOptions, client_json
 from fedwarden_cli.operator_errors import nothing_recorded
 from fedwarden_cli.options import App
@@ -92,7 +92,6 @@ def _count_verdicts(entries: Iterable[Entry]) -> defaultdict[str, VerdictCounts]
 
 def _row(snapshot: Snapshot, client: str, count: VerdictCounts) -> list[str]:
     record, screening = snapshot.client(client), snapshot.screenings.get(client)
-    screen = "-" if screening is None else _codes(screening.reasons) or "passed"
     last = f"round {count.last_rejected_round}: {_codes(count.last_rejected_for)}"
     return [
         client,
@@ -100,9 +99,13 @@ def _row(snapshot: Snapshot, client: str, count: VerdictCounts) -> list[str]:
         f"{record.counters.reputation:.2f}" if record.reviews else "-",
         str(count.accepted),
         str(count.rejected),
-        screen,
+        _screen_cell(screening) if screening else "-",
         last if count.rejected else "-",
     ]
+
+
+def _screen_cell(screening: Screening) -> str:
+    return ", ".join(["passed"] * screening.accepted + [each.code for each in screening.reasons])
 
 
 def _codes(reasons: Iterable[Reason]) -> str:

@@ -54,7 +54,7 @@ def train(
     out: Annotated[Path, Option(help="The file to write.")] = _SCREEN,
     method: Annotated[str, Option(help="pooled, or the Waffle paper's wst or ft.")] = "pooled",
     false_alarm: Annotated[
-        float, Option(help="For pooled: the share of clean clients that may be refused.")
+        float, Option(help="For pooled: the share of clean clients that may be reported.")
     ] = 0.005,
     threshold: Annotated[
         float | None,

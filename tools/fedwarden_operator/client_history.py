@@ -107,12 +107,15 @@ def standing_text(snapshot: Snapshot, client_id: str, observe_only: bool) -> str
 
 
 def screening_text(screening: Screening) -> str:
-    if screening.accepted:
+    if screening.accepted and not screening.reasons:
         return (
             f"Its data passed the screen, with a score of {screening.score:.2f} against a "
             f"threshold of {screening.threshold:g}."
         )
-    return " ".join(["The screen refused its data.", *(r.message for r in screening.reasons)])
+    outcome = (
+        "Its data passed the screen." if screening.accepted else "The screen refused its data."
+    )
+    return " ".join([outcome, *(r.message for r in screening.reasons)])
 
 
 def action_text(event: ActionEvent) -> str:

@@ -269,7 +269,7 @@ class Screening(google.protobuf.message.Message):
     """Above this score a client is refused."""
     @property
     def reasons(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Reason]:
-        """Why it may not."""
+        """Why it may not, or a remark on data that was accepted."""
 
     @property
     def embedding(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:

@@ -66,12 +66,15 @@ class CorruptionClassifier:
         logit = x @ last[:-1] + last[-1]
         return float(((1 + np.tanh(logit / 2)) / 2).item())  # The sigmoid, without overflow.
 
-    def reason(self, embedding: Array, score: float, threshold: float) -> Reason:
-        return Reason(
-            "corrupted",
+    def judge(self, embedding: Array, threshold: float) -> tuple[float, tuple[Reason, ...]]:
+        """The score, and a reason if it is above the threshold."""
+        if (score := self.score(embedding)) <= threshold:
+            return score, ()
+        message = (
             f"Its images look blurred or noisy, with probability {score:.2f} "
-            f"(the threshold is {threshold:g}).",
+            f"(the threshold is {threshold:g})."
         )
+        return score, (Reason("corrupted", message),)
 
 
 def standardise(embeddings: Array) -> Array:

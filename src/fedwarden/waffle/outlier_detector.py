@@ -1,7 +1,6 @@
 """The `pooled` screen's model: how far a client's statistics lie outside those of clean clients.
 
-It learns only what clean looks like, so it also refuses faults that nobody listed, and faults in
-part of a client's images. Corrupted images serve only to name the fault.
+A client that lies far outside is refused if `diagnosis` finds a fault, and otherwise reported.
 """
 
 from collections.abc import Mapping
@@ -14,6 +13,7 @@ from fedwarden.recipe import Recipe
 from fedwarden.tensors import Array
 from fedwarden.verdicts import Reason
 from fedwarden.waffle import corruptions, texture
+from fedwarden.waffle.diagnosis import diagnose
 from fedwarden.waffle.embedding import sample
 from fedwarden.waffle.pixels import Images
 
@@ -29,10 +29,12 @@ MIN_DEVIATION = 0.015
 """No statistic is trusted to be steadier than this, however steady it is in the clean set."""
 
 BETAS, SIGMAS = (3, 11), (0.15, 0.5, 1.5)
+"""The first of each is harmless: honest sources differ by as much. The next are Waffle's faults."""
 SHARES = (0.1, 0.3, 0.6, 0.9, 1.0)
 FAULT_IMAGES = 60
-MIN_COSINE = 0.7
-"""The cosine with a known fault's direction from which a refusal is named after that fault."""
+STRENGTHS = 5
+"""How many strengths of a fault are tried, from Waffle's up."""
+_FAULT_WORDS = {"too_blurred": "too blurred", "too_noisy": "too noisy", "unusual": "blank"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,30 +80,45 @@ class OutlierDetector:
             }
         )
 
-    def score(self, embedding: Array) -> float:
-        offset, whitener = self._offset_and_whitener(embedding)
-        return float(np.linalg.norm(offset @ whitener))
-
-    def reason(self, embedding: Array, score: float, threshold: float) -> Reason:
-        offset, whitener = self._offset_and_whitener(embedding)
-        cosines = {
-            code: (_unit(self.arrays[code] @ whitener) @ _unit(offset @ whitener)).max()
-            for code in ("too_blurred", "too_noisy")
-        }
-        code = max(cosines, key=cosines.__getitem__)
-        if cosines[code] < MIN_COSINE:
-            code = "unusual"
-        detail = np.exp(np.clip(offset[0], -30, 30))
-        return Reason(
-            code,
-            f"Its images, or some of them, are {code.replace('_', ' ')}: they score {score:.2f} "
-            f"against a threshold of {threshold:g}, and their finest detail is {detail:.2f} times "
-            "that of the clean images.",
-        )
-
-    def _offset_and_whitener(self, embedding: Array) -> tuple[Array, Array]:
+    def judge(self, embedding: Array, threshold: float) -> tuple[float, tuple[Reason, ...]]:
+        """The score and its reason. Unless a fault is found, the score stops at the threshold."""
         level = max(0, np.searchsorted(self.arrays["sizes"], embedding[0], side="right") - 1)
-        return embedding[1:] - self.arrays["centres"][level], self.arrays["whiteners"][level]
+        clean, whitener = self.arrays["centres"][level], self.arrays["whiteners"][level]
+        offset = embedding[1:] - clean
+        score = min(float(np.linalg.norm(offset @ whitener)), self.MAX_SCORE)
+        if score <= threshold:
+            return score, ()
+        detail = (
+            f"their finest detail is {np.exp(np.clip(offset[0], -30, 30)):.2f} times that of the "
+            "clean images"
+        )
+        covariance = np.linalg.pinv(whitener @ whitener.T, hermitian=True)
+        fault = diagnose(embedding[1:], clean, covariance, *self._changes(clean))
+        if fault is None:
+            message = (
+                f"Its images are unlike the clean ones: they are {score / threshold:.2f} times as "
+                f"far from them as clean images may be, and {detail}. They do not clearly match "
+                "strong blur, strong noise or blank images, and may come from another source, so "
+                "they are accepted."
+            )
+            return threshold, (Reason("unfamiliar", message),)
+        which = "Its images" if fault.share > 0.85 else f"About {fault.share:.0%} of its images"
+        message = (
+            f"{which} are {_FAULT_WORDS[fault.code]}: they score {score:.2f} against a threshold "
+            f"of {threshold:g}, and {detail}."
+        )
+        return score, (Reason(fault.code, message),)
+
+    def _changes(self, clean: Array) -> tuple[Array, dict[str, Array]]:
+        """The clean statistics after each harmless change, and after each fault by its code."""
+        whole = slice(SHARES.index(1), None, len(SHARES))
+        soft, blurred = clean + self.arrays["too_blurred"][whole]
+        grainy, noisy, noisiest = clean + self.arrays["too_noisy"][whole]
+        return np.stack([soft, grainy]), {
+            "too_blurred": np.linspace(blurred, texture.blurred_to_the_limit(blurred), STRENGTHS),
+            "too_noisy": np.linspace(noisy, noisiest, STRENGTHS),
+            "unusual": texture.blank(clean)[np.newaxis],
+        }
 
 
 def calibrate(
@@ -186,7 +203,3 @@ def _fault_directions(
         corruptions.noise_in_place(copy := pixels.copy(), sigma, rng)
         noised += directions(copy)
     return {"too_blurred": np.stack(blurred), "too_noisy": np.stack(noised)}
-
-
-def _unit(vectors: Array) -> Array:
-    return np.asarray(vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-12))

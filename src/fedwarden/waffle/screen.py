@@ -54,8 +54,9 @@ class Screen:
     ) -> "Screen":
         """Fit a screen on images that are known to be clean.
 
-        "pooled" refuses at most about `false_alarm` of clean clients. `labels` teach it that
-        clients differ in their classes; without them it expects the clean set's mix everywhere.
+        "pooled" reports about `false_alarm` of clean clients as unfamiliar, and refuses only those
+        that also match a fault. `labels` teach it that clients differ in their classes; without
+        them it expects the clean set's mix everywhere.
         "wst" and "ft" are the paper's methods, which train for `epochs` and need no labels.
         """
         images = Images.of(clean_images, pixel_range)
@@ -100,9 +101,8 @@ class Screen:
         except InputError as error:
             reason = Reason("malformed_embedding", f"Its embedding cannot be judged: {error}.")
             return Screening(False, (reason,), self._model.MAX_SCORE, self.threshold)
-        score = min(self._model.score(values), self._model.MAX_SCORE)
+        score, reasons = self._model.judge(values, self.threshold)
         accepted = score <= self.threshold
-        reasons = () if accepted else (self._model.reason(values, score, self.threshold),)
         return Screening(accepted, reasons, score, self.threshold, tuple(values.tolist()))
 
     def _checked(self, embedding: ArrayLike) -> Array:

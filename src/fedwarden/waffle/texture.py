@@ -35,3 +35,33 @@ def pool(described: Array) -> Array:
     """Over a client's images (the last axis but one): all means, then deviations but the last."""
     deviations = described[..., :-1].std(axis=-2, ddof=1)
     return np.concatenate([described.mean(axis=-2), deviations], axis=-1)
+
+
+def scales_of(pooled: Array) -> int:
+    """J, from the 4J − 1 pooled statistics."""
+    return int(pooled.shape[-1] + 1) // 4
+
+
+def mix(first: Array, others: Array, shares: Array) -> Array:
+    """The pooled statistics of images of which a share comes from another pool.
+
+    The result is shares x others x statistics. Deviations follow the law of total variance.
+    """
+    count, share = 2 * scales_of(first), shares[:, np.newaxis, np.newaxis]
+    gaps = others[:, :count] - first[:count]
+    within = (1 - share) * first[count:] ** 2 + share * others[:, count:] ** 2
+    between = share * (1 - share) * gaps[:, :-1] ** 2
+    return np.concatenate([first[:count] + share * gaps, np.sqrt(within + between)], axis=-1)
+
+
+def blank(like: Array) -> Array:
+    """The pooled statistics of images of one colour each."""
+    return np.where(np.arange(len(like)) < scales_of(like), np.log(LEVEL_FLOOR), 0)
+
+
+def blurred_to_the_limit(blurred: Array) -> Array:
+    """Where more blur leads: each coarser slope in turn rises to the first, and stops there."""
+    scales, limit = scales_of(blurred), blurred.copy()
+    for first_slope in (scales, 3 * scales):
+        limit[first_slope : first_slope + scales - 1] = blurred[first_slope]
+    return limit

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
+from fedwarden.errors import InputError
 from fedwarden_lab.datasets import Data
 from fedwarden_lab.experiment import load_experiment
 from fedwarden_lab.screening import ScreenSpec, client_images, run, score
-from support.fashion import fashion
+from support.fashion import binary, fashion
 
 DATA = Data(fashion("train"), fashion("test"))
 
@@ -37,6 +38,22 @@ def test_a_run_scores_the_screen_and_leaves_undefined_figures_out():
     assert run(spec, DATA)["f1"] == 1
     clean = run(spec.replace(attackers=0, alpha=0.1), DATA)
     assert (clean["false_alarms"], clean["recall"], clean["f1"]) == (0, None, None)
+
+
+def test_clients_can_come_from_another_site_of_a_file(tmp_path):
+    x, y, rows = DATA.train.x[:1200].copy(), DATA.train.y[:1200], np.arange(1200)
+    x[600:] = 255 * binary(x[600:])
+    sites, split = np.where(rows < 600, "grey", "binary"), np.where(rows % 2, "train", "test")
+    np.savez(tmp_path / "two.npz", x=x, y=y, site=sites, split=split)
+    same = ScreenSpec(dataset="two/grey", auxiliary=300, clients=5, attackers=0)
+    other = same.replace(client_dataset="two/binary")
+    figures = [run(spec, spec.read((tmp_path,))) for spec in (same, other)]
+    assert [(each["false_alarms"], each["unfamiliar"]) for each in figures] == [(0, 0), (0, 1)]
+    assert same.fingerprint((tmp_path,)) != other.fingerprint((tmp_path,))
+    with pytest.raises(InputError, match="no site 'red'; it has binary, grey"):
+        same.replace(client_dataset="two/red").read((tmp_path,))
+    with pytest.raises(ValueError, match="choose from usual, low-contrast"):
+        same.replace(equipment="sepia")
 
 
 @pytest.mark.parametrize("preset", ["waffle-table3", "screen"])

@@ -55,15 +55,16 @@ def test_a_fault_in_all_or_a_fifth_of_the_images_is_refused_and_named(code, coun
 
 def test_the_false_alarm_rate_is_the_chosen_one():
     screen = Screen.fit(TRAIN.x[:2000], TRAIN.y[:2000], false_alarm=0.3)
-    rng, refused = np.random.default_rng(0), 0
+    rng, reported = np.random.default_rng(0), []
     for mix in rng.dirichlet(np.full(10, 0.1), 100):
         rows = rng.choice(len(TEST), 20, p=mix[TEST.y] / 200)
-        refused += not judged(TEST.x[rows], screen).accepted
-    assert 12 <= refused <= 42
+        reported += codes(judged(TEST.x[rows], screen))
+    assert 12 <= len(reported) <= 42
+    assert set(reported) == {"unfamiliar"}
 
 
 def test_the_operator_can_move_the_threshold():
-    screen, images = pooled_screen(), blur(TEST.x[:50], 3)
+    screen, images = pooled_screen(), blur(TEST.x[:50])
     score = judged(images).score
     assert judged(images, screen.with_threshold(score * 1.01)).accepted
     assert not judged(images, screen.with_threshold(score * 0.99)).accepted
@@ -115,7 +116,8 @@ def test_any_numbers_get_a_finite_and_consistent_judgement(count, values):
     with np.errstate(over="raise", invalid="raise"):
         screening = pooled_screen().judge([count, *values])
     assert np.isfinite([screening.score, *screening.embedding]).all()
-    assert screening.accepted == (screening.score <= screening.threshold) == (not screening.reasons)
+    assert screening.accepted == (screening.score <= screening.threshold)
+    assert screening.accepted == (codes(screening) in ([], ["unfamiliar"]))
 
 
 @pytest.mark.parametrize(

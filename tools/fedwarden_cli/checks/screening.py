@@ -34,5 +34,6 @@ def screen_data(
         screening = screen.judge(screen.embed(data.x, pixel_range=scale))
     except InputError as error:
         raise InputError(f"The screen cannot judge {what}: {error}") from error
+    outcome = f"accepts {what}, with a remark" if screening.accepted else f"refuses {what}"
     for reason in screening.reasons:
-        report.add("warning", part, f"The screen refuses {what}. {reason.message}")
+        report.add("warning", part, f"The screen {outcome}. {reason.message}")
