@@ -159,7 +159,7 @@ def test_evaluation_agrees_and_is_none_without_a_test_set(address, files):
 def test_screening_agrees_and_counts_in_eligibility(address, files):
     screen = files[-1]
     good = screen.embed(IMAGES[:100])
-    noisy = screen.embed(noise(IMAGES[:100], 0.3, rng=np.random.default_rng(0)))
+    noisy = screen.embed(noise(IMAGES[:100], rng=np.random.default_rng(0)))
     with RemoteGuard(address, "screened") as guard, RemoteGuard(address, "watched") as other:
         assert (guard.recipe(), other.recipe()) == (screen.recipe, None)
         assert guard.screen("good", good, recipe=screen.recipe) == screen.judge(good)
