@@ -124,7 +124,6 @@ class Screening:
 
     accepted: bool
     reasons: tuple[Reason, ...]
-    """Why it was refused. An accepted client has one only if its images are `unfamiliar`."""
     score: float
     """Higher is more suspect. Above `threshold`, the client is refused."""
     threshold: float

@@ -46,7 +46,7 @@ def _half_resolution(image: Image.Image) -> Image.Image:
 def _with_pillow(change: Callable[[Image.Image], Image.Image], images: Array) -> Array:
     stored = np.moveaxis((images * 255).round().astype(np.uint8), 1, -1)
     changed = np.stack([np.asarray(change(Image.fromarray(each.squeeze()))) for each in stored])
-    return np.moveaxis(changed.reshape(stored.shape), -1, 1) / np.float32(255)
+    return np.asarray(np.moveaxis(changed.reshape(stored.shape), -1, 1) / np.float32(255))
 
 
 EQUIPMENT: dict[str, Callable[[Array], Array]] = {
