@@ -195,7 +195,7 @@ def test_a_lost_refusal_by_the_screen_holds_and_is_made_again_after_accepting(tm
         def refused():
             return not federation.store.read("default", ["blank"]).standing("blank").eligible
 
-        federation.run_worker("blank", images=images(0) // 128)
+        federation.run_worker("blank", images=images(0) * 0)
         wait_until(lambda: refused() and federation.status().members)
         federation.stop_detector()
         (tmp_path / "reputation.sqlite").unlink()
