@@ -64,6 +64,7 @@ def test_the_services_go_on_when_their_log_cannot_grow(tmp_path):
             "REPUTATION__SQLITE_PATH": tmp_path / "store.sqlite",
         }
         env = {f"FEDWARDEN_{key}": str(value) for key, value in settings.items()}
+        env["PYTHONUNBUFFERED"] = ""  # As by default, text that was not written stays in a buffer.
         with ServiceProcess("all", "--listen", federation.address, log=log, env=env) as service:
             service.wait_ready()
             limit = (2**22, resource.RLIM_INFINITY)

@@ -1,5 +1,6 @@
 """Structured logs on standard error, for the commands that keep running."""
 
+import atexit
 import io
 import logging
 import sys
@@ -26,12 +27,21 @@ class _BestEffortStream(io.TextIOBase):
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
+        atexit.register(self._discard_unwritten)
 
     def write(self, text: str) -> int:
         with suppress(OSError):
             self._stream.write(text)
             self._stream.flush()
         return len(text)
+
+    def _discard_unwritten(self) -> None:
+        """Python exits with 120 if an open standard stream holds text that it cannot flush."""
+        try:
+            self._stream.flush()
+        except (OSError, ValueError):  # ValueError: it is closed already.
+            with suppress(OSError):
+                self._stream.close()
 
 
 def configure_logging(config: Path | None) -> None:
