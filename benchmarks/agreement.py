@@ -47,6 +47,9 @@ def agreement(scale: Scale) -> Iterator[Line]:
     gap = 100 * max(abs(a.weight * a.scale - b.weight * b.scale) for a, b in pairs)
     work = "The largest difference in an update's weight"
     yield Line(work, scale.device, "The processor", gap, "points", at_most=_WEIGHT_TARGET)
+    gains = [(a.evidence["gain"][0], b.evidence["gain"][0]) for a, b in pairs if a.evidence]
+    work, gap = "The largest difference in a validation gain", max(abs(a - b) for a, b in gains)
+    yield Line(work, scale.device, "The processor", gap, "standard errors")
 
 
 def _fashion() -> tuple[Array, Array]:
