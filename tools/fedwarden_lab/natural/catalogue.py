@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from fedwarden_lab import tasks
+from fedwarden_lab import image_sources, tasks
 from fedwarden_lab.datasets import Examples, InputSpace
 from fedwarden_lab.natural import files, models
 from fedwarden_lab.natural.definition import (
@@ -25,9 +25,10 @@ from fedwarden_lab.training import Job, Recipe, Trainer, cycled
 EQUIPMENT: Equipment = {
     "low-contrast": lambda x: 0.4 * x + 0.8,
     "negative": lambda x: -x,
-    "shifted": lambda x: np.roll(x, 3, axis=-1),
-    "turned": lambda x: np.rot90(x, axes=(-2, -1)),
+    "shifted": image_sources.EQUIPMENT["shifted"],
+    "turned": image_sources.EQUIPMENT["turned"],
 }
+"""For standardised pixels. `image_sources` has the same changes for pixels from 0 to 1."""
 _SCANNER_SOURCES = (*["usual"] * 4, "low-contrast", "negative")
 EQUIPMENT_SOURCES = (*["usual"] * 12, *EQUIPMENT)
 _MEAN, _DEVIATION = 0.286, 0.353  # Of Fashion-MNIST's pixels, from 0 to 1.

@@ -13,12 +13,12 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from fedwarden_lab import image_sources
 from fedwarden_lab.datasets import InputSpace
 from fedwarden_lab.natural import files, pretrained
 from fedwarden_lab.natural.catalogue import EQUIPMENT, EQUIPMENT_SOURCES
 from fedwarden_lab.natural.definition import (
     Definition,
-    Equipment,
     Rng,
     deal_by_label,
     subsample,
@@ -32,11 +32,7 @@ from fedwarden_lab.training import Recipe
 _SIDE = 16
 _DIGIT_SOURCES = (*["mnist"] * 8, *["optdigits"] * 2, *["semeion"] * 2)
 _REVIEW_SOURCES = (*["amazon"] * 3, *["imdb"] * 2, *["yelp"] * 3)
-_EQUIPMENT: Equipment = {
-    **EQUIPMENT,
-    "low-contrast": lambda x: 0.4 * x + 0.3,
-    "negative": lambda x: 1 - x,
-}
+_EQUIPMENT = {name: image_sources.EQUIPMENT[name] for name in EQUIPMENT}
 
 
 def convolutions(batch_norm: bool = False) -> nn.Module:
