@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, TypeAlias
 
+from fedwarden.tensors import Array
+
 Figures: TypeAlias = Mapping[str, tuple[float, ...]]
 """Named lists of numbers: the evidence behind a verdict."""
 
@@ -54,8 +56,8 @@ class Verdict:
     """The judgement of one client's update.
 
     The next model is w + Σ weight · scale · (wᵢ − w) over the accepted updates, with
-    `buffer_scale` in place of `scale` for buffers. An accepted update can have reasons too,
-    such as having been clipped.
+    `buffer_scale` in place of `scale` for buffers, plus the ruling's `correction`. An accepted
+    update can have reasons too, such as having been clipped or repaired.
     """
 
     client_id: str
@@ -71,6 +73,8 @@ class Verdict:
     plain_weight: float = 0.0
     """Its share of the plain average, which replaces `weight` when nothing is enforced."""
     evidence: Figures = field(default_factory=dict)
+    repaired: float = 0.0
+    """From 0 to 1: the share of the update's L2 norm that its repair removed."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,13 @@ class Ruling:
     """What an operator should know about the round as a whole."""
     buffers: tuple[str, ...]
     """The tensors to which `buffer_scale` applies."""
+    coefficients: tuple[float, ...] = field(default=(), kw_only=True)
+    """The correction's coefficient for each probe direction. Empty if nothing was repaired."""
+    correction: dict[str, Array] | None = field(
+        default=None, kw_only=True, repr=False, compare=False
+    )
+    """The repairs, as arrays to add to some of the merged model's float tensors. None if nothing
+    was repaired, and in the history, which keeps only the coefficients."""
 
     @property
     def merged(self) -> dict[str, Verdict]:

@@ -11,10 +11,12 @@ SCREENING = Screening(False, (Reason("blurred", "It is blurred."),), 0.9, 0.5, (
 
 def review_entry(revision, names=("a",)):
     reasons = (Reason("low_cosine", "Its cosine is low."),)
-    figures = (0.0, 0.5, 0.25, 0.3, Standing.PROBATION, 0.125, {"cosine": (-0.5,)})
+    figures = (0.0, 0.5, 0.25, 0.3, Standing.PROBATION, 0.125, {"cosine": (-0.5,)}, 0.375)
     verdicts = {name: Verdict(name, False, reasons, *figures) for name in names}
     ruling = Ruling(
-        f"request-{revision}", revision, "triguard", Mode.CLEAN_SET, True, verdicts, reasons, ("b",)
+        *(f"request-{revision}", revision, "triguard", Mode.CLEAN_SET, True, verdicts, reasons),
+        buffers=("b",),
+        coefficients=(0.0, -1 / 3),
     )
     return Entry(revision, 1000.5 + revision, ruling, f"digest-{revision}")
 

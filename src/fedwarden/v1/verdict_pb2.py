@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x66\x65\x64warden/v1/verdict.proto\x12\x0c\x66\x65\x64warden.v1\"\'\n\x06Reason\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"\x19\n\x07Numbers\x12\x0e\n\x06values\x18\x01 \x03(\x01\"\xdd\x02\n\x07Verdict\x12\x11\n\tclient_id\x18\x01 \x01(\t\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x02 \x01(\x08\x12%\n\x07reasons\x18\x03 \x03(\x0b\x32\x14.fedwarden.v1.Reason\x12\x0e\n\x06weight\x18\x04 \x01(\x01\x12\r\n\x05scale\x18\x05 \x01(\x01\x12\x14\n\x0c\x62uffer_scale\x18\x06 \x01(\x01\x12\x12\n\nreputation\x18\x07 \x01(\x01\x12(\n\x08standing\x18\x08 \x01(\x0e\x32\x16.fedwarden.v1.Standing\x12\x14\n\x0cplain_weight\x18\t \x01(\x01\x12\x35\n\x08\x65vidence\x18\n \x03(\x0b\x32#.fedwarden.v1.Verdict.EvidenceEntry\x1a\x46\n\rEvidenceEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.fedwarden.v1.Numbers:\x02\x38\x01\"\xd1\x01\n\x06Ruling\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\r\n\x05round\x18\x02 \x01(\x04\x12\x0e\n\x06policy\x18\x03 \x01(\t\x12 \n\x04mode\x18\x04 \x01(\x0e\x32\x12.fedwarden.v1.Mode\x12\x10\n\x08\x65nforced\x18\x05 \x01(\x08\x12\'\n\x08verdicts\x18\x06 \x03(\x0b\x32\x15.fedwarden.v1.Verdict\x12&\n\x08warnings\x18\x07 \x03(\x0b\x32\x14.fedwarden.v1.Reason\x12\x0f\n\x07\x62uffers\x18\x08 \x03(\t\"\xa2\x01\n\tScreening\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x08\x12%\n\x07reasons\x18\x02 \x03(\x0b\x32\x14.fedwarden.v1.Reason\x12\r\n\x05score\x18\x03 \x01(\x01\x12\x11\n\tthreshold\x18\x04 \x01(\x01\x12\x11\n\tembedding\x18\x05 \x03(\x01\x12\'\n\x08refusals\x18\x06 \x03(\x0b\x32\x15.fedwarden.v1.Refusal\"m\n\x07Refusal\x12\x13\n\x0b\x66irst_round\x18\x01 \x01(\x04\x12\x17\n\nlast_round\x18\x02 \x01(\x04H\x00\x88\x01\x01\x12%\n\x07reasons\x18\x03 \x03(\x0b\x32\x14.fedwarden.v1.ReasonB\r\n\x0b_last_round*}\n\x08Standing\x12\x18\n\x14STANDING_UNSPECIFIED\x10\x00\x12\x13\n\x0fSTANDING_ACTIVE\x10\x01\x12\x16\n\x12STANDING_PROBATION\x10\x02\x12\x15\n\x11STANDING_EXCLUDED\x10\x03\x12\x13\n\x0fSTANDING_BANNED\x10\x04*G\n\x04Mode\x12\x14\n\x10MODE_UNSPECIFIED\x10\x00\x12\x12\n\x0eMODE_CLEAN_SET\x10\x01\x12\x15\n\x11MODE_UPDATES_ONLY\x10\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x66\x65\x64warden/v1/verdict.proto\x12\x0c\x66\x65\x64warden.v1\"\'\n\x06Reason\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"\x19\n\x07Numbers\x12\x0e\n\x06values\x18\x01 \x03(\x01\"\xef\x02\n\x07Verdict\x12\x11\n\tclient_id\x18\x01 \x01(\t\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x02 \x01(\x08\x12%\n\x07reasons\x18\x03 \x03(\x0b\x32\x14.fedwarden.v1.Reason\x12\x0e\n\x06weight\x18\x04 \x01(\x01\x12\r\n\x05scale\x18\x05 \x01(\x01\x12\x14\n\x0c\x62uffer_scale\x18\x06 \x01(\x01\x12\x12\n\nreputation\x18\x07 \x01(\x01\x12(\n\x08standing\x18\x08 \x01(\x0e\x32\x16.fedwarden.v1.Standing\x12\x14\n\x0cplain_weight\x18\t \x01(\x01\x12\x35\n\x08\x65vidence\x18\n \x03(\x0b\x32#.fedwarden.v1.Verdict.EvidenceEntry\x12\x10\n\x08repaired\x18\x0b \x01(\x01\x1a\x46\n\rEvidenceEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.fedwarden.v1.Numbers:\x02\x38\x01\"\xe7\x01\n\x06Ruling\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\r\n\x05round\x18\x02 \x01(\x04\x12\x0e\n\x06policy\x18\x03 \x01(\t\x12 \n\x04mode\x18\x04 \x01(\x0e\x32\x12.fedwarden.v1.Mode\x12\x10\n\x08\x65nforced\x18\x05 \x01(\x08\x12\'\n\x08verdicts\x18\x06 \x03(\x0b\x32\x15.fedwarden.v1.Verdict\x12&\n\x08warnings\x18\x07 \x03(\x0b\x32\x14.fedwarden.v1.Reason\x12\x0f\n\x07\x62uffers\x18\x08 \x03(\t\x12\x14\n\x0c\x63oefficients\x18\t \x03(\x01\"\xa2\x01\n\tScreening\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x08\x12%\n\x07reasons\x18\x02 \x03(\x0b\x32\x14.fedwarden.v1.Reason\x12\r\n\x05score\x18\x03 \x01(\x01\x12\x11\n\tthreshold\x18\x04 \x01(\x01\x12\x11\n\tembedding\x18\x05 \x03(\x01\x12\'\n\x08refusals\x18\x06 \x03(\x0b\x32\x15.fedwarden.v1.Refusal\"m\n\x07Refusal\x12\x13\n\x0b\x66irst_round\x18\x01 \x01(\x04\x12\x17\n\nlast_round\x18\x02 \x01(\x04H\x00\x88\x01\x01\x12%\n\x07reasons\x18\x03 \x03(\x0b\x32\x14.fedwarden.v1.ReasonB\r\n\x0b_last_round*}\n\x08Standing\x12\x18\n\x14STANDING_UNSPECIFIED\x10\x00\x12\x13\n\x0fSTANDING_ACTIVE\x10\x01\x12\x16\n\x12STANDING_PROBATION\x10\x02\x12\x15\n\x11STANDING_EXCLUDED\x10\x03\x12\x13\n\x0fSTANDING_BANNED\x10\x04*G\n\x04Mode\x12\x14\n\x10MODE_UNSPECIFIED\x10\x00\x12\x12\n\x0eMODE_CLEAN_SET\x10\x01\x12\x15\n\x11MODE_UPDATES_ONLY\x10\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,22 +33,22 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_VERDICT_EVIDENCEENTRY']._loaded_options = None
   _globals['_VERDICT_EVIDENCEENTRY']._serialized_options = b'8\001'
-  _globals['_STANDING']._serialized_start=952
-  _globals['_STANDING']._serialized_end=1077
-  _globals['_MODE']._serialized_start=1079
-  _globals['_MODE']._serialized_end=1150
+  _globals['_STANDING']._serialized_start=992
+  _globals['_STANDING']._serialized_end=1117
+  _globals['_MODE']._serialized_start=1119
+  _globals['_MODE']._serialized_end=1190
   _globals['_REASON']._serialized_start=44
   _globals['_REASON']._serialized_end=83
   _globals['_NUMBERS']._serialized_start=85
   _globals['_NUMBERS']._serialized_end=110
   _globals['_VERDICT']._serialized_start=113
-  _globals['_VERDICT']._serialized_end=462
-  _globals['_VERDICT_EVIDENCEENTRY']._serialized_start=392
-  _globals['_VERDICT_EVIDENCEENTRY']._serialized_end=462
-  _globals['_RULING']._serialized_start=465
-  _globals['_RULING']._serialized_end=674
-  _globals['_SCREENING']._serialized_start=677
-  _globals['_SCREENING']._serialized_end=839
-  _globals['_REFUSAL']._serialized_start=841
-  _globals['_REFUSAL']._serialized_end=950
+  _globals['_VERDICT']._serialized_end=480
+  _globals['_VERDICT_EVIDENCEENTRY']._serialized_start=410
+  _globals['_VERDICT_EVIDENCEENTRY']._serialized_end=480
+  _globals['_RULING']._serialized_start=483
+  _globals['_RULING']._serialized_end=714
+  _globals['_SCREENING']._serialized_start=717
+  _globals['_SCREENING']._serialized_end=879
+  _globals['_REFUSAL']._serialized_start=881
+  _globals['_REFUSAL']._serialized_end=990
 # @@protoc_insertion_point(module_scope)

@@ -120,7 +120,8 @@ global___Numbers = Numbers
 @typing.final
 class Verdict(google.protobuf.message.Message):
     """The judgement of one update. The next model is w + sum of weight * scale * (w_i - w) over the
-    accepted updates only: a rejected one may hold NaN, and 0 * NaN is NaN.
+    accepted updates only (a rejected one may hold NaN, and 0 * NaN is NaN), plus the correction
+    that follows the ruling, if there is one.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
@@ -153,6 +154,7 @@ class Verdict(google.protobuf.message.Message):
     STANDING_FIELD_NUMBER: builtins.int
     PLAIN_WEIGHT_FIELD_NUMBER: builtins.int
     EVIDENCE_FIELD_NUMBER: builtins.int
+    REPAIRED_FIELD_NUMBER: builtins.int
     client_id: builtins.str
     """The client that sent the update."""
     accepted: builtins.bool
@@ -171,6 +173,8 @@ class Verdict(google.protobuf.message.Message):
     """Its share of the plain average of the well-formed updates. When the ruling is not enforced,
     merge the updates whose plain_weight is above 0 with that weight and a scale of 1.
     """
+    repaired: builtins.float
+    """The share of the update's L2 norm that its repair removed, from 0 to 1."""
     @property
     def reasons(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Reason]:
         """Why it was rejected. An accepted update can have reasons too, such as having been clipped."""
@@ -192,8 +196,9 @@ class Verdict(google.protobuf.message.Message):
         standing: global___Standing.ValueType = ...,
         plain_weight: builtins.float = ...,
         evidence: collections.abc.Mapping[builtins.str, global___Numbers] | None = ...,
+        repaired: builtins.float = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["accepted", b"accepted", "buffer_scale", b"buffer_scale", "client_id", b"client_id", "evidence", b"evidence", "plain_weight", b"plain_weight", "reasons", b"reasons", "reputation", b"reputation", "scale", b"scale", "standing", b"standing", "weight", b"weight"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["accepted", b"accepted", "buffer_scale", b"buffer_scale", "client_id", b"client_id", "evidence", b"evidence", "plain_weight", b"plain_weight", "reasons", b"reasons", "repaired", b"repaired", "reputation", b"reputation", "scale", b"scale", "standing", b"standing", "weight", b"weight"]) -> None: ...
 
 global___Verdict = Verdict
 
@@ -211,6 +216,7 @@ class Ruling(google.protobuf.message.Message):
     VERDICTS_FIELD_NUMBER: builtins.int
     WARNINGS_FIELD_NUMBER: builtins.int
     BUFFERS_FIELD_NUMBER: builtins.int
+    COEFFICIENTS_FIELD_NUMBER: builtins.int
     request_id: builtins.str
     """The name of this review. Sending it again returns this ruling and counts nothing twice."""
     round: builtins.int
@@ -233,6 +239,12 @@ class Ruling(google.protobuf.message.Message):
     def buffers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The tensors to which Verdict.buffer_scale applies."""
 
+    @property
+    def coefficients(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """The correction's coefficient for each of the detector's probe directions. If there are any,
+        the merge needs the correction. Empty if nothing was repaired.
+        """
+
     def __init__(
         self,
         *,
@@ -244,8 +256,9 @@ class Ruling(google.protobuf.message.Message):
         verdicts: collections.abc.Iterable[global___Verdict] | None = ...,
         warnings: collections.abc.Iterable[global___Reason] | None = ...,
         buffers: collections.abc.Iterable[builtins.str] | None = ...,
+        coefficients: collections.abc.Iterable[builtins.float] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["buffers", b"buffers", "enforced", b"enforced", "mode", b"mode", "policy", b"policy", "request_id", b"request_id", "round", b"round", "verdicts", b"verdicts", "warnings", b"warnings"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["buffers", b"buffers", "coefficients", b"coefficients", "enforced", b"enforced", "mode", b"mode", "policy", b"policy", "request_id", b"request_id", "round", b"round", "verdicts", b"verdicts", "warnings", b"warnings"]) -> None: ...
 
 global___Ruling = Ruling
 

@@ -1,6 +1,6 @@
 """Converting between dataclasses and the protobuf messages that have the same fields."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from enum import Enum
 from operator import attrgetter
@@ -29,10 +29,17 @@ DICT: Codec[Any, Any] = Codec(dict, dict)
 
 
 def message_codec(
-    kind: type[_Value], message_class: type[_Encoded], **codecs: Codec[Any, Any]
+    kind: type[_Value],
+    message_class: type[_Encoded],
+    left_out: Collection[str] = (),
+    /,
+    **codecs: Codec[Any, Any],
 ) -> Codec[_Value, _Encoded]:
-    """Field by field. One without an entry in `codecs` is copied, and None is an unset field."""
-    hints = get_type_hints(kind)
+    """Field by field. One without an entry in `codecs` is copied, and None is an unset field.
+
+    The fields in `left_out` are not in the message, and come back as their defaults.
+    """
+    hints = {name: hint for name, hint in get_type_hints(kind).items() if name not in left_out}
     names, read_all = list(hints), attrgetter(*hints)
     optional = [place for place, name in enumerate(names) if NoneType in get_args(hints[name])]
     converted = [(names.index(name), codec) for name, codec in codecs.items()]
@@ -51,7 +58,7 @@ def message_codec(
         for place, codec in converted:
             if values[place] is not None:
                 values[place] = codec.decode(values[place])
-        return kind(*values)
+        return kind(**dict(zip(names, values, strict=True)))
 
     return Codec(encode, decode)
 

@@ -27,6 +27,7 @@ VERDICT = message_codec(
 RULING = message_codec(
     Ruling,
     verdict_pb2.Ruling,
+    ["correction"],  # It has the model's size: it is never stored, and travels in chunks.
     mode=enum_codec(Mode, verdict_pb2.Mode.DESCRIPTOR),
     # They travel as a list, which keeps their order.
     verdicts=Codec(
@@ -35,6 +36,7 @@ RULING = message_codec(
     ),
     warnings=_REASONS,
     buffers=TUPLE,
+    coefficients=TUPLE,
 )
 
 _REFUSAL = message_codec(Refusal, verdict_pb2.Refusal, reasons=_REASONS)

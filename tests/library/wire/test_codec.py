@@ -65,7 +65,7 @@ def travelled(codec, value):
     ],
 )
 def test_a_value_has_its_messages_fields_and_comes_back_equal(codec, value):
-    assert set(vars(value)) == set(codec.encode(value).DESCRIPTOR.fields_by_name)
+    assert set(vars(value)) - {"correction"} == set(codec.encode(value).DESCRIPTOR.fields_by_name)
     assert vars(travelled(codec, value)) == vars(value)
 
 
@@ -75,6 +75,7 @@ def test_a_value_has_its_messages_fields_and_comes_back_equal(codec, value):
         Verdict,
         *(st.text(), st.booleans(), _REASONS, *[_NUMBERS] * 4, st.sampled_from(Standing), _NUMBERS),
         st.dictionaries(st.text(), _tuples(_NUMBERS), max_size=3),
+        _NUMBERS,
     ),
     st.builds(Screening, st.booleans(), _REASONS, _NUMBERS, _NUMBERS, _tuples(_NUMBERS), _REFUSALS),
 )
