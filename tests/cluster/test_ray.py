@@ -23,6 +23,7 @@ from support.buckets import InBucket, mixed_round, stored
 from support.commands import fedwarden
 from support.federation import InProcess, in_background
 from support.lab import SMALL, small_data
+from support.repairs import Repairing
 from support.tensors import assert_same
 from support.waiting import wait_until
 
@@ -60,6 +61,14 @@ def test_the_verdicts_and_every_rules_model_are_those_of_the_local_path(seaweed,
     for rule in RULES:
         merge = partial(aggregate, base, ruling=ruling, rule=rule, previous_weights=base)
         assert_same(merge(keyed, executor=ray), merge(updates, executor=local))
+
+
+def test_the_correction_is_added_to_a_merge_on_the_cluster(seaweed, nodes):
+    base, updates = mixed_round()
+    keyed = stored(seaweed.bucket(), updates)
+    review = Repairing(executor=Threads(job_bytes=TASK_BYTES)).review(base, updates)
+    merged = aggregate(base, keyed, review, executor=RayExecutor(nodes.address, TASK_BYTES))
+    assert_same(merged, review.weights)
 
 
 def test_updates_in_this_process_need_no_cluster():

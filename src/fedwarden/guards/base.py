@@ -64,6 +64,8 @@ class Guard(ABC):
     ) -> Ruling:
         """Judge and record one round, without merging it.
 
+        Merge with `fedwarden.aggregate`. A merge of your own must add the ruling's `correction`.
+
         Repeating a `request_id` returns the recorded ruling and counts nothing twice. `buffers`
         names float tensors that are statistics rather than trained parameters, beyond those
         that the model declares and batch normalisation's usual names.

@@ -116,13 +116,17 @@ class Deltas:
         members = [self.members[row] for row in index]
         return replace(self, members=members, known_stats=self.stats.take(index))
 
-    def step(self, names: Iterable[str], reduce: Callable[[Array], Array]) -> dict[str, Array]:
-        """w + reduce(U) for the given tensors, each in its own dtype."""
+    def step(
+        self, names: Iterable[str], reduce: Callable[[Array], Array], shift: Arrays | None = None
+    ) -> dict[str, Array]:
+        """w + reduce(U) + shift for the given tensors, each rounded once to its own dtype."""
         result = self._empty(names)
         origins = {name: self.base[name].reshape(-1) for name in result}
+        shifts = {name: one.reshape(-1) for name, one in (shift or {}).items() if name in result}
         for (name, columns), step in self._steps(result, reduce):
             out, origin = result[name].reshape(-1)[columns], origins[name][columns]
-            np.add(step, origin, out, dtype=step.dtype, casting="unsafe")
+            total = step + shifts[name][columns] if name in shifts else step
+            np.add(total, origin, out, dtype=step.dtype, casting="unsafe")
         return result
 
     def lower_medians(self, names: Iterable[str]) -> dict[str, Array]:

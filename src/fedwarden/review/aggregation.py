@@ -11,6 +11,7 @@ from fedwarden.errors import InputError
 from fedwarden.layout import Layout
 from fedwarden.numerics.deltas import Deltas
 from fedwarden.numerics.executors import Executor, Threads
+from fedwarden.numerics.jobs import working_dtype
 from fedwarden.numerics.merging import clipped
 from fedwarden.rules import AcceptedUpdates, FedAvg, Rule
 from fedwarden.tensors import Array, Arrays, Weights, as_arrays, like
@@ -29,9 +30,13 @@ def aggregate(
 ) -> dict[str, Any]:
     """Merge the accepted, clipped updates by `rule`, into tensors like those of `global_weights`.
 
-    With `fedavg` that is w + Σ weight · scale · (wᵢ − w). Integer tensors and counters take the
-    lower median of each element. With nobody accepted, the result is a copy of the global model.
-    A ruling that is not enforced gives the plain average of the well-formed updates.
+    With `fedavg` that is w + Σ weight · scale · (wᵢ − w). The ruling's `correction` is added to
+    the result of every rule. Integer tensors and counters take the lower median of each element.
+    With nobody accepted, the result is a copy of the global model. A ruling that is not enforced
+    gives the plain average of the well-formed updates.
+
+    A ruling that repaired updates but lacks its correction, as one from the history does, is an
+    `InputError`.
 
     `previous_weights` is the last round's global model, for rules that start from the last step.
     `executor` runs the arithmetic, by default on this process's cores.
@@ -44,14 +49,43 @@ def aggregate(
     if verdicts:
         members = [_tensors(sent.get(one.client_id), one.client_id, base) for one in verdicts]
         layout = Layout.of(base, ruling.buffers)
+        correction = checked_correction(ruling, base, layout)
         deltas = Deltas(base, members, layout, executor=executor or Threads())
-        merged = _merge(deltas, verdicts, rule, previous_weights)
+        merged = _merge(deltas, verdicts, rule, previous_weights, correction)
     return {
         name: like(merged[name] if name in merged else base[name].copy(), value)
         if name in base
         else deepcopy(value)
         for name, value in global_weights.items()
     }
+
+
+def checked_correction(ruling: Ruling, base: Arrays, layout: Layout) -> Arrays:
+    """What a merge by this ruling must add to `base`, which may be nothing."""
+    if not ruling.enforced:
+        return {}
+    if ruling.correction is None:
+        if ruling.coefficients:
+            raise InputError(
+                f"The review of round {ruling.round} repaired updates, but this ruling lacks the "
+                "correction, which the history does not keep. To get it, call `judge` again with "
+                f"the same model, the same updates and request_id={ruling.request_id!r}."
+            )
+        return {}
+    correction, averaged = as_arrays(ruling.correction), set(layout.floats)
+    for name, values in correction.items():
+        if name not in averaged:
+            problem = "is not an averaged float tensor of the global model"
+        elif values.shape != base[name].shape:
+            problem = f"has shape {values.shape}, and the global model's has {base[name].shape}"
+        elif values.dtype != (dtype := working_dtype(base[name])):
+            problem = f"has dtype {values.dtype}, not {dtype}"
+        elif not np.isfinite(values).all():
+            problem = "holds NaN or an infinity"
+        else:
+            continue
+        raise InputError(f"Tensor {name!r:.200} of the ruling's correction {problem}.")
+    return correction
 
 
 def _tensors(update: Update | None, client_id: str, base: Arrays) -> Arrays:
@@ -63,7 +97,11 @@ def _tensors(update: Update | None, client_id: str, base: Arrays) -> Arrays:
 
 
 def _merge(
-    deltas: Deltas, verdicts: Sequence[Verdict], rule: Rule, previous: Weights | None
+    deltas: Deltas,
+    verdicts: Sequence[Verdict],
+    rule: Rule,
+    previous: Weights | None,
+    correction: Arrays,
 ) -> dict[str, Array]:
     base, layout = deltas.base, deltas.layout
     merged = deltas.lower_medians(layout.not_averaged)
@@ -79,8 +117,8 @@ def _merge(
         scales, buffer_scales = [*scales, 1], [*buffer_scales, 1]
     weights = np.array([verdict.weight for verdict in verdicts])
     reduce = rule.reducer(AcceptedUpdates(weights, lambda: deltas.gram * np.outer(scales, scales)))
-    merged |= deltas.step(layout.parameters, clipped(reduce, scales))
-    merged |= deltas.step(layout.buffers, clipped(reduce, buffer_scales))
+    merged |= deltas.step(layout.parameters, clipped(reduce, scales), correction)
+    merged |= deltas.step(layout.buffers, clipped(reduce, buffer_scales), correction)
     for name in layout.variances:
         merged[name][merged[name] < 0] = 0
     return merged
