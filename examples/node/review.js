@@ -22,9 +22,16 @@ updates.set("reversed", step(-20)).set("broken", step(NaN));
 
 function review(model, updates) {
   return new Promise((resolve, reject) => {
-    const call = detector.review({ deadline: Date.now() + 300_000 }, (error, response) =>
-      error ? reject(error) : resolve(response.ruling),
-    );
+    const call = detector.reviewAndRepair({ deadline: Date.now() + 300_000 });
+    // The correction can name only this model's one tensor. It stays 0 if nothing was repaired.
+    const correction = new Float32Array(model.length);
+    let ruling;
+    call.on("data", ({ header, chunk }) => {
+      if (header) ruling = header.ruling;
+      else new Uint8Array(correction.buffer).set(chunk.data, chunk.offset);
+    });
+    call.on("error", reject);
+    call.on("end", () => resolve({ ruling, correction }));
     const send = (values) => {
       const bytes = Buffer.from(values.buffer, values.byteOffset, values.byteLength);
       for (let offset = 0; offset < bytes.length; offset += 2 ** 20) {
@@ -44,8 +51,8 @@ function review(model, updates) {
   });
 }
 
-const ruling = await review(model, updates);
-const next = model.slice();
+const { ruling, correction } = await review(model, updates);
+const next = model.map((w, i) => w + correction[i]);
 for (const { clientId, accepted, reasons, weight, scale, plainWeight } of ruling.verdicts) {
   const share = ruling.enforced ? weight * scale : plainWeight;
   if (share > 0) updates.get(clientId).forEach((w, i) => (next[i] += share * (w - model[i])));

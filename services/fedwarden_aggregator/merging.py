@@ -66,7 +66,7 @@ def verdicts_for_workers(ruling: Ruling) -> dict[str, bytes]:
         reasons = verdict.reasons
         if reasons and verdict.plain_weight and not ruling.enforced:
             reasons = (OBSERVE_ONLY, *reasons)
-        # A worker could map the clean set with the evidence's exact figures.
-        shown = replace(verdict, reasons=reasons, evidence={})
+        # A worker could map the clean set with exact figures.
+        shown = replace(verdict, reasons=reasons, evidence={}, repaired=round(verdict.repaired, 2))
         verdicts[name] = VERDICT.encode(shown).SerializeToString()
     return verdicts

@@ -1,4 +1,4 @@
-"""Receiving the stream of a `Review` call: the global model, and then each update."""
+"""Receiving the stream of a review: the global model, and then each update."""
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace

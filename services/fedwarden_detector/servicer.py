@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from concurrent.futures import Executor
+from dataclasses import replace
 
 import structlog
 
@@ -10,7 +11,9 @@ from fedwarden.errors import InputError
 from fedwarden.guards.local import LocalGuard
 from fedwarden.stores.data_loss import advance_lineage
 from fedwarden.v1 import detector_pb2 as pb
-from fedwarden.verdicts import Ruling
+from fedwarden.v1.lineage_pb2 import Position
+from fedwarden.verdicts import Reason, Ruling
+from fedwarden.wire.ruling_stream import ruling_messages
 from fedwarden.wire.verdicts import EVALUATION, RECIPE, RULING, SCREENING, STANDING
 from fedwarden_detector.federations import FederationGuards
 from fedwarden_detector.review_stream import receive_round
@@ -20,6 +23,11 @@ from fedwarden_serving import Caller, Role, allow
 from fedwarden_serving.pools import run_in
 from fedwarden_serving.update_store import UpdateStore
 
+_NOT_SENT = Reason(
+    "correction_not_sent",
+    "Some updates were accepted only with a repair, which the call Review cannot return. A merge "
+    "by this ruling keeps their harm. Call ReviewAndRepair instead, and add its correction.",
+)
 _log = structlog.get_logger()
 
 
@@ -80,32 +88,21 @@ class DetectorServicer:
         return await asyncio.to_thread(look_up)
 
     @allow(Role.STACK, Role.SERVICE)
+    async def ReviewAndRepair(
+        self, requests: AsyncIterator[pb.ReviewRequest], caller: Caller
+    ) -> AsyncIterator[pb.ReviewAndRepairResponse]:
+        messages = ruling_messages(*await self._review(requests, caller, sends_correction=True))
+        yield await asyncio.to_thread(next, messages)  # Thousands of verdicts are slow to encode.
+        for chunk in messages:
+            yield chunk
+
+    @allow(Role.STACK, Role.SERVICE)
     async def Review(
         self, requests: AsyncIterator[pb.ReviewRequest], caller: Caller
     ) -> pb.ReviewResponse:
-        first = await anext(requests, pb.ReviewRequest())
-        if not first.HasField("header"):
-            raise InputError("The first message must be the header.")
-        header = first.header
-        guard = self._guard(header.federation, caller)
-        if header.request_id:
-            self._limits.checked_id(header.request_id, "request id")
-        await asyncio.to_thread(check_position, guard.store, header)
-        bucket = self._bucket(header.federation)
-        received = await receive_round(header, requests, self._limits, self._spool_dir, bucket)
-
-        def judge() -> pb.ReviewResponse:
-            ruling = guard.judge(
-                received.base(),
-                received.updates(),
-                request_id=header.request_id or None,
-                buffers=received.layout.buffers,
-            )
-            position = check_position(guard.store, header)
-            _report(header.federation, ruling)
-            return pb.ReviewResponse(ruling=RULING.encode(ruling), position=position)
-
-        return await run_in(self._review_pool, judge)
+        ruling, position = await self._review(requests, caller, sends_correction=False)
+        encoded = await asyncio.to_thread(RULING.encode, ruling)
+        return pb.ReviewResponse(ruling=encoded, position=position)
 
     @allow(Role.STACK, Role.SERVICE, Role.ADMIN)
     async def Evaluate(
@@ -128,6 +125,36 @@ class DetectorServicer:
         score = await run_in(self._review_pool, lambda: guard.evaluate(layout.view(stored)))
         return pb.EvaluateResponse(evaluation=EVALUATION.encode(score) if score else None)
 
+    async def _review(
+        self, requests: AsyncIterator[pb.ReviewRequest], caller: Caller, *, sends_correction: bool
+    ) -> tuple[Ruling, Position]:
+        first = await anext(requests, pb.ReviewRequest())
+        if not first.HasField("header"):
+            raise InputError("The first message must be the header.")
+        header = first.header
+        guard = self._guard(header.federation, caller)
+        if header.request_id:
+            self._limits.checked_id(header.request_id, "request id")
+        await asyncio.to_thread(check_position, guard.store, header)
+        bucket = self._bucket(header.federation)
+        received = await receive_round(header, requests, self._limits, self._spool_dir, bucket)
+
+        def judge() -> tuple[Ruling, Position]:
+            ruling = guard.judge(
+                received.base(),
+                received.updates(),
+                request_id=header.request_id or None,
+                buffers=received.layout.buffers,
+            )
+            if ruling.correction is not None and not sends_correction:
+                ruling = replace(ruling, warnings=(*ruling.warnings, _NOT_SENT))
+                _log.warning(_NOT_SENT.code, federation=header.federation, round=ruling.round)
+            position = check_position(guard.store, header)
+            _report(header.federation, ruling)
+            return ruling, position
+
+        return await run_in(self._review_pool, judge)
+
     def _guard(self, federation: str, caller: Caller) -> LocalGuard:
         caller.require_federation(self._limits.checked_id(federation, "federation name"))
         return self._federations.guard(federation)
@@ -145,6 +172,7 @@ def _report(federation: str, ruling: Ruling) -> None:
         round=ruling.round,
         request_id=ruling.request_id,
         accepted=len(ruling.verdicts) - len(rejected),
+        repaired=sum(verdict.repaired > 0 for verdict in ruling.verdicts.values()),
         rejected=rejected,
         warnings=[reason.code for reason in ruling.warnings],
     )

@@ -19,6 +19,7 @@ from fedwarden_serving.update_store import UpdateStore
 from support.buckets import InBucket, save
 from support.commands import fedwarden
 from support.federation import INITIAL, InProcess, honest, in_background
+from support.repairs import corrected, correction_of, make_detectors_repair
 from support.stored_runs import STAGES, check_run_goes_on, restore
 from support.tensors import assert_same
 from support.waiting import wait_until
@@ -73,6 +74,15 @@ def test_the_model_is_the_disks_and_the_disk_holds_no_update_or_checkpoint(feder
         f"00000{n}.safetensors" for n in "023"
     ]
     assert federation.bucket.names("updates") == []
+
+
+def test_the_correction_comes_back_for_updates_sent_by_key(federation, on_disk, monkeypatch):
+    make_detectors_repair(monkeypatch)
+    with federation, capture_logs() as logs:
+        play(federation, 1)
+    assert "detector_refused_keys" not in [log["event"] for log in logs]
+    for name, array in corrected(on_disk[1], correction_of(INITIAL)).items():
+        np.testing.assert_allclose(federation.checkpoint(1)[name], array, atol=1e-6)
 
 
 def test_a_detector_with_no_bucket_is_sent_the_bytes(federation, on_disk):

@@ -59,7 +59,7 @@ def test_calls_errors_latency_and_bytes_are_counted_by_rpc(server):
     after = scrape(server.metrics_address)
 
     def rise(name, **labels):
-        name, labels = f"fedwarden_rpc_{name}", labels | {"rpc": "DetectorService/Review"}
+        name, labels = f"fedwarden_rpc_{name}", labels | {"rpc": "DetectorService/ReviewAndRepair"}
         return after(name, **labels) - before(name, **labels)
 
     assert rise("calls_total", code="OK") == rise("calls_total", code="INVALID_ARGUMENT") == 1

@@ -5,10 +5,12 @@ import re
 import runpy
 import shutil
 
+import numpy as np
 import pytest
 
 from support.detector import detector
 from support.examples import EXAMPLES, accuracy, rulings, run
+from support.repairs import correction_of, make_detectors_repair
 
 
 def test_the_pytorch_loop_rejects_and_then_excludes_its_poisoners(capsys):
@@ -21,12 +23,22 @@ def test_the_pytorch_loop_rejects_and_then_excludes_its_poisoners(capsys):
     assert accuracy(output) > 0.75
 
 
-def test_the_node_client_gets_verdicts_and_merges_by_them(tmp_path):
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """The Node.js example, installed."""
+    tmp_path = tmp_path_factory.mktemp("node")
     shutil.copytree(EXAMPLES.parent / "protos", tmp_path / "protos")
     ignore = shutil.ignore_patterns("node_modules")
     folder = shutil.copytree(EXAMPLES / "node", tmp_path / "examples/node", ignore=ignore)
     run("npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund", cwd=folder)
+    return folder
 
+
+def mean_step(output):
+    return float(re.search(r"Mean step: (\S+)", output)[1])
+
+
+def test_the_node_client_gets_verdicts_and_merges_by_them(folder):
     with detector() as server:
         output = run("node", "review.js", server.address, cwd=folder)
         (ruling,) = rulings(server.address, "node")
@@ -35,7 +47,15 @@ def test_the_node_client_gets_verdicts_and_merges_by_them(tmp_path):
     honest = {f"honest-{index}": "accepted" for index in range(1, 7)}
     assert printed == honest | {"reversed": "rejected", "broken": "rejected"}
     assert f"broken rejected {ruling.verdicts['broken'].reasons[0]}" in output
-    assert float(re.search(r"Mean step: (\S+)", output)[1]) == pytest.approx(0.01, abs=0.0005)
+    assert mean_step(output) == pytest.approx(0.01, abs=0.0005)
+
+
+def test_the_node_client_adds_the_correction(folder, monkeypatch):
+    make_detectors_repair(monkeypatch)
+    with detector() as server:
+        output = run("node", "review.js", server.address, cwd=folder)
+    correction = correction_of({"w": np.zeros(300_000, "f4")})["w"]
+    assert mean_step(output) == pytest.approx(0.01 + correction.mean(), abs=0.0005)
 
 
 def test_the_lock_file_names_no_registry():

@@ -33,6 +33,7 @@ ALLOWED = {
     "DetectorService/GetScreenRecipe": {"stack", "service", "admin"},
     "DetectorService/Screen": {"stack", "service"},
     "DetectorService/Eligible": {"stack", "service", "admin"},
+    "DetectorService/ReviewAndRepair": {"stack", "service"},
     "DetectorService/Review": {"stack", "service"},
     "DetectorService/Evaluate": {"stack", "service", "admin"},
     "ReputationService/Read": {"service", "admin"},

@@ -68,7 +68,7 @@ def test_prometheus_scrapes_the_services_and_alerts_from_a_bad_round_to_the_end(
     shows(query, "sum(fedwarden_ready)", 3)
     shows(query, 'sum(fedwarden_verdicts_total{outcome="rejected", reason!="none"})', 2)
     shows(query, "sum(fedwarden_clients)", 3)
-    shows(query, 'fedwarden_rpc_duration_seconds_count{rpc="DetectorService/Review"}', 2)
+    shows(query, 'fedwarden_rpc_duration_seconds_count{rpc="DetectorService/ReviewAndRepair"}', 2)
     shows(query, "count(sum by (instance) (fedwarden_rpc_received_bytes_total) > 0)", 3)
     shows(query, 'ALERTS{alertname="FedwardenMostUpdatesRejected", alertstate="firing"}', 1)
     alerts(query, "RoundStalled")  # Nobody trains for the third round.

@@ -19,11 +19,13 @@ from fedwarden.tensors import Arrays, Weights, as_array, as_arrays
 from fedwarden.updates import Update, check_id
 from fedwarden.v1 import detector_pb2 as pb
 from fedwarden.v1.detector_pb2_grpc import DetectorServiceStub
+from fedwarden.v1.lineage_pb2 import Position
 from fedwarden.verdicts import Evaluation, Ruling, Screening, Standing
 from fedwarden.wire.channel import IDS_PER_CALL, Connection
 from fedwarden.wire.framing import framed_chunks, framing
+from fedwarden.wire.ruling_stream import read_ruling
 from fedwarden.wire.tensors import manifest_of
-from fedwarden.wire.verdicts import EVALUATION, REASON, RECIPE, RULING, SCREENING, STANDING
+from fedwarden.wire.verdicts import EVALUATION, REASON, RECIPE, SCREENING, STANDING
 
 _STUB = framing(DetectorServiceStub, pb.DESCRIPTOR.services_by_name["DetectorService"])
 _MAX_EMBEDDING = 2**18
@@ -149,12 +151,19 @@ class RemoteGuard(Guard):
                 yield pb.ReviewRequest(update=opening)
                 yield from framed_chunks(pb.ReviewRequest, payload)
 
+        def attempt(stub: DetectorServiceStub, seconds: float) -> tuple[Ruling, Position]:
+            call = stub.ReviewAndRepair(messages(), timeout=seconds)
+            try:
+                return read_ruling(call, base)
+            finally:
+                call.cancel()
+
         try:
-            response = self._link.call(lambda stub, left: stub.Review(messages(), timeout=left))
+            ruling, position = self._link.call(attempt)
         except InputError as error:
             raise (unread or [error])[-1] from None
-        self._bookmark.advance(seen, POSITION.decode(response.position))
-        return RULING.decode(response.ruling)
+        self._bookmark.advance(seen, POSITION.decode(position))
+        return ruling
 
 
 def _update_header(update: Update, base: Arrays) -> pb.UpdateHeader:

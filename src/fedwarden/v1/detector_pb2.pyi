@@ -340,8 +340,71 @@ class StoredPayload(google.protobuf.message.Message):
 global___StoredPayload = StoredPayload
 
 @typing.final
+class ReviewAndRepairResponse(google.protobuf.message.Message):
+    """One message of the outcome of a round."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    HEADER_FIELD_NUMBER: builtins.int
+    CHUNK_FIELD_NUMBER: builtins.int
+    @property
+    def header(self) -> global___RulingHeader:
+        """The first message, and only that."""
+
+    @property
+    def chunk(self) -> fedwarden.v1.tensor_pb2.Chunk:
+        """A piece of the correction's payload."""
+
+    def __init__(
+        self,
+        *,
+        header: global___RulingHeader | None = ...,
+        chunk: fedwarden.v1.tensor_pb2.Chunk | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["chunk", b"chunk", "header", b"header", "part", b"part"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["chunk", b"chunk", "header", b"header", "part", b"part"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["part", b"part"]) -> typing.Literal["header", "chunk"] | None: ...
+
+global___ReviewAndRepairResponse = ReviewAndRepairResponse
+
+@typing.final
+class RulingHeader(google.protobuf.message.Message):
+    """Opens the outcome of a round. No model travels back: the verdicts say how to merge the updates."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RULING_FIELD_NUMBER: builtins.int
+    POSITION_FIELD_NUMBER: builtins.int
+    CORRECTION_FIELD_NUMBER: builtins.int
+    @property
+    def ruling(self) -> fedwarden.v1.verdict_pb2.Ruling:
+        """The verdicts."""
+
+    @property
+    def position(self) -> fedwarden.v1.lineage_pb2.Position:
+        """The store's position after the call."""
+
+    @property
+    def correction(self) -> fedwarden.v1.tensor_pb2.Manifest:
+        """The tensors to add to the merged model, whose chunks follow. Absent if nothing was repaired.
+        They are some of the global model's float tensors, as float32, or float64 for a float64 one.
+        """
+
+    def __init__(
+        self,
+        *,
+        ruling: fedwarden.v1.verdict_pb2.Ruling | None = ...,
+        position: fedwarden.v1.lineage_pb2.Position | None = ...,
+        correction: fedwarden.v1.tensor_pb2.Manifest | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["correction", b"correction", "position", b"position", "ruling", b"ruling"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["correction", b"correction", "position", b"position", "ruling", b"ruling"]) -> None: ...
+
+global___RulingHeader = RulingHeader
+
+@typing.final
 class ReviewResponse(google.protobuf.message.Message):
-    """The outcome of a round. No model travels back: the verdicts say how to merge the updates."""
+    """The outcome of a round, without its correction."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

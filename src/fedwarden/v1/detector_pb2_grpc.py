@@ -51,6 +51,11 @@ class DetectorServiceStub(object):
                 request_serializer=fedwarden_dot_v1_dot_detector__pb2.EligibleRequest.SerializeToString,
                 response_deserializer=fedwarden_dot_v1_dot_detector__pb2.EligibleResponse.FromString,
                 _registered_method=True)
+        self.ReviewAndRepair = channel.stream_stream(
+                '/fedwarden.v1.DetectorService/ReviewAndRepair',
+                request_serializer=fedwarden_dot_v1_dot_detector__pb2.ReviewRequest.SerializeToString,
+                response_deserializer=fedwarden_dot_v1_dot_detector__pb2.ReviewAndRepairResponse.FromString,
+                _registered_method=True)
         self.Review = channel.stream_unary(
                 '/fedwarden.v1.DetectorService/Review',
                 request_serializer=fedwarden_dot_v1_dot_detector__pb2.ReviewRequest.SerializeToString,
@@ -89,9 +94,21 @@ class DetectorServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def Review(self, request_iterator, context):
+    def ReviewAndRepair(self, request_iterator, context):
         """Judges and records one round. Send a header, the global model's chunks, and then each
-        update's header followed by its chunks.
+        update's header followed by its chunks. The answer is a header with the ruling, and then the
+        chunks of the correction, if any update was repaired.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Review(self, request_iterator, context):
+        """As ReviewAndRepair, but the answer is the ruling alone, so a merge by it repairs nothing.
+        A ruling that needs a correction has the warning "correction_not_sent".
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -121,6 +138,11 @@ def add_DetectorServiceServicer_to_server(servicer, server):
                     servicer.Eligible,
                     request_deserializer=fedwarden_dot_v1_dot_detector__pb2.EligibleRequest.FromString,
                     response_serializer=fedwarden_dot_v1_dot_detector__pb2.EligibleResponse.SerializeToString,
+            ),
+            'ReviewAndRepair': grpc.stream_stream_rpc_method_handler(
+                    servicer.ReviewAndRepair,
+                    request_deserializer=fedwarden_dot_v1_dot_detector__pb2.ReviewRequest.FromString,
+                    response_serializer=fedwarden_dot_v1_dot_detector__pb2.ReviewAndRepairResponse.SerializeToString,
             ),
             'Review': grpc.stream_unary_rpc_method_handler(
                     servicer.Review,
@@ -216,6 +238,33 @@ class DetectorService(object):
             '/fedwarden.v1.DetectorService/Eligible',
             fedwarden_dot_v1_dot_detector__pb2.EligibleRequest.SerializeToString,
             fedwarden_dot_v1_dot_detector__pb2.EligibleResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReviewAndRepair(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/fedwarden.v1.DetectorService/ReviewAndRepair',
+            fedwarden_dot_v1_dot_detector__pb2.ReviewRequest.SerializeToString,
+            fedwarden_dot_v1_dot_detector__pb2.ReviewAndRepairResponse.FromString,
             options,
             channel_credentials,
             insecure,

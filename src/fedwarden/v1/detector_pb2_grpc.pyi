@@ -41,12 +41,24 @@ class DetectorServiceStub:
     ]
     """Says who may train in the coming round. It changes no reputation."""
 
+    ReviewAndRepair: grpc.StreamStreamMultiCallable[
+        fedwarden.v1.detector_pb2.ReviewRequest,
+        fedwarden.v1.detector_pb2.ReviewAndRepairResponse,
+    ]
+    """Judges and records one round. Send a header, the global model's chunks, and then each
+    update's header followed by its chunks. The answer is a header with the ruling, and then the
+    chunks of the correction, if any update was repaired.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+    """
+
     Review: grpc.StreamUnaryMultiCallable[
         fedwarden.v1.detector_pb2.ReviewRequest,
         fedwarden.v1.detector_pb2.ReviewResponse,
     ]
-    """Judges and records one round. Send a header, the global model's chunks, and then each
-    update's header followed by its chunks.
+    """As ReviewAndRepair, but the answer is the ruling alone, so a merge by it repairs nothing.
+    A ruling that needs a correction has the warning "correction_not_sent".
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
     """
 
     Evaluate: grpc.StreamUnaryMultiCallable[
@@ -78,12 +90,24 @@ class DetectorServiceAsyncStub:
     ]
     """Says who may train in the coming round. It changes no reputation."""
 
+    ReviewAndRepair: grpc.aio.StreamStreamMultiCallable[
+        fedwarden.v1.detector_pb2.ReviewRequest,
+        fedwarden.v1.detector_pb2.ReviewAndRepairResponse,
+    ]
+    """Judges and records one round. Send a header, the global model's chunks, and then each
+    update's header followed by its chunks. The answer is a header with the ruling, and then the
+    chunks of the correction, if any update was repaired.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+    """
+
     Review: grpc.aio.StreamUnaryMultiCallable[
         fedwarden.v1.detector_pb2.ReviewRequest,
         fedwarden.v1.detector_pb2.ReviewResponse,
     ]
-    """Judges and records one round. Send a header, the global model's chunks, and then each
-    update's header followed by its chunks.
+    """As ReviewAndRepair, but the answer is the ruling alone, so a merge by it repairs nothing.
+    A ruling that needs a correction has the warning "correction_not_sent".
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
     """
 
     Evaluate: grpc.aio.StreamUnaryMultiCallable[
@@ -122,13 +146,27 @@ class DetectorServiceServicer(metaclass=abc.ABCMeta):
         """Says who may train in the coming round. It changes no reputation."""
 
     @abc.abstractmethod
+    def ReviewAndRepair(
+        self,
+        request_iterator: _MaybeAsyncIterator[fedwarden.v1.detector_pb2.ReviewRequest],
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[fedwarden.v1.detector_pb2.ReviewAndRepairResponse], collections.abc.AsyncIterator[fedwarden.v1.detector_pb2.ReviewAndRepairResponse]]:
+        """Judges and records one round. Send a header, the global model's chunks, and then each
+        update's header followed by its chunks. The answer is a header with the ruling, and then the
+        chunks of the correction, if any update was repaired.
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+        """
+
+    @abc.abstractmethod
     def Review(
         self,
         request_iterator: _MaybeAsyncIterator[fedwarden.v1.detector_pb2.ReviewRequest],
         context: _ServicerContext,
     ) -> typing.Union[fedwarden.v1.detector_pb2.ReviewResponse, collections.abc.Awaitable[fedwarden.v1.detector_pb2.ReviewResponse]]:
-        """Judges and records one round. Send a header, the global model's chunks, and then each
-        update's header followed by its chunks.
+        """As ReviewAndRepair, but the answer is the ruling alone, so a merge by it repairs nothing.
+        A ruling that needs a correction has the warning "correction_not_sent".
+        buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
         """
 
     @abc.abstractmethod

@@ -104,9 +104,13 @@ def framing(
 
     def make_stub(channel: grpc.Channel) -> _Stub:
         stub = make(channel)
+        kinds: dict[tuple[bool, bool], Any] = {
+            (True, False): channel.stream_unary,
+            (False, True): channel.unary_stream,
+            (True, True): channel.stream_stream,
+        }
         for rpc in service.methods:
-            if rpc.client_streaming != rpc.server_streaming:
-                kind: Any = channel.stream_unary if rpc.client_streaming else channel.unary_stream
+            if kind := kinds.get((rpc.client_streaming, rpc.server_streaming)):
                 parse = parser(GetMessageClass(rpc.output_type))
                 setattr(stub, rpc.name, kind(f"/{service.full_name}/{rpc.name}", _bytes, parse))
         return stub
