@@ -121,10 +121,10 @@ class GuardedLegacyStrategy(Strategy):
         merged = []
         for name in decision.merged:
             client, result = results[names.index(name)]
-            clipped = ndarrays_to_parameters(list(reviewed.clipped(name).values()))
+            prepared = ndarrays_to_parameters(list(reviewed.prepared(name).values()))
             # Flower only multiplies by the count, and rounding would lose the small weights.
             weight = cast(int, reviewed.weight(name))
-            merged.append((client, replace(result, parameters=clipped, num_examples=weight)))
+            merged.append((client, replace(result, parameters=prepared, num_examples=weight)))
         inner = [one for one in nested_strategies(self.strategy) if isinstance(one, FedAvgM)]
         if any(one.server_momentum > 0 and one.momentum_vector is None for one in inner):
             server_round = 1  # It starts its momentum in no other, and round 1 may have been lost.

@@ -12,9 +12,10 @@ from dataclasses import replace
 import numpy as np
 
 from fedwarden import InputError, Reason, Update, aggregate
-from fedwarden.guards.adapter import RoundDecision, with_whole_count
+from fedwarden.guards.adapter import RoundDecision, restricted, with_whole_count
 from fedwarden.layout import Layout
 from fedwarden.numerics.jobs import working_dtype
+from fedwarden.review.aggregation import checked_correction
 from fedwarden.tensors import Array, Arrays, as_array, as_arrays
 from fedwarden.updates import conform, first_of_each, shape_fault
 from fedwarden_flower.wrappers import CentralDP
@@ -54,6 +55,7 @@ class ReviewedRound:
         assert decision.ruling is not None
         self._base, self._ruling, self._verdicts = base, decision.ruling, decision.merged
         self._layout, self._dp = Layout.of(base, decision.ruling.buffers), dp
+        self._correction = checked_correction(decision.ruling, base, self._layout)
         sent = first_of_each(updates)
         self._sent = {name: conform(with_whole_count(sent[name]), base) for name in self._verdicts}
         # The weights replace num_examples, so they are scaled to add up to n times its median.
@@ -65,8 +67,12 @@ class ReviewedRound:
         """What the inner strategy takes for the client's number of examples."""
         return float(self._verdicts[client_id].weight * self._total)
 
-    def clipped(self, client_id: str) -> dict[str, Array]:
-        """w + scale · (wᵢ − w) in the global model's order, in at least float32."""
+    def prepared(self, client_id: str) -> dict[str, Array]:
+        """w + scale · (wᵢ − w) + correction, in the global model's order, in at least float32.
+
+        Means, medians and Krum pass a common shift through. Added here rather than to the result,
+        it also goes through a server optimiser and a privacy clip with the updates that it repairs.
+        """
         verdict, weights = self._verdicts[client_id], self._sent[client_id].weights
         # Flower scales arrays in place, which it cannot do to integers.
         arrays = {
@@ -81,6 +87,8 @@ class ReviewedRound:
                 origin = self._base[name]
                 values = weights[name].astype(working_dtype(origin), copy=False)
                 arrays[name] = values if scale == 1 else origin + scale * (values - origin)
+        for name, shift in self._correction.items():
+            arrays[name] = arrays[name] + shift
         ordered = {name: np.asarray(arrays[name]) for name in self._base}
         return self._dp.with_nonzero_norm(ordered, self._base) if self._dp else ordered
 
@@ -120,7 +128,7 @@ class ReviewedRound:
             replace(one, weights={name: one.weights[name] for name in names})
             for one in self._sent.values()
         ]
-        return aggregate(base, parts, self._ruling)
+        return aggregate(base, parts, restricted(self._ruling, names))
 
     def _with_more_noise(self, model: Arrays, dp: CentralDP) -> dict[str, Array]:
         deviation = dp.missing_noise(max(one.weight for one in self._verdicts.values()))

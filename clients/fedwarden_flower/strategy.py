@@ -24,7 +24,7 @@ _log = logging.getLogger("flwr")
 
 
 class GuardedStrategy(Strategy):
-    """Samples only eligible nodes, and gives `strategy` only accepted, clipped updates.
+    """Samples only eligible nodes, and gives `strategy` the accepted, clipped, repaired updates.
 
     Args:
         strategy: Any strategy whose replies hold whole trained weights.
@@ -97,7 +97,7 @@ class GuardedStrategy(Strategy):
         reviewed = ReviewedRound(self._base, updates, decision, self._dp)
         merged = [
             self._format.rewritten(
-                answers[names.index(name)], reviewed.clipped(name), reviewed.weight(name)
+                answers[names.index(name)], reviewed.prepared(name), reviewed.weight(name)
             )
             for name in decision.merged
         ]

@@ -39,7 +39,7 @@ _KINDS = {DataKind.WEIGHTS: ParamsType.FULL, DataKind.WEIGHT_DIFF: ParamsType.DI
 
 
 class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
-    """Has each round reviewed, and merges the accepted, clipped updates.
+    """Has each round reviewed, and merges the accepted, clipped and repaired updates.
 
     A job's export keeps only plain values under the constructor's names, so the guard is made on
     the server, by `make_guard`. Override that for a `LocalGuard`.

@@ -6,7 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from fedwarden import Ruling, Update, aggregate
-from fedwarden.guards.adapter import reweighted
+from fedwarden.guards.adapter import restricted, reweighted
+from fedwarden.layout import Layout
+from fedwarden.review.aggregation import checked_correction
 from fedwarden.rules import Rule
 from fedwarden.tensors import Arrays
 
@@ -19,12 +21,18 @@ def merge_by_senders(
     rule: Rule,
     previous: Arrays | None,
 ) -> dict[str, Any]:
-    """Merge each tensor over the accepted sites whose `sent` names it. Others are left out."""
+    """Merge each tensor over the accepted sites whose `sent` names it, and add the correction.
+
+    A tensor that nobody sent and that has no correction is left out.
+    """
     groups: dict[tuple[str, ...], list[str]] = defaultdict(list)
-    sites = list(ruling.merged)
+    sites = tuple(ruling.merged)
+    correction = checked_correction(ruling, base, Layout.of(base, ruling.buffers))
     for name in base:
-        groups[tuple(site for site in sites if name in sent[site])].append(name)
-    groups.pop((), None)
+        if senders := tuple(site for site in sites if name in sent[site]):
+            groups[senders].append(name)
+        elif name in correction:
+            groups[sites].append(name)  # Each update holds the global model's values there.
     merged: dict[str, Any] = {}
     for senders, names in groups.items():
         merged |= aggregate(
@@ -34,7 +42,7 @@ def merge_by_senders(
                 for u in updates
                 if u.client_id in senders
             ],
-            reweighted(ruling, dict.fromkeys(senders, 1)),
+            reweighted(restricted(ruling, names), dict.fromkeys(senders, 1)),
             rule=rule,
             previous_weights=previous and _part(previous, names),
         )

@@ -29,6 +29,7 @@ def test_fedavg_gives_the_reviews_model_with_its_verdicts_weights_and_clipping(a
         "accepted": 3,
         "rejected": 1,
         "clipped": 1,
+        "repaired": 0,
         "merged": 3,
         "excluded": 0,
     }

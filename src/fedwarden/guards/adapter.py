@@ -40,6 +40,13 @@ def reweighted(ruling: Ruling, factors: Mapping[str, float]) -> Ruling:
     return replace(ruling, verdicts=changed)
 
 
+def restricted(ruling: Ruling, names: Iterable[str]) -> Ruling:
+    """The ruling for a merge of these tensors alone."""
+    if (whole := ruling.correction) is None:
+        return ruling
+    return replace(ruling, correction={name: whole[name] for name in names if name in whole})
+
+
 @dataclass(frozen=True)
 class RoundDecision:
     """What to do with one round."""
@@ -63,6 +70,7 @@ class RoundDecision:
             "fedwarden-accepted": len(accepted),
             "fedwarden-rejected": len(verdicts) - len(accepted),
             "fedwarden-clipped": sum(min(v.scale, v.buffer_scale) < 1 for v in accepted),
+            "fedwarden-repaired": sum(verdict.repaired > 0 for verdict in accepted),
             "fedwarden-merged": len(self.merged),
         }
 
