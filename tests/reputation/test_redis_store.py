@@ -1,4 +1,5 @@
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,7 +13,7 @@ from fedwarden_serving.health import HealthProbe
 from support.certs import Certs
 from support.commands import fedwarden
 from support.detector import reputation
-from support.records import AWKWARD_IDS, RECORD, SCREENING, review_change
+from support.records import AWKWARD_IDS, RECORD, SCREENING, review_change, review_entry
 from support.redis_server import RedisServer
 from support.stored_federation import load_redis
 from support.waiting import wait_until
@@ -40,10 +41,12 @@ def store(server):
 
 def test_data_of_format_1_is_read(store, raw):
     load_redis(raw, FIXTURE)
-    change, name = review_change(1, AWKWARD_IDS), AWKWARD_IDS[0]
+    entry, name = review_entry(1, AWKWARD_IDS), AWKWARD_IDS[0]
+    unrepaired = {key: replace(one, repaired=0) for key, one in entry.event.verdicts.items()}
+    entry = replace(entry, event=replace(entry.event, verdicts=unrepaired, coefficients=()))
     snapshot = store.read("les cliniques", [name], "request-1")
     assert (snapshot.clients, snapshot.screenings) == ({name: RECORD}, {name: SCREENING})
-    assert (snapshot.federation.revision, snapshot.recorded) == (2, change.entries[0])
+    assert (snapshot.federation.revision, snapshot.recorded) == (2, entry)
     assert store.history("les cliniques", 1)[0].event.reason == "Left the study."
     assert store.client_ids("les cliniques") == sorted(AWKWARD_IDS)
 
