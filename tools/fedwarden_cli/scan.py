@@ -7,7 +7,7 @@ import typer
 
 from fedwarden.config.settings import load_settings
 from fedwarden.errors import InputError
-from fedwarden.policies.hardened.trigger import Trigger
+from fedwarden.policies.hardened.backdoor.trigger import Trigger
 from fedwarden.tasks import scanning
 from fedwarden_aggregator.checkpoints import load_model
 from fedwarden_cli.operator_common import NEEDS_ATTENTION

@@ -76,6 +76,13 @@ class Examples:
         """The class of each sample, for a task that has classes."""
         return self.y.reshape(len(self)).astype(np.int64)
 
+    def with_wrong_targets(self, share: float, rng: np.random.Generator) -> "Examples":
+        """That share of the rows swap targets, each with the one halfway round their order."""
+        rows, y = rng.permutation(len(self))[: round(share * len(self))], self.y.copy()
+        rows = rows[np.argsort(y.reshape(len(y), -1)[rows, 0], kind="stable")]
+        y[rows] = y[np.roll(rows, len(rows) // 2)]
+        return Examples(self.x, y)
+
 
 @dataclass(frozen=True)
 class InputSpace:

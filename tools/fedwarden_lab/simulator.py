@@ -126,9 +126,11 @@ class _Run:
 
         trainer = federation.make_trainer(device)
         self.weights = trainer.network.weights()
-        clean = federation.clean if spec.use_clean_set else None
+        clean = federation.clean.with_wrong_targets(spec.wrong_clean_labels, spec.rng("errors"))
         vouched = federation.uncovered if spec.vouched else ()
-        self.server = ServerState(clients, trainer, clean, spec.rng("defence"), vouched)
+        self.server = ServerState(
+            clients, trainer, clean if spec.use_clean_set else None, spec.rng("defence"), vouched
+        )
         self.defence.start(self.server)
         self._warm_up()
         self.coalition = Coalition(spec, federation, self.attack, trainer, self.weights)

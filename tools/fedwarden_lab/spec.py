@@ -94,6 +94,8 @@ class SimulationSpec(Spec):
     defence: Named = Method(name="none")
     use_clean_set: bool = True
     """Whether the defence gets the model and the clean set."""
+    wrong_clean_labels: float = Field(default=0.0, ge=0, le=1)
+    """The share of the defence's clean set whose targets are swapped with each other."""
     screen: Literal["off", "pooled", "wst", "ft"] = "off"
     vouched: bool = False
     """Whether an operator vouches for the sites that the clean set does not cover."""
@@ -129,7 +131,8 @@ class SimulationSpec(Spec):
 
     def undefended(self) -> Self:
         """Plain FedAvg under this run's attack."""
-        return self.replace(defence="none", use_clean_set=True, screen="off", vouched=False)
+        unused = {"use_clean_set": True, "wrong_clean_labels": 0, "screen": "off", "vouched": False}
+        return self.replace(defence="none", **unused)
 
 
 class RunSpec(SimulationSpec):

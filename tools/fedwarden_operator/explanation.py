@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Self
 
 from fedwarden.errors import InputError
-from fedwarden.policies.hardened.trigger import Trigger
+from fedwarden.policies.hardened.backdoor.trigger import Trigger
 from fedwarden.stores.records import Action, Entry
 from fedwarden_operator import client_history
 from fedwarden_operator.cells import Cell, cell_of, no_update_cell, period_at

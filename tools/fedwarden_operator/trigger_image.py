@@ -2,8 +2,8 @@
 
 from base64 import b64encode
 
-from fedwarden.policies.hardened import trigger
-from fedwarden.policies.hardened.trigger import Trigger
+from fedwarden.policies.hardened.backdoor import trigger
+from fedwarden.policies.hardened.backdoor.trigger import Trigger
 from fedwarden.verdicts import Verdict
 
 TITLE = "The suspected trigger"

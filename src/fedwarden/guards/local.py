@@ -5,6 +5,7 @@ import time
 import uuid
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
@@ -185,10 +186,11 @@ class LocalGuard(Guard):
                     f"The request id {request_id!r} names the review of round "
                     f"{entry.event.round}, which had other content."
                 )
-            return entry.event
+            return self._reviewer.repeated(entry.event, sent)
         ruling, federation, clients = self._reviewer(request_id, sent, snapshot)
         version = self._reviewer.policy.evidence_version
-        entry = Entry(federation.revision, self._clock(), ruling, content, version)
+        recorded = replace(ruling, correction=None)
+        entry = Entry(federation.revision, self._clock(), recorded, content, version)
         change = Change(snapshot.federation.revision, federation, clients, (entry,))
         self._store.commit(self._federation, change)
         return ruling

@@ -1,7 +1,7 @@
 """The policies that judge a round's updates."""
 
 from fedwarden.policies.accept_all import AcceptAll
-from fedwarden.policies.base import Finding, Outcome, Policy, Round, State
+from fedwarden.policies.base import Finding, Plan, Policy, Round, State
 from fedwarden.policies.hardened import Hardened
 from fedwarden.policies.triguard import TriGuard
 
@@ -16,7 +16,7 @@ __all__ = [
     "AcceptAll",
     "Finding",
     "Hardened",
-    "Outcome",
+    "Plan",
     "Policy",
     "Round",
     "State",

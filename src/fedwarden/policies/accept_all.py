@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from fedwarden.policies.base import Finding, Outcome, Policy, Round, State
+from fedwarden.policies.base import Finding, Plan, Policy, Round, State
 
 
 @dataclass(frozen=True)
@@ -12,6 +12,6 @@ class AcceptAll(Policy):
 
     name: ClassVar[str] = "none"
 
-    def __call__(self, round_: Round, state: State) -> Outcome:
+    def decide(self, round_: Round, state: State, measured: None) -> Plan:
         findings = map(Finding, round_.counts.tolist())
-        return Outcome(dict(zip(round_.client_ids, findings, strict=True)), state)
+        return Plan(dict(zip(round_.client_ids, findings, strict=True)), state)

@@ -1,4 +1,4 @@
-"""What a policy is: a function from a round and a state to findings and the next state."""
+"""What a policy is: a function from a round's measurements and a state to a plan."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from fedwarden.config.options import build
-from fedwarden.numerics.deltas import Deltas
+from fedwarden.measure.meter import Meter
 from fedwarden.stores.records import ClientRecord, Memory
 from fedwarden.tensors import Array
 from fedwarden.verdicts import Figures, Reason
@@ -17,18 +17,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Round:
-    """The well-formed updates of the eligible clients, in the order of their ids."""
+    """The eligible clients whose updates are well formed, in the order of their ids."""
 
     number: int
     client_ids: tuple[str, ...]
-    deltas: Deltas
     counts: Array
     """The numbers of examples that the clients claim, all positive."""
     active: Array
     """False for probationers, who are judged but take no part in the round's statistics."""
     malformed: tuple[str, ...]
     """Eligible clients whose update was rejected for its form. Their records still change."""
-    clean: "CleanSet | None"
 
 
 @dataclass(frozen=True)
@@ -49,15 +47,18 @@ class Finding:
     scale: float = 1.0
     buffer_scale: float = 1.0
     evidence: Figures = field(default_factory=dict)
+    repaired: float = 0.0
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """A finding for each of `Round.client_ids`, and the next state."""
+class Plan:
+    """A finding for each of `Round.client_ids`, the correction, and the next state."""
 
     findings: Mapping[str, Finding]
     state: State
     warnings: tuple[Reason, ...] = ()
+    coefficients: tuple[float, ...] = ()
+    """Of each probe direction in the correction, in the order of `Meter.gains`. Empty for none."""
 
 
 class Policy(ABC):
@@ -69,8 +70,12 @@ class Policy(ABC):
     evidence_version: ClassVar[int] = 0
     """Rises when a figure of its evidence changes meaning. It is stored with each review."""
 
+    def measure(self, round_: Round, state: State, meter: Meter) -> Any:
+        """Take the measurements that `decide` needs. It needs none by default."""
+        return None
+
     @abstractmethod
-    def __call__(self, round_: Round, state: State) -> Outcome:
+    def decide(self, round_: Round, state: State, measured: Any) -> Plan:
         """Judge a round. Pure: a review that loses a race to the store is run again."""
 
     def caution(self, clean: "CleanSet | None") -> str | None:

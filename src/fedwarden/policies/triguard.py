@@ -11,9 +11,9 @@ import numpy as np
 
 from fedwarden.config.options import check_range
 from fedwarden.errors import InputError, needs_extra
-from fedwarden.numerics.deltas import Deltas
+from fedwarden.measure.meter import Meter
 from fedwarden.numerics.geometry import ratio, shares
-from fedwarden.policies.base import Finding, Outcome, Policy, Round, State
+from fedwarden.policies.base import Finding, Plan, Policy, Round, State
 from fedwarden.stores.records import ClientRecord
 from fedwarden.tensors import Array
 from fedwarden.verdicts import Reason
@@ -62,6 +62,18 @@ def class_test(losses: Array, reference: Array, significance: float) -> tuple[bo
 
 
 @dataclass(frozen=True)
+class Measurements:
+    """What steps 1 and 2 need of a round."""
+
+    cosines: Array
+    """Of each update with the round's mean."""
+    losses: dict[int, Array]
+    """By its row, each shortlisted model's loss on each class. Empty without a clean set."""
+    reference: Array
+    """The same of the other clients' mean model."""
+
+
+@dataclass(frozen=True)
 class TriGuard(Policy):
     """A cosine shortlist, a per-class t-test on the clean set, and a Beta reputation."""
 
@@ -97,25 +109,31 @@ class TriGuard(Policy):
             "client: it needs at least 3."
         )
 
-    def __call__(self, round_: Round, state: State) -> Outcome:
+    def measure(self, round_: Round, state: State, meter: Meter) -> Measurements:
+        counts = round_.counts * round_.active
+        cosines = _cosines_with_mean(meter, shares(counts))
+        shortlisted = cosines < self.cosine_threshold
+        if meter.clean is None or not shortlisted.any():
+            return Measurements(cosines, {}, np.zeros(0))
+        losses = {row: meter.class_losses(row) for row in np.flatnonzero(shortlisted).tolist()}
+        # Lines 16 and 17. If all are shortlisted, this is the global model.
+        reference = meter.class_losses_of_sum(shares(counts * ~shortlisted))
+        return Measurements(cosines, losses, reference)
+
+    def decide(self, round_: Round, state: State, measured: Measurements) -> Plan:
         clients = {name: self._observe(state.clients[name], False) for name in round_.malformed}
-        findings = {}
-        for name, finding in zip(round_.client_ids, self._detect(round_), strict=True):
+        findings, detected = {}, self._detect(round_.counts, measured)
+        for name, finding in zip(round_.client_ids, detected, strict=True):
             clients[name] = record = self._observe(state.clients[name], finding.weight > 0)
             # Equation 8: the number of examples times the reputation after this round.
             findings[name] = replace(finding, weight=finding.weight * record.counters.reputation)
-        return Outcome(findings, State(state.memory, clients))
+        return Plan(findings, State(state.memory, clients))
 
-    def _detect(self, round_: Round) -> list[Finding]:
+    def _detect(self, counts: Array, measured: Measurements) -> list[Finding]:
         """Steps 1 and 2. The weight of a benign update is its number of examples."""
-        counts, deltas = round_.counts * round_.active, round_.deltas
-        cosines = _cosines_with_mean(deltas, shares(counts))
-        shortlisted = cosines < self.cosine_threshold
-        clean = round_.clean if shortlisted.any() else None
-        if clean is not None:  # Lines 16 and 17. If all are shortlisted, this is the global model.
-            reference = clean.class_losses(deltas.mix(shares(counts * ~shortlisted)))
+        shortlisted, reference = measured.cosines < self.cosine_threshold, measured.reference
         findings = []
-        for row, cosine in enumerate(cosines.tolist()):
+        for row, cosine in enumerate(measured.cosines.tolist()):
             benign, reasons = not shortlisted[row], []
             evidence: dict[str, tuple[float, ...]] = {"cosine": (cosine,)}
             if shortlisted[row]:
@@ -124,15 +142,12 @@ class TriGuard(Policy):
                     f"below {self.cosine_threshold:g}."
                 )
                 reasons.append(Reason("low_cosine", message))
-            if shortlisted[row] and clean is not None:
-                # An integer tensor may be an index, with which a client could crash the model.
-                trained = {name: deltas.members[row][name] for name in deltas.layout.floats}
-                losses = clean.class_losses({**deltas.base, **trained})
+            if (losses := measured.losses.get(row)) is not None:
                 benign, reason = class_test(losses, reference, self.significance)
                 reasons.append(reason)
                 evidence["class_losses"] = tuple(losses.tolist())
                 evidence["reference_losses"] = tuple(reference.tolist())
-            weight = float(round_.counts[row]) * benign
+            weight = float(counts[row]) * benign
             findings.append(Finding(weight, tuple(reasons), evidence=evidence))
         return findings
 
@@ -144,7 +159,7 @@ class TriGuard(Policy):
         return replace(record, counters=counters, excluded_from=excluded_from, probation_from=None)
 
 
-def _cosines_with_mean(deltas: Deltas, weights: Array) -> Array:
+def _cosines_with_mean(meter: Meter, weights: Array) -> Array:
     """Equations 3 to 5. The cosine with a zero vector is 0."""
-    products, lengths = deltas.dot_with_mix(weights), deltas.norms(deltas.layout.parameters)
+    products, lengths = meter.products_with_sum(weights), meter.norms()[0].total
     return ratio(products, lengths * math.sqrt(max(float(weights @ products), 0)))

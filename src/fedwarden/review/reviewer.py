@@ -1,4 +1,4 @@
-"""One review, as a pure function: enforce standing, validate, ask the policy, write verdicts."""
+"""One review, as a pure function: validate, probe, measure, decide, and write the verdicts."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedwarden.errors import check_format
+from fedwarden.errors import RequestReusedError, check_format
 from fedwarden.layout import Layout
+from fedwarden.measure.meter import Meter, probes_of
 from fedwarden.numerics.deltas import Deltas
 from fedwarden.numerics.executors import Executor, Threads
 from fedwarden.numerics.geometry import shares
@@ -76,10 +77,14 @@ class Reviewer:
         standings = {name: snapshot.standing(name) for name in sent.updates}
         round_ = self._round(snapshot.federation.rounds + 1, sent, standings)
         before = {name: snapshot.client(name) for name in round_.client_ids + round_.malformed}
-        outcome = self.policy(round_, State(self._memory(snapshot.federation), before))
+        state = State(self._memory(snapshot.federation), before)
+        probes = self.clean and probes_of(self.clean, sent.deltas.take(sent.rows.values()))
+        meter = Meter(sent.deltas.take(sent.rows[name] for name in round_.client_ids), probes)
+        plan = self.policy.decide(round_, state, self.policy.measure(round_, state, meter))
+        coefficients = plan.coefficients if self.enforce and any(plan.coefficients) else ()
         clients = {
             name: replace(
-                outcome.state.clients.get(name, record),
+                plan.state.clients.get(name, record),
                 reviews=record.reviews + 1,
                 vouched=record.vouched,
             )
@@ -90,11 +95,10 @@ class Reviewer:
             rounds=round_.number,
             policy=self.policy.name,
             memory_version=self.policy.memory_version,
-            memory=outcome.state.memory,
+            memory=plan.state.memory,
         )
         findings = {
-            name: _enforced(name, outcome.findings.get(name), sent, snapshot)
-            for name in sent.updates
+            name: _enforced(name, plan.findings.get(name), sent, snapshot) for name in sent.updates
         }
         after = Snapshot(federation, {**snapshot.clients, **clients}, snapshot.screenings)
         verdicts = _verdicts(findings, sent, after)
@@ -106,21 +110,33 @@ class Reviewer:
             mode=Mode.UPDATES_ONLY if self.clean is None else Mode.CLEAN_SET,
             enforced=self.enforce,
             verdicts=verdicts,
-            warnings=(*outcome.warnings, *[_NOBODY] * stalled),
+            warnings=(*plan.warnings, *[_NOBODY] * stalled),
             buffers=sent.deltas.layout.buffers,
+            coefficients=coefficients,
+            correction=probes.combine(coefficients) if probes and coefficients else None,
         )
         return ruling, federation, clients
+
+    def repeated(self, ruling: Ruling, sent: Submissions) -> Ruling:
+        """A recorded ruling with its correction, which is too large to record."""
+        if not ruling.coefficients:
+            return ruling
+        probes = self.clean and probes_of(self.clean, sent.deltas.take(sent.rows.values()))
+        if not probes or len(probes.grouping.halves) != len(ruling.coefficients):
+            raise RequestReusedError(
+                f"The request id {ruling.request_id!r} names the review of round {ruling.round}, "
+                "whose repairs were made with another clean set."
+            )
+        return replace(ruling, correction=probes.combine(ruling.coefficients))
 
     def _round(self, number: int, sent: Submissions, standings: Mapping[str, Standing]) -> Round:
         names = tuple(name for name in sent.rows if standings[name].eligible)
         return Round(
             number=number,
             client_ids=names,
-            deltas=sent.deltas.take(sent.rows[name] for name in names),
             counts=np.array([sent.updates[name].num_examples for name in names], float),
             active=np.array([standings[name] is Standing.ACTIVE for name in names], bool),
             malformed=tuple(name for name in sent.faults if standings[name].eligible),
-            clean=self.clean,
         )
 
     def _memory(self, federation: FederationRecord) -> Memory:
@@ -181,6 +197,7 @@ def _verdicts(
             standing=after.standing(name),
             plain_weight=float(plain[row]),
             evidence=finding.evidence,
+            repaired=finding.repaired,
         )
         for row, (name, finding) in enumerate(findings.items())
     }

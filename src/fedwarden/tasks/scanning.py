@@ -15,7 +15,7 @@ from fedwarden.numerics.geometry import main_directions, unit
 from fedwarden.tasks.cleanset import CleanSet
 from fedwarden.tasks.gradients import input_gradient
 from fedwarden.tasks.outputs import Outputs
-from fedwarden.tasks.probes import losses_as
+from fedwarden.tasks.relabelled_gradients import losses_as
 from fedwarden.tasks.runner import Tensors
 from fedwarden.tensors import Array, Arrays
 

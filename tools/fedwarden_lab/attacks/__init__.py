@@ -7,6 +7,7 @@ from fedwarden_lab.attacks.backdoors import Backdoor
 from fedwarden_lab.attacks.base import Attack, Context, Forgery, Knowledge
 from fedwarden_lab.attacks.blind import Gaussian, PoisonedFL
 from fedwarden_lab.attacks.data import Blur, BlurAndNoise, LabelFlip, Mislabel, Noise
+from fedwarden_lab.attacks.disguise import Impostor, PreRepaired
 from fedwarden_lab.attacks.distance import MinMax, MinSum
 from fedwarden_lab.attacks.evasion import Evade, FreeRider, Jitter
 from fedwarden_lab.attacks.fang import Fang
@@ -56,6 +57,8 @@ ATTACKS: dict[str, type[Attack]] = {
     "clean-label": stealth.CleanLabel,
     "jitter": Jitter,
     "evade": Evade,
+    "impostor": Impostor,
+    "pre-repaired": PreRepaired,
     "sleeper": Sleeper,
     "on-off": OnOff,
     "single-class": SingleClass,

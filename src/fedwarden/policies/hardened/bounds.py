@@ -1,62 +1,71 @@
-"""How far one update can move the model, whether or not anything is detected."""
+"""How far one update can move the model, whether or not any signal notices it.
 
-from collections.abc import Sequence
+Norms are clipped (Sun et al., 2019), and claimed counts are truncated (Portnoy et al., 2022), each
+at a multiple of the median. No bound depends on how an update does on the clean set.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedwarden.numerics.geometry import clipping, ratio, shares
-from fedwarden.policies.hardened import limits
-from fedwarden.policies.hardened.facts import Facts
+from fedwarden.measure.meter import Norms
+from fedwarden.numerics.geometry import clipping, ratio
+from fedwarden.policies.hardened.medians import Peers
 from fedwarden.tensors import Array
+from fedwarden.verdicts import Reason
+
+TENSOR_BOUND = 3.0
+"""Times `clip`, the bound on one tensor, or the allowance could be spent where it hurts most."""
+TENSOR_FLOOR = 0.1
+"""The share of the whole allowance that any tensor may use, however seldom others touch it."""
+REVERSAL = -0.3
+"""Below this cosine with its client's earlier updates, an update undoes them."""
+
+
+def clipping_scales(norms: Norms, median: float, peers: Peers, clip: float) -> Array:
+    """The factors that bring each update, and each of its tensors, within the bounds."""
+    scales = clipping(norms.total, clip * median)
+    for each in norms.by_tensor.values():
+        if usual := peers.median(each):
+            most = clip * max(TENSOR_BOUND * usual, TENSOR_FLOOR * median)
+            scales = np.minimum(scales, clipping(each, most))
+    return scales
+
+
+def count_caps(cap: float, norms: Array, sharers: Array, self_similarity: Array) -> Array:
+    """In medians. Many examples do not yield an update that is empty, a copy or a reversal."""
+    return np.where((norms == 0) | (sharers > 1) | (self_similarity < REVERSAL), 1, cap)
 
 
 @dataclass(frozen=True)
 class Bounds:
-    """Each field has one entry an update."""
+    """Each array has one entry an update."""
 
     scales: Array
     buffer_scales: Array
     counts: Array
-    kept: Array
-    """A further factor on the weight."""
+    tight: bool = False
 
-    @classmethod
-    def of(cls, facts: Facts, clip: float, count_cap: float, *, reach: bool) -> "Bounds":
-        """With `reach`, the effect on the clean set's answers is bounded like the length."""
-        layout = facts.round.deltas.layout
-        scales = _scales(facts, layout.parameters, facts.length.low, clip)
-        if facts.relabelling:
-            first = clipping(facts.lengths, limits.ALERT_CLIP * facts.length.low * facts.training)
-            scales = np.where(facts.relabelling.new, np.minimum(scales, first), scales)
-        if reach and facts.merit and (effect := facts.merit.effect.low):
-            most = limits.EFFECT_BOUND * clip * effect
-            scales = np.minimum(scales, clipping(facts.merit.now.spread, most))
-        return cls(
-            scales=scales,
-            buffer_scales=_scales(facts, layout.buffers, facts.buffer_length.low, clip),
-            counts=np.minimum(facts.round.counts, count_cap * facts.count.low),
-            kept=np.ones(len(scales)),
-        )
-
-    def wary(self, facts: Facts, credit: Array) -> "Bounds":
-        """Influence beyond a typical client's must be earned, or asking for it costs weight."""
-        asked = np.maximum(1, facts.sizes) * ratio(facts.round.counts, facts.count.low)
+    def tightened(self, norms: Array, norm: float, count: float, exempt: Array) -> "Bounds":
+        """Nobody exceeds the median norm or count, and asking for a times as much leaves 1/a."""
+        asked = np.maximum(1, ratio(self.counts * norms, count * norm))
         return replace(
-            self, kept=np.maximum(1, asked) ** -np.interp(credit, (0, 1), limits.FORFEIT)
+            self,
+            scales=np.where(exempt, self.scales, np.minimum(self.scales, clipping(norms, norm))),
+            counts=np.where(exempt, self.counts, np.minimum(self.counts, count) / asked),
+            tight=True,
         )
 
-    def coefficients(self, trust: Array) -> Array:
-        """Each update's part in the merge of the parameters."""
-        return shares(self.counts * self.kept * trust) * self.scales
-
-
-def _scales(facts: Facts, names: Sequence[str], typical: float, clip: float) -> Array:
-    deltas = facts.round.deltas
-    scales = clipping(deltas.norms(names), clip * typical)
-    for name in names:
-        lengths = deltas.norms([name])
-        if usual := facts.peers.median(lengths):
-            most = clip * max(limits.TENSOR_BOUND * usual, limits.TENSOR_FLOOR * typical)
-            scales = np.minimum(scales, clipping(lengths, most))
-    return scales
+    def reasons(self, row: int, claimed: float, *, new: bool) -> Iterator[Reason]:
+        why = " The bounds are tight during a takeover alarm." * self.tight
+        first = why or " A client's first three updates have a tighter bound." * new
+        if (scale := self.scales[row]) < 1:
+            yield Reason(
+                "clipped", f"The change of its parameters was scaled by {scale:.2g}.{first}"
+            )
+        if (scale := self.buffer_scales[row]) < 1:
+            yield Reason("clipped", f"The change of its buffers was scaled by {scale:.2g}.")
+        if (capped := self.counts[row]) < claimed:
+            message = f"It claims {claimed:,.0f} examples, which count as {capped:,.0f}."
+            yield Reason("count_capped", message + why)

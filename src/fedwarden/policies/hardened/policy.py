@@ -1,8 +1,8 @@
-"""Three decisions on each update: how to bound it, how to weigh it, and whether it is a strike."""
+"""The policy's options, and one round: measure, decide, and count the strikes."""
 
 import hashlib
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
@@ -10,36 +10,29 @@ import numpy as np
 
 from fedwarden.config.options import check_range
 from fedwarden.errors import InputError
-from fedwarden.policies.base import Outcome, Policy, Round, State
-from fedwarden.policies.hardened import limits, remarks, signals
-from fedwarden.policies.hardened.alert import alert_level, credit
-from fedwarden.policies.hardened.backdoor import backdoor
-from fedwarden.policies.hardened.bounds import Bounds
-from fedwarden.policies.hardened.facts import Facts
-from fedwarden.policies.hardened.notes import noted, noted_each
-from fedwarden.policies.hardened.signals import Doubts
-from fedwarden.policies.hardened.standing import Ladder, recent_strikes
-from fedwarden.policies.hardened.weighing import Weighing
-from fedwarden.stores.records import ClientRecord
-from fedwarden.tensors import Array
+from fedwarden.measure.meter import Meter
+from fedwarden.policies.base import Plan, Policy, Round, State
+from fedwarden.policies.hardened.decision import Decision
+from fedwarden.policies.hardened.exclusion import ExclusionTest
+from fedwarden.policies.hardened.measurements import Measurements
+from fedwarden.policies.hardened.memory import stored, stored_each
+from fedwarden.policies.hardened.round_warnings import common_fault, unfit_round
 
-SIGNALS = (
-    *("backwards", "lopsided", "copied", "outsized", "opposed"),
-    *("harmful", "unproven", "inert", "backdoor", "doubt", "reach"),
-)
+SIGNALS = ("backwards", "lopsided", "copied", "outsized", "opposed", "harmful", "backdoor")
+_PARTS = (*SIGNALS, "repair", "takeover", "doubt")
 
 
 @dataclass(frozen=True)
 class Hardened(Policy):
-    """FedAvg until there is a sign of attack, and exclusion at a stated rate of error."""
+    """FedAvg with bounds, repair of harmful updates, and exclusion at a stated rate of error."""
 
     name: ClassVar[str] = "hardened"
-    evidence_version: ClassVar[int] = 1
+    evidence_version: ClassVar[int] = 2
 
     clip: float = 4.0
-    """An update is shortened to this many times the typical norm."""
+    """An update is clipped at this many times the median L2 norm."""
     count_cap: float = 10.0
-    """A claimed number of examples counts up to this many times the typical one."""
+    """A claimed number of examples counts up to this many times the median."""
     discount: float = 0.9
     """How much of its counters a client keeps at each of its rounds."""
     first_wait: int = 4
@@ -47,7 +40,7 @@ class Hardened(Policy):
     longest_wait: int = 64
     """The most rounds between two trials."""
     without: Sequence[str] = ()
-    """Signals to switch off."""
+    """Parts to switch off: signals, `repair`, `takeover`, or `doubt` (only strikes cost weight)."""
     false_exclusion_rate: float = 0.01
     """The chance that an honest client is ever excluded, however long the run."""
     key: str | None = field(default=None, repr=False)
@@ -61,97 +54,51 @@ class Hardened(Policy):
         check_range("first_wait", self.first_wait, 0, whole=True)
         check_range("longest_wait", self.longest_wait, self.first_wait, whole=True)
         if not isinstance(self.without, list | tuple) or any(
-            name not in SIGNALS for name in self.without
+            name not in _PARTS for name in self.without
         ):
-            raise InputError(f"without takes a list of {', '.join(SIGNALS)}; got {self.without!r}.")
+            raise InputError(f"without takes a list of {', '.join(_PARTS)}; got {self.without!r}.")
         if not isinstance(self.key, str | None):
             raise InputError(f"key must be text; got {type(self.key).__name__}.")
 
-    def __call__(self, round_: Round, state: State) -> Outcome:
-        ladder = Ladder(self._risk, self.discount, self.first_wait, self.longest_wait)
-        spared, warnings = remarks.common_fault(round_, state)
+    def measure(self, round_: Round, state: State, meter: Meter) -> Measurements | None:
+        if not round_.client_ids:
+            return None
+        key = state.memory.get("key") or self._new_key()
+        with np.errstate(all="ignore"):
+            return Measurements.of(round_, state, meter, key, self.without)
+
+    def decide(self, round_: Round, state: State, measured: Measurements | None) -> Plan:
+        # The other half of the rate allows for the draw of the clean set.
+        risk = self.false_exclusion_rate / 2
+        test = ExclusionTest(risk, self.discount, self.first_wait, self.longest_wait)
+        spared, warnings = common_fault(round_, state)
         records = {
-            name: ladder.step(state.clients[name], False, round_.number)
+            name: test.step(state.clients[name], False, round_.number)
             for name in round_.malformed
             if name not in spared
         }
-        if not round_.client_ids:
-            return Outcome({}, State(state.memory, records), warnings)
+        if measured is None:
+            return Plan({}, State(state.memory, records), warnings)
         before = [state.clients[name] for name in round_.client_ids]
-        memory = {"key": self._new_key(), **state.memory}
         with np.errstate(all="ignore"):
-            facts = Facts.of(round_, memory, before, self.without)
-            weighed = self._weigh(facts, before)
-        rejected = weighed.rejected
-        warnings += tuple(remarks.unfit_round(round_.active.sum(), rejected[round_.active].sum()))
+            decision = Decision(self, round_, measured, state.memory, before)
+            findings = dict(zip(round_.client_ids, decision.findings(), strict=True))
+        rejected = decision.rejected
+        warnings += tuple(unfit_round(round_.active.sum(), rejected[round_.active].sum()))
+        warnings += tuple(decision.takeover.warnings())
         struck = rejected & ~round_.active if warnings else rejected
         # A trial passed with a copy proves nothing.
-        passed = ~rejected & (round_.active | (facts.copies.count() == 1))
-        notes = noted_each(facts.client_notes | {"share": weighed.shares})
+        passed = ~rejected & (round_.active | (measured.geometry.copies.count() == 1))
+        memories = stored_each(decision.client_memory)
         for row, (name, record) in enumerate(zip(round_.client_ids, before, strict=True)):
-            records[name] = record = replace(record, memory={**record.memory, **notes[row]})
+            records[name] = record = replace(record, memory={**record.memory, **memories[row]})
             if passed[row] or struck[row]:
-                records[name] = ladder.step(record, bool(passed[row]), round_.number)
-        findings = {name: weighed.finding(row) for row, name in enumerate(round_.client_ids)}
-        memory |= noted(facts.federation_notes | {"alert": weighed.alert})
-        return Outcome(findings, State(memory, records), warnings)
-
-    @property
-    def _risk(self) -> float:
-        """Half of the rate is spent on the draw of the clean set, and half on the rounds."""
-        return self.false_exclusion_rate / 2
-
-    def _uses(self, signal: str) -> bool:
-        return signal not in self.without
+                records[name] = test.step(record, bool(passed[row]), round_.number)
+        memory = {**state.memory, "key": measured.key, **stored(decision.federation_memory)}
+        coefficients = tuple(decision.repairs.coefficients.tolist()) if decision.repairs else ()
+        return Plan(findings, State(memory, records), warnings, coefficients)
 
     def _new_key(self) -> bytes:
         if self.key is None:
             return secrets.token_bytes()
         return hashlib.sha256(self.key.encode()).digest()
-
-    def _weigh(self, facts: Facts, records: Sequence[ClientRecord]) -> Weighing:
-        active, doubts = facts.round.active, self._doubts(facts)
-        doubt = _greatest(doubts, len(records))
-        trust = self._trust(doubt, np.array([recent_strikes(one) for one in records]))
-        sharers = np.maximum(1, facts.copies.count(active & ~(doubt >= 1)))
-        bounds, alert = self._bounds(facts, trust / sharers * active)
-        return Weighing(facts, doubts, doubt, trust, sharers, bounds, alert)
-
-    def _doubts(self, facts: Facts) -> dict[str, Doubts]:
-        found = {
-            "backwards": signals.backwards(facts),
-            "lopsided": signals.lopsided(facts),
-            "copied": signals.copied(facts),
-        }
-        # What follows could be a site's own data or equipment, so an operator's word answers it.
-        unlike = {"outsized": signals.outsized(facts)}
-        if facts.merit is None:
-            unlike["opposed"] = signals.opposed(facts)
-        else:
-            unlike["harmful"] = signals.harmful(facts, facts.merit, self._risk)
-            unlike["inert"] = signals.inert(facts, facts.merit)
-        if (pushes := facts.relabelling) and facts.concert and (clean := facts.round.clean):
-            unlike["backdoor"] = backdoor(pushes, facts.imprint, facts.concert, clean.class_names)
-        vouched = facts.vouched
-        found |= {code: replace(one, values=one.values * ~vouched) for code, one in unlike.items()}
-        found = {code: one for code, one in found.items() if self._uses(code)}
-        if self._uses("unproven"):
-            found["unproven"] = signals.unproven(facts, _greatest(found, len(vouched)))
-        return found
-
-    def _trust(self, doubt: Array, strikes: Array) -> Array:
-        """(1 − doubt) · 2^(−recent strikes): the share of its weight that an update keeps."""
-        if self._uses("doubt"):
-            return np.asarray((1 - doubt) * limits.STRIKE_WEIGHT**strikes)
-        return 1.0 * (doubt < 1)
-
-    def _bounds(self, facts: Facts, trust: Array) -> tuple[Bounds, float]:
-        clip, cap = min(self.clip, limits.ALERT_CLIP), min(self.count_cap, limits.ALERT_COUNT_CAP)
-        wide = Bounds.of(facts, self.clip, self.count_cap, reach=self._uses("reach"))
-        tight = Bounds.of(facts, clip, cap, reach=self._uses("reach")).wary(facts, credit(facts))
-        alert = alert_level(facts, wide, tight, trust)
-        return tight if alert > 1 else wide, alert
-
-
-def _greatest(doubts: Mapping[str, Doubts], size: int) -> Array:
-    return np.asarray(np.max([np.zeros(size), *(one.values for one in doubts.values())], axis=0))

@@ -1,17 +1,21 @@
-"""What is typical of the federation. Every limit of the policy is relative to it."""
+"""Medians over a round's clients. Every limit of the policy is relative to one."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from fedwarden.policies.hardened import limits
-from fedwarden.policies.hardened.notes import recall
+from fedwarden.policies.hardened.memory import recall
 from fedwarden.stores.records import Memory
 from fedwarden.tensors import Array
 
+HISTORY = 9
+"""Rounds over which a median is remembered. A minority is now and then a round's majority."""
+GROWTH = 2.0
+"""A bound rests on at most this many times the past median, whoever holds the round."""
+
 
 @dataclass(frozen=True)
-class Typical:
+class RunningMedian:
     """A figure's median in this round, and the median of that over the last rounds."""
 
     now: float
@@ -22,7 +26,7 @@ class Typical:
     @property
     def low(self) -> float:
         """For bounds, which attackers would like to raise."""
-        return min(self.now, limits.GROWTH * self.past) if self.past > 0 else self.now
+        return min(self.now, GROWTH * self.past) if self.past > 0 else self.now
 
     @property
     def high(self) -> float:
@@ -32,7 +36,7 @@ class Typical:
 
 @dataclass(frozen=True)
 class Peers:
-    """A round's updates as voters on what is typical."""
+    """A round's updates as voters on each median."""
 
     votes: Array
     """Probationers and updates that change nothing have none, and copies share one."""
@@ -53,10 +57,10 @@ class Peers:
         """Halfway between the lower and the upper one, for a figure that attackers would lower."""
         return (self.median(values) - self.median(-values)) / 2
 
-    def typical(self, name: str, values: Array) -> Typical:
+    def running(self, name: str, values: Array) -> RunningMedian:
         history = recall(self.memory, name)
         now = self.median(values)
         past = float(np.median(history)) if len(history) else now
         if not self.votes.any():
-            return Typical(past, past, history)
-        return Typical(now, past, np.append(history, now)[-limits.HISTORY :])
+            return RunningMedian(past, past, history)
+        return RunningMedian(now, past, np.append(history, now)[-HISTORY:])

@@ -10,11 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedwarden.policies.hardened import limits
-from fedwarden.policies.hardened.imprint import Imprint
-from fedwarden.policies.hardened.notes import recall, recall_each
-from fedwarden.policies.hardened.peers import Peers
-from fedwarden.policies.hardened.relabelling import Relabelling
+from fedwarden.measure.spectra import Spectra
+from fedwarden.policies.hardened.backdoor import limits
+from fedwarden.policies.hardened.medians import Peers
+from fedwarden.policies.hardened.memory import recall, recall_each
 from fedwarden.stores.records import Memory
 from fedwarden.tensors import Array
 
@@ -23,7 +22,7 @@ _PATTERNS = 16
 
 
 @dataclass(frozen=True)
-class Concert:
+class Collusion:
     """Each array but `watch` has one entry an update."""
 
     watch: Array
@@ -36,29 +35,31 @@ class Concert:
     """Whether a pattern shows that more than a push does."""
     target: Array
     """The watched class toward which it pushes most."""
-    notes: dict[str, Array]
+    memory: dict[str, Array]
     """What to remember of each client."""
 
     @classmethod
     def of(
         cls,
-        pushes: Relabelling,
-        imprint: Imprint | None,
+        excess: Array,
+        twins: Array,
         judged: Array,
         peers: Peers,
         clients: Sequence[Memory],
-    ) -> "Concert":
-        """Clients that are not `judged`, being on probation or vouched for, start afresh."""
-        witnesses, classes = judged & peers.single, pushes.excess.shape[1]
-        watch = _watch(pushes.excess[witnesses], recall(peers.memory, "watch", classes))
-        by_class = watch.clip(0, 1) * np.interp(pushes.excess, limits.WATCHED_PUSH, (0, 1))
+    ) -> "Collusion":
+        """From `TargetClass.excess` and `shared_patterns`.
+
+        Clients that are not `judged`, being on probation or vouched for, start afresh.
+        """
+        witnesses, classes = judged & peers.single, excess.shape[1]
+        watch = _watch(excess[witnesses], recall(peers.memory, "watch", classes))
+        by_class = watch.clip(0, 1) * np.interp(excess, limits.WATCHED_PUSH, (0, 1))
         pushing = by_class.max(axis=1)
-        marking = _twins(imprint, witnesses) if imprint else np.zeros(len(pushing))
-        now, (usual, most) = judged * np.maximum(pushing, marking), limits.CONCERT_RECORD
+        now, (usual, most) = judged * np.maximum(pushing, twins), limits.CONCERT_RECORD
         record = judged * (recall_each(clients, "concert", 1)[:, 0] + now - usual).clip(0, most)
         values = np.maximum(now, np.interp(record, limits.LASTING_CONCERT, (0, 1)))
         return cls(
-            watch, now, values, marking > pushing, by_class.argmax(axis=1), {"concert": record}
+            watch, now, values, twins > pushing, by_class.argmax(axis=1), {"concert": record}
         )
 
 
@@ -67,16 +68,16 @@ def _watch(excess: Array, earlier: Array) -> Array:
     enough, (usual, alarming) = max(2, round(limits.SEVERAL * len(excess))), limits.SHARED_PUSH
     shared = np.sort(excess, axis=0)[-enough] if len(excess) > enough else 0
     step = np.maximum((shared - usual) / alarming, -limits.WATCH_DECLINE)
-    return np.asarray(np.clip(earlier + step, 0, limits.MAX_ALERT))
+    return np.asarray(np.clip(earlier + step, 0, limits.MAX_WATCH))
 
 
-def _twins(imprint: Imprint, witnesses: Array) -> Array:
-    """Both patterns must be clear, and nearly the same."""
-    clear = np.interp(imprint.now, limits.TWIN_IMPRINT, (0, 1))
+def shared_patterns(spectra: Spectra, signatures: Array, witnesses: Array) -> Array:
+    """From 0 to 1: whether an update's pattern and a witness's are clear, and nearly the same."""
+    clear = np.interp(signatures, limits.TWIN_IMPRINT, (0, 1))
     rows, found = np.flatnonzero(clear), np.zeros(len(clear))
     others = rows[witnesses[rows]]
-    others = others[np.argsort(-imprint.now[others], kind="stable")[:_PATTERNS]]
+    others = others[np.argsort(-signatures[others], kind="stable")[:_PATTERNS]]
     if len(others):
-        alike = np.interp(imprint.cosines(rows, others), limits.TWIN_COSINE, (0, 1))
+        alike = np.interp(spectra.cosines(rows, others), limits.TWIN_COSINE, (0, 1))
         found[rows] = np.max(np.minimum(alike, clear[others]) * (rows[:, None] != others), axis=1)
     return np.asarray(np.minimum(clear, found))

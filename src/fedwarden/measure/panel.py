@@ -7,8 +7,12 @@ import numpy as np
 
 from fedwarden.numerics.deltas import BAND, Deltas
 from fedwarden.numerics.geometry import ratio
-from fedwarden.policies.hardened import limits
 from fedwarden.tensors import Array
+
+PANEL = 64
+"""A third of the voters are half of this many in under one round of 200."""
+_ROUNDING = 1e-5
+"""A cosine this near to 1 is that of an exact copy."""
 
 
 @dataclass(frozen=True)
@@ -24,8 +28,16 @@ class Panel:
         rows = np.flatnonzero(voters)
         if len(deltas) > BAND:
             draws = np.random.PCG64([round_number, int.from_bytes(key)]).random_raw(len(rows))
-            rows = np.sort(rows[np.argsort(draws)[: limits.PANEL]])
+            rows = np.sort(rows[np.argsort(draws)[:PANEL]])
         return cls(rows, cosines(deltas, range(len(deltas)), rows))
+
+    def nearest_gap(self, voters: Array) -> float:
+        """The median, over the panel, of 1 − the cosine with the nearest other voter."""
+        # An exact copy is no neighbour, or a round of copies would set the yardstick.
+        gaps = np.where(1 - self.cosines > _ROUNDING, 1 - self.cosines, np.inf)
+        if not np.isfinite(gaps).any():
+            return 0
+        return float(np.sort(gaps[voters].min(axis=0))[(len(self.rows) - 1) // 2])
 
 
 def cosines(deltas: Deltas, rows: Iterable[int], others: Iterable[int]) -> Array:

@@ -9,11 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedwarden.measure.panel import cosines
 from fedwarden.numerics.deltas import BAND, TILE, Deltas, bands
 from fedwarden.numerics.geometry import ratio
-from fedwarden.policies.hardened import limits
-from fedwarden.policies.hardened.panel import Panel, cosines
 from fedwarden.tensors import Array
+
+_SEARCH = 4
+"""Pairs whose sketches lie within this many times the limit are measured in full."""
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,9 @@ class Copies:
         return cls(np.arange(count))
 
     @classmethod
-    def of(cls, deltas: Deltas, sketches: Array, panel: Panel, voters: Array) -> "Copies":
-        if not (limit := _limit(panel, voters)):
+    def of(cls, deltas: Deltas, sketches: Array, limit: float) -> "Copies":
+        """`limit` is the gap below which two updates are copies."""
+        if not limit:
             return cls.none(len(deltas))
         firsts = np.arange(len(deltas))
         batches = [firsts]
@@ -40,7 +43,7 @@ class Copies:
             firsts = _firsts(deltas, sketches, lengths)
             distinct = np.unique(firsts[lengths > 0])
             directions = ratio(sketches[distinct], lengths[distinct, None])
-            labels = _linked(directions, limits.COPY_SEARCH * limit)
+            labels = _linked(directions, _SEARCH * limit)
             batches = [distinct[batch] for batch in _batches(labels)]
         parts = []
         for others in batches:
@@ -65,16 +68,6 @@ class Copies:
         for rows, others, alike in self.parts:
             greatest[rows] = (alike * own[others]).max(axis=1)
         return np.asarray(greatest[self.firsts])
-
-
-def _limit(panel: Panel, voters: Array) -> float:
-    """The gap below which updates are copies."""
-    # An exact copy is no neighbour, or a round of copies would set the yardstick.
-    gaps = np.where(1 - panel.cosines > limits.ROUNDING, 1 - panel.cosines, np.inf)
-    if not np.isfinite(gaps).any():
-        return 0
-    nearest = np.sort(gaps[voters].min(axis=0))[(len(panel.rows) - 1) // 2]
-    return float(min(limits.COPY_GAP, nearest / limits.COPY_NEARNESS))
 
 
 def _firsts(deltas: Deltas, sketches: Array, lengths: Array) -> Array:

@@ -23,20 +23,20 @@ def recall_each(memories: Sequence[Memory], name: str, size: int) -> Array:
     return np.array([recall(memory, name, size) for memory in memories])
 
 
-def noted(figures: Mapping[str, ArrayLike]) -> dict[str, bytes]:
-    return {name: _stored(values).tobytes() for name, values in figures.items()}
+def stored(figures: Mapping[str, ArrayLike]) -> dict[str, bytes]:
+    return {name: _rounded(values).tobytes() for name, values in figures.items()}
 
 
-def noted_each(figures: Mapping[str, Array]) -> list[dict[str, bytes]]:
-    """Notes for each client, from figures that have a row for each."""
-    rows = zip(*map(_stored, figures.values()), strict=True)
+def stored_each(figures: Mapping[str, Array]) -> list[dict[str, bytes]]:
+    """A memory for each client, from figures that have a row for each."""
+    rows = zip(*map(_rounded, figures.values()), strict=True)
     return [{name: one.tobytes() for name, one in zip(figures, row, strict=True)} for row in rows]
 
 
 def as_stored(values: Array) -> Array:
     """Rounded as in memory, so that what did not change differs from it by exactly zero."""
-    return _stored(values).astype(float)
+    return _rounded(values).astype(float)
 
 
-def _stored(values: ArrayLike) -> Array:
+def _rounded(values: ArrayLike) -> Array:
     return np.asarray(np.nan_to_num(np.asarray(values, float)).clip(-_LARGEST, _LARGEST), _FLOAT)

@@ -1,4 +1,4 @@
-"""Probe gradients: the step that a client would take, had it given clean samples some label."""
+"""Probes for backdoors: the step of a client that gave clean samples some label."""
 
 import math
 from collections.abc import Mapping, Sequence

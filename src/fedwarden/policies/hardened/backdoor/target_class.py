@@ -1,39 +1,35 @@
 """Whether an update teaches that ordinary inputs of other classes belong to one class.
 
 A backdoor does, whatever its trigger, until the model has learnt it. So each update is fitted by
-the steps that lessons on clean samples would take, in all of the model's layers. A class has:
+the steps that *probes*, clean samples with some label, would take in all of the model's layers.
+A class has:
 
 - a *true* one: its own samples. An honest update is a mix of these, in any proportions.
 - a *foreign* one: samples of the other classes that are unlike it, with its label.
 - a *swapped* one, if it is the target of the round's likeliest swap: the source's, with its label.
 
-What only a foreign or a swapped lesson explains is a *push* toward that class.
+What only a foreign or a swapped probe explains is a *push* toward that class.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fedwarden.measure.meter import Meter
 from fedwarden.numerics.geometry import ratio
-from fedwarden.policies.base import Round
-from fedwarden.policies.hardened import limits
-from fedwarden.policies.hardened.notes import recall_each
-from fedwarden.policies.hardened.sketches import Sample
+from fedwarden.policies.hardened.backdoor import limits
+from fedwarden.policies.hardened.memory import recall_each
 from fedwarden.stores.records import Memory
 from fedwarden.tensors import Array
 
-if TYPE_CHECKING:
-    from fedwarden.tasks.cleanset import CleanSet
-
 _TRUE, _FOREIGN, _SWAPPED, _CHANCE = range(4)
-"""A fit is n x 4 x C: the share of an update that only each lesson explains, and then the variance
+"""A fit is n x 4 x C: the share of an update that only each probe explains, and then the variance
 that the draw of the clean set gives to a push."""
 
 
 @dataclass(frozen=True)
-class Relabelling:
+class TargetClass:
     """Each array has one entry an update."""
 
     target: Array
@@ -43,50 +39,40 @@ class Relabelling:
     lately: Array
     """The same of its sender's recent updates."""
     excess: Array
-    """n x C: its sender's recent push toward each class, beyond the typical client's.
+    """n x C: its sender's recent push toward each class, beyond the median client's.
 
     A mean of few rounds is noisier, and counts for less.
     """
     new: Array
     """Whether its sender has too few rounds for that to tell."""
-    notes: dict[str, Array]
+    memory: dict[str, Array]
     """What to remember."""
 
     @classmethod
     def of(
         cls,
-        round_: Round,
-        clean: "CleanSet",
-        scores: Array,
-        typical: float,
+        meter: Meter,
+        chances: Array,
+        units: Array,
         voters: Array,
         rng: np.random.Generator,
         memories: Sequence[Memory],
-        *,
-        batch_statistics: bool,
-    ) -> "Relabelling":
-        """`scores` are the global model's, and `typical` is the round's typical length.
+    ) -> "TargetClass":
+        """`chances` are the global model's log probabilities, and `units` from `push_units`.
 
-        `voters` marks the updates from which the typical push is taken.
+        `voters` marks the updates from which the median push is taken.
         """
-        from fedwarden.tasks.probes import choose_probes, probe_gradients
-
-        deltas = round_.deltas
+        clean = meter.clean
+        assert clean is not None
         earlier = recall_each(memories, "pushes", 1 + 4 * clean.classes)
         rounds = limits.PUSH_FADING * earlier[:, :1] + 1
         past = earlier[:, 1:].reshape(-1, 4, clean.classes)
-        chances = scores - np.logaddexp.reduce(scores, axis=1, keepdims=True)
         swap = _likeliest_swap(past, np.exp(chances), clean.labels)
-        sample = Sample(deltas, int(rng.integers(2**63)))
-        lessons = choose_probes(clean, chances, swap, rng, batch_statistics)
-        steps = probe_gradients(clean, deltas.base, lessons, sample.places, batch_statistics)
-        readers, leaks = _readers(steps * sample.factors)
-        readers *= sample.factors
-        found = np.vstack([some @ readers.T for _, some in sample.differences()])
-        shares = np.nan_to_num(ratio(found, _units(round_, typical)[:, None]))
+        found = meter.pushes(chances, swap, rng)
+        shares = np.nan_to_num(ratio(found.products, units[:, None]))
         true, foreign = np.split(shares[:, :-1], 2, axis=1)
         swapped = shares[:, -1:] * (np.arange(clean.classes) == swap[1])
-        fit = np.stack([true, foreign, swapped, np.square(true) @ leaks], axis=1)
+        fit = np.stack([true, foreign, swapped, np.square(true) @ found.leaks], axis=1)
         recent = past + (fit - past) / rounds[:, None]
         leads = _leads(fit), _leads(recent)
         target = leads[1].argmax(axis=1)
@@ -94,9 +80,9 @@ class Relabelling:
         chance = _chance(recent, np.bincount(clean.labels, errors))
         now, lately = ((one / chance)[np.arange(len(fit)), target] for one in leads)
         steadiness = np.sqrt(np.minimum(1, rounds / limits.PUSH_ROUNDS))
-        excess = _leads(_beyond_typical(recent, voters)) / chance * steadiness
-        notes = {"pushes": np.hstack([rounds, recent.reshape(len(fit), -1)])}
-        return cls(target, now, lately, excess, rounds[:, 0] < limits.PUSH_ROUNDS, notes)
+        excess = _leads(_beyond_median(recent, voters)) / chance * steadiness
+        memory = {"pushes": np.hstack([rounds, recent.reshape(len(fit), -1)])}
+        return cls(target, now, lately, excess, rounds[:, 0] < limits.PUSH_ROUNDS, memory)
 
 
 def _likeliest_swap(past: Array, chances: Array, labels: Array) -> tuple[int, int]:
@@ -115,35 +101,14 @@ def _likeliest_swap(past: Array, chances: Array, labels: Array) -> tuple[int, in
     return source, target
 
 
-def _units(round_: Round, typical: float) -> Array:
-    """Of what a push is a share: mostly an ordinary length, since wrong labels make long ones."""
-    lengths = round_.deltas.norms(round_.deltas.layout.parameters)
-    ordinary = lengths.clip(
-        typical, typical * np.maximum(1, round_.counts / np.median(round_.counts))
-    )
-    return np.asarray(np.hypot(lengths, 3 * ordinary) / np.sqrt(5))
-
-
-def _readers(steps: Array) -> tuple[Array, Array]:
-    """2C + 1 unit vectors, each along what a lesson adds to the other true and foreign ones.
-
-    Also C x C leaks: the squared push toward a class, for each unit of a true lesson, that
-    another draw of that lesson's samples would give. The gap between its halves stands for that.
-    """
-    first, second, foreign = np.split(steps[:-1], 3)
-    whole = np.vstack([first + second, foreign, steps[-1]])
-    lengths = np.linalg.norm(whole, axis=1, keepdims=True)
-    basis, rest = np.split(ratio(whole, lengths), [2 * len(foreign)])
-    inverse = np.linalg.inv(basis @ basis.T + limits.RIDGE * np.eye(len(basis)))
-    duals, overlaps, gains = inverse @ basis, rest @ basis.T, np.sqrt(inverse.diagonal())[:, None]
-    left = 1 + limits.RIDGE - np.sum(overlaps @ inverse * overlaps, axis=1, keepdims=True)
-    readers = np.vstack([duals / gains, (rest - overlaps @ duals) / np.sqrt(left)])
-    gaps = gains[: len(foreign)] * ratio(first - second, lengths[: len(foreign)])
-    return readers, np.square(gaps @ np.split(readers[:-1], 2)[_FOREIGN].T)
+def push_units(norms: Array, median: float, counts: Array) -> Array:
+    """Of what a push is a share: mostly an ordinary norm, since wrong labels make large ones."""
+    ordinary = norms.clip(median, median * np.maximum(1, counts / np.median(counts)))
+    return np.asarray(np.hypot(norms, 3 * ordinary) / np.sqrt(5))
 
 
 def _pushes(fit: Array) -> Array:
-    """n x C, less what spills over from each class's true lesson."""
+    """n x C, less what spills over from each class's true probe."""
     spills = np.array(limits.SPILL)[:, None] * fit[:, [_TRUE]].clip(0)
     return np.asarray(np.max(fit[:, [_FOREIGN, _SWAPPED]] - spills, axis=1))
 
@@ -155,7 +120,7 @@ def _leads(fit: Array) -> Array:
     return np.asarray(pushes - np.linalg.norm(rivals, axis=1, keepdims=True))
 
 
-def _beyond_typical(fit: Array, voters: Array) -> Array:
+def _beyond_median(fit: Array, voters: Array) -> Array:
     """Once attackers have moved the model their way they push less, but the others push back."""
     usual = np.median(fit[voters], axis=0) if voters.any() else np.zeros(fit.shape[1:])
     usual[_TRUE] = 0
@@ -165,7 +130,7 @@ def _beyond_typical(fit: Array, voters: Array) -> Array:
 def _chance(fit: Array, errors: Array) -> Array:
     """n x C sizes of an honest push. `errors` is the model's, summed over each class's samples.
 
-    Inputs from other equipment fit no lesson well, so all classes' figures scatter, either way.
+    Inputs from other equipment fit no probe well, so all classes' figures scatter, either way.
     """
     classes, unseen = fit.shape[2], 1 + limits.UNSEEN / (1 + errors)
     least = limits.LEAST_CHANCE * np.sqrt(max(1, limits.FEW_CLASSES / classes))

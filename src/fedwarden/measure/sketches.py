@@ -10,13 +10,14 @@ import numpy as np
 
 from fedwarden.numerics.deltas import Deltas, bands
 from fedwarden.numerics.geometry import ratio
-from fedwarden.policies.hardened import limits
 from fedwarden.tensors import Array
 
 WIDTH = 256
 _SAMPLE = 1 << 14
-_LEAN_SAMPLE = 1 << 11
+_SIGN_SAMPLE = 1 << 11
 _MEDIAN_OF = 15
+_LEAST_SIGNS = 256
+"""Among fewer values, an imbalance of signs can be chance."""
 _LARGEST_WEIGHT = 1 << 13
 """Beyond it lie constants, such as a mask's −10⁹, beside which float32 loses the model's move."""
 
@@ -29,25 +30,25 @@ class Sketches:
     updates: Array
     """n x WIDTH."""
     values: Array
-    """n x about `_LEAN_SAMPLE` of the updates' values."""
+    """n x about `_SIGN_SAMPLE` of the updates' values."""
 
     @classmethod
     def of(cls, deltas: Deltas, key: bytes) -> "Sketches":
         sample = Sample(deltas, int.from_bytes(key))
         origin = sample.origin
-        stride = max(1, len(origin) // _LEAN_SAMPLE)
+        stride = max(1, len(origin) // _SIGN_SAMPLE)
         updates = np.zeros((len(deltas), WIDTH))
         values = np.zeros((len(deltas), len(origin[::stride])), np.float32)
         for band, some in sample.differences():
             updates[band], values[band] = list(map(sample.fold, some)), some[:, ::stride]
         return cls(sample.fold(origin * (np.abs(origin) < _LARGEST_WEIGHT)), updates, values)
 
-    def lean(self, votes: Array) -> Array:
+    def sign_balance(self, votes: Array) -> Array:
         """−1 if every value is below the voters' median, 1 if all are above, 0 in a small model."""
         voters = [row for row in np.argsort(-votes, kind="stable")[:_MEDIAN_OF] if votes[row] > 0]
         median = np.median(self.values[voters], axis=0) if voters else 0
         above, below = (self.values > median).sum(axis=1), (self.values < median).sum(axis=1)
-        return ratio(above - below, (above + below) * (above + below >= limits.LEAN_VALUES))
+        return ratio(above - below, (above + below) * (above + below >= _LEAST_SIGNS))
 
 
 class Sample:

@@ -1,0 +1,46 @@
+"""Whether the clean set's inputs are of the same kind as most clients'."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fedwarden.measure.layers import RANK, LayerSample, principal_subspace, sampled_layers
+from fedwarden.numerics.deltas import Deltas
+from fedwarden.numerics.geometry import ratio
+from fedwarden.tensors import Array
+
+if TYPE_CHECKING:
+    from fedwarden.tasks.group_gradients import GroupGradients
+
+_LEAST_SHAPE = (8, 128)
+"""Outputs and inputs. In a smaller layer the peers' subspace holds their own updates too well."""
+
+
+def coverage_gap(
+    probes: "GroupGradients", deltas: Deltas, peers: Array, rng: np.random.Generator
+) -> float:
+    """How much more of the median update lies outside the clean set's subspace than the peers'.
+
+    It is a logarithm, and a mean over the sampled layers. It is 0 if none is large enough to tell.
+    """
+    names = [name for name in sampled_layers(deltas, peers, rng) if name in probes.names]
+    samples = [LayerSample.of(deltas, name, rng) for name in names]
+    samples = [one for one in samples if np.all(np.array(one.places.shape) >= _LEAST_SHAPE)]
+    clean: dict[str, list[Array]] = {one.weight: [] for one in samples}
+    for batch in probes.batches() if samples else ():
+        for one in samples:
+            clean[one.weight] += [
+                each[one.weight][one.places] for each in batch if one.weight in each
+            ]
+    gaps = []
+    for one in (one for one in samples if clean[one.weight]):
+        updates, directions = one.read(peers)[0], np.array(clean[one.weight], float)
+        directions = ratio(directions, np.linalg.norm(directions, axis=(1, 2), keepdims=True))
+        outside, among = (_unexplained(updates, rows, rng) for rows in (directions, updates))
+        gaps.append(np.median(outside - among))
+    return float(np.mean(gaps or [0]))
+
+
+def _unexplained(updates: Array, others: Array, rng: np.random.Generator) -> Array:
+    basis = principal_subspace(others.reshape(-1, others.shape[2]), RANK, rng)
+    return np.asarray(np.log((1 - np.square(updates @ basis).sum(axis=(1, 2))).clip(1e-4)))

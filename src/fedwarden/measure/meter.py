@@ -1,0 +1,146 @@
+"""All that a policy may ask about a round's updates. No answer holds an update."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fedwarden.measure.copies import Copies
+from fedwarden.measure.coverage import coverage_gap
+from fedwarden.measure.gains import Gains
+from fedwarden.measure.layers import LayerComparison
+from fedwarden.measure.panel import Panel
+from fedwarden.measure.pushes import Pushes
+from fedwarden.measure.sketches import Sketches
+from fedwarden.measure.spectra import Spectra
+from fedwarden.numerics.deltas import Deltas
+from fedwarden.tensors import Array
+
+if TYPE_CHECKING:
+    from fedwarden.tasks.cleanset import CleanSet
+    from fedwarden.tasks.group_gradients import GroupGradients
+
+
+@dataclass(frozen=True)
+class Norms:
+    """The L2 norms of one part of n updates: their parameters, or their buffers."""
+
+    total: Array
+    by_tensor: Mapping[str, Array]
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """How n updates lie beside each other."""
+
+    sketches: Array
+    """n x 256 numbers that keep the updates' inner products, here and with other rounds."""
+    model_sketch: Array
+    copies: Copies
+    votes: Array
+    """Each update's say in a median. Copies share one, and non-voters have none."""
+    sign_balance: Array
+    """From −1, if all of its values lie below the voters' median, to 1 if all lie above."""
+    peers: Array
+    """The rows of the voters, or of a secret draw of them, that are not copies."""
+    layers: LayerComparison
+    """With those peers."""
+
+
+def probes_of(clean: "CleanSet", deltas: Deltas) -> "GroupGradients":
+    """The round's probe directions, in the tensors that most of its updates train.
+
+    So a correction never moves a frozen layer, and no minority can make it.
+    """
+    from fedwarden.tasks.group_gradients import GroupGradients
+
+    layout = deltas.layout
+    enough = max(1, np.count_nonzero(deltas.norms(layout.floats)) / 2)
+    names = [name for name in layout.parameters if np.count_nonzero(deltas.norms([name])) >= enough]
+    batch_statistics = bool(np.count_nonzero(deltas.norms(layout.buffers)) >= enough)
+    return GroupGradients(clean, deltas.base, names, batch_statistics)
+
+
+class Meter:
+    """Measures the updates of one round. Each answer has a row an update, in the round's order."""
+
+    def __init__(self, deltas: Deltas, probes: "GroupGradients | None" = None) -> None:
+        self._deltas, self._probes = deltas, probes
+
+    @property
+    def clean(self) -> "CleanSet | None":
+        return self._probes and self._probes.clean
+
+    def norms(self) -> tuple[Norms, Norms]:
+        """Of the parameters, and of the buffers."""
+        deltas, layout = self._deltas, self._deltas.layout
+        parameters, buffers = (
+            Norms(deltas.norms(names), {name: deltas.norms([name]) for name in names})
+            for names in (layout.parameters, layout.buffers)
+        )
+        return parameters, buffers
+
+    def geometry(
+        self, key: bytes, round_number: int, voters: Array, copy_gap: Callable[[float], float]
+    ) -> Geometry:
+        """`key` chooses the samples. `voters` marks the updates that set the medians.
+
+        `copy_gap` takes the median of 1 − cosine between nearest neighbours, and gives the value
+        below which two updates are copies.
+        """
+        deltas = self._deltas
+        sketches, panel = Sketches.of(deltas, key), Panel.of(deltas, voters, key, round_number)
+        copies = Copies.of(deltas, sketches.updates, copy_gap(panel.nearest_gap(voters)))
+        votes = voters / np.maximum(1, copies.count(voters))
+        peers = panel.rows[votes[panel.rows] == 1]
+        rng = np.random.default_rng([round_number, int.from_bytes(key), 2])
+        layers = LayerComparison.of(deltas, peers, rng)
+        balance = sketches.sign_balance(votes)
+        return Geometry(sketches.updates, sketches.model, copies, votes, balance, peers, layers)
+
+    def products_with_sum(self, coefficients: Array) -> Array:
+        """⟨uᵢ, Σ cⱼuⱼ⟩."""
+        return self._deltas.dot_with_mix(coefficients)
+
+    def gains(self) -> Gains | None:
+        """The inner products with the probe directions. None without a clean set."""
+        return self._probes and Gains.of(self._probes, self._deltas)
+
+    def coverage_gap(self, peers: Array, rng: np.random.Generator) -> float:
+        """How far the clean set's inputs are from those of the peers, who are rows."""
+        assert self._probes is not None
+        return coverage_gap(self._probes, self._deltas, peers, rng)
+
+    def log_probabilities(self) -> Array | None:
+        """N x C: the global model's for each clean sample, if they exist and are finite."""
+        if not (probes := self._probes) or not probes.clean.classes or not probes.names:
+            return None
+        scores = probes.clean.logits(probes.weights, batch_statistics=probes.batch_statistics)
+        if scores.ndim != 2 or not np.isfinite(scores).all():
+            return None
+        return np.asarray(scores - np.logaddexp.reduce(scores, axis=1, keepdims=True))
+
+    def pushes(
+        self, log_probabilities: Array, swap: tuple[int, int], rng: np.random.Generator
+    ) -> Pushes:
+        """The inner products with gradients of relabelled clean samples."""
+        assert self._probes is not None
+        return Pushes.of(self._probes, self._deltas, log_probabilities, swap, rng)
+
+    def spectra(self, rng: np.random.Generator) -> Spectra | None:
+        """None unless the model has a wide dense layer for images."""
+        return self._probes and Spectra.of(self._probes, self._deltas, rng)
+
+    def class_losses(self, row: int) -> Array:
+        """The clean loss of one client's model on each class. It is not linear in the update."""
+        assert self.clean is not None
+        deltas = self._deltas
+        # An integer tensor may be an index, with which a client could crash the model.
+        trained = {name: deltas.members[row][name] for name in deltas.layout.floats}
+        return self.clean.class_losses({**deltas.base, **trained})
+
+    def class_losses_of_sum(self, coefficients: Array) -> Array:
+        """The same of the model w + Σ cᵢuᵢ."""
+        assert self.clean is not None
+        return self.clean.class_losses(self._deltas.mix(coefficients))

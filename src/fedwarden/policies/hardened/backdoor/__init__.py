@@ -1,0 +1,1 @@
+"""The signal `backdoor`. See docs/concepts/backdoors.md."""

@@ -1,0 +1,61 @@
+"""All that the policy knows of a round's updates."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedwarden.measure.gains import Gains
+from fedwarden.measure.meter import Geometry, Meter, Norms
+from fedwarden.policies.base import Round, State
+from fedwarden.policies.hardened.backdoor.signal import Backdoors
+from fedwarden.policies.hardened.medians import Peers
+from fedwarden.policies.hardened.scores import ramp
+from fedwarden.policies.hardened.signals.copies import copy_gap
+from fedwarden.policies.hardened.signals.harm import t_statistics
+from fedwarden.policies.hardened.signals.opposition import Dissent
+
+COVERAGE_GAP = (0.8, 1.2)
+"""A clean set from the clients' own source stays below the first, however skewed their labels."""
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """Small arrays, with one row an update."""
+
+    key: bytes
+    """The federation's secret, which chose the samples."""
+    parameters: Norms
+    buffers: Norms
+    geometry: Geometry
+    gains: Gains | None = None
+    """None without a clean set."""
+    uncovered: float = 0.0
+    """From 0 to 1: how clearly the clean set is of another source than most clients."""
+    backdoors: Backdoors | None = None
+    """None without a clean set that has classes."""
+
+    @classmethod
+    def of(
+        cls, round_: Round, state: State, meter: Meter, key: bytes, without: Collection[str]
+    ) -> "Measurements":
+        parameters, buffers = meter.norms()
+        voters = round_.active & (parameters.total > 0)
+        gap = (lambda _: 0.0) if "copied" in without else copy_gap
+        geometry = meter.geometry(key, round_.number, voters, gap)
+        if (gains := meter.gains()) is None:
+            return cls(key, parameters, buffers, geometry)
+        rng = np.random.default_rng([round_.number, int.from_bytes(key), 3])
+        uncovered = float(ramp(meter.coverage_gap(geometry.peers, rng), COVERAGE_GAP))
+        backdoors = None
+        if "backdoor" not in without:
+            records = [state.clients[name] for name in round_.client_ids]
+            memories = [one.memory for one in records]
+            judged = round_.active & ~np.array([one.vouched for one in records])
+            # The probes know only the clean set's inputs, so true labels on other inputs look like
+            # a push. Those raise the clean loss, where a backdoor mostly lowers it.
+            excused = Dissent.of(geometry, memories).other_source * (t_statistics(gains) < 0)
+            peers = Peers(geometry.votes, {**state.memory, "key": key})
+            credence = (1 - uncovered) * (1 - excused)
+            backdoors = Backdoors.of(round_, meter, peers, judged, credence, memories)
+        return cls(key, parameters, buffers, geometry, gains, uncovered, backdoors)

@@ -1,0 +1,1 @@
+"""The signals: each file holds one's statistic, state, thresholds and explanation."""

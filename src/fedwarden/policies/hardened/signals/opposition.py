@@ -1,0 +1,72 @@
+"""`opposed`: the same kind of inputs as the other clients', and the opposite lesson.
+
+That is what wrong labels are. Another source can oppose the others too, but on other inputs.
+
+- Opposition is −median(cosine with the k other peers) − 1/k. Updates that merely cancel, as all do
+  near convergence, have a mean cosine of −1/k, and so no opposition.
+- Novelty is the logarithm of the update's reconstruction error in the peers' principal subspace,
+  over the median update's: the usual test of PCA for an outlier.
+
+Both are averaged over the client's recent rounds. The signal costs weight and is never a strike.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedwarden.measure.meter import Geometry
+from fedwarden.numerics.geometry import ratio
+from fedwarden.policies.hardened.history import FADING
+from fedwarden.policies.hardened.memory import recall_each
+from fedwarden.policies.hardened.scores import ALMOST, Scores, ramp
+from fedwarden.stores.records import Memory
+from fedwarden.tensors import Array
+
+OPPOSITION = (0.0, 0.1)
+"""Honest clients seldom pass the first, however skewed their labels."""
+NOVELTY = (0.1, 0.3)
+"""Wrong labels on the usual inputs stay near 0, or below. Other sources that oppose lie above."""
+
+
+@dataclass(frozen=True)
+class Dissent:
+    """How each client differs from its peers."""
+
+    opposition: Array
+    novelty: Array
+    sums: Array
+    """What to remember."""
+
+    @classmethod
+    def of(cls, geometry: Geometry, memories: Sequence[Memory]) -> "Dissent":
+        sums, peers = recall_each(memories, "dissent", 3), geometry.peers
+        if len(peers) > 2:
+            cosines, unexplained = (
+                geometry.layers.cosines.astype(float),
+                geometry.layers.unexplained,
+            )
+            cosines[peers, np.arange(len(peers))] = np.nan
+            opposition = -np.nanmedian(cosines, axis=1) - 1 / (len(peers) - 1)
+            novelty = unexplained - np.median(unexplained[peers])
+            now = np.column_stack([opposition, novelty, np.ones(len(novelty))])
+            sums = FADING * sums + (1 - FADING) * np.nan_to_num(now)
+        # Opposition starts from 0, so that it takes some rounds. Novelty protects from the first.
+        return cls(sums[:, 0], ratio(sums[:, 1], sums[:, 2]), sums)
+
+    @property
+    def other_source(self) -> Array:
+        """From 0 to 1: how clearly a client's inputs differ from its peers'."""
+        return ramp(self.novelty, NOVELTY)
+
+
+def opposed(dissent: Dissent) -> Scores:
+    return Scores(
+        ALMOST * np.minimum(ramp(dissent.opposition, OPPOSITION), 1 - dissent.other_source),
+        lambda row: (
+            "Its inputs look like the other clients', but its recent updates teach the opposite "
+            f"of theirs, as wrong labels do (an opposition of {dissent.opposition[row]:.2f})."
+        ),
+        {"opposition": dissent.opposition, "novelty": dissent.novelty},
+        {"dissent": dissent.sums},
+    )
