@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedwarden.policies import Finding, Outcome, Policy
+from fedwarden.policies import Finding, Plan, Policy
 
 
 def small_model():
@@ -34,9 +34,9 @@ class Scripted(Policy):
 
     name = "scripted"
 
-    def __call__(self, round_, state):
+    def decide(self, round_, state, measured):
         script = {"a": Finding(0), "b": Finding(1, scale=0.25, buffer_scale=0.5), "c": Finding(3)}
-        return Outcome({name: script.get(name, Finding(1)) for name in round_.client_ids}, state)
+        return Plan({name: script.get(name, Finding(1)) for name in round_.client_ids}, state)
 
 
 @contextmanager

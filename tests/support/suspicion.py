@@ -1,8 +1,8 @@
-"""A policy that suspects a backdoor by a client's name, as no policy of the product does yet."""
+"""A policy that suspects a backdoor by a client's name."""
 
 from dataclasses import dataclass
 
-from fedwarden.policies import Finding, Outcome, Policy
+from fedwarden.policies import Finding, Plan, Policy
 from fedwarden.verdicts import Reason
 
 
@@ -10,7 +10,7 @@ from fedwarden.verdicts import Reason
 class Suspicious(Policy):
     name = "suspicious"
 
-    def __call__(self, round_, state):
+    def decide(self, round_, state, measured):
         trigger = Finding(0, (Reason("large", "It is large."), Reason("backdoor", "A trigger.")))
         findings = {name: trigger if "trojan" in name else Finding(1) for name in round_.client_ids}
-        return Outcome(findings, state)
+        return Plan(findings, state)
