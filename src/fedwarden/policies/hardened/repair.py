@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedwarden.errors import needs_extra
 from fedwarden.measure.gains import Gains
 from fedwarden.numerics.geometry import ratio, shares
+from fedwarden.numerics.nnls import nnls
 from fedwarden.tensors import Array
 from fedwarden.verdicts import Reason
 
@@ -66,13 +66,9 @@ class Repairs:
 
 def project(gram: Array, gains: Array) -> Array:
     """For each row b = Gu, the λ ≥ 0 that minimises ‖u + Gᵀλ‖. Then G(u + Gᵀλ) ≥ 0."""
-    with needs_extra("detector"):
-        from scipy.optimize import nnls
-
     scales = ratio(gram.diagonal() > _FLAT, np.sqrt(gram.diagonal()))
-    lower = np.linalg.cholesky(gram * np.outer(scales, scales) + _RIDGE * np.eye(len(gram)))
-    targets = np.linalg.solve(lower, -(gains * scales).T).T
-    return np.array([nnls(lower.T, target)[0] for target in targets]) * scales
+    cosines = gram * np.outer(scales, scales) + _RIDGE * np.eye(len(gram))
+    return np.asarray(np.array([nnls(cosines, -row * scales) for row in gains]) * scales)
 
 
 def reliability(gram: Array, steps: Array) -> Array:
