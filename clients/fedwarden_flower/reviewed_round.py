@@ -6,13 +6,14 @@ counter into a float, which the next review would score, and an infinite mask in
 
 import io
 import logging
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from fedwarden import InputError, Reason, Update, aggregate
-from fedwarden.guards.adapter import RoundDecision, restricted, with_whole_count
+from fedwarden.guards.adapter import RoundDecision, restricted, with_fraction_allowed
 from fedwarden.layout import Layout
 from fedwarden.numerics.jobs import working_dtype
 from fedwarden.review.aggregation import checked_correction
@@ -57,9 +58,11 @@ class ReviewedRound:
         self._layout, self._dp = Layout.of(base, decision.ruling.buffers), dp
         self._correction = checked_correction(decision.ruling, base, self._layout)
         sent = first_of_each(updates)
-        self._sent = {name: conform(with_whole_count(sent[name]), base) for name in self._verdicts}
+        self._sent = {
+            name: conform(with_fraction_allowed(sent[name]), base) for name in self._verdicts
+        }
         # The weights replace num_examples, so they are scaled to add up to n times its median.
-        counts = sorted(update.num_examples for update in self._sent.values())
+        counts = sorted(math.ceil(update.num_examples) for update in self._sent.values())
         self._total = len(counts) * counts[(len(counts) - 1) // 2]
         self._not_averaged = self._merge_locally(self._layout.not_averaged)
 

@@ -23,7 +23,7 @@ from nvflare.app_common.utils.fl_model_utils import FLModelUtils
 
 from fedwarden import TLS, Guard, InputError, RemoteGuard, Update, Verdict
 from fedwarden.config.addresses import split_address
-from fedwarden.guards.adapter import GuardAdapter, with_whole_count
+from fedwarden.guards.adapter import GuardAdapter, with_fraction_allowed
 from fedwarden.rules import Rule
 from fedwarden.tensor_names import match_names
 from fedwarden.tensors import Arrays, like
@@ -183,9 +183,9 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
         weights = dict(start)
         if decision.ruling and decision.merged:
             sent = {site: result.params for site, result in results.items()}
-            whole = [with_whole_count(update) for update in first_of_each(updates).values()]
+            firsts = [with_fraction_allowed(update) for update in first_of_each(updates).values()]
             rule, previous = self._merge_rule, self._previous
-            weights |= merge_by_senders(base, whole, sent, decision.ruling, rule, previous)
+            weights |= merge_by_senders(base, firsts, sent, decision.ruling, rule, previous)
         if self._merge_rule.uses_previous_step:  # FedOpt goes on to change these very arrays.
             self._previous = deepcopy(base)
         params = weights_to_diff(weights, start) if kind == ParamsType.DIFF else weights

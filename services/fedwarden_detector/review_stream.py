@@ -8,7 +8,7 @@ from typing import cast
 from fedwarden.cluster.bucket import Bucket
 from fedwarden.errors import InputError
 from fedwarden.tensors import Array, Arrays
-from fedwarden.updates import Update, shape_fault
+from fedwarden.updates import FractionalCount, Update, shape_fault
 from fedwarden.v1 import detector_pb2 as pb
 from fedwarden.verdicts import Reason
 from fedwarden.wire.tensors import PayloadLayout, check_limit
@@ -75,7 +75,9 @@ def _open_update(
     store: UpdateStore,
 ) -> tuple[Update, PayloadLayout | None]:
     """The update, and the layout of the chunks that must follow if it needs any."""
-    update = Update(limits.checked_id(sent.client_id), {}, sent.num_examples)
+    fractional = sent.HasField("fractional_count")
+    count = cast(int, FractionalCount(sent.fractional_count)) if fractional else sent.num_examples
+    update = Update(limits.checked_id(sent.client_id), {}, count)
     layout = _layout_or_fault(sent, header, base, limits)
     if isinstance(layout, Reason):
         return replace(update, fault=layout), None

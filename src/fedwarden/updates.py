@@ -31,6 +31,10 @@ class Update:
     """Why the caller could not read this update. It is rejected for that reason."""
 
 
+class FractionalCount(float):
+    """A framework's weight for a client, which unlike a number of examples need not be whole."""
+
+
 def check_id(name: str, kind: str = "client id") -> None:
     """Refuse an id that cannot be stored. Ids come from the caller, so this is its error."""
     if not isinstance(name, str) or not name:
@@ -53,7 +57,7 @@ def conform(update: Update, base: Arrays) -> Update:
     if fault is None and isinstance(update.weights, StoredWeights):
         fault = shape_fault({name: spec.shape for name, spec in update.weights.specs.items()}, base)
         if fault is None and update.weights.keys() == base.keys():
-            return Update(update.client_id, update.weights, int(update.num_examples))
+            return Update(update.client_id, update.weights, _plain(update.num_examples))
     if fault is None:
         try:
             arrays = as_arrays(update.weights)
@@ -65,7 +69,11 @@ def conform(update: Update, base: Arrays) -> Update:
         return Update(update.client_id, {}, 0, fault=fault)
     sent_as = {ours: theirs for theirs, ours in match_names(arrays, base).items()}
     ordered = {name: arrays[sent_as[name]] for name in base}
-    return Update(update.client_id, ordered, int(update.num_examples))
+    return Update(update.client_id, ordered, _plain(update.num_examples))
+
+
+def _plain(count: int) -> int:
+    return count if isinstance(count, FractionalCount) else int(count)
 
 
 def first_of_each(updates: Iterable[Update]) -> dict[str, Update]:
@@ -80,6 +88,8 @@ def count_fault(count: object) -> Reason | None:
     """What is wrong with a self-reported number of examples, if anything."""
     if getattr(count, "shape", None) == ():  # Such as a sum that NumPy or torch took.
         count = cast(Array, count).item()
+    if isinstance(count, FractionalCount) and 0 < count <= MAX_EXAMPLES:
+        return None
     whole = isinstance(count, numbers.Integral) or (isinstance(count, float) and count.is_integer())
     if whole and 0 <= int(count) <= MAX_EXAMPLES:  # type: ignore[call-overload]
         return None

@@ -1,7 +1,6 @@
 """A guard as an adapter uses it: it logs each ruling, and outlasts an unreachable detector."""
 
 import logging
-import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,21 +10,19 @@ from fedwarden.guards.base import Guard
 from fedwarden.guards.local import LocalGuard
 from fedwarden.numerics.geometry import shares
 from fedwarden.tensors import Weights
-from fedwarden.updates import Update, first_of_each
+from fedwarden.updates import FractionalCount, Update
 from fedwarden.verdicts import Reason, Ruling, Standing, Verdict
 from fedwarden.wire.status import HeldError
 
 _KEPT_OUT = Reason("excluded", "It was not active when the detector last answered.")
 
 
-def whole_count(count: Any) -> Any:
-    """Frameworks take fractional weights, which round up. The review judges anything else."""
-    return math.ceil(count) if isinstance(count, float) and 0 < count < math.inf else count
-
-
-def with_whole_count(update: Update) -> Update:
-    """The update as a review takes it."""
-    return replace(update, num_examples=whole_count(update.num_examples))
+def with_fraction_allowed(update: Update) -> Update:
+    """Frameworks take fractional counts, so a review must weigh and repair by those very ones."""
+    count: Any = update.num_examples
+    if isinstance(count, float) and not count.is_integer():
+        count = FractionalCount(count)
+    return replace(update, num_examples=count)
 
 
 def reweighted(ruling: Ruling, factors: Mapping[str, float]) -> Ruling:
@@ -104,16 +101,8 @@ class GuardAdapter:
         return self._standings.get(client_id, Standing.ACTIVE)
 
     def decide(self, global_weights: Weights, updates: Sequence[Update]) -> RoundDecision:
-        """Have one round judged and recorded. A fractional count keeps its exact weight."""
-        decision = self._decide(global_weights, [with_whole_count(update) for update in updates])
-        if decision.ruling is None:
-            return decision
-        sent = first_of_each(updates)
-        counts = {name: sent[name].num_examples for name in decision.merged}
-        rounding = {name: float(count) / int(whole_count(count)) for name, count in counts.items()}
-        return replace(decision, ruling=reweighted(decision.ruling, rounding))
-
-    def _decide(self, global_weights: Weights, updates: Sequence[Update]) -> RoundDecision:
+        """Have one round judged and recorded."""
+        updates = [with_fraction_allowed(update) for update in updates]
         try:
             ruling = self.guard.judge(global_weights, updates, buffers=self._buffers)
         except UnavailableError as error:

@@ -1,5 +1,6 @@
 """The defence behind a detector's address. It needs only the bare install."""
 
+import math
 import os
 import uuid
 from collections.abc import Iterator, Sequence
@@ -16,7 +17,7 @@ from fedwarden.stored_weights import loaded, specs_of
 from fedwarden.stores.bookmark import Bookmark
 from fedwarden.stores.messages import POSITION
 from fedwarden.tensors import Arrays, Weights, as_array, as_arrays
-from fedwarden.updates import Update, check_id
+from fedwarden.updates import FractionalCount, Update, check_id
 from fedwarden.v1 import detector_pb2 as pb
 from fedwarden.v1.detector_pb2_grpc import DetectorServiceStub
 from fedwarden.v1.lineage_pb2 import Position
@@ -167,7 +168,11 @@ class RemoteGuard(Guard):
 
 
 def _update_header(update: Update, base: Arrays) -> pb.UpdateHeader:
-    header = pb.UpdateHeader(client_id=update.client_id, num_examples=update.num_examples)
+    header = pb.UpdateHeader(
+        client_id=update.client_id, num_examples=math.ceil(update.num_examples)
+    )
+    if isinstance(update.num_examples, FractionalCount):
+        header.fractional_count = update.num_examples
     if update.fault:
         header.fault.CopyFrom(REASON.encode(update.fault))
         return header

@@ -277,10 +277,15 @@ class UpdateHeader(google.protobuf.message.Message):
     MANIFEST_FIELD_NUMBER: builtins.int
     FAULT_FIELD_NUMBER: builtins.int
     STORED_FIELD_NUMBER: builtins.int
+    FRACTIONAL_COUNT_FIELD_NUMBER: builtins.int
     client_id: builtins.str
     """The client. Of several updates under one id, only the first is judged."""
     num_examples: builtins.int
     """How many examples it says it trained on. With 0 or fewer, the update is rejected."""
+    fractional_count: builtins.float
+    """Replaces `num_examples`, for a stack whose weights are not whole numbers. Unless it is above 0
+    and below 2^63, the update is rejected.
+    """
     @property
     def manifest(self) -> fedwarden.v1.tensor_pb2.Manifest:
         """Its tensors, in any order. Other names or shapes than the global model's, or an unknown
@@ -307,9 +312,13 @@ class UpdateHeader(google.protobuf.message.Message):
         manifest: fedwarden.v1.tensor_pb2.Manifest | None = ...,
         fault: fedwarden.v1.verdict_pb2.Reason | None = ...,
         stored: global___StoredPayload | None = ...,
+        fractional_count: builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["content", b"content", "fault", b"fault", "manifest", b"manifest", "stored", b"stored"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["client_id", b"client_id", "content", b"content", "fault", b"fault", "manifest", b"manifest", "num_examples", b"num_examples", "stored", b"stored"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_fractional_count", b"_fractional_count", "content", b"content", "fault", b"fault", "fractional_count", b"fractional_count", "manifest", b"manifest", "stored", b"stored"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_fractional_count", b"_fractional_count", "client_id", b"client_id", "content", b"content", "fault", b"fault", "fractional_count", b"fractional_count", "manifest", b"manifest", "num_examples", b"num_examples", "stored", b"stored"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_fractional_count", b"_fractional_count"]) -> typing.Literal["fractional_count"] | None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["content", b"content"]) -> typing.Literal["manifest", "fault"] | None: ...
 
 global___UpdateHeader = UpdateHeader
