@@ -37,16 +37,16 @@ LEGEND: EvidenceSchema = {
         "Below 0 it is repaired, which costs no weight. A significant loss rejects only together "
         "with opposition.",
         (0,),
-        dict.fromkeys(("repaired", "harmful"), below(0)),
+        {"harmful": below(0)},
     ),
     "opposition": EvidenceField(
         "Opposition",
         "How far its sender's recent updates point against the others', as wrong labels do: minus "
         "the median cosine, less what updates that merely cancel would show.",
-        f"Costs weight from {OPPOSITION[0]:g} and nearly all of it from {OPPOSITION[1]:g}, unless "
-        "its novelty shows another source. Alone it never rejects.",
-        OPPOSITION,
-        dict.fromkeys(("harmful", "downweighted"), above(OPPOSITION[0])),
+        f"Costs weight above 0, and nearly all of it from {OPPOSITION:g}, unless its novelty "
+        "shows another source. Alone it never rejects.",
+        (0, OPPOSITION),
+        dict.fromkeys(("harmful", "downweighted"), above(0)),
     ),
     "novelty": EvidenceField(
         "Novelty",
@@ -83,9 +83,10 @@ LEGEND: EvidenceSchema = {
         "When the model moves, gradient descent resists the move (above 0) and ascent follows it "
         "(below 0). Measured over its sender's recent updates, in standard errors.",
         f"Rejects below {-STANDARD_ERRORS:g}, or {-STANDARD_ERRORS - 1:g} for another source, if "
-        "it is also large beside the median and its sender goes against the model.",
+        "it is also large beside the median. If its sender goes the model's way, it can only cost "
+        "weight.",
         (-STANDARD_ERRORS,),
-        {"backwards": ANY},
+        {"backwards": ANY, "downweighted": below(-STANDARD_ERRORS)},
     ),
     "size": EvidenceField(
         "L2 norm",
