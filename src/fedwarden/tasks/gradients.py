@@ -1,13 +1,14 @@
 """Backward passes through the user's model on clean samples."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TypeAlias
 
 from fedwarden.errors import InputError, needs_extra
 from fedwarden.tasks.cleanset import CleanSet
 from fedwarden.tasks.convolutions import backward_at
+from fedwarden.tasks.objectives.custom import CustomLoss
 from fedwarden.tasks.outputs import Outputs
 from fedwarden.tasks.runner import Runner, Tensors
 from fedwarden.tasks.samples import Rows, Samples
@@ -66,6 +67,20 @@ def input_gradient(
     if inputs[0].grad is None:
         raise InputError(f"{need}, and the model detaches them.")
     return flat_finite(inputs[0].grad.float().sum(dim=0))
+
+
+def probe_losses(clean: CleanSet, outputs: Outputs, targets: torch.Tensor) -> torch.Tensor:
+    """Each sample's loss, in a batch that may lack most classes.
+
+    Cross-entropy stands in for a user's loss that is undefined on such a batch.
+    """
+    objective = clean.objective
+    if not (isinstance(objective, CustomLoss) and clean.classes):
+        return objective.losses(outputs, targets)
+    with suppress(Exception):
+        if (losses := objective.losses(outputs, targets)).isfinite().all():
+            return losses
+    return torch.nn.functional.cross_entropy(objective.scores(outputs), targets, reduction="none")
 
 
 def flat_finite(gradient: torch.Tensor) -> Array:

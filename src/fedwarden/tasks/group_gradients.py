@@ -14,7 +14,7 @@ import numpy as np
 from fedwarden.errors import needs_extra
 from fedwarden.numerics.jobs import working_dtype
 from fedwarden.tasks.cleanset import CleanSet
-from fedwarden.tasks.gradients import Gradients, flat_finite
+from fedwarden.tasks.gradients import Gradients, flat_finite, probe_losses
 from fedwarden.tasks.outputs import Outputs
 from fedwarden.tensors import Array, Arrays
 
@@ -118,7 +118,7 @@ class GroupGradients:
         clean = self.clean
 
         def fall(rows: Array, outputs: Outputs) -> torch.Tensor:
-            losses = clean.objective.losses(outputs, clean.runner.targets(clean.samples, rows))
+            losses = probe_losses(clean, outputs, clean.runner.targets(clean.samples, rows))
             return losses.sum() / -len(half)
 
         return {

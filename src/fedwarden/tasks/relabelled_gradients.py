@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,8 +9,7 @@ import numpy as np
 
 from fedwarden.errors import needs_extra
 from fedwarden.tasks.cleanset import CleanSet
-from fedwarden.tasks.gradients import Gradients, flat_finite
-from fedwarden.tasks.objectives.custom import CustomLoss
+from fedwarden.tasks.gradients import Gradients, flat_finite, probe_losses
 from fedwarden.tasks.outputs import Outputs, main_tensor
 from fedwarden.tensors import Array, Arrays
 
@@ -100,18 +98,9 @@ def probe_gradients(
 
 
 def losses_as(clean: CleanSet, label: int, outputs: Outputs) -> torch.Tensor:
-    """Each sample's loss, had all of them that label.
-
-    Cross-entropy stands in for a user's loss that is undefined where a batch has one class.
-    """
-    objective, device = clean.objective, clean.runner.device
-    labels = torch.full((len(main_tensor(outputs)),), label, device=device)
-    if not isinstance(objective, CustomLoss):
-        return objective.losses(outputs, labels)
-    with suppress(Exception):
-        if (losses := objective.losses(outputs, labels)).isfinite().all():
-            return losses
-    return torch.nn.functional.cross_entropy(objective.scores(outputs), labels, reduction="none")
+    """Each sample's loss, had all of them that label."""
+    labels = torch.full((len(main_tensor(outputs)),), label, device=clean.runner.device)
+    return probe_losses(clean, outputs, labels)
 
 
 def _loss(clean: CleanSet, probe: Probe, rows: Array, outputs: Outputs) -> torch.Tensor:

@@ -125,7 +125,9 @@ def test_a_diverged_model_in_double_precision_leaves_every_figure_finite():
 
 @pytest.mark.parametrize("loss", [of_two_classes, balanced])
 def test_a_loss_that_is_undefined_for_one_class_is_stood_in_for(loss):
-    assert evidence_of(Net(), loss=loss)["push"] == evidence_of(Net())["push"]
+    found, expected = evidence_of(Net(), loss=loss), evidence_of(Net())
+    assert found["push"] == expected["push"]
+    assert found["class_gains"] == pytest.approx(expected["class_gains"])
     assert scan(*task_of(Net(), loss=loss)).changes.any()
 
 
