@@ -34,11 +34,12 @@ class Gains:
 
     @classmethod
     def of(cls, probes: "GroupGradients", deltas: Deltas) -> "Gains":
-        parts, sketches = [], []
+        parts: list[Array] = []
+        sketches: list[Array] = []
         for batch in probes.batches():
             parts.append(deltas.dot(batch))
             sketches += map(_count_sketch, batch)
-        grouping, directions = probes.grouping, np.array(sketches, float)
+        grouping, directions = probes.grouping, np.array(sketches, np.float64)
         if probes.names and not directions.any():
             warnings.warn(
                 "The clean set's loss has no gradient in the tensors that the clients train, so no "

@@ -70,7 +70,7 @@ class Meter:
 
     @property
     def clean(self) -> "CleanSet | None":
-        return self._probes and self._probes.clean
+        return self._probes.clean if self._probes else None
 
     def norms(self) -> tuple[Norms, Norms]:
         """Of the parameters, and of the buffers."""
@@ -105,7 +105,7 @@ class Meter:
 
     def gains(self) -> Gains | None:
         """The inner products with the probe directions. None without a clean set."""
-        return self._probes and Gains.of(self._probes, self._deltas)
+        return Gains.of(self._probes, self._deltas) if self._probes else None
 
     def coverage_gap(self, peers: Array, rng: np.random.Generator) -> float:
         """How far the clean set's inputs are from those of the peers, who are rows."""
@@ -130,7 +130,7 @@ class Meter:
 
     def spectra(self, rng: np.random.Generator) -> Spectra | None:
         """None unless the model has a wide dense layer for images."""
-        return self._probes and Spectra.of(self._probes, self._deltas, rng)
+        return Spectra.of(self._probes, self._deltas, rng) if self._probes else None
 
     def class_losses(self, row: int) -> Array:
         """The clean loss of one client's model on each class. It is not linear in the update."""

@@ -22,6 +22,7 @@ from fedwarden.verdicts import Mode, Reason, Ruling, Standing, Verdict
 
 if TYPE_CHECKING:
     from fedwarden.tasks.cleanset import CleanSet
+    from fedwarden.tasks.group_gradients import GroupGradients
 
 _NO_EXAMPLES = Reason("no_examples", "It was trained on 0 examples.")
 _PROBATION = Reason("probation", "The client is on probation: its update is judged but not used.")
@@ -78,7 +79,7 @@ class Reviewer:
         round_ = self._round(snapshot.federation.rounds + 1, sent, standings)
         before = {name: snapshot.client(name) for name in round_.client_ids + round_.malformed}
         state = State(self._memory(snapshot.federation), before)
-        probes = self.clean and probes_of(self.clean, sent.deltas.take(sent.rows.values()))
+        probes = self._probes(sent)
         meter = Meter(sent.deltas.take(sent.rows[name] for name in round_.client_ids), probes)
         plan = self.policy.decide(round_, state, self.policy.measure(round_, state, meter))
         coefficients = plan.coefficients if self.enforce and any(plan.coefficients) else ()
@@ -121,13 +122,17 @@ class Reviewer:
         """A recorded ruling with its correction, which is too large to record."""
         if not ruling.coefficients:
             return ruling
-        probes = self.clean and probes_of(self.clean, sent.deltas.take(sent.rows.values()))
+        probes = self._probes(sent)
         if not probes or len(probes.grouping.halves) != len(ruling.coefficients):
             raise RequestReusedError(
                 f"The request id {ruling.request_id!r} names the review of round {ruling.round}, "
                 "whose repairs were made with another clean set."
             )
         return replace(ruling, correction=probes.combine(ruling.coefficients))
+
+    def _probes(self, sent: Submissions) -> "GroupGradients | None":
+        """They do not depend on any client's standing, so that a retry finds the same."""
+        return probes_of(self.clean, sent.deltas.take(sent.rows.values())) if self.clean else None
 
     def _round(self, number: int, sent: Submissions, standings: Mapping[str, Standing]) -> Round:
         names = tuple(name for name in sent.rows if standings[name].eligible)
