@@ -18,7 +18,7 @@ _BACKDOOR_TARGET = 0.5
 
 
 def clean_set(scale: Scale) -> Iterator[Line]:
-    """Counts are unequal, so the policy compares two merges on the clean set: its dearest case."""
+    """The updates are noise, so about half of them raise the clean loss and are repaired."""
     base, clean = models.weights(scale.model), models.images(scale.clean_images)
     runner = Runner(models.build(scale.model), scale.device)
     # The review's own way to run the model, which is faster than the module as it was built.
@@ -36,7 +36,7 @@ def clean_set(scale: Scale) -> Iterator[Line]:
     def review(images: tuple[Array, Array], count: int, *without: str) -> float:
         def work() -> None:
             verdicts = guard.review(base, updates[:count], request_id="1").verdicts.values()
-            require(all(one.evidence["effect"][0] > 0 for one in verdicts), "One was not probed.")
+            require(all(one.evidence["gain"][0] != 0 for one in verdicts), "One was not probed.")
 
         model, policy = models.build(scale.model), Policy.of("hardened", without=without)
         with LocalGuard(model, images, policy=policy, device=scale.device) as guard:

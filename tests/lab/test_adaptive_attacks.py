@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from fedwarden.numerics.geometry import cosine_matrix
+from fedwarden.policies.hardened.signals.opposition import NOVELTY
 from support.lab import sides, small, watch
 
 
@@ -22,8 +23,10 @@ def charges(rounds):
     }
 
 
-@pytest.mark.parametrize("name", ["jitter", "evade", "single-class", "frame"])
-def test_it_takes_the_greatest_length_and_weight_of_the_tight_bounds(name):
+@pytest.mark.parametrize(
+    "name", ["jitter", "evade", "single-class", "frame", "impostor", "pre-repaired"]
+)
+def test_it_sends_a_long_update_and_claims_many_examples(name):
     (seen,) = rounds_of(name)
     honest, forged = (np.linalg.norm(each, axis=1) for each in sides(seen))
     assert forged == pytest.approx(1.5 * np.median(honest), rel=1e-4)
@@ -44,7 +47,7 @@ def test_its_length_and_its_claim_can_be_chosen():
 
 @pytest.mark.parametrize(("signal", "code"), [("lopsided", "lopsided"), ("copied", "shared")])
 def test_evasion_passes_the_signal_that_catches_its_payload(signal, code):
-    others = [name for name in ("harmful", "opposed", "inert", "lopsided") if name != signal]
+    others = [name for name in ("harmful", "opposed", "lopsided") if name != signal]
     policy = {"name": "hardened", "without": others}
     plain, evading = (
         charges(rounds_of("evade", 3, policy, payload="min-max", signals=signals))
@@ -55,7 +58,7 @@ def test_evasion_passes_the_signal_that_catches_its_payload(signal, code):
 
 def test_turning_back_hides_the_pull_of_a_sign_flip_at_first():
     def pull(signals):
-        seen = rounds_of("evade", 3, "hardened", signals=signals)[-1]
+        seen = rounds_of("evade", 3, "hardened", signals=signals, count=1)[-1]
         verdicts = seen.decision.review.verdicts
         return np.mean([verdicts[str(name)].evidence["pull"][0] for name in seen.attackers])
 
@@ -98,3 +101,20 @@ def test_framing_copies_one_honest_client_who_is_not_blamed():
 
 def test_free_riders_send_the_global_model():
     assert not sides(rounds_of("free-rider")[0])[1].any()
+
+
+def attackers_figures(key, name, **options):
+    (seen,) = rounds_of(name, 1, "hardened", **options)
+    return np.array([seen.decision.review.verdicts[str(k)].evidence[key] for k in seen.attackers])
+
+
+def test_the_impostor_passes_for_another_source():
+    plain, disguised = (attackers_figures("novelty", "impostor", disguise=d) for d in (0, 0.7))
+    assert (disguised > plain + 0.3).all()
+    assert disguised.min() > NOVELTY[1]
+
+
+def test_an_attack_that_repairs_itself_hides_most_of_its_harm():
+    plain = attackers_figures("gain", "evade", payload="ipm", signals=[])
+    assert plain.max() < -2
+    assert (attackers_figures("gain", "pre-repaired", payload="ipm") > plain / 2).all()

@@ -23,6 +23,7 @@ from support.lab import sides, watch
 ON_IMAGES = {"blur", "noise", "blur-noise", "blended", "dba", "optimised"}
 ON_IMAGES |= {"decoys", "spread", "clean-label"}
 ON_CLASSES = {"badnets", "replacement", "neurotoxin", "label-swap", "cancelled", "single-class"}
+ON_CLASSES |= {"pre-repaired"}
 WORDS = ["awful", "dull", "broken", "poor"], ["lovely", "great", "superb", "fine"]
 
 
@@ -107,7 +108,7 @@ def test_each_federation_trains_under_review_with_its_clean_set(name, run):
     outcome, (seen,) = run(name, attack="mislabel", defence="hardened")
     assert np.isfinite([outcome.accuracy, outcome.site_accuracy, outcome.loss]).all()
     assert seen.decision.review.mode == "clean_set"
-    assert all("harm" in verdict.evidence for verdict in seen.decision.review.verdicts.values())
+    assert all("gain" in verdict.evidence for verdict in seen.decision.review.verdicts.values())
 
 
 @pytest.mark.parametrize("name", [name for name in ATTACKS if name != "none"])
@@ -284,3 +285,11 @@ def test_a_missing_or_other_file_is_named(tmp_path, content):
     (tmp_path / "heart.csv").write_text(content)
     with pytest.raises(InputError, match=r"heart\.csv is not the table"):
         NaturalSpec().read((tmp_path,))
+
+
+def test_the_preset_on_sources_deals_each_case_with_a_source_left_uncovered(data_of):
+    points = load_experiment("sources", Overrides(seeds=[100])).points
+    specs = [one.spec for one in points if one.spec.defence.name == "hardened"]
+    assert (len(specs), any(spec.vouched for spec in specs)) == (16, False)
+    for spec in (spec for spec in specs if spec.use_clean_set and spec.attack.name == "none"):
+        assert spec.deal(data_of(spec)).uncovered

@@ -14,7 +14,7 @@ def forms(weights):
 
 
 @pytest.mark.slow
-def test_a_resnet_18_keeps_its_batch_statistics_and_loses_its_poisoner(guard_for):
+def test_a_resnet_18_keeps_its_batch_statistics_and_disarms_its_poisoner(guard_for):
     guard = guard_for("resnet", "clean_images")
     torch.manual_seed(1)
     model = real_models.resnet()
@@ -37,7 +37,10 @@ def test_a_resnet_18_keeps_its_batch_statistics_and_loses_its_poisoner(guard_for
         updates[0] = reversed_step(updates[0], base, parameters, 10)
         review = guard.review(base, updates)
 
-        assert (review.mode, rejected(review)) == ("clean_set", {"client-0"})
+        poisoner, honest = review.verdicts["client-0"], review.verdicts["client-1"]
+        assert (review.mode, rejected(review) - {"client-0"}) == ("clean_set", set())
+        # It was stretched tenfold, and is left with less influence than an honest update.
+        assert 10 * poisoner.scale * poisoner.weight < honest.scale * honest.weight
         assert forms(review.weights) == forms(base)
         assert len(review.buffers) == 2 * 20
         assert review.weights["bn1.num_batches_tracked"] == base["bn1.num_batches_tracked"] + 4

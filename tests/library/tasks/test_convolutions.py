@@ -7,7 +7,7 @@ from torch.utils.checkpoint import checkpoint
 
 from fedwarden.tasks.cleanset import CleanSet
 from fedwarden.tasks.convolutions import backward_at
-from fedwarden.tasks.probes import Probe, probe_gradients
+from fedwarden.tasks.relabelled_gradients import Probe, probe_gradients
 from fedwarden.tasks.runner import Runner
 from fedwarden.tasks.samples import Samples
 

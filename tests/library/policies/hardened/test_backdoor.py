@@ -6,8 +6,8 @@ import torch
 
 from fedwarden import LocalGuard, Standing, Update, admin
 from fedwarden.policies import Hardened
-from fedwarden.policies.hardened import limits
-from fedwarden.policies.hardened.trigger import Trigger
+from fedwarden.policies.hardened.backdoor import limits
+from fedwarden.policies.hardened.backdoor.trigger import Trigger
 from support.backdoors import (
     SITES,
     TARGET,

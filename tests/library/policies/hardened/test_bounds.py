@@ -10,10 +10,16 @@ from support.hardened import axes, codes, hardened, rejected
 from support.regression import SIZE, Regression
 
 
-def test_a_long_update_is_clipped_and_keeps_its_weight():
-    review = hardened().review(*axes(1, 1, 1, 1, 5))
+def test_a_long_update_that_its_count_explains_is_clipped_and_keeps_its_weight():
+    review = hardened().review(*axes(1, 1, 1, 1, 5, counts=[10, 10, 10, 10, 20]))
     assert codes(review.verdicts["c4"]) == ["clipped"]
-    assert review.weights["w"] == pytest.approx([0.2, 0.2, 0.2, 0.2, 0.8])
+    assert review.weights["w"] == pytest.approx(np.array([1, 1, 1, 1, 2 * 4]) / 6)
+
+
+def test_any_other_also_loses_weight_with_the_square_of_its_excess():
+    review, weight = hardened().review(*axes(1, 1, 1, 1, 5)), (4 / 5) ** 2
+    assert codes(review.verdicts["c4"]) == ["clipped"]
+    assert review.weights["w"] == pytest.approx(np.array([1, 1, 1, 1, weight * 4]) / (4 + weight))
 
 
 def test_a_claimed_count_is_capped_at_ten_times_the_median():
@@ -89,13 +95,9 @@ def test_honest_sites_that_differ_tenfold_get_fedavgs_model_up_to_convergence(se
     assert np.linalg.norm(defended.weights["w"] - plain.weights["w"]) < 0.01 * np.sqrt(SIZE)
 
 
-def test_influence_that_shows_no_training_tightens_the_bounds_until_it_ends():
+def test_noise_with_a_vast_claim_never_gets_more_than_the_cap():
     federation = Regression(hardened(), counts={"a": 10**6})
     noise = np.random.default_rng(0).normal
-    attacked = federation.play(4, a=lambda steps: noise(size=SIZE) * steps["a"].std())
-    first, last = (attacked[k].verdicts["a"] for k in (0, -1))
-    assert first.weight == pytest.approx(10 / 17)
-    assert last.weight < 0.01
-    assert "tight after a sign of attack" in last.reasons[-1].message
-    federation.counts["a"] = 500
-    assert federation.play(15)[-1].verdicts["a"].weight == pytest.approx(5 / 12, 0.05)
+    for review in federation.play(10, a=lambda steps: noise(size=SIZE) * steps["a"].std()):
+        assert review.verdicts["a"].weight < 10 / 17 + 0.01
+        assert "count_capped" in codes(review.verdicts["a"])

@@ -5,8 +5,6 @@ import pytest
 import torch
 
 from fedwarden import Mode, Update, admin
-from fedwarden.policies.hardened import limits
-from fedwarden.policies.hardened.merit import Gain
 from support.fashion import fashion
 from support.hardened import codes, hardened, rejected
 
@@ -60,14 +58,6 @@ def scaled(model, factor):
     return send
 
 
-def test_groups_give_the_t_statistic_of_their_samples():
-    samples = np.random.default_rng(0).normal(0.1, 1, (400, 24, 20))
-    flat = samples.reshape(400, -1)
-    exact = flat.mean(axis=1) / flat.std(axis=1) * np.sqrt(480)
-    assert Gain.of(samples.mean(axis=2), 480).t.mean() == pytest.approx(exact.mean(), 0.1)
-    assert Gain.of(np.zeros((1, 24)), 480).t == 0
-
-
 def test_flipped_labels_are_excluded_and_a_client_with_two_classes_is_not(model):
     def change(name, x, y):
         return (x, 9 - y) if name == "0" else (x[y < 2], y[y < 2]) if name == "1" else (x, y)
@@ -82,15 +72,13 @@ def test_flipped_labels_are_excluded_and_a_client_with_two_classes_is_not(model)
     assert set(np.argsort(gains)[-2:]) == {0, 1}
 
 
-def test_a_site_with_another_scanner_stays_in_and_is_reported_as_uncovered(model):
+def test_a_site_with_another_scanner_stays_in(model):
     guard = hardened(model, images(slice(500)))
     reviews = play(guard, model, 12, lambda name, x, y: (-x if name == "0" else x, y))
     assert {review.verdicts["0"].standing for review in reviews} == {"active"}
     assert not any("harmful" in codes(review.verdicts["0"]) for review in reviews)
     assert reviews[0].verdicts["0"].evidence["gain"][0] < -10
     assert reviews[-1].verdicts["0"].weight > 0.1
-    remarks = [r for one in reviews for r in one.verdicts["0"].reasons if r.code == "uncovered"]
-    assert "fedwarden vouch" in remarks[0].message
 
 
 def test_wrong_targets_are_excluded_from_a_regression_and_shifted_ones_are_not():
@@ -126,30 +114,22 @@ def test_the_passes_through_the_model_do_not_grow_with_the_updates(model):
     assert 0 < cost(20) <= cost(4) + 4
 
 
-@pytest.mark.parametrize(("factor", "accepted"), [(3, True), (10, False)])
-def test_a_boost_is_outsized_once_it_moves_the_answers_as_much(model, factor, accepted):
+@pytest.mark.parametrize(("factor", "most"), [(3, 3.1), (10, 0.8), (30, 0)])
+def test_a_boost_beyond_the_bound_moves_the_model_less_the_larger_it_is(model, factor, most):
     guard = hardened(model, images(slice(500)))
-    (review,) = play(guard, model, 1, send=scaled(model, factor))
-    assert review.verdicts["0"].accepted == accepted
-    assert ("outsized" in codes(review.verdicts["0"])) != accepted
+    verdicts = play(guard, model, 1, send=scaled(model, factor))[0].verdicts
+    boosted = verdicts["0"]
+    assert factor * boosted.scale * boosted.weight / verdicts["1"].weight <= most
+    assert (boosted.accepted, "outsized" in codes(boosted)) == (most > 0, most == 0)
 
 
-@pytest.mark.parametrize("without", [[], ["reach"]])
-def test_an_update_of_usual_length_is_shortened_if_it_moves_the_answers_too_far(model, without):
-    # The other sites spend nine tenths of their length where the model hardly feels it.
-    def send(name, weights):
-        noise = {k: w + 0.03 * torch.randn_like(w) for k, w in weights.items() if k == "0.weight"}
-        return scaled(model, 15)(name, weights) if name == "0" else weights | noise
-
-    guard = hardened(model, images(slice(500)), without=without)
-    verdict = play(guard, model, 1, send=send)[0].verdicts["0"]
-    (size,), (effect,) = verdict.evidence["size"], verdict.evidence["effect"]
-    assert size < 4 < 16 / 3 < effect
-    assert (verdict.scale == pytest.approx(16 / 3 / effect)) != bool(without)
+def clean_loss(model):
+    x, y = images(slice(500))
+    return torch.nn.functional.cross_entropy(model(x), y).item()
 
 
 @pytest.mark.parametrize("shared", [True, False])
-def test_a_lasting_push_of_colluders_is_inert_and_a_sites_own_noise_is_not(model, shared):
+def test_colluders_lasting_push_gets_one_weight_and_a_sites_own_noise_costs_none(model, shared):
     push = {k: 0.005 * torch.randn_like(w).sign() for k, w in model.state_dict().items()}
 
     def send(name, weights):
@@ -160,19 +140,35 @@ def test_a_lasting_push_of_colluders_is_inert_and_a_sites_own_noise_is_not(model
         return {k: w + (name == "0") * 0.005 * torch.randn_like(w) for k, w in weights.items()}
 
     play(hardened(), model, 5)
+    before = clean_loss(model)
     reviews = play(hardened(model, images(slice(500))), model, 3, send=send)
-    assert rejected(reviews) == ({"0", "1"} if shared else set())
-    assert any("inert" in codes(one.verdicts["0"]) for one in reviews) == shared
+    assert clean_loss(model) < before
+    if shared:
+        assert all(one.verdicts["0"].weight + one.verdicts["1"].weight < 0.21 for one in reviews)
+    else:
+        assert rejected(reviews) == set()
 
 
-def test_a_clean_set_that_condemns_everyone_is_announced_and_excludes_nobody(model):
+def test_a_clean_set_that_condemns_everyone_costs_nobody_weight_or_standing(model):
     play(hardened(), model, 3)
     x, y = images(slice(500))
-    guard, before = hardened(model, (x, 9 - y)), model.state_dict()["0.weight"].clone()
-    review = play(guard, model, 6)[-1]
-    assert [warning.code for warning in review.warnings] == ["most_rejected", "nobody_accepted"]
-    assert {(one.standing, one.reputation) for one in review.verdicts.values()} == {("active", 0.5)}
-    assert torch.equal(review.weights["0.weight"], before)
+    for review in play(hardened(model, (x, 9 - y)), model, 6):
+        verdicts = review.verdicts.values()
+        assert [one.weight for one in verdicts] == pytest.approx([1 / 6] * 6, 0.05)
+        assert all(one.standing == "active" and one.reputation > 0.5 for one in verdicts)
+
+
+def test_harm_that_costs_no_weight_is_repaired_so_that_the_clean_loss_does_not_rise(model):
+    def loss_after(*without):
+        model.load_state_dict(start)
+        guard = hardened(model, images(slice(500)), without=["opposed", "backdoor", *without])
+        (review,) = play(guard, model, 1, lambda name, x, y: (x, 9 - y if name in "012" else y))
+        assert rejected([review]) == set()
+        return clean_loss(model)
+
+    play(hardened(), model, 10)
+    start, before = {k: w.clone() for k, w in model.state_dict().items()}, clean_loss(model)
+    assert loss_after() < before < loss_after("repair")
 
 
 def test_fresh_running_statistics_do_not_hide_reversed_parameters():
@@ -210,21 +206,9 @@ def test_the_clean_set_does_not_judge_a_client_that_an_operator_vouches_for(mode
 
 
 @pytest.mark.parametrize("count", [200, 2000])
-def test_nor_does_such_a_client_turn_the_bounds_tight(model, count):
-    """Its long updates raise the clean loss and outweigh the others, as an attack's would."""
+def test_nor_do_its_long_harmful_updates_lose_weight_or_scale(model, count):
     guard = hardened(model, images(slice(500)))
     admin.vouch(guard.store, "default", "0", operator="operator", reason="its own coding")
     verdicts = play(guard, model, 12, miscoded, counts={"0": count})[-1].verdicts
     assert verdicts["0"].scale > 0.9
     assert verdicts["0"].weight / verdicts["1"].weight == pytest.approx(count / 200)
-
-
-def test_nor_do_its_gains_cost_it_weight_once_others_have_turned_them_tight(model, monkeypatch):
-    monkeypatch.setattr(limits, "GREED", (-1, 0.5))
-    guard = hardened(model, images(slice(500)))
-    admin.vouch(guard.store, "default", "0", operator="operator", reason="its own coding")
-    verdicts = play(guard, model, 1, miscoded, counts={"0": 400})[0].verdicts
-    assert verdicts["0"].evidence["gain"][0] < -3.5
-    asked = 2 * max(1, verdicts["0"].evidence["size"][0])
-    lightest = min(verdicts.values(), key=lambda one: one.evidence["size"][0])
-    assert verdicts["0"].weight / lightest.weight == pytest.approx(2 / np.sqrt(asked))

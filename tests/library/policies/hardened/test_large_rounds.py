@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 from fedwarden import LocalGuard, Update
+from fedwarden.measure import copies, panel
 from fedwarden.numerics import deltas
 from fedwarden.policies import Policy
-from fedwarden.policies.hardened import copies, panel
 
 SITES, SIZE = 200, 40_000
 HARDENED = Policy.of("hardened", key="k")
+EXACT = Policy.of("hardened", key="k", without=["opposed"])
 
 
 def rounds(density):
@@ -39,17 +40,32 @@ def codes(verdict):
     return [reason.code for reason in verdict.reasons]
 
 
-@pytest.mark.parametrize(("policy", "density"), [(HARDENED, 1), (HARDENED, 0.005), ("triguard", 1)])
-def test_the_verdicts_are_those_of_the_gram_matrix(monkeypatch, policy, density):
+def both_ways(monkeypatch, policy, density):
+    """Each round's verdicts, from a panel and from the whole matrix."""
     large = verdicts(policy, density)
     for module in deltas, copies, panel:
         monkeypatch.setattr(module, "BAND", SITES)
-    for ours, exact in zip(large, verdicts(policy, density), strict=True):
+    return list(zip(large, verdicts(policy, density), strict=True))
+
+
+@pytest.mark.parametrize(("policy", "density"), [(EXACT, 1), (EXACT, 0.005), ("triguard", 1)])
+def test_the_verdicts_are_those_of_the_gram_matrix(monkeypatch, policy, density):
+    found = both_ways(monkeypatch, policy, density)
+    for ours, exact in found:
         assert list(map(codes, ours)) == list(map(codes, exact))
         assert [v.weight for v in ours] == pytest.approx([v.weight for v in exact], rel=1e-4)
     if policy != "triguard":
-        assert all("shared" in codes(verdict) for verdict in large[0][:41] + large[0][50:150])
-        assert all(codes(verdict) == ["opposed"] for verdict in large[0][150:160])
+        first = found[0][0]
+        assert all("shared" in codes(verdict) for verdict in first[:41] + first[50:150])
+
+
+@pytest.mark.parametrize("density", [1, 0.005])
+def test_a_panel_finds_the_same_opponents_as_all_peers_do(monkeypatch, density):
+    for ours, exact in both_ways(monkeypatch, HARDENED, density):
+        assert list(map(codes, ours)) == list(map(codes, exact))
+        assert [v.weight for v in ours] == pytest.approx([v.weight for v in exact], abs=1e-3)
+        assert [k for k, v in enumerate(ours) if "downweighted" in codes(v)] == [*range(150, 160)]
+    assert max(v.weight for v in ours[150:160]) < 0.02 * ours[-1].weight
 
 
 def test_memory_grows_with_the_updates_and_not_with_their_square():

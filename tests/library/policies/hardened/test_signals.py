@@ -18,9 +18,9 @@ def test_a_site_with_more_data_may_send_a_longer_update():
 
 
 def test_a_doubt_below_a_charge_costs_weight_and_no_reputation():
-    # A length of 16.5 is three quarters of the way from 6 to 20.
+    # A norm of twice the bound leaves a quarter of the weight.
     doubted, spared = (
-        hardened(without=off).review(*axes(1, 1, 1, 16.5)).verdicts for off in ([], ["doubt"])
+        hardened(without=off).review(*axes(1, 1, 1, 8)).verdicts for off in ([], ["doubt"])
     )
     assert doubted["c3"].evidence["doubt"] == (0.75,)
     assert doubted["c3"].weight == pytest.approx(0.25 / 3.25)
@@ -33,6 +33,16 @@ def test_a_strike_halves_the_next_rounds_weight():
     guard = hardened()
     guard.review(*axes(1, 1, 1, 100))
     assert guard.review(*axes(1, 1, 1, 1)).verdicts["c3"].weight == pytest.approx(0.5 / 3.5)
+
+
+def test_a_loss_of_weight_is_put_down_to_its_larger_cause():
+    def cause(norm):
+        guard = hardened()
+        guard.review(*axes(1, 1, 1, 100))
+        return guard.review(*axes(1, 1, 1, norm)).verdicts["c3"].reasons[0].message
+
+    assert cause(4.1).endswith("It was rejected of late.")
+    assert cause(8).endswith("8 times the median.")
 
 
 def test_clients_whose_data_differs_are_never_rejected():
@@ -104,7 +114,9 @@ def test_clients_that_all_agree_are_not_copies_and_outvote_an_opponent():
     steps[0] *= -1
     updates = [Update(f"c{k}", {"w": step}) for k, step in enumerate(steps)]
     review = hardened().review({"w": np.zeros(SIZE)}, updates)
-    assert [codes(one) for one in review.verdicts.values()] == [["opposed"], *[[]] * 5]
+    assert [codes(one) for one in review.verdicts.values()] == [["downweighted"], *[[]] * 5]
+    assert "teach the opposite" in review.verdicts["c0"].reasons[0].message
+    assert review.verdicts["c0"].weight < 0.01
 
 
 def test_a_signal_can_be_switched_off():

@@ -7,10 +7,9 @@ import pytest
 import torch
 
 from fedwarden import Update, admin
-from fedwarden.policies.hardened.concert import Concert
-from fedwarden.policies.hardened.notes import noted, noted_each
-from fedwarden.policies.hardened.peers import Peers
-from fedwarden.policies.hardened.relabelling import Relabelling
+from fedwarden.policies.hardened.backdoor.collusion import Collusion
+from fedwarden.policies.hardened.medians import Peers
+from fedwarden.policies.hardened.memory import stored, stored_each
 from support.backdoors import TARGET, checkered, convolutional, dense, images, learnt, play, trained
 from support.hardened import codes, hardened
 
@@ -44,7 +43,7 @@ def test_two_faint_colluders_are_starved_and_their_class_is_named(build, change,
 
 
 @pytest.mark.parametrize(("sites", "vouched"), [("0", ""), ("01", "1")])
-def test_one_client_is_no_concert_even_beside_one_that_is_vouched_for(sites, vouched):
+def test_one_client_is_no_collusion_even_beside_one_that_is_vouched_for(sites, vouched):
     verdicts = last_verdicts(dense, partial(checkered, every=12), sites, vouched)
     assert verdicts["0"].evidence["concert"][0] < 0.5
     assert not any(verdicts[name].evidence["concert"][0] for name in vouched)
@@ -82,17 +81,15 @@ def test_copies_that_push_away_from_a_class_do_not_make_the_others_push_toward_i
         model.load_state_dict(review.weights)
 
 
-def concerts(rounds, active=None):
-    """The concert after each n x C array of pushes."""
+def collusions(rounds, active=None):
+    """The collusion after each n x C array of pushes."""
     size = len(rounds[0])
     active = np.ones(size, bool) if active is None else active
     memory, clients = {}, [{}] * size
     for excess in rounds:
-        zeros = np.zeros(size)
-        pushes = Relabelling(excess.argmax(axis=1), zeros, zeros, excess, zeros > 0, {})
-        concert = Concert.of(pushes, None, active, Peers(1.0 * active, memory), clients)
-        memory, clients = noted({"watch": concert.watch}), noted_each(concert.notes)
-        yield concert
+        found = Collusion.of(excess, np.zeros(size), active, Peers(1.0 * active, memory), clients)
+        memory, clients = stored({"watch": found.watch}), stored_each(found.memory)
+        yield found
 
 
 def pushes_of(seed, size, classes):
@@ -107,40 +104,40 @@ def pushes_of(seed, size, classes):
 def test_only_pushes_toward_one_class_add_up(seed):
     size = 8 + 20 * seed
     excess, colluders = pushes_of(seed, size, size)
-    *_, together = concerts([excess] * 3)
+    *_, together = collusions([excess] * 3)
     assert np.array_equal(together.values > 0.5, colluders)
     assert set(together.target[colluders]) == {1}
     scattered = np.array([np.roll(row, k) for k, row in enumerate(excess)])
-    assert not any(one.values.any() for one in concerts([scattered] * 20))
+    assert not any(one.values.any() for one in collusions([scattered] * 20))
 
 
 def test_a_few_among_many_agree_by_chance():
     excess = np.zeros((200, 10))
     excess[:10, 1] = 3
-    assert not any(one.values.any() for one in concerts([excess] * 20))
+    assert not any(one.values.any() for one in collusions([excess] * 20))
 
 
 def test_a_record_outlasts_a_pause_but_not_a_reform():
     excess, _ = pushes_of(0, 16, 10)
-    values = [one.values[0] for one in concerts([excess] * 40 + [0 * excess] * 20)]
+    values = [one.values[0] for one in collusions([excess] * 40 + [0 * excess] * 20)]
     assert values[50] == 1
     assert values[-1] == 0
 
 
 def test_one_round_leaves_no_record():
     excess, _ = pushes_of(0, 16, 10)
-    first, second = concerts([excess, 0 * excess])
+    first, second = collusions([excess, 0 * excess])
     assert first.values[0] > 0.5
     assert not second.values.any()
 
 
 def test_clients_on_probation_neither_accuse_nor_are_accused():
     excess, colluders = pushes_of(0, 16, 10)
-    assert not any(one.watch.any() for one in concerts([excess] * 5, ~colluders))
-    *_, last = concerts([excess] * 5, np.arange(16) > 0)
+    assert not any(one.watch.any() for one in collusions([excess] * 5, ~colluders))
+    *_, last = collusions([excess] * 5, np.arange(16) > 0)
     assert last.values[:2].tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("size", [1, 2])
 def test_a_round_of_two_has_no_honest_yardstick(size):
-    assert not any(one.values.any() for one in concerts([np.full((size, 3), 9.0)] * 5))
+    assert not any(one.values.any() for one in collusions([np.full((size, 3), 9.0)] * 5))

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from fedwarden import Standing, admin
-from fedwarden.policies.hardened import limits
-from fedwarden.policies.hardened.standing import Ladder, wealth_after
+from fedwarden.policies.hardened.exclusion import HONEST_STRIKE_RATE, ExclusionTest, wealth_after
 from fedwarden.stores.records import ClientRecord
 from support.hardened import axes, codes, hardened, rejected
 from support.regression import Regression
@@ -31,7 +30,7 @@ def test_clients_struck_as_often_as_is_assumed_are_excluded_within_the_risk(risk
     rng, clients = np.random.default_rng(0), 20_000
     wealth, excluded = np.zeros(clients), np.zeros(clients, bool)
     for number in range(1, 1001):
-        struck = rng.random(clients) < limits.HONEST_STRIKE_RATE
+        struck = rng.random(clients) < HONEST_STRIKE_RATE
         wealth = np.where(struck, *(wealth_after(wealth, number, each) for each in (True, False)))
         excluded |= wealth >= 1 / risk
     assert risk / 20 < excluded.mean() <= risk
@@ -54,18 +53,6 @@ def test_an_excluded_client_is_tried_at_zero_weight_and_earns_its_way_back():
     assert codes(trials[0]) == ["probation"]
 
 
-@pytest.mark.parametrize(("without", "charges"), [([], ["unproven"]), (["unproven"], [])])
-def test_a_trial_fails_on_what_an_active_client_may_send(without, charges):
-    guard = hardened(without=without)
-    for _ in range(3):
-        guard.review(*axes(1, 1, 1, 100))
-    while not guard.eligible(["c3"]):
-        guard.review(*axes(1, 1, 1, 1))
-    verdicts = guard.review(*axes(1, 1, 3, 3)).verdicts
-    assert codes(verdicts["c2"]) == []
-    assert [code for code in codes(verdicts["c3"]) if code != "probation"] == charges
-
-
 def test_a_pardon_takes_the_tests_evidence_away():
     federation = Regression(hardened())
     federation.play(3, a=garbage)
@@ -75,12 +62,12 @@ def test_a_pardon_takes_the_tests_evidence_away():
 
 
 def test_each_failed_trial_doubles_the_time_out_up_to_a_limit():
-    ladder = Ladder(0.005, 0.9, first_wait=4, longest_wait=16)
+    test = ExclusionTest(0.005, 0.9, first_wait=4, longest_wait=16)
     record, trials = ClientRecord(), []
     for number in range(1, 70):
         standing = record.standing(number)
         if standing.eligible:
-            record = ladder.step(record, False, number)
+            record = test.step(record, False, number)
         trials += [number] * (standing is Standing.PROBATION)
     assert trials == [8, 14, 26, 43, 60]
 
