@@ -18,6 +18,7 @@ _LAYERS, _ROWS, _COLUMNS = 4, 16, 512
 """The size of the sample."""
 RANK = 12
 """The directions that stand for the peers' inputs."""
+_LEAST_INPUTS = 32
 _POWER_ITERATIONS = 2
 
 
@@ -102,9 +103,9 @@ class _Layer:
         mean_input = ratio(np.tensordot(biases, weights, 2), np.square(biases).sum())
         centred = _centred(weights, biases, mean_input)
         rows = weights.reshape(-1, weights.shape[2])
-        rank = min(RANK, len(rows) // 4)
+        rank = min(RANK, min(rows.shape) // 4)
         # Inputs of another kind need room to differ.
-        if deltas.base[name].ndim < 2 or rows.shape[1] < 4 * RANK or not rank:
+        if deltas.base[name].ndim < 2 or rows.shape[1] < _LEAST_INPUTS or not rank:
             return cls(sample, peers, mean_input, centred, np.zeros(0), np.zeros(0))
         basis = principal_subspace(rows, 4 * RANK, rng)
         own = (reduced := weights @ basis).swapaxes(1, 2) @ reduced

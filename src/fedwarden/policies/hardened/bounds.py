@@ -11,6 +11,7 @@ import numpy as np
 
 from fedwarden.measure.meter import Norms
 from fedwarden.numerics.geometry import clipping, ratio
+from fedwarden.policies.hardened.history import History
 from fedwarden.policies.hardened.medians import Peers
 from fedwarden.tensors import Array
 from fedwarden.verdicts import Reason
@@ -19,8 +20,8 @@ TENSOR_BOUND = 3.0
 """Times `clip`, the bound on one tensor, or the allowance could be spent where it hurts most."""
 TENSOR_FLOOR = 0.1
 """The share of the whole allowance that any tensor may use, however seldom others touch it."""
-REVERSAL = -0.3
-"""Below this cosine with its client's earlier updates, an update undoes them."""
+ERRATIC = 0.5
+"""How far a self-similarity may fall short of the median."""
 
 
 def clipping_scales(norms: Norms, median: float, peers: Peers, clip: float) -> Array:
@@ -33,9 +34,15 @@ def clipping_scales(norms: Norms, median: float, peers: Peers, clip: float) -> A
     return scales
 
 
-def count_caps(cap: float, norms: Array, sharers: Array, self_similarity: Array) -> Array:
-    """In medians. Many examples do not yield an update that is empty, a copy or a reversal."""
-    return np.where((norms == 0) | (sharers > 1) | (self_similarity < REVERSAL), 1, cap)
+def erratic(history: History, trains: Array, peers: Peers) -> Array:
+    """Whether an update reverses its client's earlier ones, or is noise, while others' are steady.
+
+    A large site that the model already fits sends mostly noise too, but its curvature shows that
+    it `trains`.
+    """
+    similarity = history.self_similarity
+    unsteady = history.past.any(axis=1) & (similarity < peers.median(similarity) - ERRATIC)
+    return np.asarray(unsteady & ((similarity < 0) | ~trains))
 
 
 @dataclass(frozen=True)

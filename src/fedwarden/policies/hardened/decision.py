@@ -9,7 +9,7 @@ import numpy as np
 from fedwarden.numerics.geometry import clipping, ratio, shares
 from fedwarden.policies.base import Finding, Round
 from fedwarden.policies.hardened.backdoor.limits import FIRST_CLIP
-from fedwarden.policies.hardened.bounds import Bounds, clipping_scales, count_caps
+from fedwarden.policies.hardened.bounds import Bounds, clipping_scales, erratic
 from fedwarden.policies.hardened.exclusion import recent_strikes
 from fedwarden.policies.hardened.history import History
 from fedwarden.policies.hardened.measurements import Measurements
@@ -56,7 +56,8 @@ class Decision:
         self._count = peers.running("count", round_.counts)
         self._peak = peak_norm(self._norm, memory)
         self._history = History.of(measured.geometry, self._memories)
-        self._dissent = Dissent.of(measured.geometry, self._memories)
+        capped = np.minimum(round_.counts, policy.count_cap * self._count.low)
+        self._dissent = Dissent.of(measured.geometry, capped, self._memories)
 
         self._signals = self._scored()
         self._score = np.max([one.values for one in self._signals.values()], axis=0)
@@ -157,11 +158,13 @@ class Decision:
         if measured.backdoors:
             first = clipping(norms, FIRST_CLIP * norm * np.maximum(1, counts / self._count.now))
             scales = np.where(measured.backdoors.new, np.minimum(scales, first), scales)
-        caps = count_caps(policy.count_cap, norms, self._sharers, self._history.self_similarity)
+        trains = self._signals["backwards"].evidence["pull"] > 1
+        # Many examples do not yield an update that is empty, a copy or erratic.
+        ordinary = (norms == 0) | (self._sharers > 1) | erratic(self._history, trains, self._peers)
         return Bounds(
             scales,
             clipping_scales(measured.buffers, self._buffer_norm.low, self._peers, policy.clip),
-            np.minimum(counts, caps * self._count.low),
+            np.minimum(counts, np.where(ordinary, 1, policy.count_cap) * self._count.low),
         )
 
     @property
@@ -180,7 +183,9 @@ class Decision:
             return
         if (trust := self._trust[row]) < NOTABLE:
             worst = max(signals.values(), key=lambda one: one.values[row])
-            cause = worst.explain(row) if worst.values[row] else "It was rejected of late."
+            # The trust is (1 − score) times what its strikes leave, and the smaller is the cause.
+            scored = (1 - worst.values[row]) ** 2 <= trust
+            cause = worst.explain(row) if scored else "It was rejected of late."
             message = f"It has {trust:.0%} of its weight, which costs no reputation. {cause}"
             yield Reason("downweighted", message)
         if (sharers := self._sharers[row]) > 1:

@@ -54,7 +54,8 @@ class Measurements:
             judged = round_.active & ~np.array([one.vouched for one in records])
             # The probes know only the clean set's inputs, so true labels on other inputs look like
             # a push. Those raise the clean loss, where a backdoor mostly lowers it.
-            excused = Dissent.of(geometry, memories).other_source * (t_statistics(gains) < 0)
+            dissent = Dissent.of(geometry, round_.counts, memories)
+            excused = dissent.other_source * (t_statistics(gains) < 0)
             peers = Peers(geometry.votes, {**state.memory, "key": key})
             credence = (1 - uncovered) * (1 - excused)
             backdoors = Backdoors.of(round_, meter, peers, judged, credence, memories)

@@ -57,7 +57,7 @@ class Takeover:
         # In a model of few dimensions, honest updates line up by chance for a few rounds.
         error = np.sqrt(max(0, square - mean**2) * (1 - FADING) / (1 + FADING))
         push = np.sqrt(max(0, mean - error))
-        return cls(averages, bool(push > (MARGIN / 2 if alarm else MARGIN + progress)))
+        return cls(averages, bool(push > MARGIN / 2 and (alarm or push > MARGIN + progress)))
 
     def warnings(self) -> Iterator[Reason]:
         """A coalition that steers the model can make honest clients look bad."""

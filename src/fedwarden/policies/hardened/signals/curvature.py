@@ -13,7 +13,7 @@ from fedwarden.numerics.geometry import ratio
 from fedwarden.policies.hardened.history import FADING, History
 from fedwarden.policies.hardened.medians import Peers
 from fedwarden.policies.hardened.memory import recall_each
-from fedwarden.policies.hardened.scores import Scores
+from fedwarden.policies.hardened.scores import ALMOST, Scores
 from fedwarden.stores.records import Memory
 from fedwarden.tensors import Array
 
@@ -52,8 +52,11 @@ def backwards(
     mean, errors = ratio(sums[:, 0], sums[:, 2]), sums[:, 0] / np.sqrt(sums[:, 1])
     heading = history.progress + FADING * recall_each(memories, "heading", 1)[:, 0]
     size = -2 * mean / max(peers.middle(mean), LEAST_CURVATURE)
-    # A client that goes the model's way is leaving a plateau with it, not ascending.
-    values = 1.0 * ((size >= 1) & (errors <= -STANDARD_ERRORS - other_source) & (heading < 0))
+    ascends = (size >= 1) & (errors <= -STANDARD_ERRORS - other_source)
+    # A client that goes the model's way may be leaving a plateau with it. That is no strike, and
+    # costs weight only if the median client has left it and this one has the same kind of inputs.
+    along = ALMOST * (peers.middle(mean) > LEAST_CURVATURE) * (1 - other_source)
+    values = ascends * np.where(heading < 0, 1, along)
     return Scores(
         values,
         lambda row: (

@@ -2,8 +2,8 @@
 
 That is what wrong labels are. Another source can oppose the others too, but on other inputs.
 
-- Opposition is −median(cosine with the k other peers) − 1/k. Updates that merely cancel, as all do
-  near convergence, have a mean cosine of −1/k, and so no opposition.
+- Opposition is −median(cosine with each other peer + c). Updates that merely cancel, as all do near
+  convergence, have a cosine of −c, and so no opposition. For k other peers of one size, c is 1/k.
 - Novelty is the logarithm of the update's reconstruction error in the peers' principal subspace,
   over the median update's: the usual test of PCA for an outlier.
 
@@ -23,8 +23,8 @@ from fedwarden.policies.hardened.scores import ALMOST, Scores, ramp
 from fedwarden.stores.records import Memory
 from fedwarden.tensors import Array
 
-OPPOSITION = (0.0, 0.1)
-"""Honest clients seldom pass the first, however skewed their labels."""
+OPPOSITION = 0.1
+"""The weight falls from an opposition of 0 to this. Skewed labels alone seldom give any."""
 NOVELTY = (0.1, 0.3)
 """Wrong labels on the usual inputs stay near 0, or below. Other sources that oppose lie above."""
 
@@ -39,7 +39,7 @@ class Dissent:
     """What to remember."""
 
     @classmethod
-    def of(cls, geometry: Geometry, memories: Sequence[Memory]) -> "Dissent":
+    def of(cls, geometry: Geometry, counts: Array, memories: Sequence[Memory]) -> "Dissent":
         sums, peers = recall_each(memories, "dissent", 3), geometry.peers
         if len(peers) > 2:
             cosines, unexplained = (
@@ -47,7 +47,7 @@ class Dissent:
                 geometry.layers.unexplained,
             )
             cosines[peers, np.arange(len(peers))] = np.nan
-            opposition = -np.nanmedian(cosines, axis=1) - 1 / (len(peers) - 1)
+            opposition = -np.nanmedian(cosines + _cancelling(counts, peers), axis=1)
             novelty = unexplained - np.median(unexplained[peers])
             now = np.column_stack([opposition, novelty, np.ones(len(novelty))])
             sums = FADING * sums + (1 - FADING) * np.nan_to_num(now)
@@ -60,9 +60,21 @@ class Dissent:
         return ramp(self.novelty, NOVELTY)
 
 
+def _cancelling(counts: Array, peers: Array) -> Array:
+    """n x k: minus the cosine of independent vectors, once their weighted mean is subtracted.
+
+    A large site balances all the others, so it must oppose them more.
+    """
+    parts = counts / counts[peers].sum()
+    total = parts[peers] @ parts[peers]
+    spreads = np.sqrt((1 - 2 * parts + total).clip(0))
+    cosines = ratio(parts[:, None] + parts[peers] - total, np.outer(spreads, spreads[peers]))
+    return np.asarray(cosines.clip(1 / (len(peers) - 1)))
+
+
 def opposed(dissent: Dissent) -> Scores:
     return Scores(
-        ALMOST * np.minimum(ramp(dissent.opposition, OPPOSITION), 1 - dissent.other_source),
+        ALMOST * np.minimum(ramp(dissent.opposition, (0, OPPOSITION)), 1 - dissent.other_source),
         lambda row: (
             "Its inputs look like the other clients', but its recent updates teach the opposite "
             f"of theirs, as wrong labels do (an opposition of {dissent.opposition[row]:.2f})."
