@@ -85,6 +85,17 @@ groups:
             {{ $value | humanizePercentage }} of its updates.
           action: Run `fedwarden clients` and `fedwarden explain`. Suspect a fault that sites share.
 
+      - alert: FedwardenTakeover
+        expr: |
+          max by (namespace, federation) (
+            fedwarden_last_review_takeover
+            and topk by (namespace, federation) (1, fedwarden_last_review_timestamp_seconds)
+          ) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: Several heavy clients steer the model of {{ $labels.federation }}.
+          action: Run `fedwarden report`, and look at the clients that are clipped or capped most.
+
       - alert: FedwardenServiceDown
         expr: up{job="fedwarden"} == 0
         for: 5m

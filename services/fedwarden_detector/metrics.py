@@ -33,6 +33,11 @@ _LAST_REJECTED = prometheus.Gauge(
     "The share of updates that this replica's last review rejected.",
     ["federation"],
 )
+_LAST_TAKEOVER = prometheus.Gauge(
+    "fedwarden_last_review_takeover",
+    "1 if this replica's last review had the warning takeover.",
+    ["federation"],
+)
 _CLIENTS = prometheus.Gauge(
     "fedwarden_clients", "Known clients, by their standing.", ["federation", "standing"]
 )
@@ -139,6 +144,7 @@ def _count_ruling(federation: str, ruling: Ruling, when: float) -> None:
     rejected = sum(count for (accepted, _), count in kinds.items() if not accepted)
     _REVIEWS.labels(federation).inc()
     _LAST_REJECTED.labels(federation).set(rejected / max(1, kinds.total()))
+    _LAST_TAKEOVER.labels(federation).set(any(each.code == "takeover" for each in ruling.warnings))
     _LAST_TIME.labels(federation).set(when)
 
 

@@ -68,7 +68,7 @@ def test_clients_lists_the_least_trusted_first_and_keeps_ids_as_text(served):
     assert rows[1]["screening"]["reasons"][0]["code"] == "too_blurred"
     table = fedwarden("clients").out
     assert len(table.splitlines()) == 9
-    assert re.search(rf"^<b>x</b> +excluded +0\.\d\d +\d +{len(rejected)} +passed", table, re.M)
+    assert re.search(rf"^<b>x</b> +excluded +0\.\d\d +\d +0 +{len(rejected)} +passed", table, re.M)
     assert "[red]b\\x1b[2J" in table
     assert "\x1b" not in table
 

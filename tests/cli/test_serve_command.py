@@ -72,7 +72,11 @@ def test_serve_all_reads_the_file_in_its_folder_and_trains_without_torch(tmp_pat
         total = scrape(next(event["metrics"] for event in events if event.get("metrics")))
         assert service.stop() == 0
     assert total("fedwarden_verdicts_total") == 6
-    for rpc in ("AggregatorService/Join", "DetectorService/Review", "ReputationService/Commit"):
+    for rpc in (
+        "AggregatorService/Join",
+        "DetectorService/ReviewAndRepair",
+        "ReputationService/Commit",
+    ):
         assert total("fedwarden_rpc_calls_total", rpc=rpc, code="OK") >= 2
 
 

@@ -1,9 +1,12 @@
 from contextlib import closing
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 
-from fedwarden import InputError, RemoteGuard, Update
+from fedwarden import InputError, Reason, RemoteGuard, Update
+from fedwarden.policies.accept_all import AcceptAll
 from fedwarden.stores.remote import RemoteStore
 from fedwarden_serving.metrics import LabelValues
 from support.detector import detector, small_round
@@ -16,7 +19,7 @@ NAME = 'les "cliniques"\n'
 
 @pytest.fixture
 def server():
-    federations = {name: {"policy": "none"} for name in (NAME, "counted", "calls")}
+    federations = {name: {"policy": "none"} for name in (NAME, "counted", "calls", "warned")}
     with detector(metrics_listen="127.0.0.1:0", federations=federations) as server:
         yield server
 
@@ -34,6 +37,18 @@ def test_verdicts_are_counted_by_reason_and_a_retry_counts_nothing(server):
     assert total(**verdicts, outcome="accepted", reason="none") == 6
     assert total(**verdicts, outcome="rejected", reason="non_finite") == 2
     assert total("fedwarden_last_review_rejected_ratio", federation=NAME) == 0.25
+    assert total("fedwarden_last_review_takeover", federation=NAME) == 0
+
+
+def test_the_takeover_gauge_follows_the_last_review(server, monkeypatch):
+    decide = AcceptAll.decide
+    with RemoteGuard(server.address, "warned") as guard:
+        for code, shown in ("takeover", 1), ("few_updates", 0):
+            warned = partial(replace, warnings=(Reason(code, ""),))
+            monkeypatch.setattr(AcceptAll, "decide", lambda *given, w=warned: w(decide(*given)))
+            guard.judge(*small_round("a"))
+            total = scrape(server.metrics_address)
+            assert total("fedwarden_last_review_takeover", federation="warned") == shown
 
 
 def test_clients_are_counted_by_standing_whoever_wrote_them(server):

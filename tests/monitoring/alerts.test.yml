@@ -135,6 +135,24 @@ tests:
               action: Run `fedwarden clients` and `fedwarden explain`. Suspect a fault that sites share.
       - {eval_time: 2m, alertname: FedwardenMostUpdatesRejected, exp_alerts: []}
 
+  - name: a takeover alerts until any replica has a newer review without it
+    interval: 1m
+    input_series:
+      - {series: 'fedwarden_last_review_timestamp_seconds{federation="f",instance="a"}', values: 1 60 60}
+      - {series: 'fedwarden_last_review_takeover{federation="f",instance="a"}', values: 0 1 1}
+      - {series: 'fedwarden_last_review_timestamp_seconds{federation="f",instance="b"}', values: 0 0 120}
+      - {series: 'fedwarden_last_review_takeover{federation="f",instance="b"}', values: 0 0 0}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: FedwardenTakeover, exp_alerts: []}
+      - eval_time: 1m
+        alertname: FedwardenTakeover
+        exp_alerts:
+          - exp_labels: {federation: f, severity: warning}
+            exp_annotations:
+              summary: Several heavy clients steer the model of f.
+              action: Run `fedwarden report`, and look at the clients that are clipped or capped most.
+      - {eval_time: 2m, alertname: FedwardenTakeover, exp_alerts: []}
+
   - name: an outage alerts, and a restart or another team's job does not
     interval: 1m
     input_series:

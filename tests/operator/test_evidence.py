@@ -49,7 +49,8 @@ def test_every_figure_has_a_meaning_and_a_limit_and_one_decides_a_rejection(poli
 
 def test_every_signal_that_can_reject_has_a_figure_that_decides_it():
     decided = {code for field in LEGEND.values() if field for code in field.decides}
-    assert set(SIGNALS) - decided == {"doubt", "reach"}
+    assert set(SIGNALS) - decided == {"opposed"}  # It only lowers weight.
+    assert "repaired" not in decided
 
 
 def test_an_older_review_is_held_against_the_limits_of_its_own_version():
@@ -123,5 +124,5 @@ def test_a_stored_history_is_explained_and_reported(tmp_path, commit, decisive):
 
 
 def test_a_zero_has_no_sign():
-    measurement = Measurement("harm", 1.0, LEGEND["harm"], (-0.0, 0.0), decided=True)
+    measurement = Measurement("gain", 1.0, LEGEND["gain"], (-0.0, 0.0), decided=True)
     assert measurement.others_text == "Others: all 0."

@@ -136,7 +136,7 @@ def test_new_rounds_move_nothing_that_the_reader_has_set(page):
             ends = x_range(page, "curves")
             page.locator("#verdict li").first.select_text()
             selected = page.evaluate("getSelection().toString()")
-            assert "as long as a typical update" in selected
+            assert "times the median. outsized" in selected
 
             rounds.sites.append("newcomer")
             rounds.act("ban", SITES[-1])

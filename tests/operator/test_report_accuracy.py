@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from fedwarden.policies.hardened import limits
+from fedwarden.policies.hardened.signals.norm import GARBAGE
+from fedwarden.policies.hardened.signals.sign_balance import IMBALANCE
 from fedwarden.stores import SqliteStore
 from support.commands import fedwarden
 from support.pages import click_cell, map_extent, open_file, painted, row_labels
@@ -84,10 +85,10 @@ def test_evidence_has_meanings_limits_and_the_others_range_with_the_deciding_fir
     expect(size.locator("p").first).to_have_text(
         f"L2 normdecisive{verdicts[POISONER].evidence['size'][0]:.3g}"
     )
-    expect(size).to_contain_text(f"Rejects from {limits.GARBAGE[1]:g} times")
+    expect(size).to_contain_text(f"rejects from {GARBAGE:g} times")
     expect(size).to_contain_text(f"Others: {sizes[0]:.3g} to {sizes[-1]:.3g}.")
     lean = page.locator("#figures .measurement", has_text="Sign imbalance")
-    expect(lean).to_contain_text(f"Rejects beyond ±{limits.LEAN[1]:g}")
+    expect(lean).to_contain_text(f"rejects beyond ±{IMBALANCE[1]:g}")
     assert size.bounding_box()["y"] < lean.bounding_box()["y"]
 
     click_cell(page, max(SITES, key=lambda name: verdicts[name].evidence["size"]), 2)
@@ -102,7 +103,7 @@ def test_a_round_spent_out_says_since_when_why_and_the_next_trial(page, rounds):
     expect(page.locator("#round")).to_have_value(str(last + 2))
     assert f"Kept out by the policy since round {last + 1}. The verdict of round {last} " in told
     assert f"Its next trial came in round {trial}." in told
-    assert "times as long as a typical update. outsized" in told
+    assert "times the median. outsized" in told
     assert page.locator(".measurement").count() == 0
     later = rounds.store.read("default", [POISONER]).client(POISONER).probation_from
     told = click_cell(page, POISONER, trial + 1)

@@ -40,7 +40,7 @@ COMMANDS = {
     ),
     "ban": Command("ban", "cli", "Exclude a client until it is pardoned."),
     "pardon": Command("pardon", "cli", "Lift a client's ban or exclusion."),
-    "vouch": Command("vouch", "cli", "Trust a client whose data is unlike the clean set."),
+    "vouch": Command("vouch", "cli", "Overrule the screen and the clean set for a client."),
     "reputation": Command("reputation", "cli", "Back up or restore a federation's reputations."),
     "export": Command("export", "aggregator", "Write the trained model as safetensors."),
     "scan": Command("scan", "detector", "Look for a backdoor in a finished model."),

@@ -13,11 +13,16 @@ from fedwarden_cli.operator_common import NEEDS_ATTENTION, StoreOptions, client_
 from fedwarden_cli.operator_errors import nothing_recorded
 from fedwarden_cli.options import App
 from fedwarden_cli.terminal import AsJson, print_json, print_table, say
+from fedwarden_operator.client_history import reputation_note
+from fedwarden_operator.outcomes import codes_of
 from fedwarden_operator.overview import Overview, history
 
 app = App()
 
-_HEADER = ("Client", "Standing", "Reputation", "Accepted", "Rejected", "Screen", "Last rejection")
+_HEADER = (
+    *("Client", "Standing", "Reputation", "Accepted", "Downweighted", "Rejected"),
+    *("Screen", "Last rejection"),
+)
 
 
 @dataclass
@@ -25,6 +30,9 @@ class VerdictCounts:
     """A client's verdicts in the retained history."""
 
     accepted: int = 0
+    repaired: int = 0
+    downweighted: int = 0
+    """Both are among the accepted ones."""
     rejected: int = 0
     last_rejected_round: int | None = None
     last_rejected_for: tuple[Reason, ...] = ()
@@ -56,6 +64,7 @@ def clients(
         key=lambda each: (
             snapshot.standing(each).eligible,
             round(snapshot.client(each).counters.reputation, 2),
+            -counts[each].downweighted,
             each,
         ),
     )
@@ -64,8 +73,10 @@ def clients(
         print_json({"federation": name, "enforced": not overview.observe_only, "clients": rows})
     elif listed:
         print_table(
-            (_row(snapshot, each, counts[each]) for each in listed), _HEADER, right=(2, 3, 4)
+            (_row(snapshot, each, counts[each]) for each in listed), _HEADER, right=(2, 3, 4, 5)
         )
+        if note := reputation_note(snapshot):
+            say(note)
         if overview.observe_only:
             say(
                 "The federation only observes: this is what enforcement would have done. Only bans "
@@ -84,6 +95,8 @@ def _count_verdicts(entries: Iterable[Entry]) -> defaultdict[str, VerdictCounts]
             count = counts[name]
             if verdict.accepted:
                 count.accepted += 1
+                count.repaired += verdict.repaired > 0
+                count.downweighted += "downweighted" in codes_of(verdict)
             else:
                 count.rejected += 1
                 count.last_rejected_round, count.last_rejected_for = ruling.round, verdict.reasons
@@ -98,6 +111,7 @@ def _row(snapshot: Snapshot, client: str, count: VerdictCounts) -> list[str]:
         snapshot.standing(client) + ", vouched" * record.vouched,
         f"{record.counters.reputation:.2f}" if record.reviews else "-",
         str(count.accepted),
+        str(count.downweighted),
         str(count.rejected),
         _screen_cell(screening) if screening else "-",
         last if count.rejected else "-",

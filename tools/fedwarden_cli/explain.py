@@ -49,7 +49,7 @@ def explain(
         overview = Overview.read(store, name, rounds=1, brief=True)
         snapshot = overview.snapshot
         entries = history(store, name, 0, snapshot.federation.revision)
-        explanation = Explanation.of(overview, client, entries)
+        explanation = Explanation.of(overview, client, entries, classes)
     if not explanation.events and client not in overview.client_ids:
         raise unknown_client(overview, client)
     paragraphs = explanation.paragraphs() if number is None else [explanation.paragraph_on(number)]
@@ -82,7 +82,9 @@ def _print_paragraphs(
     paragraphs: Sequence[Paragraph], classes: Sequence[str], most: int | None
 ) -> None:
     # The figures are defined once: at the last rejection of an active client, if there is one.
-    examples = [each.example for each in paragraphs if each.example and each.example.measurements]
+    # A mere repair needs none of them, unless its round was asked for.
+    events = (each.example for each in paragraphs if each.example)
+    examples = [each for each in events if each.measurements and (each.notable or most is None)]
     fullest = max(
         examples, key=lambda each: (each.outcome.rejects_update, each.round), default=None
     )

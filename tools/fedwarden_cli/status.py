@@ -13,6 +13,7 @@ from fedwarden_cli.site_tables import print_sites
 from fedwarden_cli.terminal import AsJson, print_json, print_table
 from fedwarden_operator import Overview
 from fedwarden_operator.metrics import site_tables
+from fedwarden_operator.repairs import tally_of
 from fedwarden_operator.summary import standings, summary, warnings
 
 app = App()
@@ -23,12 +24,13 @@ def status(as_json: AsJson = False, aggregator: Aggregator = None, *, source: St
     """Show a federation's progress, metrics and problems. Exit with 3 if it is stalled."""
     with open_reader(source, aggregator, fail_fast=True) as reader:
         overview = reader.read(rounds=1, allow_partial=True)
+        classes = reader.classes or ()
     if source.federation and not (overview.client_ids or overview.progress or overview.problems):
         raise nothing_recorded(source.federation)
     if as_json:
         print_json(_json(overview))
     else:
-        rows = [("Federation", overview.federation), *summary(overview).items()]
+        rows = [("Federation", overview.federation), *summary(overview, classes).items()]
         if overview.latest is None and not overview.problems:
             rows.append(("Last review", "None yet under this federation's name"))
         rows += [("Warning", text) for text in warnings(overview)]
@@ -57,6 +59,7 @@ def _json(overview: Overview) -> dict[str, Any]:
             "enforced": ruling.enforced,
             "updates": len(ruling.verdicts),
             "accepted": sum(verdict.accepted for verdict in ruling.verdicts.values()),
+            "repaired": tally_of(ruling).repaired,
             "warnings": [asdict(reason) for reason in ruling.warnings],
         }
     return {

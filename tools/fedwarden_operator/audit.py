@@ -16,10 +16,10 @@ from fedwarden_operator.outcomes import ExclusionPeriod, Outcome
 COLUMNS = (
     *("time", "round", "client", "event", "enforced", "share", "ruled_weight", "ruled_scale"),
     *("reputation", "standing", "codes", "explanation", "operator", "reason", "policy"),
-    *("request_id", "evidence"),
+    *("request_id", "evidence", "ruled_repair", "warnings"),
 )
 _USERS_TEXT = {
-    *("client", "event", "codes", "explanation"),
+    *("client", "event", "codes", "explanation", "warnings"),
     *("operator", "reason", "policy", "request_id"),
 }
 _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
@@ -83,6 +83,7 @@ def _review_rows(
             "explanation": " ".join([cell.text, *(reason.message for reason in cell.reasons)]),
             "policy": ruling.policy,
             "request_id": ruling.request_id,
+            "warnings": " ".join(warning.code for warning in ruling.warnings),
         }
         if verdict:
             figures = {
@@ -92,6 +93,7 @@ def _review_rows(
             row |= {
                 "ruled_weight": verdict.weight,
                 "ruled_scale": verdict.scale,
+                "ruled_repair": verdict.repaired,
                 "reputation": verdict.reputation,
                 "standing": verdict.standing,
                 "evidence": json.dumps(figures, sort_keys=True),

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Self
 
+from fedwarden.policies import Hardened
 from fedwarden.stores.records import Action, Entry, Snapshot
 from fedwarden.verdicts import Reason, Ruling, Screening, Standing, Verdict
+from fedwarden_operator import repairs
 from fedwarden_operator.evidence import ClassTable, Evidence, Measurement
 from fedwarden_operator.formatting import count, percent, rounds_text, utc_time
 from fedwarden_operator.outcomes import Outcome, codes_of, has_reputation, outcome_of, share_of
@@ -50,6 +52,11 @@ class VerdictEvent:
     @property
     def outcome(self) -> Outcome:
         return outcome_of(self.verdict, self.enforced)
+
+    @property
+    def notable(self) -> bool:
+        """Whether it has a reason other than a repair, which is routine."""
+        return any(code != repairs.CODE for code in codes_of(self.verdict))
 
 
 @dataclass(frozen=True)
@@ -103,7 +110,14 @@ def standing_text(snapshot: Snapshot, client_id: str, observe_only: bool) -> str
     if not record.reviews:
         return f"{text} It has no reputation yet."
     reviews = count(record.reviews, "review")
-    return f"{text} Its reputation is {record.counters.reputation:.2f} after {reviews}."
+    text += f" Its reputation is {record.counters.reputation:.2f} after {reviews}."
+    return f"{text} {reputation_note(snapshot)}".rstrip()
+
+
+def reputation_note(snapshot: Snapshot) -> str:
+    """What a reader of a reputation must know of it, if anything."""
+    summary_only = snapshot.federation.policy == Hardened.name
+    return "A reputation only sums up past verdicts, and decides nothing." * summary_only
 
 
 def screening_text(screening: Screening) -> str:
@@ -154,7 +168,10 @@ def paragraphs(events: Iterable[VerdictEvent | ActionEvent | Paragraph]) -> Iter
                 verb = "was" if each.enforced else "would have been"
                 text += f" After round {each.round} it {verb} {_BECAME[each.verdict.standing]}."
             standing = each.verdict.standing
-        yield Paragraph(text, next((one for one in verdicts[::-1] if one.verdict.reasons), None))
+        explained = (one for one in verdicts if one.verdict.reasons)
+        yield Paragraph(
+            text, max(explained, key=lambda one: (one.notable, one.round), default=None)
+        )
 
 
 def run_text(run: Sequence[VerdictEvent]) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fedwarden.policies.evidence import EvidenceField, Interval
 from fedwarden.verdicts import Figures, Ruling
 from fedwarden_operator.evidence_schemas import SCHEMAS, schema_name
+from fedwarden_operator.formatting import class_label
 
 
 @dataclass(frozen=True)
@@ -47,13 +48,10 @@ class ClassTable:
         rows = [
             [f"{value:z.3g}" for value in row] for row in zip(*self.columns.values(), strict=True)
         ]
-        names = classes if len(classes) == len(rows) else [""] * len(rows)
+        names = classes if len(classes) == len(rows) else ()
         return [
             ["Class", *(field.title for field in self.fields.values())],
-            *(
-                [f"{i} {name}" if name not in ("", str(i)) else str(i), *row]
-                for i, (name, row) in enumerate(zip(names, rows, strict=True))
-            ),
+            *([class_label(number, names), *row] for number, row in enumerate(rows)),
         ]
 
 

@@ -1,6 +1,6 @@
 """One client's standing and history. It names no other client, so the site may read it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Self
@@ -31,7 +31,13 @@ class Explanation:
     """For the operator alone: how far to roll back."""
 
     @classmethod
-    def of(cls, overview: Overview, client_id: str, entries: Iterable[Entry]) -> Self:
+    def of(
+        cls,
+        overview: Overview,
+        client_id: str,
+        entries: Iterable[Entry],
+        classes: Sequence[str] = (),
+    ) -> Self:
         """`entries` is the whole history, which is read once."""
         snapshot, timeline = overview.snapshot, Timeline()
         events: list[VerdictEvent | ActionEvent] = []
@@ -44,6 +50,8 @@ class Explanation:
                 events.append(VerdictEvent.of(client_id, entry, event))
         screening = snapshot.screenings.get(client_id)
         notes = [client_history.screening_text(screening)] if screening else []
+        if repairs := timeline.repairs(client_id, classes):
+            notes.append(repairs)
         retained = sum(isinstance(each, VerdictEvent) for each in events)
         if snapshot.client(client_id).reviews > retained:
             notes.append("Its earliest verdicts are no longer in the store's history.")

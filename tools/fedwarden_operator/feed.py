@@ -110,7 +110,7 @@ class Feed:
             self._cache = _HistoryCache()
         cache = self._cache
         first = cache.rounds[0]["number"] if cache.rounds else 1
-        view = current_view(overview, cache.timeline, first)
+        view = current_view(overview, cache.timeline, first, self._classes)
         view |= {"revision": cache.revision, "mark": cache.marks.get(cache.revision, "")}
         if overview.progress:
             cache.progress = now, overview.progress
@@ -118,7 +118,6 @@ class Feed:
             then, progress = cache.progress
             view |= progress_view(progress)
             view["problems"].append(f"The aggregator's figures are as of {utc_time(then)}.")
-        view["classes"] = self._classes
         return _State(time.time(), view, tuple(cache.rounds), cache.marks)
 
 

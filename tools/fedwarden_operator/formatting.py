@@ -1,7 +1,7 @@
 """Times, counts and ids in words."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from itertools import takewhile
 
@@ -22,6 +22,12 @@ def percent(share: float) -> str:
 
 def rounds_text(first: int, last: int) -> str:
     return f"Round {first}" if first == last else f"Rounds {first} to {last}"
+
+
+def class_label(number: int, names: Sequence[str]) -> str:
+    """A class's number, followed by its name if it has one."""
+    name = names[number] if number < len(names) else ""
+    return str(number) if name in ("", str(number)) else f"{number} {name}"
 
 
 def labels(client_ids: Iterable[str]) -> dict[str, str]:

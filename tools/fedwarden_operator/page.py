@@ -46,7 +46,7 @@ def write_report(
     page = _page(
         overview.federation,
         live=False,
-        view=view(overview, earlier) | {"classes": list(classes or ())},
+        view=view(overview, earlier, classes or ()),
         baseline=list(baseline),
         notes=list((notes or {}).items()),
     )

@@ -92,8 +92,8 @@ HARDENED_1: EvidenceSchema = {
     "size": EvidenceField(
         "L2 norm",
         "Its L2 norm, as a multiple of the median update's.",
-        "Clipped above 4 by default, or 1.5 after a sign of attack. Rejects from 20 times what its"
-        " example count explains, or from 6 if its output change is as large.",
+        "Clipped above 4 by default, or 1.5 after a sign of attack. Rejects from 20 times what "
+        "its example count explains, or from 6 if its output change is as large.",
         (4, 20),
         {
             "outsized": ANY,

@@ -1,12 +1,14 @@
 """A federation in a few labelled lines, for `fedwarden status` and the top of the page."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from fedwarden.verdicts import Mode, Standing
 from fedwarden.wire.progress import Phase, Status
 from fedwarden_operator.formatting import count, utc_time
 from fedwarden_operator.metrics import best_text, listed
 from fedwarden_operator.overview import Overview
+from fedwarden_operator.repairs import tally_of
 
 
 def standings(overview: Overview) -> dict[Standing, int]:
@@ -14,7 +16,7 @@ def standings(overview: Overview) -> dict[Standing, int]:
     return {standing: found[standing] for standing in Standing}
 
 
-def summary(overview: Overview) -> dict[str, str]:
+def summary(overview: Overview, classes: Sequence[str] = ()) -> dict[str, str]:
     lines = _progress(overview.progress) if overview.progress else {}
     if latest := overview.latest:
         time, ruling = latest
@@ -24,6 +26,8 @@ def summary(overview: Overview) -> dict[str, str]:
         if not ruling.enforced:
             outcome = f"{len(ruling.merged)} of {updates} merged, {accepted} would be accepted"
         lines["Last review"] = f"Round {ruling.round}: {outcome}, at {utc_time(time)}"
+        if repairs := tally_of(ruling).text(ruling.enforced, classes):
+            lines["Repairs"] = repairs
         evidence = "with" if ruling.mode is Mode.CLEAN_SET else "without"
         effect = "enforced" if ruling.enforced else "observe-only"
         lines["Policy"] = f"{ruling.policy}, {evidence} a clean set; {effect}"

@@ -1,7 +1,7 @@
 """A federation's history, reduced to why each client was kept out in any round."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from fedwarden_operator.outcomes import (
     has_reputation,
     outcome_of,
 )
+from fedwarden_operator.repairs import RepairTally
 from fedwarden_operator.restrictions import (
     UNKNOWN,
     ClientPast,
@@ -34,7 +35,7 @@ class ModeSpan(NamedTuple):
 
 
 class Timeline:
-    """Takes entries oldest first. It keeps nothing of ordinary verdicts, so any history fits."""
+    """Takes entries oldest first. It only counts ordinary verdicts, so any history fits."""
 
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
         self.modes: list[ModeSpan] = []
@@ -43,6 +44,7 @@ class Timeline:
         self.last_rejected: dict[str, int] = {}
         """The last round in which an active client's update was rejected, or would have been."""
         self._advisor = RollbackAdvisor()
+        self._repairs: defaultdict[tuple[str, bool], RepairTally] = defaultdict(RepairTally)
         self._transitions: defaultdict[str, list[Transition]] = defaultdict(list)
         self._last_reviewed: dict[str, int] = {}
         self._revision, self._next_round = 0, 1
@@ -76,6 +78,11 @@ class Timeline:
         out = record.banned or record.excluded_from is not None
         return suspect.advice if suspect and out else ""
 
+    def repairs(self, client_id: str, classes: Sequence[str]) -> str:
+        """How the client's updates were repaired while the federation was in its present mode."""
+        enforced = not self.modes or self.modes[-1].enforced
+        return self._repairs.get((client_id, enforced), RepairTally()).text(enforced, classes)
+
     def periods(self, client_id: str, snapshot: Snapshot) -> list[ExclusionPeriod]:
         """The client's periods of exclusion, in order and without overlaps."""
         restrictions = ClientPast(
@@ -103,6 +110,7 @@ class Timeline:
     def _add_verdict(self, ruling: Ruling, verdict: Verdict) -> None:
         name, codes = verdict.client_id, codes_of(verdict)
         self.last_judged[name] = ruling.round
+        self._repairs[name, ruling.enforced].add(verdict)
         if outcome_of(verdict, ruling.enforced).rejects_update:
             self.last_rejected[name] = ruling.round
         if not has_reputation(verdict):

@@ -27,7 +27,7 @@ Json: TypeAlias = dict[str, Any]
 _CURVE_ROUNDS = 1000
 
 
-def view(overview: Overview, earlier: Iterable[Entry] = ()) -> Json:
+def view(overview: Overview, earlier: Iterable[Entry] = (), classes: Sequence[str] = ()) -> Json:
     """`earlier` is the history before the overview's rounds."""
     timeline = Timeline(chain(earlier, overview.entries))
     first = min((ruling.round for _, ruling in overview.reviews()), default=1)
@@ -36,10 +36,12 @@ def view(overview: Overview, earlier: Iterable[Entry] = ()) -> Json:
         for entry in overview.entries
         if isinstance(entry.event, Ruling)
     ]
-    return current_view(overview, timeline, first) | {"rounds": rounds}
+    return current_view(overview, timeline, first, classes) | {"rounds": rounds}
 
 
-def current_view(overview: Overview, timeline: Timeline, first: int) -> Json:
+def current_view(
+    overview: Overview, timeline: Timeline, first: int, classes: Sequence[str]
+) -> Json:
     """All that a new round can change, for a page that shows the rounds from `first`."""
     names = sorted({*overview.client_ids, *timeline.last_judged})
     short, points = labels(names), project(overview.snapshot.screenings)
@@ -47,6 +49,7 @@ def current_view(overview: Overview, timeline: Timeline, first: int) -> Json:
         _client(overview, timeline, name, first)
         | {
             "label": short[name],
+            "repairs": timeline.repairs(name, classes),
             "screening": _screening(overview.snapshot.screenings.get(name), points.get(name)),
         }
         for name in names
@@ -58,7 +61,9 @@ def current_view(overview: Overview, timeline: Timeline, first: int) -> Json:
     )
     return {
         "federation": overview.federation,
-        "summary": list(summary(overview).items()),
+        "summary": list(summary(overview, classes).items()),
+        "classes": list(classes),
+        "reputationNote": client_history.reputation_note(overview.snapshot),
         "banner": banner(overview),
         "problems": list(overview.problems),
         "warnings": warnings(overview),

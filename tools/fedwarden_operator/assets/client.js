@@ -19,7 +19,7 @@ function drawClient() {
     return [id, active ? nameOf(id, label) : `${nameOf(id, label)}: ${standing}`];
   };
   fill($("client"), [...new Set([...matching(sortedIds("id")), client.id])].map(option), client.id);
-  const lines = [client.label !== client.id && client.id, client.text, client.advice, client.screening?.text, ...client.actions];
+  const lines = [client.label !== client.id && client.id, client.text, client.advice, client.repairs, client.screening?.text, ...client.actions];
   put($("standing"), ...lines.filter(Boolean).map((line) => element("p", line)));
   $("round-section").hidden = !round;
   if (!round) return;

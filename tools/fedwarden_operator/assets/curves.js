@@ -46,6 +46,7 @@ function drawCurves() {
     add(null, null);
   }
   for (const group of groups) if (group.x.length <= 60) Object.assign(group, { mode: "lines+markers", marker: { size: 5 } });
+  put($("reputation-note"), chosen.figure === "reputation" && known.reputationNote);
   draw($("curves"), groups.filter((group) => group.x.some((x) => x !== null)), {
     height: 266, showlegend: true, xaxis: roundAxis(),
     yaxis: axis("", chosen.figure === "reputation" ? { range: [-0.02, 1.02] } : {}),
