@@ -8,7 +8,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 from fedwarden import LocalGuard, Reason, RemoteGuard, Update
-from fedwarden.policies import DEFAULT_POLICY
+from fedwarden.policies import DEFAULT_POLICY, Hardened
 from fedwarden.rules import RULES
 from support.detector import detector
 from support.records import AWKWARD_IDS
@@ -24,8 +24,9 @@ def address():
 
 
 @pytest.fixture(params=["in process", "over gRPC"])
-def review(request, address):
-    """Reviews one round in a federation with no history."""
+def review(request, address, monkeypatch):
+    """Reviews one round in a federation with no history. All have one secret, to be comparable."""
+    monkeypatch.setattr(Hardened, "_new_key", lambda _: b"test")
 
     def review(base, updates, **options):
         remote = request.param == "over gRPC"

@@ -134,7 +134,9 @@ def test_ten_interleaved_rounds_of_four_federations_equal_four_local_guards(addr
                 assert result == expected
                 assert_same(result.weights, expected.weights)
                 assert remote.standings(names) == local.standings(names)
-            assert not result.verdicts[poisoner].accepted, (name, number)
+            # Without a clean set, opposition alone leaves it 1% of its weight.
+            most = 0.011 * result.verdicts["h"].weight * (name == "watched")
+            assert result.verdicts[poisoner].weight <= most, (name, number)
             federations[name][-1], last[name] = result.weights, result
     assert [(r.round, r.policy, r.mode, r.enforced) for r in last.values()] == [
         (10, DEFAULT_POLICY, Mode.CLEAN_SET, True),

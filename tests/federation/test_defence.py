@@ -7,7 +7,13 @@ from support.deployment import REPEATABLE, Deployment
 from support.federation import InProcess, backwards, honest
 from support.tensors import assert_same
 
-WORKERS = {**dict.fromkeys("abcde", honest), "poisoner": backwards}
+
+def boosted(task):
+    weights, count = backwards(task)
+    return {name: w + 40 * (weights[name] - w) for name, w in task.weights.items()}, count
+
+
+WORKERS = {**dict.fromkeys("abcde", honest), "flipper": backwards, "poisoner": boosted}
 ROUNDS = {"rounds": 10, "min_clients": len(WORKERS)}
 
 
@@ -16,12 +22,14 @@ def trained(federation, workers=WORKERS):
     return [run.result() for run in runs][-1]
 
 
-def test_three_processes_and_redis_exclude_the_poisoner_and_nobody_else(tmp_path):
+def test_three_processes_and_redis_exclude_the_poisoner_and_starve_the_flipper(tmp_path):
     with Deployment(tmp_path, {"aggregator": ROUNDS, **REPEATABLE}) as federation:
         model = trained(federation)
         snapshot, rulings = federation.store.read("default", list(WORKERS)), federation.rulings()
     assert [name for name in WORKERS if snapshot.standing(name) != Standing.ACTIVE] == ["poisoner"]
     assert all(ruling.verdicts[name].accepted for ruling in rulings for name in "abcde")
+    # Without a clean set, opposition alone costs weight and is no strike.
+    assert all(ruling.verdicts["flipper"].weight < 0.005 for ruling in rulings[2:])
 
     honest_only = dict.fromkeys("abcde", honest)
     with InProcess(tmp_path / "honest", rounds=10, min_clients=5) as federation:
