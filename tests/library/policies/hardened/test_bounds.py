@@ -95,9 +95,13 @@ def test_honest_sites_that_differ_tenfold_get_fedavgs_model_up_to_convergence(se
     assert np.linalg.norm(defended.weights["w"] - plain.weights["w"]) < 0.01 * np.sqrt(SIZE)
 
 
-def test_noise_with_a_vast_claim_never_gets_more_than_the_cap():
+def test_a_vast_claim_comes_to_count_as_the_median_while_its_updates_show_no_training():
     federation = Regression(hardened(), counts={"a": 10**6})
     noise = np.random.default_rng(0).normal
-    for review in federation.play(10, a=lambda steps: noise(size=SIZE) * steps["a"].std()):
-        assert review.verdicts["a"].weight < 10 / 17 + 0.01
-        assert "count_capped" in codes(review.verdicts["a"])
+    attacked = federation.play(25, a=lambda steps: noise(size=SIZE) * steps["a"].std())
+    first, last = (attacked[k].verdicts["a"] for k in (0, -1))
+    assert first.weight == pytest.approx(10 / 17)
+    assert max(one.verdicts["a"].weight for one in attacked[15:]) < 0.13
+    assert "count as 100" in last.reasons[-1].message
+    federation.counts["a"] = 500
+    assert federation.play(15)[-1].verdicts["a"].weight == pytest.approx(5 / 12, 0.05)

@@ -18,7 +18,8 @@ def steered(heavy, guard=None):
 
     federation = Regression(guard or hardened(), counts=dict.fromkeys(heavy, 1000))
     assert not any(alarms(federation.play(10)))
-    return federation, federation.play(20, **dict.fromkeys(heavy, push))
+    attacks = dict.fromkeys(heavy, push)
+    return federation, federation.play(20, **attacks), attacks
 
 
 def alarms(reviews):
@@ -26,7 +27,7 @@ def alarms(reviews):
 
 
 def test_it_sounds_for_a_coalition_which_then_counts_for_less_than_the_median_client():
-    _, reviews = steered("ab")
+    _, reviews, _ = steered("ab")
     assert all(alarms(reviews[5:]))
     for verdicts in (review.verdicts for review in reviews[5:]):
         assert max(verdicts["a"].weight, verdicts["b"].weight) < verdicts["c"].weight / 2
@@ -35,7 +36,7 @@ def test_it_sounds_for_a_coalition_which_then_counts_for_less_than_the_median_cl
 
 
 def test_it_ends_once_they_stop():
-    federation, _ = steered("ab")
+    federation, *_ = steered("ab")
     federation.counts = dict.fromkeys(federation.counts, 100)
     reviews = federation.play(30)
     assert (alarms(reviews)[0], any(alarms(reviews[20:]))) == (True, False)
@@ -43,9 +44,9 @@ def test_it_ends_once_they_stop():
 
 
 def test_a_client_that_is_vouched_for_during_it_has_its_usual_bounds():
-    federation, _ = steered("ab")
+    federation, _, attacks = steered("ab")
     admin.vouch(federation.guard.store, "default", "a", operator="a", reason="b")
-    (review,) = federation.play(1)
+    (review,) = federation.play(1, **attacks)
     assert alarms([review]) == [True]
     assert (review.verdicts["a"].scale, review.verdicts["a"].reasons) == (1, ())
     assert review.verdicts["a"].weight > 0.6
