@@ -107,7 +107,7 @@ def test_the_page_shows_a_repaired_update_as_accepted(page):
     assert painted(page, "cats") == ["accepted"] * ROUNDS
     assert verdicts[1].reasons[-1].message in click_cell(page, "cats", 2)
     expect(page.locator("#standing")).to_contain_text("3 of 3 accepted updates were repaired")
-    expect(page.locator("#summary")).to_contain_text(ROUTINE)
+    expect(page.locator("#repairs")).to_contain_text(ROUTINE)
     expect(page.locator("#reputation-note")).to_have_text(SUMMARY_ONLY)
     expect(page.locator(".decided")).to_have_count(0)
 

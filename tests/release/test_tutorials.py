@@ -129,7 +129,7 @@ def test_the_tutorial_trains_a_model_and_explains_the_faulty_site(script, tmp_pa
     assert float(re.search(r"Accuracy +([\d.]+)%", printed)[1]) > 85
     assert re.search(r"^site-6 +(excluded|probation) ", printed, re.MULTILINE)
     assert re.search(r"After round \d+ it was excluded\.", printed)
-    assert re.search(r"^ +3 trouser +-?\d", printed, re.MULTILINE)
+    assert re.search(r"^ +Validation gain -[\d.]+ \(decisive\)", printed, re.MULTILINE)
     assert "<All keys matched successfully>" in printed
     assert "Traceback" not in printed
     clients = json.loads((project / "clients.json").read_text())["clients"]

@@ -14,7 +14,7 @@ from fedwarden_cli.terminal import AsJson, print_json, print_table
 from fedwarden_operator import Overview
 from fedwarden_operator.metrics import site_tables
 from fedwarden_operator.repairs import tally_of
-from fedwarden_operator.summary import standings, summary, warnings
+from fedwarden_operator.summary import repairs, standings, summary, warnings
 
 app = App()
 
@@ -30,9 +30,11 @@ def status(as_json: AsJson = False, aggregator: Aggregator = None, *, source: St
     if as_json:
         print_json(_json(overview))
     else:
-        rows = [("Federation", overview.federation), *summary(overview, classes).items()]
+        rows = [("Federation", overview.federation), *summary(overview).items()]
         if overview.latest is None and not overview.problems:
             rows.append(("Last review", "None yet under this federation's name"))
+        if repaired := repairs(overview, classes):
+            rows.append(("Repairs", repaired))
         rows += [("Warning", text) for text in warnings(overview)]
         print_table(rows + [("Problem", text) for text in overview.problems])
         for table in site_tables(overview.progress) if overview.progress else ():

@@ -181,7 +181,7 @@ def run_text(run: Sequence[VerdictEvent]) -> str:
     text = f"{rounds_text(run[0].round, last.round)}: {done}"
     text += f" {len(run)} times" * (len(run) > 1 and outcome is not Outcome.BANNED)
     text += comma + rest.replace("would be", "would have been")
-    notes = Counter(code for each in run for code in codes_of(each.verdict))
+    notes = Counter(code for each in run for code in dict.fromkeys(codes_of(each.verdict)))
     if last.verdict.accepted and notes:
         listed = (code if len(run) == 1 else f"{code} in {n}" for code, n in notes.items())
         text += f" ({'not enforced: ' * (not last.enforced)}{', '.join(listed)})"

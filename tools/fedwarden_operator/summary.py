@@ -16,7 +16,7 @@ def standings(overview: Overview) -> dict[Standing, int]:
     return {standing: found[standing] for standing in Standing}
 
 
-def summary(overview: Overview, classes: Sequence[str] = ()) -> dict[str, str]:
+def summary(overview: Overview) -> dict[str, str]:
     lines = _progress(overview.progress) if overview.progress else {}
     if latest := overview.latest:
         time, ruling = latest
@@ -26,8 +26,6 @@ def summary(overview: Overview, classes: Sequence[str] = ()) -> dict[str, str]:
         if not ruling.enforced:
             outcome = f"{len(ruling.merged)} of {updates} merged, {accepted} would be accepted"
         lines["Last review"] = f"Round {ruling.round}: {outcome}, at {utc_time(time)}"
-        if repairs := tally_of(ruling).text(ruling.enforced, classes):
-            lines["Repairs"] = repairs
         evidence = "with" if ruling.mode is Mode.CLEAN_SET else "without"
         effect = "enforced" if ruling.enforced else "observe-only"
         lines["Policy"] = f"{ruling.policy}, {evidence} a clean set; {effect}"
@@ -53,6 +51,12 @@ def banner(overview: Overview) -> str:
         "Observe-only: every well-formed update is merged in full, whatever its verdict. Only "
         "bans and the rejection of malformed updates are enforced."
     )
+
+
+def repairs(overview: Overview, classes: Sequence[str]) -> str:
+    """What the last review repaired, if anything."""
+    latest = overview.latest
+    return tally_of(latest[1]).text(latest[1].enforced, classes) if latest else ""
 
 
 def warnings(overview: Overview) -> list[str]:

@@ -18,7 +18,7 @@ from fedwarden_operator.evidence_schemas import SCHEMAS
 from fedwarden_operator.formatting import labels, utc_time
 from fedwarden_operator.outcomes import Outcome
 from fedwarden_operator.overview import Overview
-from fedwarden_operator.summary import banner, standing_label, summary, warnings
+from fedwarden_operator.summary import banner, repairs, standing_label, summary, warnings
 from fedwarden_operator.timeline import ModeSpan, Timeline
 from fedwarden_operator.trigger_image import picture_of, picture_url
 
@@ -61,7 +61,8 @@ def current_view(
     )
     return {
         "federation": overview.federation,
-        "summary": list(summary(overview, classes).items()),
+        "summary": list(summary(overview).items()),
+        "repairs": repairs(overview, classes),
         "classes": list(classes),
         "reputationNote": client_history.reputation_note(overview.snapshot),
         "banner": banner(overview),
