@@ -12,14 +12,15 @@ from dataclasses import replace
 
 import pytest
 
+from federation.poisoners import boosted
 from support.deployment import REPEATABLE, SERVICES, Deployment
-from support.federation import backwards, honest
+from support.federation import honest
 from support.tensors import assert_same
 from support.waiting import wait_until
 
 KILLS = int(os.environ.get("KILLS", "20"))
 ROUNDS = KILLS + 2
-WORKERS = {**dict.fromkeys("abcde", honest), "poisoner": backwards}
+WORKERS = {**dict.fromkeys("abcde", honest), "poisoner": boosted}
 SECTIONS = {
     # Nobody is ever given up on, so every round holds the update of every eligible worker.
     "aggregator": {

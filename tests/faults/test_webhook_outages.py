@@ -2,8 +2,9 @@
 
 import threading
 
+from federation.poisoners import boosted
 from support.deployment import Deployment
-from support.federation import InProcess, backwards
+from support.federation import InProcess
 from support.inbox import Inbox
 
 
@@ -16,7 +17,7 @@ def test_a_real_exclusion_arrives_after_its_receiver_was_down_and_the_senders_we
     }
     with Deployment(tmp_path, sections) as federation:
         runs = [federation.run_worker(name)[1] for name in "abcde"]
-        federation.run_worker("z", backwards)
+        federation.run_worker("z", boosted)
         assert all(run.result(120) for run in runs)
         excluding = next(
             ruling for ruling in federation.rulings() if ruling.verdicts["z"].standing == "excluded"

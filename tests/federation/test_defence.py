@@ -2,16 +2,11 @@
 
 import numpy as np
 
+from federation.poisoners import boosted
 from fedwarden.verdicts import Standing
 from support.deployment import REPEATABLE, Deployment
 from support.federation import InProcess, backwards, honest
 from support.tensors import assert_same
-
-
-def boosted(task):
-    weights, count = backwards(task)
-    return {name: w + 40 * (weights[name] - w) for name, w in task.weights.items()}, count
-
 
 WORKERS = {**dict.fromkeys("abcde", honest), "flipper": backwards, "poisoner": boosted}
 ROUNDS = {"rounds": 10, "min_clients": len(WORKERS)}
