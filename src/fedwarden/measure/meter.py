@@ -1,7 +1,7 @@
 """All that a policy may ask about a round's updates. No answer holds an update."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -106,6 +106,11 @@ class Meter:
     def gains(self) -> Gains | None:
         """The inner products with the probe directions. None without a clean set."""
         return Gains.of(self._probes, self._deltas) if self._probes else None
+
+    def calibrated_gains(self) -> Gains:
+        """The same, where a shift of all outputs neither gains nor harms. It takes another pass."""
+        assert self._probes is not None
+        return Gains.of(replace(self._probes, calibrated=True), self._deltas)
 
     def coverage_gap(self, peers: Array, rng: np.random.Generator) -> float:
         """How far the clean set's inputs are from those of the peers, who are rows."""

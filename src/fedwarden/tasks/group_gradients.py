@@ -13,6 +13,7 @@ import numpy as np
 
 from fedwarden.errors import needs_extra
 from fedwarden.numerics.jobs import working_dtype
+from fedwarden.tasks.calibration import calibrated_errors
 from fedwarden.tasks.cleanset import CleanSet
 from fedwarden.tasks.gradients import Gradients, flat_finite, probe_losses
 from fedwarden.tasks.outputs import Outputs
@@ -78,6 +79,8 @@ class GroupGradients:
     """The tensors that the directions span."""
     batch_statistics: bool
     """Whether batch normalisation uses each batch's own statistics, as it does in training."""
+    calibrated: bool = False
+    """Whether the model's bias is first fitted away, where the task allows it."""
 
     @cached_property
     def grouping(self) -> Grouping:
@@ -111,13 +114,21 @@ class GroupGradients:
         with torch.inference_mode(False), torch.enable_grad():
             tensors = self.clean.runner.tensors(self.weights)
             backward = Gradients(self.clean, tensors, self.names, self.batch_statistics)
+            errors = None
+            if self.calibrated:
+                errors = calibrated_errors(self.clean, tensors, self.batch_statistics)
             # A lone sample is given twice, since a model that squeezes would lose the batch's axis.
-            return [self._descent(backward, np.resize(rows, max(2, len(rows)))) for rows in halves]
+            return [
+                self._descent(backward, np.resize(rows, max(2, len(rows))), errors)
+                for rows in halves
+            ]
 
-    def _descent(self, backward: Gradients, half: Array) -> Direction:
+    def _descent(self, backward: Gradients, half: Array, errors: torch.Tensor | None) -> Direction:
         clean = self.clean
 
         def fall(rows: Array, outputs: Outputs) -> torch.Tensor:
+            if errors is not None:
+                return (clean.objective.scores(outputs) * errors[rows]).sum() / -len(half)
             losses = probe_losses(clean, outputs, clean.runner.targets(clean.samples, rows))
             return losses.sum() / -len(half)
 

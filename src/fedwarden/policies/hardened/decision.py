@@ -140,8 +140,9 @@ class Decision:
         }
         if measured.gains:
             risk = self._policy.false_exclusion_rate / 2
-            against = found["opposed"].values
-            found["harmful"] = harmful(measured.gains, against, self._round.active, risk)
+            found["harmful"] = harmful(
+                measured.gains, measured.calibrated, self._dissent.suspect, self._round.active, risk
+            )
         if measured.backdoors:
             found["backdoor"] = measured.backdoors.scores
         for code, one in found.items():

@@ -34,29 +34,39 @@ class Measurements:
     """From 0 to 1: how clearly the clean set is of another source than most clients."""
     backdoors: Backdoors | None = None
     """None without a clean set that has classes."""
+    calibrated: Gains | None = None
+    """None unless a client is a suspect for `harmful`."""
 
     @classmethod
     def of(
-        cls, round_: Round, state: State, meter: Meter, key: bytes, without: Collection[str]
+        cls,
+        round_: Round,
+        state: State,
+        meter: Meter,
+        key: bytes,
+        without: Collection[str],
+        count_cap: float,
     ) -> "Measurements":
         parameters, buffers = meter.norms()
         voters = round_.active & (parameters.total > 0)
         gap = (lambda _: 0.0) if "copied" in without else copy_gap
         geometry = meter.geometry(key, round_.number, voters, gap)
+        records = [state.clients[name] for name in round_.client_ids]
+        memories = [one.memory for one in records]
+        peers = Peers(geometry.votes, {**state.memory, "key": key})
+        counts = np.minimum(round_.counts, count_cap * peers.running("count", round_.counts).low)
+        dissent = Dissent.of(geometry, counts, memories)
         if (gains := meter.gains()) is None:
             return cls(key, parameters, buffers, geometry)
+        calibrated = meter.calibrated_gains() if dissent.suspect.any() else None
         rng = np.random.default_rng([round_.number, int.from_bytes(key), 3])
         uncovered = float(ramp(meter.coverage_gap(geometry.peers, rng), COVERAGE_GAP))
         backdoors = None
         if "backdoor" not in without:
-            records = [state.clients[name] for name in round_.client_ids]
-            memories = [one.memory for one in records]
             judged = round_.active & ~np.array([one.vouched for one in records])
             # The probes know only the clean set's inputs, so true labels on other inputs look like
             # a push. Those raise the clean loss, where a backdoor mostly lowers it.
-            dissent = Dissent.of(geometry, round_.counts, memories)
             excused = dissent.other_source * (t_statistics(gains) < 0)
-            peers = Peers(geometry.votes, {**state.memory, "key": key})
             credence = (1 - uncovered) * (1 - excused)
             backdoors = Backdoors.of(round_, meter, peers, judged, credence, memories)
-        return cls(key, parameters, buffers, geometry, gains, uncovered, backdoors)
+        return cls(key, parameters, buffers, geometry, gains, uncovered, backdoors, calibrated)

@@ -65,7 +65,7 @@ class Hardened(Policy):
             return None
         key = state.memory.get("key") or self._new_key()
         with np.errstate(all="ignore"):
-            return Measurements.of(round_, state, meter, key, self.without)
+            return Measurements.of(round_, state, meter, key, self.without, self.count_cap)
 
     def decide(self, round_: Round, state: State, measured: Measurements | None) -> Plan:
         # The other half of the rate allows for the draw of the clean set.

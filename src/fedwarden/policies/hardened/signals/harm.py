@@ -2,7 +2,8 @@
 
 The statistic is the validation gain of Zeno++ (Xie et al., 2020), −⟨∇L, u⟩, over its standard
 error: a t-test. Harm alone is repaired, and costs nothing. It is a strike
-only where `opposed` finds, without the clean set, that the client contradicts its peers.
+only where the client also opposes its peers, with no sign that its inputs differ from theirs.
+Such a suspect's gain is calibrated, so that its mix of labels neither hides harm nor looks like it.
 """
 
 from statistics import NormalDist
@@ -11,7 +12,7 @@ import numpy as np
 
 from fedwarden.measure.gains import Gains
 from fedwarden.numerics.geometry import shares
-from fedwarden.policies.hardened.scores import NOTABLE, Scores
+from fedwarden.policies.hardened.scores import Scores
 from fedwarden.tensors import Array
 
 _MAX_T = 99
@@ -35,15 +36,19 @@ def critical_t(risk: float, degrees: int) -> float:
     return z + (z**3 + z) / (4 * degrees) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * degrees**2)
 
 
-def harmful(gains: Gains, opposed: Array, active: Array, risk: float) -> Scores:
+def harmful(
+    gains: Gains, calibrated: Gains | None, suspect: Array, active: Array, risk: float
+) -> Scores:
     """`risk` is the chance that the draw of the clean set alone makes a harmless update harmful.
 
-    A client on probation has been excluded already, so any opposition counts against it.
+    On probation the burden of proof is the client's, so a suspect fails by any harm.
     """
     t = t_statistics(gains)
-    significant = t < -critical_t(risk, len(gains.groups))
+    if calibrated:
+        t = np.where(suspect, t_statistics(calibrated), t)
+    significant = t < -critical_t(risk, len(gains.groups)) * active
     return Scores(
-        1.0 * (significant & (opposed > NOTABLE * active)),
+        1.0 * (significant & suspect),
         lambda row: (
             f"It raises the loss on the clean set by {-t[row]:.1f} standard errors. Another source "
             "of data cannot explain that: its inputs look like the other clients', and its recent "

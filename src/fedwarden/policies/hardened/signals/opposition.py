@@ -35,6 +35,8 @@ class Dissent:
 
     opposition: Array
     novelty: Array
+    suspect: Array
+    """Whether its inputs are the usual ones, and its cosine with its peers is below −c / 2."""
     sums: Array
     """What to remember."""
 
@@ -52,7 +54,9 @@ class Dissent:
             now = np.column_stack([opposition, novelty, np.ones(len(novelty))])
             sums = FADING * sums + (1 - FADING) * np.nan_to_num(now)
         # Opposition starts from 0, so that it takes some rounds. Novelty protects from the first.
-        return cls(sums[:, 0], ratio(sums[:, 1], sums[:, 2]), sums)
+        opposition, novelty = ratio(sums[:, :2], sums[:, 2:]).T
+        suspect = (sums[:, 2] > 0) & (opposition > -0.5 / max(1, len(peers) - 1))
+        return cls(sums[:, 0], novelty, suspect & (novelty <= NOVELTY[0]), sums)
 
     @property
     def other_source(self) -> Array:
