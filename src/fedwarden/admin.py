@@ -46,7 +46,7 @@ def vouch(
     reason: str,
     withdraw: bool = False,
 ) -> None:
-    """Declare a client's data sound although the clean set does not cover it.
+    """Declare a client's data sound, so that only signs of forgery and the bounds apply to it.
 
     It overrules the screen and forgives as a pardon does, but lifts no ban. The client need not
     have joined. The mark outlasts bans and pardons: only `withdraw` removes it. A call that changes

@@ -120,8 +120,10 @@ def test_the_tutorial_trains_a_model_and_explains_the_faulty_site(script, tmp_pa
     script += """wait $services
         fedwarden clients --json --store state/reputation.sqlite > clients.json
         fedwarden explain site-6 --store state/reputation.sqlite > afterwards.txt"""
+    # The key chooses the policy's samples, and with them the round of the exclusion.
+    key = {"FEDWARDEN_DETECTOR__FEDERATIONS__DEFAULT__POLICY_OPTIONS": '{"key": "a"}'}
 
-    printed = run_shell(script, tmp_path, installed.env | ports)
+    printed = run_shell(script, tmp_path, installed.env | ports | key)
 
     project = tmp_path / "trial"
     assert "Found no problem." in printed

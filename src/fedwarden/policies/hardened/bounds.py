@@ -34,6 +34,11 @@ def clipping_scales(norms: Norms, median: float, peers: Peers, clip: float) -> A
     return scales
 
 
+def capped_counts(counts: Array, peers: Peers, cap: Array | float) -> Array:
+    """`cap` is in medians."""
+    return np.asarray(np.minimum(counts, cap * peers.running("count", counts).low))
+
+
 def erratic(history: History, trains: Array, peers: Peers) -> Array:
     """Whether an update reverses its client's earlier ones, or is noise, while others' are steady.
 
@@ -74,5 +79,9 @@ class Bounds:
         if (scale := self.buffer_scales[row]) < 1:
             yield Reason("clipped", f"The change of its buffers was scaled by {scale:.2g}.")
         if (capped := self.counts[row]) < claimed:
-            message = f"It claims {claimed:,.0f} examples, which count as {capped:,.0f}."
+            message = f"It claims {_count(claimed)} examples, which count as {_count(capped)}."
             yield Reason("count_capped", message + why)
+
+
+def _count(value: float) -> str:
+    return f"{value:,.0f}" if value >= 10 else f"{value:.2g}"

@@ -9,7 +9,7 @@ import numpy as np
 from fedwarden.numerics.geometry import clipping, ratio, shares
 from fedwarden.policies.base import Finding, Round
 from fedwarden.policies.hardened.backdoor.limits import FIRST_CLIP
-from fedwarden.policies.hardened.bounds import Bounds, clipping_scales, erratic
+from fedwarden.policies.hardened.bounds import Bounds, capped_counts, clipping_scales, erratic
 from fedwarden.policies.hardened.exclusion import recent_strikes
 from fedwarden.policies.hardened.history import History
 from fedwarden.policies.hardened.measurements import Measurements
@@ -56,7 +56,7 @@ class Decision:
         self._count = peers.running("count", round_.counts)
         self._peak = peak_norm(self._norm, memory)
         self._history = History.of(measured.geometry, self._memories)
-        capped = np.minimum(round_.counts, policy.count_cap * self._count.low)
+        capped = capped_counts(round_.counts, peers, policy.count_cap)
         self._dissent = Dissent.of(measured.geometry, capped, self._memories)
 
         self._signals = self._scored()
@@ -66,9 +66,8 @@ class Decision:
         if "doubt" not in policy.without:
             strikes = np.array([recent_strikes(one) for one in records])
             self._trust = (1 - self._score) * STRIKE_WEIGHT**strikes
-        self._sharers = np.maximum(
-            1, measured.geometry.copies.count(round_.active & ~self.rejected)
-        )
+        merged = round_.active & ~self.rejected
+        self._sharers = np.maximum(1, measured.geometry.copies.count(merged))
         self._bounds = self._usual_bounds()
         norms = measured.parameters.total
         influence = self._parts * norms * ~self._vouched * ("takeover" not in policy.without)
@@ -122,6 +121,7 @@ class Decision:
 
     def _scored(self) -> Mapping[str, Scores]:
         measured, geometry, peers = self._measured, self._measured.geometry, self._peers
+        policy, norms = self._policy, measured.parameters.total
         relative_counts = self._round.counts / self._count.now
         found = {
             "backwards": backwards(
@@ -129,27 +129,23 @@ class Decision:
             ),
             "lopsided": lopsided(geometry.sign_balance, peers),
             "copied": copied(geometry.copies, self._history.self_similarity),
-            "outsized": outsized(
-                measured.parameters.total,
-                self._norm,
-                self._peak,
-                relative_counts,
-                self._policy.clip,
-            ),
+            "outsized": outsized(norms, self._norm, self._peak, relative_counts, policy.clip),
             "opposed": opposed(self._dissent),
         }
         if measured.gains:
-            risk = self._policy.false_exclusion_rate / 2
+            risk = policy.false_exclusion_rate / 2
             found["harmful"] = harmful(
-                measured.gains, measured.calibrated, self._dissent.suspect, self._round.active, risk
+                measured.gains,
+                measured.calibrated,
+                self._dissent.suspect,
+                self._round.active,
+                risk,
             )
         if measured.backdoors:
             found["backdoor"] = measured.backdoors.scores
         for code, one in found.items():
-            spared = (code in self._policy.without) | self._vouched & (
-                code in _ANSWERED_BY_VOUCHING
-            )
-            found[code] = replace(one, values=one.values * ~spared)
+            answered = self._vouched & (code in _ANSWERED_BY_VOUCHING)
+            found[code] = replace(one, values=one.values * ~answered * (code not in policy.without))
         return found
 
     def _usual_bounds(self) -> Bounds:
@@ -162,10 +158,11 @@ class Decision:
         trains = self._signals["backwards"].evidence["pull"] > 1
         # Many examples do not yield an update that is empty, a copy or erratic.
         ordinary = (norms == 0) | (self._sharers > 1) | erratic(self._history, trains, self._peers)
+        caps = np.where(ordinary & ~self._vouched, 1, policy.count_cap)
         return Bounds(
             scales,
             clipping_scales(measured.buffers, self._buffer_norm.low, self._peers, policy.clip),
-            np.minimum(counts, np.where(ordinary, 1, policy.count_cap) * self._count.low),
+            capped_counts(counts, self._peers, caps),
         )
 
     @property

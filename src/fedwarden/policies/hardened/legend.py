@@ -46,7 +46,7 @@ LEGEND: EvidenceSchema = {
         f"Costs weight above 0, and nearly all of it from {OPPOSITION:g}, unless its novelty "
         "shows another source. Alone it never rejects.",
         (0, OPPOSITION),
-        dict.fromkeys(("harmful", "downweighted"), above(0)),
+        {"harmful": ANY, "downweighted": above(0)},
     ),
     "novelty": EvidenceField(
         "Novelty",

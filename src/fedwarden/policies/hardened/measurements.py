@@ -9,6 +9,7 @@ from fedwarden.measure.gains import Gains
 from fedwarden.measure.meter import Geometry, Meter, Norms
 from fedwarden.policies.base import Round, State
 from fedwarden.policies.hardened.backdoor.signal import Backdoors
+from fedwarden.policies.hardened.bounds import capped_counts
 from fedwarden.policies.hardened.medians import Peers
 from fedwarden.policies.hardened.scores import ramp
 from fedwarden.policies.hardened.signals.copies import copy_gap
@@ -16,7 +17,7 @@ from fedwarden.policies.hardened.signals.harm import t_statistics
 from fedwarden.policies.hardened.signals.opposition import Dissent
 
 COVERAGE_GAP = (0.8, 1.2)
-"""A clean set from the clients' own source stays below the first, however skewed their labels."""
+"""A clean set from the clients' own source seldom passes the first, even under label skew."""
 
 
 @dataclass(frozen=True)
@@ -54,10 +55,10 @@ class Measurements:
         records = [state.clients[name] for name in round_.client_ids]
         memories = [one.memory for one in records]
         peers = Peers(geometry.votes, {**state.memory, "key": key})
-        counts = np.minimum(round_.counts, count_cap * peers.running("count", round_.counts).low)
-        dissent = Dissent.of(geometry, counts, memories)
         if (gains := meter.gains()) is None:
             return cls(key, parameters, buffers, geometry)
+        # The next measurements depend on who dissents, which `decide` works out again.
+        dissent = Dissent.of(geometry, capped_counts(round_.counts, peers, count_cap), memories)
         calibrated = meter.calibrated_gains() if dissent.suspect.any() else None
         rng = np.random.default_rng([round_.number, int.from_bytes(key), 3])
         uncovered = float(ramp(meter.coverage_gap(geometry.peers, rng), COVERAGE_GAP))

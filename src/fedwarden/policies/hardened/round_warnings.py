@@ -38,7 +38,6 @@ def unfit_round(updates: int, rejected: int) -> Iterator[Reason]:
     elif 2 * rejected > updates:
         yield Reason(
             "most_rejected",
-            f"{rejected} of {updates} updates look bad: either attackers are the majority of this "
-            "round, or the clean set does not fit the clients' data. They are left out, but "
-            "lower no active client's reputation.",
+            f"{rejected} of {updates} updates look bad: attackers may be the majority of this "
+            "round. They are left out, but lower no active client's reputation.",
         )

@@ -66,8 +66,7 @@ class Takeover:
                 "takeover",
                 "Several clients that claim much influence push the model one way, and the median "
                 "client's loss had stopped falling. Until they stop, no update counts for more "
-                "than the median one, and no active client's reputation is lowered. If those "
-                "clients are honest, run `fedwarden vouch` for them.",
+                "than the median one, and rejections for their content are no strikes.",
             )
 
     @property

@@ -63,7 +63,7 @@ def test_flipped_labels_are_excluded_and_a_client_with_two_classes_is_not(model)
         return (x, 9 - y) if name == "0" else (x[y < 2], y[y < 2]) if name == "1" else (x, y)
 
     guard = hardened(model, images(slice(500)))
-    reviews = play(guard, model, 8, change)
+    reviews = play(guard, model, 20, change)
     assert reviews[0].mode is Mode.CLEAN_SET
     assert any("harmful" in codes(one.verdicts["0"]) for one in reviews if "0" in one.verdicts)
     assert guard.standings(["0", "1"]) == {"0": "excluded", "1": "active"}
@@ -161,7 +161,9 @@ def test_a_clean_set_that_condemns_everyone_costs_nobody_weight_or_standing(mode
 def test_harm_that_costs_no_weight_is_repaired_so_that_the_clean_loss_does_not_rise(model):
     def loss_after(*without):
         model.load_state_dict(start)
-        guard = hardened(model, images(slice(500)), without=["opposed", "backdoor", *without])
+        guard = hardened(
+            model, images(slice(500)), without=["opposed", "harmful", "backdoor", *without]
+        )
         (review,) = play(guard, model, 1, lambda name, x, y: (x, 9 - y if name in "012" else y))
         assert rejected([review]) == set()
         return clean_loss(model)

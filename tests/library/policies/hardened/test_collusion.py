@@ -23,7 +23,7 @@ def last_verdicts(build, change, sites, vouched=""):
     guard = hardened(model, images(0, 500))
     for name in vouched:
         admin.vouch(guard.store, "default", name, operator="a", reason="b")
-    return play(guard, model, change, 5, sites)[-1].verdicts
+    return play(guard, model, change, 7, sites)[-1].verdicts
 
 
 @pytest.mark.parametrize(

@@ -89,8 +89,9 @@ def test_a_clean_set_of_another_source_repairs_nothing_that_the_rounds_gains_pay
     assert not any(plan.coefficients)
 
 
-def test_a_trial_fails_on_less_opposition_than_an_active_client_may_show():
-    measured, trial = table(gain=-1, cosine=-0.3), replace(ROUND, active=np.arange(5) > 0)
+def test_a_suspect_fails_a_trial_by_harm_that_is_not_significant():
+    measured, trial = table(cosine=-0.3), replace(ROUND, active=np.arange(5) > 0)
+    measured.gains.products[0] = (-1.0) ** np.arange(24) - 0.01
     assert Hardened().decide(ROUND, FRESH, measured).findings["a"].weight > 9
     assert codes(Hardened().decide(trial, FRESH, measured).findings["a"]) == ["harmful"]
 

@@ -36,7 +36,7 @@ class Dissent:
     opposition: Array
     novelty: Array
     suspect: Array
-    """Whether its inputs are the usual ones, and its cosine with its peers is below −c / 2."""
+    """Whether its inputs are the usual ones, and its cosine with its peers is below −1 / 2k."""
     sums: Array
     """What to remember."""
 
