@@ -27,6 +27,8 @@ from support.tensors import assert_same
 
 SITES = "abcde"
 MISLABELLED = "e"
+# With `harmful`, the mislabelled site would be rejected and leave nothing to repair.
+OPTIONS = {"key": "test", "without": ["harmful"]}
 INITIAL = {"bias": np.zeros(4, "f4"), "weight": np.zeros((4, 20), "f4")}
 MODEL = "import torch\n\ndef build():\n    return torch.nn.Linear(20, 4)\n"
 
@@ -51,7 +53,7 @@ def updates_of(weights):
 
 
 def local_guard():
-    return LocalGuard(torch.nn.Linear(20, 4), samples(0), policy=Hardened(key="test"))
+    return LocalGuard(torch.nn.Linear(20, 4), samples(0), policy=Hardened(**OPTIONS))
 
 
 @pytest.fixture
@@ -61,7 +63,7 @@ def judging(tmp_path):
     x, y = samples(0)
     np.savez(tmp_path / "clean.npz", x=x, y=y)
     files = {"model": f"{tmp_path}/model.py:build", "clean_set": tmp_path / "clean.npz"}
-    return files | {"policy_options": {"key": "test"}}
+    return files | {"policy_options": OPTIONS}
 
 
 def detector(judging, folder):
