@@ -64,9 +64,9 @@ class Takeover:
         if self.alarm:
             yield Reason(
                 "takeover",
-                "Several clients that claim much influence push the model one way, and the median "
+                "Clients with large updates or counts push the model one way, and the median "
                 "client's loss had stopped falling. Until they stop, no update counts for more "
-                "than the median one, and rejections for their content are no strikes.",
+                "than the median one, and only malformed updates count toward an exclusion.",
             )
 
     @property
