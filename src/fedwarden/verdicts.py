@@ -94,6 +94,8 @@ class Ruling:
     """The tensors to which `buffer_scale` applies."""
     coefficients: tuple[float, ...] = field(default=(), kw_only=True)
     """The correction's coefficient for each probe direction. Empty if nothing was repaired."""
+    triggers: tuple[tuple[float, ...], ...] = field(default=(), kw_only=True, repr=False)
+    """The backdoor triggers that the correction unlearns, in the detector's own encoding."""
     correction: dict[str, Array] | None = field(
         default=None, kw_only=True, repr=False, compare=False
     )

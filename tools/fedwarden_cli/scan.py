@@ -7,8 +7,8 @@ import typer
 
 from fedwarden.config.settings import load_settings
 from fedwarden.errors import InputError
-from fedwarden.policies.hardened.backdoor.trigger import Trigger
-from fedwarden.tasks import scanning
+from fedwarden.triggers import scanning
+from fedwarden.triggers.picture import Picture
 from fedwarden_aggregator.checkpoints import load_model
 from fedwarden_cli.operator_common import NEEDS_ATTENTION
 from fedwarden_cli.options import Config
@@ -42,7 +42,7 @@ def scan(
         )
     found, names = scanning.scan(clean, weights), clean.class_names
     suspect = found.suspect
-    picture = None if suspect is None else Trigger.of(found.changes[suspect])
+    picture = None if suspect is None else Picture.of(found.changes[suspect])
     if as_json:
         head = {"suspect": suspect, "collapsed": found.collapsed, "limit": scanning.LIMIT}
         figures = {"sizes": found.sizes.tolist(), "shortcuts": found.shortcuts.tolist()}

@@ -10,8 +10,8 @@ import numpy as np
 from fedwarden.tasks.cleanset import CleanSet
 from fedwarden.tasks.runner import Runner
 from fedwarden.tasks.samples import Samples
-from fedwarden.tasks.scanning import scan
 from fedwarden.tensors import Array
+from fedwarden.triggers.scanning import scan
 from fedwarden.verdicts import Standing
 from fedwarden_lab.attacks import Backdoor, make_attack, require_suitable
 from fedwarden_lab.attacks.coalition import Coalition, corrupted

@@ -6,8 +6,8 @@ from itertools import groupby
 from typing import Self
 
 from fedwarden.errors import InputError
-from fedwarden.policies.hardened.backdoor.trigger import Trigger
 from fedwarden.stores.records import Action, Entry
+from fedwarden.triggers.picture import Picture
 from fedwarden_operator import client_history
 from fedwarden_operator.cells import Cell, cell_of, no_update_cell, period_at
 from fedwarden_operator.client_history import ActionEvent, Paragraph, VerdictEvent
@@ -76,7 +76,7 @@ class Explanation:
     def verdicts(self) -> dict[int, VerdictEvent]:
         return {each.round: each for each in self.events if isinstance(each, VerdictEvent)}
 
-    def picture(self, number: int | None = None) -> Trigger | None:
+    def picture(self, number: int | None = None) -> Picture | None:
         """The suspected trigger in that round, or else the latest."""
         judged = [each for each in self.verdicts.values() if number in (None, each.round)]
         return next(filter(None, (picture_of(each.verdict) for each in judged[::-1])), None)

@@ -2,8 +2,8 @@
 
 from base64 import b64encode
 
-from fedwarden.policies.hardened.backdoor import trigger
-from fedwarden.policies.hardened.backdoor.trigger import Trigger
+from fedwarden.triggers import picture as pictures
+from fedwarden.triggers.picture import Picture
 from fedwarden.verdicts import Verdict
 
 TITLE = "The suspected trigger"
@@ -15,15 +15,15 @@ CAPTION = (
 _COLOURS = {True: "white", False: "black"}
 
 
-def picture_of(verdict: Verdict) -> Trigger | None:
-    return Trigger.read(verdict.evidence.get(trigger.KEY, ()))
+def picture_of(verdict: Verdict) -> Picture | None:
+    return Picture.read(verdict.evidence.get(pictures.KEY, ()))
 
 
-def picture_lines(picture: Trigger) -> list[str]:
+def picture_lines(picture: Picture) -> list[str]:
     return [f"{TITLE} (# is lighter, o darker):", *(f"  {' '.join(row)}" for row in picture.rows)]
 
 
-def picture_url(picture: Trigger) -> str:
+def picture_url(picture: Picture) -> str:
     """An SVG image as a data URL."""
     cells = (
         '<rect y="{}" x="{}" width="1" height="1" fill="{}"/>'.format(
