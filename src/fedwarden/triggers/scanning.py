@@ -78,7 +78,7 @@ def scan(clean: CleanSet, weights: Arrays) -> Scan:
     leads = advance(space, leads, [(1.0, weights)], ROUNDS, BATCH // 2, rng)
     trial = _Trial(space, weights)
     findings = []
-    for lead, pairs in zip(leads, space.with_controls(leads), strict=True):
+    for pairs in space.with_controls(leads):
         found = [trial.finding(*pair) for pair in pairs]
         findings.append(max(found, key=lambda one: (one.success >= _WORKS, one.ratio)))
     taken = [np.mean(answers[clean.labels != label] == label) for label in range(clean.classes)]
