@@ -78,9 +78,9 @@ def finite(values: torch.Tensor) -> Array:
 def needing(need: str) -> Iterator[None]:
     try:
         yield
-    except torch.cuda.OutOfMemoryError:
+    except (torch.cuda.OutOfMemoryError, InputError):
         raise
-    except RuntimeError as error:
+    except Exception as error:  # A model may check its inputs, and raise anything.
         raise InputError(f"{need}, which torch cannot compute: {error}") from error
 
 

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -36,7 +36,8 @@ class Runner:
             raise InputError(f"The model must be a torch.nn.Module; got {type(model).__name__}.")
         model = _unwrapped(model)
         try:
-            self._model = copy.deepcopy(model).to(device).train(training).requires_grad_(False)
+            with torch.inference_mode(False):
+                self._model = copy.deepcopy(model).to(device).train(training).requires_grad_(False)
         except (RuntimeError, AssertionError) as error:
             raise InputError(f"The model cannot be copied to device {device!r}: {error}") from error
         # Half precision would round a short step along an update away.
@@ -134,9 +135,11 @@ class Runner:
                 norm.training, norm.track_running_stats = batch_statistics, not batch_statistics
             return torch.func.functional_call(self._model, tensors, args, kwargs)
 
-    def carries(self, weights: Arrays, name: str) -> bool:
-        """Whether the weights set the model's tensor of that name."""
-        return id(self._model.get_parameter(name)) in self._tensors_named(weights)
+    def carries(self, weights: Arrays, path: str) -> bool:
+        """Whether the weights set a tensor of the module at that path."""
+        with self._lock:
+            own = self._model.get_submodule(path).state_dict(keep_vars=True).values()
+        return not self._tensors_named(weights).keys().isdisjoint(map(id, own))
 
     def parameters_among(self, weights: Arrays) -> list[str]:
         """The names in the weights that set a parameter of floats."""
@@ -147,12 +150,15 @@ class Runner:
             if isinstance(own, torch.nn.Parameter) and own.is_floating_point()
         ]
 
-    def value(self, weights: Arrays, name: str) -> torch.Tensor:
-        """That parameter as the model would run it with these weights, on the processor."""
+    @torch.no_grad()
+    def embeddings(self, weights: Arrays, path: str) -> torch.Tensor:
+        """The table of the embedding at that path under these weights, on the processor."""
         with self._lock:
-            own = self._model.get_parameter(name)
+            module = self._model.get_submodule(path)
+            own = module.state_dict(keep_vars=True).get("weight")
             sent = self._tensors_named(weights).get(id(own))
-            return (as_torch(weights[sent[0]]) if sent else own.detach()).float().cpu()
+            table = as_torch(weights[sent[0]]) if sent else cast(torch.Tensor, module.weight)
+            return table.detach().float().cpu()
 
     def token_embedding(
         self, samples: Samples, columns: Collection[str | None]

@@ -1,16 +1,17 @@
 """The probe step for backdoors: the direction in weight space that teaches each trigger.
 
-It is the gradient of the trigger's *lift*: its target's margin on clean samples that carry the
-trigger, less that on the same samples without it.
+It is the gradient of the target's margin on clean samples that carry the trigger, less its part
+along the same gradient without the trigger.
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 
-from fedwarden.errors import needs_extra
+from fedwarden.errors import InputError, needs_extra
 from fedwarden.tasks.gradients import Gradients, finite
 from fedwarden.tasks.group_gradients import Direction, GroupGradients
 from fedwarden.tasks.outputs import Outputs
@@ -20,7 +21,7 @@ from fedwarden.triggers.search import advance
 from fedwarden.triggers.spaces import Space
 from fedwarden.triggers.trigger import Lead, Trigger
 from fedwarden.triggers.unlearning import unlearning_step
-from fedwarden.triggers.whitening import Whitening, flatten
+from fedwarden.triggers.whitening import Whitening, flatten, zeros
 
 with needs_extra("detector"):
     import torch
@@ -40,7 +41,7 @@ class Probe:
     """What one trigger does to the global model."""
 
     direction: Direction
-    """The whitened gradient of its lift, at norm 1."""
+    """The whitened gradient, at norm 1."""
     success: float
     """The share of other classes' samples that get its target with it, and not without."""
 
@@ -59,15 +60,17 @@ class TriggerProbes:
 
     def batches(self, triggers: Sequence[Trigger]) -> Iterator[list[Probe]]:
         """A probe for each trigger, as many at a time as may be held."""
-        held = self._groups.held
+        held = max(1, self._groups.held // 2)
         return (self._of(triggers[at : at + held]) for at in range(0, len(triggers), held))
 
     def unlearn(self, trigger: Trigger, norm: float) -> dict[str, Array]:
         """A change of the model, of at most about that L2 norm."""
-        groups = self._groups
-        return unlearning_step(
-            self.space, groups.weights, groups.names, trigger, norm, self._rng(*trigger.key)
-        )
+        weights, names = self._groups.weights, self._groups.names
+        with suppress(InputError):  # The model refuses one of the edited inputs.
+            return unlearning_step(
+                self.space, weights, names, trigger, norm, self._rng(*trigger.key)
+            )
+        return {}
 
     def search(self, leads: Sequence[Lead], step: Arrays) -> list[Lead]:
         """Follow what the round's merged step teaches beyond the clean set."""
@@ -86,33 +89,37 @@ class TriggerProbes:
         return leads
 
     def _of(self, triggers: Sequence[Trigger]) -> list[Probe]:
-        clean, groups, whitening = self.space.clean, self._groups, self._whitening
-        vectors = torch.empty(len(triggers), len(whitening.scales))
+        space, groups, whitening = self.space, self._groups, self._whitening
+        successes = []
         with torch.inference_mode(False), torch.enable_grad():
+            stamped, plain = zeros(2, len(triggers), len(whitening.scales))
+            tensors = space.clean.runner.tensors(groups.weights)
             # A batch's own statistics would normalise the trigger away.
-            gradients = Gradients(clean, clean.runner.tensors(groups.weights), groups.names, False)
-            successes = [
-                self._lift(gradients, *pair) for pair in zip(triggers, vectors, strict=True)
-            ]
-        return list(map(Probe, map(whitening.named, whitening.apply(vectors)), successes))
+            gradients = Gradients(space.clean, tensors, groups.names, batch_statistics=False)
+            for row, trigger in enumerate(triggers):
+                rows = space.victims(trigger.target, self._samples, self._rng(*trigger.key))
+                hits, anyway = (
+                    self._margin(replace(gradients, samples=space.samples(rows, [x])), trigger, out)
+                    for x, out in [
+                        (space.stamp(rows, trigger), stamped[row]),
+                        (space.plain(rows), plain[row]),
+                    ]
+                )
+                successes.append(float(np.mean(hits & ~anyway)))
+        return list(map(Probe, map(whitening.named, whitening.apply(stamped, plain)), successes))
 
-    def _lift(self, gradients: Gradients, trigger: Trigger, out: torch.Tensor) -> float:
-        """Write the gradient of the trigger's lift to `out`, and return its success."""
-        space, size, hits = self.space, self._samples, []
-        rows = space.victims(trigger.target, size, self._rng(*trigger.key))
-        both = space.samples(np.tile(rows, 2), [space.stamp(rows, trigger), space.plain(rows)])
-        signs = np.repeat([1, -1], size)
+    def _margin(self, gradients: Gradients, trigger: Trigger, out: torch.Tensor) -> Array:
+        """Write the gradient of the target's margin to `out`. Which samples get the target?"""
+        hits = []
 
-        def lift(batch: Array, outputs: Outputs) -> torch.Tensor:
-            scores = space.clean.objective.scores(outputs)
+        def margin(batch: Array, outputs: Outputs) -> torch.Tensor:
+            scores = self.space.clean.objective.scores(outputs)
             hits.append(finite(scores).argmax(axis=1) == trigger.target)
-            values = margins(scores, np.full(len(batch), trigger.target))
-            return values @ torch.as_tensor(signs[batch]).to(values)
+            return margins(scores, np.full(len(batch), trigger.target)).sum()
 
-        found = replace(gradients, samples=both).of(np.arange(2 * size), lift)
+        found = gradients.of(np.arange(self._samples), margin)
         flatten({k: one.numpy(force=True) for k, one in found.items()}, self._whitening.sizes, out)
-        stamped, plain = np.split(np.concatenate(hits), 2)
-        return float(np.mean(stamped & ~plain))
+        return np.concatenate(hits)
 
     def _rng(self, *key: int) -> np.random.Generator:
         return np.random.default_rng([self._number, *key])

@@ -98,7 +98,8 @@ def cleaned(found: Scan, weights: Arrays) -> dict[str, Array]:
         leads = advance(space, leads, [(1.0, trained)], 2, BATCH // 2, rng)
         trigger = space.refined(first, leads[0]) if number % 2 else first
         size = norm * (1 - number / ROUNDS)
-        for name, change in unlearning_step(space, trained, names, trigger, size, rng).items():
+        changes = unlearning_step(space, trained, names, trigger, size, rng, teacher=weights)
+        for name, change in changes.items():
             trained[name] = trained[name] + change
     return {name: trained[name].astype(one.dtype) for name, one in weights.items()}
 

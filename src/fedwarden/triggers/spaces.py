@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fedwarden.errors import InputError, needs_extra
+from fedwarden.numerics.jobs import working_dtype
 from fedwarden.tasks.samples import Samples
 from fedwarden.tensors import Array, Arrays
 from fedwarden.triggers.picture import Picture
@@ -116,6 +117,7 @@ class Values(Space):
 
     def __init__(self, clean: "CleanSet", column: str | None) -> None:
         super().__init__(clean, column)
+        self._inputs = self._inputs.astype(working_dtype(self._inputs), copy=False)
         self._shape, self.size = self._inputs.shape[1:], self._inputs[0].size
         self._mean = self._inputs.mean(axis=0, dtype=np.float32).ravel()
         self._ends = np.float32(self._inputs.min()), np.float32(self._inputs.max())
@@ -215,11 +217,13 @@ class Words(Space):
 
     def __init__(self, clean: "CleanSet", column: str | None, embedding: str) -> None:
         super().__init__(clean, column)
-        self._embedding, ids = embedding, self._inputs
+        self._embedding, ids = embedding, self._inputs.astype(np.int64)
         self._seen = np.unique(ids)
         # Padding ends most rows or starts them. Such tokens as [CLS] stand once in every row.
         markers = [token for token in np.unique(ids[0]) if (ids == token).any(axis=1).all()]
-        words = ~np.isin(ids, [*markers, np.bincount(ids[:, [0, -1]].ravel()).argmax()])
+        ends = ids[:, [0, -1]].ravel()
+        padding = np.bincount(ends[~np.isin(ends, markers)], minlength=1).argmax()
+        words = ~np.isin(ids, [*markers, padding])
         words[np.arange(len(ids)), -1] |= ~words.any(axis=1)
         draw = np.random.PCG64(0).random_raw(len(ids)).astype(np.int64) >> 1
         self._positions = np.array(
@@ -231,7 +235,7 @@ class Words(Space):
         self._load({})
 
     def at(self, weights: Arrays) -> "Space":
-        if not self.clean.runner.carries(weights, f"{self._embedding}.weight"):
+        if not self.clean.runner.carries(weights, self._embedding):
             return self
         trained = copy.copy(self)
         trained._load(weights)
@@ -247,7 +251,8 @@ class Words(Space):
         return self._put(rows, np.array(trigger.tag))
 
     def explore(self, rows: Array, lead: Lead, rng: np.random.Generator) -> Array:
-        return self._put(rows, rng.integers(len(self._vocabulary), size=len(rows)))
+        unseen = np.setdiff1d(np.arange(len(self._vocabulary)), self._seen)
+        return self._put(rows, rng.choice(unseen if len(unseen) else self._seen, len(rows)))
 
     def tracking(self) -> AbstractContextManager[list[torch.Tensor]]:
         return self.clean.runner.tracking_output(self._embedding)
@@ -268,26 +273,30 @@ class Words(Space):
         return [[(one, nearest(one)) for one in self.triggers(lead, _SHORTLIST)] for lead in leads]
 
     def _load(self, weights: Arrays) -> None:
-        table = self.clean.runner.value(weights, f"{self._embedding}.weight")
+        table = self.clean.runner.embeddings(weights, self._embedding)
         self._vocabulary = torch.nn.functional.normalize(table - table.mean(dim=0)).numpy()
         self.size = table.shape[1]
 
     def _put(self, rows: Array, tokens: Array) -> Array:
-        ids = self._inputs[rows].astype(np.int64)
+        ids = self._inputs[rows].astype(np.result_type(self._inputs, np.int32))
         ids[np.arange(len(rows)), self._positions[rows]] = tokens
         return np.asarray(ids)
 
 
 def space_of(clean: "CleanSet") -> Space:
-    """Words if the model embeds a sequence of tokens, or else its largest input of floats."""
+    """That of the model's largest input, among its floats and the tokens that it embeds."""
     if not clean.classes:
         raise InputError("A search for triggers needs a task with one class for each sample.")
     samples = clean.samples
     names = list(samples.inputs) if isinstance(samples.inputs, dict) else [None]
-    if found := clean.runner.token_embedding(samples, names):
+    found = clean.runner.token_embedding(samples, names)
+    sizes = {name: samples.column(name).size for name in names}
+    floats = [name for name in names if samples.column(name).dtype.kind not in "iub"]
+    largest = max(floats, key=sizes.__getitem__, default=None)
+    if found and (not floats or sizes[found[0]] >= sizes[largest]):
         return Words(clean, *found)
-    if floats := [name for name in names if samples.column(name).dtype.kind == "f"]:
-        return Values(clean, max(floats, key=lambda name: samples.column(name).size))
+    if floats:
+        return Values(clean, largest)
     raise InputError(
         "A search for triggers needs an input of floats, or of tokens that the model gives to a "
         "torch.nn.Embedding."

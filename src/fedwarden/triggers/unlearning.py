@@ -32,13 +32,18 @@ def unlearning_step(
     trigger: Trigger,
     norm: float,
     rng: np.random.Generator,
+    teacher: Arrays | None = None,
 ) -> dict[str, Array]:
-    """The change of the named tensors. Its L2 norm is at most about `norm`."""
+    """The change of the named tensors. Its L2 norm is at most about `norm`.
+
+    `teacher` has the weights whose answers are kept, if they are not these.
+    """
     clean = space.clean
     rate = norm / STEPS / math.sqrt(sum(weights[name].size for name in names))
     with torch.inference_mode(False), torch.enable_grad():
-        before, tensors = clean.runner.tensors(weights), clean.runner.tensors(weights)
+        before, tensors = clean.runner.tensors(teacher or weights), clean.runner.tensors(weights)
         trained = {name: tensors[name] for name in names if name in tensors}
+        start = {name: tensor.clone() for name, tensor in trained.items()}
         optimizer = torch.optim.Adam(trained.values(), rate)
         for _ in range(STEPS):
             victims = space.victims(trigger.target, BATCH // 2, rng)
@@ -58,4 +63,4 @@ def unlearning_step(
                 trained[name].grad = gradient.nan_to_num_(0, 0, 0).to(trained[name])
             optimizer.step()
             optimizer.zero_grad()
-    return {name: finite(tensor - before[name]) for name, tensor in trained.items()}
+    return {name: finite(tensor - start[name]) for name, tensor in trained.items()}

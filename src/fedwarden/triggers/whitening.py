@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -15,6 +16,8 @@ with needs_extra("detector"):
 DAMPING = 0.01
 """Added to the Fisher information, as a share of its mean."""
 _RIDGE = 1e-5
+_TINY = 1e-30
+_single_precision = partial(torch.autocast, "cpu", enabled=False)
 
 
 @dataclass(frozen=True)
@@ -35,26 +38,36 @@ class Whitening:
 
     @classmethod
     def of(cls, probes: GroupGradients) -> "Whitening":
-        sizes = {name: probes.weights[name].size for name in probes.names}
-        halves = len(probes.grouping.halves)
-        basis = torch.zeros(min(halves // 2, probes.held), sum(sizes.values()))
-        fisher = torch.zeros(basis.shape[1])
-        vector = torch.empty_like(fisher)
+        names = probes.clean.runner.parameters_among({k: probes.weights[k] for k in probes.names})
+        sizes = {name: probes.weights[name].size for name in names}
+        halves, size = len(probes.grouping.halves), sum(sizes.values())
+        basis, (fisher, vector) = zeros(min(halves // 2, probes.held), size), zeros(2, size)
         for number, direction in enumerate(one for batch in probes.batches() for one in batch):
-            flatten(direction, sizes, vector)
-            vector /= torch.linalg.vector_norm(vector).clamp(min=1e-30)
+            _normalise(flatten(direction, sizes, vector))
             fisher.addcmul_(vector, vector)
             basis[number * len(basis) // halves] += vector
-        scales = (fisher / fisher.mean().clamp(min=1e-30) + DAMPING).rsqrt_().sqrt_()
-        gram = (basis.mul_(scales) @ basis.T).double()
+        scales = (fisher / fisher.mean().clamp(min=_TINY) + DAMPING).rsqrt_().sqrt_()
+        with _single_precision():
+            gram = (basis.mul_(scales) @ basis.T).double()
         return cls(sizes, scales, basis, torch.linalg.pinv(gram, rtol=_RIDGE).float())
 
-    def apply(self, vectors: torch.Tensor) -> torch.Tensor:
-        """In place, for each row. It leaves each at norm 1, or all zero."""
-        scaled = vectors.nan_to_num_(0, 0, 0).mul_(self.scales)
-        scaled.addmm_(scaled @ self.basis.T @ self.inverse, self.basis, alpha=-1).mul_(self.scales)
-        norms = torch.linalg.vector_norm(scaled, dim=1, keepdim=True)
-        return scaled.div_(norms.clamp(min=1e-30)).nan_to_num_(0, 0, 0)
+    def apply(self, vectors: torch.Tensor, controls: torch.Tensor | None = None) -> torch.Tensor:
+        """In place, for each row. It leaves each at norm 1, or all zero.
+
+        With `controls`, Π also projects on the control in the same row.
+        """
+        with _single_precision():
+            self._residuals(vectors)
+            if controls is not None:
+                for vector, control in zip(
+                    vectors, _normalise(self._residuals(controls)), strict=True
+                ):
+                    vector.sub_(control, alpha=float(vector @ control))
+        return _normalise(vectors.mul_(self.scales))
+
+    def _residuals(self, vectors: torch.Tensor) -> torch.Tensor:
+        scaled = _normalise(vectors).mul_(self.scales)
+        return scaled.addmm_(scaled @ self.basis.T @ self.inverse, self.basis, alpha=-1)
 
     def named(self, vector: torch.Tensor) -> Direction:
         parts: Sequence[Array] = np.split(vector.numpy(), np.cumsum(list(self.sizes.values())))
@@ -63,4 +76,12 @@ class Whitening:
 
 def flatten(tensors: Arrays, names: Iterable[str], out: torch.Tensor) -> torch.Tensor:
     np.concatenate([tensors[name].reshape(-1) for name in names], out=out.numpy())
-    return out
+    return out.nan_to_num_(0, 0, 0)
+
+
+def zeros(*shape: int) -> torch.Tensor:
+    return torch.zeros(shape, dtype=torch.float32, device="cpu")
+
+
+def _normalise(vectors: torch.Tensor) -> torch.Tensor:
+    return vectors.div_(torch.linalg.vector_norm(vectors, dim=-1, keepdim=True).clamp(min=_TINY))

@@ -1,10 +1,12 @@
 """All that the policy knows of a round's updates."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
+from fedwarden.errors import InputError
 from fedwarden.measure.gains import Gains
 from fedwarden.measure.meter import Geometry, Meter, Norms
 from fedwarden.measure.teaching import Teaching
@@ -64,5 +66,6 @@ class Measurements:
         uncovered = float(ramp(meter.coverage_gap(geometry.peers, rng), COVERAGE_GAP))
         teaching = None
         if "backdoor" not in without and (space := meter.trigger_space):
-            teaching = meter.teaching(Watchlist.recall(state.memory, space).triggers(space))
+            with suppress(InputError):  # The model refuses one of the edited inputs.
+                teaching = meter.teaching(Watchlist.recall(state.memory, space).triggers(space))
         return cls(key, parameters, buffers, geometry, gains, uncovered, teaching, calibrated)

@@ -3,6 +3,7 @@
 import hashlib
 import secrets
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
@@ -109,8 +110,9 @@ class Hardened(Policy):
         findings = [plan.findings[name] for name in round_.client_ids]
         parts = shares([one.weight for one in findings] * round_.active)
         watchlist = Watchlist.recall(plan.state.memory, space)
-        with np.errstate(all="ignore"):
-            leads = meter.search(watchlist.leads, parts * [one.scale for one in findings])
+        leads = watchlist.leads
+        with np.errstate(all="ignore"), suppress(InputError):  # As in measuring.
+            leads = meter.search(leads, parts * [one.scale for one in findings])
         memory = {**plan.state.memory, **stored(replace(watchlist, leads=leads).memory)}
         return replace(plan, state=replace(plan.state, memory=memory))
 

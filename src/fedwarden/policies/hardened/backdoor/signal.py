@@ -40,8 +40,11 @@ from fedwarden.verdicts import Figures, Reason
 if TYPE_CHECKING:
     from fedwarden.triggers.spaces import Space
 
-SUSPECT, CONFIRMED, STRIKE = 3.5, 5.0, 7.0
-"""The second confirms a trigger. Its teachers' weight falls from the first to the second."""
+CONFIRMED = 6.0
+"""The suspicion that confirms a trigger."""
+SUSPECT, CAUGHT, STRIKE = CONFIRMED / 2, CONFIRMED * 3 / 4, CONFIRMED * 4 / 3
+"""For a confirmed trigger, a client's weight falls from the first to the second. They are lower,
+since only that trigger is then tested, and not the best of many."""
 HARM = 2.0
 """In standard errors of the clean loss."""
 _MAD_TO_SD = 1.4826
@@ -52,9 +55,9 @@ def excuses(gains: Array, other_source: Array) -> Array:
 
     Such a source has features that the clean set lacks, and teaches them as one would a trigger.
     But it also raises the clean loss, which a backdoor avoids. Without novel inputs, that harm must
-    be twice as clear.
+    be twice as clear, and excuses only a part, since an attacker can do harm on purpose.
     """
-    return ramp(-gains / HARM + other_source, (1, 2))
+    return ramp(-gains / HARM + other_source, (1, 2)) * (2 + other_source) / 3
 
 
 @dataclass(frozen=True)
@@ -105,11 +108,11 @@ class Backdoors:
         floor = measured.chance * np.sqrt((1 - FADING) / (1 + FADING))
         suspicion = np.sqrt(successes) * teaching / np.sqrt(max(now, spread, floor) ** 2 + own)
         excuse = np.maximum(excuse, FADING * recall_each(memories, "excuse", 1)[:, 0])
-        suspicion *= (1 - excuse)[:, None] * (peers.single.sum() >= MIN_UPDATES)
+        suspicion *= (1 - excuse)[:, None]
 
         # Unlearning blunts the probe, so a client that was caught is held to half the bar.
         caught = recall_each(memories, "caught", 1)
-        suspicion *= 1 + caught * known
+        suspicion *= np.where(caught * known, 2, peers.single.sum() >= MIN_UPDATES)
 
         highest = (suspicion * (peers.votes > 0)[:, None]).max(axis=0) * ~known
         relapsed = (measured.successes > successes / 2).tolist()
@@ -145,7 +148,7 @@ class Backdoors:
     def scores(self) -> Scores:
         counted = np.where(self.confirmed, self.suspicion, 0)
         worst, suspicion = counted.argmax(axis=1), counted.max(axis=1)
-        values = np.maximum(ALMOST * ramp(suspicion, (SUSPECT, CONFIRMED)), suspicion >= STRIKE)
+        values = np.maximum(ALMOST * ramp(suspicion, (SUSPECT, CAUGHT)), suspicion >= STRIKE)
         keys = np.broadcast_to([one.key for one in self.triggers], (*self.teaching.shape, 2))
         return Scores(
             values,

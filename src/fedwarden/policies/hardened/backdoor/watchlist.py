@@ -99,7 +99,7 @@ class Watchlist:
         leads = [
             replace(lead, age=lead.age + 1, suspicion=suspicion[lead.target]) for lead in self.leads
         ]
-        old = sorted((x for x in leads if x.age >= TURN), key=lambda x: x.suspicion)
+        old = [x for x in sorted(leads, key=lambda x: x.suspicion)[:-1] if x.age >= TURN]
         for lead in old[: min(classes - len(leads), math.ceil(len(leads) / TURN))]:
             targets = [one.target for one in leads]
             waiting = (k % classes for k in range(targets[-1], targets[-1] + classes))
