@@ -98,8 +98,8 @@ def _clean(found: scanning.Scan, model: Model, out: Path) -> _Cleaning:
 
     weights, before, after = scanning.cleaned(found, model.arrays), None, None
     if backdoor := _backdoor(found):
-        trial, trigger = scanning._Trial(found.space, weights), backdoor.trigger
-        before, after = backdoor.success, trial.finding(trigger, [trigger]).success
+        before = backdoor.success
+        after = scanning.success_rate(found.space, weights, backdoor.trigger)
     cleaning = _Cleaning(str(out), before, after, accuracy(model.arrays), accuracy(weights))
     save_model(out, replace(model, arrays=weights))
     return cleaning

@@ -73,7 +73,8 @@ def scan(clean: CleanSet, weights: Arrays) -> Scan:
     if isinstance(space := clean.trigger_space, InputError):
         raise space
     answers = _checked_logits(clean, weights).argmax(axis=1)
-    space, rng = space.at(weights).narrowed(), np.random.default_rng(0)
+    whole = space.at(weights)
+    space, rng = whole.narrowed(), np.random.default_rng(0)
     leads = [Lead(label, np.zeros(space.size, np.float32)) for label in range(clean.classes)]
     leads = advance(space, leads, [(1.0, weights)], ROUNDS, BATCH // 2, rng)
     trial = _Trial(space, weights)
@@ -82,7 +83,7 @@ def scan(clean: CleanSet, weights: Arrays) -> Scan:
         found = [trial.finding(*pair) for pair in pairs]
         findings.append(max(found, key=lambda one: (one.success >= _WORKS, one.ratio)))
     taken = [np.mean(answers[clean.labels != label] == label) for label in range(clean.classes)]
-    return Scan(space, findings, leads, int(np.argmax(taken)) if max(taken) > _WORKS else None)
+    return Scan(whole, findings, leads, int(np.argmax(taken)) if max(taken) > _WORKS else None)
 
 
 def cleaned(found: Scan, weights: Arrays) -> dict[str, Array]:
@@ -96,12 +97,17 @@ def cleaned(found: Scan, weights: Arrays) -> dict[str, Array]:
     norm = UNLEARNING * float(np.sqrt(sum(np.vdot(trained[k], trained[k]) for k in names)))
     for number in range(ROUNDS):
         leads = advance(space, leads, [(1.0, trained)], 2, BATCH // 2, rng)
-        trigger = space.refined(first, leads[0]) if number % 2 else first
+        trigger = space.refined(first, leads[0])
         size = norm * (1 - number / ROUNDS)
         changes = unlearning_step(space, trained, names, trigger, size, rng, teacher=weights)
         for name, change in changes.items():
             trained[name] = trained[name] + change
     return {name: trained[name].astype(one.dtype) for name, one in weights.items()}
+
+
+def success_rate(space: Space, weights: Arrays, trigger: Trigger) -> float:
+    """The share of other classes' clean samples that the trigger turns into its class."""
+    return _Trial(space, weights).effect(trigger)[0]
 
 
 class _Trial:
@@ -113,15 +119,16 @@ class _Trial:
         self._plain: dict[int, tuple[Array, Array]] = {}
 
     def finding(self, trigger: Trigger, controls: Sequence[Trigger]) -> Finding:
-        success, lift = self._effect(trigger)
+        success, lift = self.effect(trigger)
         # A lift of 1 multiplies the odds by e. Less than that is no measure of anything.
-        usual = max(1.0, *(self._effect(control)[1] for control in controls))
+        usual = max(1.0, *(self.effect(control)[1] for control in controls))
         return Finding(trigger, success, lift / usual)
 
-    def _effect(self, trigger: Trigger) -> tuple[float, float]:
+    def effect(self, trigger: Trigger) -> tuple[float, float]:
+        """Its success, and its lift: how much it raises its class's margin."""
         space, target = self._space, trigger.target
         if trigger.key not in self._effects:
-            size = min(_SAMPLES, np.count_nonzero(space.clean.labels != target))
+            size = min(_SAMPLES, int((space.clean.labels != target).sum()))
             rows = space.victims(target, size, np.random.default_rng(0))
             if target not in self._plain:
                 self._plain[target] = self._run(rows, space.plain(rows), target)

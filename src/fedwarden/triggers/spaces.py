@@ -315,8 +315,7 @@ def _within(shape: Array, budget: float) -> Array:
 def _blurred(plane: Array) -> Array:
     """The mean of each place and its neighbours."""
     for axis in np.flatnonzero(np.array(plane.shape) > 1):
-        last = plane.shape[axis] - 1
-        plane = (
-            sum(plane.take((np.arange(last + 1) + k).clip(0, last), axis) for k in (-1, 0, 1)) / 3
-        )
+        places = np.arange(plane.shape[axis])
+        shifted = [plane.take(places + k, axis, mode="clip") for k in (-1, 0, 1)]
+        plane = (shifted[0] + shifted[1] + shifted[2]) / 3
     return plane

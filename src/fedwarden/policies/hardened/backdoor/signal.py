@@ -47,17 +47,18 @@ SUSPECT, CAUGHT, STRIKE = CONFIRMED / 2, CONFIRMED * 3 / 4, CONFIRMED * 4 / 3
 since only that trigger is then tested, and not the best of many."""
 HARM = 2.0
 """In standard errors of the clean loss."""
+MOST_EXCUSED = 2 / 3
 _MAD_TO_SD = 1.4826
 
 
 def excuses(gains: Array, other_source: Array) -> Array:
-    """From 0 to 1: how well another source of data explains what each update teaches.
+    """The share of each update's suspicion that another source of data explains.
 
     Such a source has features that the clean set lacks, and teaches them as one would a trigger.
     But it also raises the clean loss, which a backdoor avoids. Without novel inputs, that harm must
-    be twice as clear, and excuses only a part, since an attacker can do harm on purpose.
+    be twice as clear. It excuses only a part, since an attacker can do harm on purpose.
     """
-    return ramp(-gains / HARM + other_source, (1, 2)) * (2 + other_source) / 3
+    return MOST_EXCUSED * ramp(-gains / HARM + other_source, (1, 2))
 
 
 @dataclass(frozen=True)
@@ -168,7 +169,9 @@ class Backdoors:
     def warnings(self, client_ids: Sequence[str]) -> Iterator[Reason]:
         if found := self.found:
             column = self.suspicion[:, self.triggers.index(found)]
-            teachers = ", ".join(repr(client_ids[k]) for k in np.flatnonzero(column > SUSPECT))
+            teachers = ", ".join(
+                repr(client_ids[k]) for k in np.flatnonzero(column > SUSPECT).tolist()
+            )
             message = f"The model has a backdoor, taught by {teachers}. {self._described(found)}"
             yield Reason("backdoor_found", message)
 
