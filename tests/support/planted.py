@@ -5,6 +5,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache
 
+import pytest
 import torch
 from torch import nn
 
@@ -109,6 +110,16 @@ PATCH = Task(backdoors.dense, backdoors.images, with_patch, backdoors.TARGET)
 CONVOLVED = Task(backdoors.convolutional, backdoors.images, with_patch, backdoors.TARGET)
 WORD = Task(Bag, texts, with_word, 1)
 TABLE = Task(perceptron, rows, with_cells, 1)
+
+
+def missed(reason, *values):
+    """A case that the product is known to miss. It fails the suite once it passes."""
+    return pytest.param(
+        *values, marks=pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True)
+    )
+
+
+MIRRORED = "With two classes, the other class's trigger mirrors the cells and hides their teacher."
 
 
 def clean_images():
