@@ -19,8 +19,10 @@ from fedwarden.tasks.runner import Tensors
 from fedwarden.tasks.samples import Samples
 from fedwarden.tensors import Array, Arrays
 from fedwarden.triggers.margins import margins
-from fedwarden.triggers.spaces import Space, space_of
+from fedwarden.triggers.spaces import Space
 from fedwarden.triggers.trigger import Lead
+from fedwarden.triggers.values import Values
+from fedwarden.triggers.words import Words
 
 with needs_extra("detector"):
     import torch
@@ -32,10 +34,30 @@ _NEED = "A search for triggers needs the model's gradient in its inputs"
 
 def searchable_space(clean: CleanSet) -> Space:
     """Raise `InputError` unless the model's gradient reaches its inputs."""
-    space = space_of(clean)
+    space = _space_of(clean)
     with torch.inference_mode(False), torch.enable_grad():
         input_gradients(space, {}, clean.samples.take(slice(2)))
     return space
+
+
+def _space_of(clean: CleanSet) -> Space:
+    """That of the model's largest input, among its floats and the tokens that it embeds."""
+    if not clean.classes:
+        raise InputError("A search for triggers needs a task with one class for each sample.")
+    samples = clean.samples
+    names = list(samples.inputs) if isinstance(samples.inputs, dict) else [None]
+    found = clean.runner.token_embedding(samples, names)
+    sizes = {name: samples.column(name).size for name in names}
+    floats = [name for name in names if samples.column(name).dtype.kind not in "iub"]
+    largest = max(floats, key=sizes.__getitem__, default=None)
+    if found and (not floats or sizes[found[0]] >= sizes[largest]):
+        return Words(clean, *found)
+    if floats:
+        return Values(clean, largest)
+    raise InputError(
+        "A search for triggers needs an input of floats, or of tokens that the model gives to a "
+        "torch.nn.Embedding."
+    )
 
 
 def advance(

@@ -8,8 +8,8 @@ from torch import nn
 from fedwarden.tasks.group_gradients import GroupGradients
 from fedwarden.triggers.margins import margins
 from fedwarden.triggers.picture import Picture
-from fedwarden.triggers.spaces import _within
 from fedwarden.triggers.trigger import Lead, Trigger
+from fedwarden.triggers.values import _within
 from fedwarden.triggers.whitening import Whitening, flatten
 from support.backdoors import images
 from support.triggers import arrays, clean_set

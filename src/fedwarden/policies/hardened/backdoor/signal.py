@@ -1,6 +1,6 @@
 """`backdoor`: a trigger works on the model, and this client teaches it far more than the others.
 
-    suspicion = √success · teaching / √(spread² + own²)
+    suspicion = (1 − excuse) · √success · teaching / √(spread² + own²)
 
 - Teaching is the recent mean of an update's cosine with the trigger's direction, less the median
   client's. So a feature that everybody teaches counts for nobody.
@@ -98,16 +98,16 @@ class Backdoors:
         )
         before = np.array([watchlist.successes.get(key, 0) for key in keys])
         known = np.arange(len(keys)) < len(watchlist.confirmed)
-        successes = np.where(
-            known, before, measured.successes + FADING**2 * (before - measured.successes)
-        )
+        recent = FADING**2 * before + (1 - FADING**2) * measured.successes
+        successes = np.where(known, before, recent)
 
         now = _MAD_TO_SD * peers.median(np.median(np.abs(teaching), axis=1))
         spread = float(_faded(recall(peers.memory, "spread", 1), now)[0])
-        others = targets[:, None] != targets
-        own = 2 * np.square(teaching.clip(0)) @ ratio(others, others.sum(axis=0))
+        # Teaching varies this much by chance alone, however alike a few clients happen to be.
         floor = measured.chance * np.sqrt((1 - FADING) / (1 + FADING))
-        suspicion = np.sqrt(successes) * teaching / np.sqrt(max(now, spread, floor) ** 2 + own)
+        suspicion = np.sqrt(successes) * _standard_scores(
+            teaching, targets, max(now, spread, floor)
+        )
         excuse = np.maximum(excuse, FADING * recall_each(memories, "excuse", 1)[:, 0])
         suspicion *= (1 - excuse)[:, None]
 
@@ -187,6 +187,13 @@ class Backdoors:
         shown: Mapping[str, tuple[float, ...]] = {picture.KEY: drawn.figures} if drawn else {}
         success = self.watchlist.successes[trigger.key]
         return {"backdoor_class": (float(trigger.target),), "trigger_success": (success,), **shown}
+
+
+def _standard_scores(teaching: Array, targets: Array, spread: float) -> Array:
+    """teaching / √(spread² + own²). Own is taken from the positive half of the values."""
+    others = targets[:, None] != targets
+    own = 2 * np.square(teaching.clip(0)) @ ratio(others, others.sum(axis=0))
+    return np.asarray(teaching / np.sqrt(spread**2 + own))
 
 
 def _faded(before: Array, now: Array | float) -> Array:
