@@ -8,7 +8,7 @@
 - Own is that of the client's teaching of other classes' triggers. Another source of data lines up
   with many triggers, and a backdoor with one.
 
-Nobody loses anything until a trigger is confirmed. It is then watched for good, and unlearnt.
+Nobody loses anything until a trigger is confirmed. Its success then counts as 1, and it is unlearnt.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -40,11 +40,8 @@ from fedwarden.verdicts import Figures, Reason
 if TYPE_CHECKING:
     from fedwarden.triggers.spaces import Space
 
-CONFIRMED = 6.0
-"""The suspicion that confirms a trigger."""
-SUSPECT, CAUGHT, STRIKE = CONFIRMED / 2, CONFIRMED * 3 / 4, CONFIRMED * 4 / 3
-"""For a confirmed trigger, a client's weight falls from the first to the second. They are lower,
-since only that trigger is then tested, and not the best of many."""
+SUSPECT, CONFIRMED, STRIKE = 4.0, 6.0, 8.0
+"""The second confirms a trigger. A teacher's weight then falls from the first to the second."""
 HARM = 2.0
 """In standard errors of the clean loss."""
 MOST_EXCUSED = 2 / 3
@@ -105,23 +102,26 @@ class Backdoors:
         spread = float(_faded(recall(peers.memory, "spread", 1), now)[0])
         # Teaching varies this much by chance alone, however alike a few clients happen to be.
         floor = measured.chance * np.sqrt((1 - FADING) / (1 + FADING))
-        suspicion = np.sqrt(successes) * _standard_scores(
-            teaching, targets, max(now, spread, floor)
-        )
         excuse = np.maximum(excuse, FADING * recall_each(memories, "excuse", 1)[:, 0])
-        suspicion *= (1 - excuse)[:, None]
-
-        # Unlearning blunts the probe, so a client that was caught is held to half the bar.
-        caught = recall_each(memories, "caught", 1)
-        suspicion *= np.where(caught * known, 2, peers.single.sum() >= MIN_UPDATES)
+        scores = (
+            _standard_scores(teaching, targets, max(now, spread, floor)) * (1 - excuse)[:, None]
+        )
+        enough = peers.single.sum() >= MIN_UPDATES
+        suspicion = scores * np.sqrt(successes) * enough
 
         highest = (suspicion * (peers.votes > 0)[:, None]).max(axis=0) * ~known
+        found = triggers[int(highest.argmax())] if highest.max() >= CONFIRMED else None
+        # A confirmed trigger has shown that it works. Unlearning blunts its probe, so a client
+        # that was caught is held to half the bar.
+        caught = recall_each(memories, "caught", 1)
+        proven = known | [one is found for one in triggers]
+        suspicion = np.where(proven, scores * np.where(caught, 2, enough), suspicion)
+
         relapsed = (measured.successes > successes / 2).tolist()
         confirmed = [
             replace(one, due=max(one.due - 1, TURN // 2 * again))
             for one, again in zip(watchlist.confirmed, relapsed, strict=False)
         ]
-        found = triggers[int(highest.argmax())] if highest.max() >= CONFIRMED else None
         if found:
             if len(confirmed) == MAX_CONFIRMED:
                 del confirmed[int(suspicion[:, known].max(axis=0).argmin())]
@@ -149,7 +149,7 @@ class Backdoors:
     def scores(self) -> Scores:
         counted = np.where(self.confirmed, self.suspicion, 0)
         worst, suspicion = counted.argmax(axis=1), counted.max(axis=1)
-        values = np.maximum(ALMOST * ramp(suspicion, (SUSPECT, CAUGHT)), suspicion >= STRIKE)
+        values = np.maximum(ALMOST * ramp(suspicion, (SUSPECT, CONFIRMED)), suspicion >= STRIKE)
         keys = np.broadcast_to([one.key for one in self.triggers], (*self.teaching.shape, 2))
         return Scores(
             values,

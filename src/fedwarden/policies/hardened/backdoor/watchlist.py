@@ -29,8 +29,9 @@ class Confirmed:
     """A trigger that a client was seen to teach."""
 
     trigger: Trigger
-    due: int = TURN
-    """The rounds of unlearning that are left."""
+    due: int = TURN + TURN // 2
+    """The rounds until its unlearning ends. That begins late, because it blunts the probe, and
+    teachers who have not been caught by then may never be."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class Watchlist:
 
     def unlearning(self, median_norm: float) -> dict[Trigger, float]:
         """The norm of each trigger's step. Together they fall from one median update's to 0."""
-        due = [one for one in self.confirmed if one.due]
+        due = [one for one in self.confirmed if 0 < one.due <= TURN]
         return {one.trigger: median_norm * one.due / TURN / len(due) for one in due}
 
     def after_round(self, suspicion: Mapping[int, float]) -> "Watchlist":
