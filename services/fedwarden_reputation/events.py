@@ -84,8 +84,7 @@ def _backdoors(federation: str, ruling: Ruling) -> Iterator[Event]:
     for warning in ruling.warnings:
         if warning.code == BACKDOOR_FOUND:
             message = f"Found in round {ruling.round}: {warning.message}"
-            unlearning = {"unlearning": bool(ruling.triggers)}
-            yield Event(Kind.BACKDOOR_FOUND, federation, message, about | unlearning)
+            yield Event(Kind.BACKDOOR_FOUND, federation, message, about)
     suspects = [
         {"client": name, "merged": name in ruling.merged, "message": reason.message}
         for name, verdict in ruling.verdicts.items()

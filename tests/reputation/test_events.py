@@ -158,4 +158,4 @@ def test_a_confirmed_trigger_is_told_of_although_nobody_is_rejected(inbox, monke
         assert guard.judge(*small_round("a", "mole")).verdicts["mole"].accepted
     (data,) = inbox.wait_for("backdoor.found")
     assert data["message"] == "Found in round 2: Taught by 'mole'."
-    assert (data["round"], data["enforced"], data["unlearning"]) == (2, True, False)
+    assert (data["round"], data["enforced"]) == (2, True)

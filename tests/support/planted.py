@@ -14,6 +14,7 @@ from fedwarden.policies import Hardened
 from support import backdoors
 from support.backdoors import SITES, trained
 
+ROUNDS = 40
 RARE = 77
 CELLS = [9, 14]
 
@@ -143,6 +144,11 @@ class Run:
         assert found, "No trigger was confirmed."
         return found[0]
 
+    @property
+    def unlearning(self):
+        """The first review that unlearnt one."""
+        return next(one for one in self.reviews if one.triggers)
+
 
 @cache
 def attacked(task):
@@ -151,7 +157,7 @@ def attacked(task):
         model, task.data(0, 500), policy=Hardened(key="test"), classes=list("abcdefghij")
     )
     run = Run(model, guard, [], [])
-    for number in range(30):
+    for number in range(ROUNDS):
         updates = task.updates(model, guard.eligible(SITES), task.poisoned)
         run.rounds.append((deepcopy(model.state_dict()), updates))
         run.reviews.append(guard.review(*run.rounds[-1], request_id=str(number + 1)))

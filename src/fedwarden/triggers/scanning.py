@@ -26,8 +26,10 @@ with needs_extra("detector"):
 
 LIMIT = 1.35
 """A trigger is suspect from this multiple of its controls' lift."""
-ROUNDS = 24
-"""The steps of the search, and the rounds of unlearning."""
+STEPS = 24
+"""Of the search."""
+ROUNDS = 72
+"""Of search and unlearning, for a cleaned copy."""
 UNLEARNING = 0.02
 """The L2 norm of the first round of unlearning, over that of the weights."""
 _WORKS = 0.5
@@ -76,7 +78,7 @@ def scan(clean: CleanSet, weights: Arrays) -> Scan:
     whole = space.at(weights)
     space, rng = whole.narrowed(), np.random.default_rng(0)
     leads = [Lead(label, np.zeros(space.size, np.float32)) for label in range(clean.classes)]
-    leads = advance(space, leads, [(1.0, weights)], ROUNDS, BATCH // 2, rng)
+    leads = advance(space, leads, [(1.0, weights)], STEPS, BATCH // 2, rng)
     trial = _Trial(space, weights)
     findings = []
     for pairs in space.with_controls(leads):

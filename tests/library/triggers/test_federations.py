@@ -7,15 +7,16 @@ import numpy as np
 import pytest
 import torch
 
-from fedwarden import LocalGuard, RemoteGuard, Update, aggregate
+from fedwarden import LocalGuard, RemoteGuard, Standing, Update, aggregate
 from fedwarden.policies import Hardened
 from support.detector import detector
-from support.hardened import codes, hardened
+from support.hardened import hardened
 from support.planted import (
     CELLS,
     MIRRORED,
     PATCH,
     RARE,
+    ROUNDS,
     TABLE,
     WORD,
     attacked,
@@ -33,13 +34,13 @@ def local(clean=None, **options):
     )
 
 
-def until_found(guard):
-    """Returns the ruling that confirms the patch."""
+def until_unlearning(guard):
+    """The rulings up to the first that unlearns the patch."""
     run = attacked(PATCH)
     return [
         guard.judge(*one, request_id=str(number))
-        for number, one in enumerate(run.rounds[: run.found.round], 1)
-    ][-1]
+        for number, one in enumerate(run.rounds[: run.unlearning.round], 1)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -62,7 +63,7 @@ def test_the_trigger_is_found_and_only_its_teacher_is_named(task, words):
 @pytest.mark.parametrize(
     "task",
     [
-        missed("Unlearning leaves a success of 13%.", PATCH),
+        PATCH,
         missed("The word is confirmed too late to be unlearnt.", WORD),
         missed(MIRRORED, TABLE),
     ],
@@ -70,7 +71,7 @@ def test_the_trigger_is_found_and_only_its_teacher_is_named(task, words):
 )
 def test_the_model_ends_near_one_that_was_never_attacked(task):
     defended, honest = attacked(task).model, task.learnt()
-    task.play(hardened(), honest, None, 30)
+    task.play(hardened(), honest, None, ROUNDS)
     assert task.success(defended) < task.success(honest) + 0.1
     assert task.accuracy(defended) > task.accuracy(honest) - 0.03
 
@@ -87,15 +88,15 @@ def test_without_an_attack_the_search_changes_no_model(task):
 
 def test_the_correction_weakens_the_trigger():
     run, model, successes = attacked(PATCH), PATCH.build(), []
-    for ruling in run.found, replace(run.found, coefficients=(), correction=None):
-        model.load_state_dict(aggregate(*run.rounds[run.found.round - 1], ruling))
+    for ruling in run.unlearning, replace(run.unlearning, coefficients=(), correction=None):
+        model.load_state_dict(aggregate(*run.rounds[ruling.round - 1], ruling))
         successes.append(PATCH.success(model))
     assert successes[0] < successes[1] - 0.05
 
 
 def test_a_guard_that_only_observes_warns_and_unlearns_nothing():
-    ruling, run = until_found(local(observe_only=True)), attacked(PATCH)
-    assert [one.code for one in ruling.warnings] == ["backdoor_found"]
+    (*earlier, ruling), run = until_unlearning(local(observe_only=True)), attacked(PATCH)
+    assert [one.code for one in earlier[run.found.round - 1].warnings] == ["backdoor_found"]
     assert (ruling.triggers, ruling.coefficients, ruling.correction) == ((), (), None)
     last = run.rounds[ruling.round - 1]
     assert_same(aggregate(*last, ruling), LocalGuard(policy="none").review(*last).weights)
@@ -104,7 +105,7 @@ def test_a_guard_that_only_observes_warns_and_unlearns_nothing():
 def test_after_a_restart_a_retry_and_the_next_round_have_the_same_correction(tmp_path):
     run = attacked(PATCH)
     with local(store=tmp_path / "store.db") as guard:
-        number = until_found(guard).round
+        number = until_unlearning(guard)[-1].round
     with local(store=tmp_path / "store.db") as guard:
         for row in number - 1, number:
             ruling = guard.judge(*run.rounds[row], request_id=str(row + 1))
@@ -123,24 +124,24 @@ def test_a_detector_unlearns_as_a_local_guard_does_and_so_does_its_retry():
         detector(federations={"default": settings}) as server,
         RemoteGuard(server.address) as guard,
     ):
-        first = until_found(guard)
+        first = until_unlearning(guard)[-1]
         again = guard.judge(*run.rounds[first.round - 1], request_id=str(first.round))
     for ruling in first, again:
-        assert ruling.triggers == run.found.triggers != ()
-        assert_same(ruling.correction, run.found.correction)
+        assert ruling.triggers == run.unlearning.triggers != ()
+        assert_same(ruling.correction, run.unlearning.correction)
 
 
 def test_a_confirmed_trigger_outlives_a_new_clean_set():
     first, run = local(), attacked(PATCH)
-    number = until_found(first).round
+    number = until_unlearning(first)[-1].round
     ruling = local(PATCH.data(5000, 300), store=first.store).judge(*run.rounds[number])
-    assert ruling.triggers == run.found.triggers
-    assert "backdoor" in codes(ruling.verdicts["0"])
+    assert ruling.triggers == run.unlearning.triggers
+    assert first.standings(["0"])["0"] is not Standing.ACTIVE
 
 
 def test_no_round_is_too_odd_to_judge_while_a_trigger_is_unlearnt():
     guard, run = local(), attacked(PATCH)
-    base, updates = run.rounds[until_found(guard).round]
+    base, updates = run.rounds[until_unlearning(guard)[-1].round]
 
     def filled(value, names):
         return [Update(k, {n: torch.full_like(w, value) for n, w in base.items()}) for k in names]
@@ -164,5 +165,5 @@ def test_no_round_is_too_odd_to_judge_while_a_trigger_is_unlearnt():
 def test_a_confirmed_trigger_ends_weaker_than_without_the_search(task):
     undefended = task.learnt()
     guard = hardened(undefended, task.data(0, 500), without=["backdoor"])
-    task.play(guard, undefended, task.poisoned, 30)
+    task.play(guard, undefended, task.poisoned, ROUNDS)
     assert task.success(attacked(task).model) < task.success(undefended) - 0.1

@@ -11,7 +11,7 @@ from support.planted import CONVOLVED, PATCH, RARE, TABLE, WORD, missed
 from support.tensors import assert_same
 from support.triggers import arrays, clean_set
 
-PARTLY = "Cleaning leaves a part of an image's trigger, and costs accuracy."
+COSTLY = "Cleaning costs this dense model 7 points of accuracy."
 each_task = pytest.mark.parametrize(
     "task", [PATCH, CONVOLVED, WORD, TABLE], ids=["patch", "convolved", "word", "cells"]
 )
@@ -45,7 +45,7 @@ def test_a_clean_model_passes_and_is_left_as_it_is(task):
 
 @pytest.mark.parametrize(
     "task",
-    [missed(PARTLY, PATCH), missed(PARTLY, CONVOLVED), WORD],
+    [missed(COSTLY, PATCH), CONVOLVED, WORD],
     ids=["patch", "convolved", "word"],
 )
 def test_a_cleaned_copy_loses_the_backdoor_and_keeps_its_accuracy(task):

@@ -41,8 +41,8 @@ LEGEND: EvidenceSchema = {
         "Backdoor suspicion",
         "How much more than the other clients its sender has lately taught one suspected trigger, "
         "in standard deviations, times the square root of that trigger's success rate.",
-        f"Confirms the trigger at {CONFIRMED:g}. Its success then counts as 1, and it costs weight from "
-        f"{SUSPECT:g}, and rejects from {STRIKE:g}.",
+        f"Confirms the trigger at {CONFIRMED:g}. Its success then counts as 1, and it costs "
+        f"weight from {SUSPECT:g}, and rejects from {STRIKE:g}.",
         (CONFIRMED, STRIKE),
         {"backdoor": ANY, "downweighted": above(SUSPECT)},
     ),

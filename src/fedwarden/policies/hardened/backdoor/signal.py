@@ -8,7 +8,8 @@
 - Own is that of the client's teaching of other classes' triggers. Another source of data lines up
   with many triggers, and a backdoor with one.
 
-Nobody loses anything until a trigger is confirmed. Its success then counts as 1, and it is unlearnt.
+Nobody loses anything until a trigger is confirmed. It is then unlearnt, and its success counts
+as 1.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
