@@ -18,7 +18,6 @@ class Kind(StrEnum):
     EXCLUDED = "client.excluded"
     READMITTED = "client.readmitted"
     BACKDOOR = "backdoor.suspected"
-    BACKDOOR_FOUND = "backdoor.found"
     STORE_HELD = "store.held"
     HELD = "round.held"
     STALLED = "round.stalled"

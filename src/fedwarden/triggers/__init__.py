@@ -1,1 +1,0 @@
-"""The search for backdoor triggers, which the policy and `fedwarden scan` share."""
