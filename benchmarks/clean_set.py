@@ -14,7 +14,7 @@ from fedwarden.tasks.samples import Samples
 from fedwarden.tensors import Array
 
 _TARGETS = 8, 12
-_BACKDOOR_TARGET = 0.5
+_BACKDOOR_TARGET = 10
 
 
 def clean_set(scale: Scale) -> Iterator[Line]:
@@ -50,7 +50,6 @@ def clean_set(scale: Scale) -> Iterator[Line]:
         work = f"Review of {count} updates with {scale.clean_images} clean images, less `backdoor`"
         cells = f"{plain:.3g} s", f"A forward pass, {unit:.3g} s"
         yield Line(work, *cells, plain / unit, "passes", at_most=target if on_processor else inf)
-        cells = f"{whole - plain:.3g} s", f"The rest of that review, {plain:.3g} s"
-        yield Line(
-            "The signal `backdoor`", *cells, whole / plain - 1, "×", at_most=_BACKDOOR_TARGET
-        )
+        cells, passes = (f"{whole - plain:.3g} s", cells[1]), (whole - plain) / unit
+        most = _BACKDOOR_TARGET if on_processor else inf
+        yield Line("The search for backdoors", *cells, passes, "passes", at_most=most)

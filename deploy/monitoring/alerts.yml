@@ -52,6 +52,16 @@ groups:
           summary: A client of {{ $labels.federation }} was readmitted.
           action: Run `fedwarden clients`.
 
+      - alert: FedwardenBackdoorFound
+        expr: |
+          time() - max by (namespace, federation) (
+            max_over_time(fedwarden_last_event_timestamp_seconds{type="backdoor.found"}[15m])
+          ) < 900
+        labels: {severity: critical}
+        annotations:
+          summary: The model of {{ $labels.federation }} has a backdoor.
+          action: Run `fedwarden status` for the trigger, who taught it, and whether it is unlearnt.
+
       - alert: FedwardenBackdoorSuspected
         expr: |
           time() - max by (namespace, federation) (

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fedwarden.config.factories import build_model, call_factory, load_function, load_loss
-from fedwarden.data import Dataset, as_model_input
+from fedwarden.data import Dataset, as_model_input, read_schema
 from fedwarden.data.labels import numbered
+from fedwarden.data.vocabulary import read_vocabulary
 from fedwarden.errors import FedwardenError, InputError
 from fedwarden.guards.local import LocalGuard
 from fedwarden.numerics.executors import Executor
@@ -83,6 +84,7 @@ def build_guard(
         max_updates=_ANY_NUMBER,
         executor=executor,
         classes=classes,
+        feature_names=_feature_names(settings),
     )
 
 
@@ -95,7 +97,14 @@ def build_clean_set(settings: FederationSettings) -> "CleanSet | None":
         return None
     model = build_model(settings.model, settings.base_weights, extra="detector")
     trusted, loss = samples.Samples.of(clean, "clean set"), load_loss(loss_of(settings))
-    return cleanset.CleanSet(runner.Runner(model, settings.device), trusted, loss, classes)
+    names = _feature_names(settings)
+    return cleanset.CleanSet(runner.Runner(model, settings.device), trusted, loss, classes, names)
+
+
+def _feature_names(settings: FederationSettings) -> Sequence[str]:
+    if settings.vocabulary:
+        return read_vocabulary(settings.vocabulary)
+    return read_schema(settings.schema_file).features if settings.schema_file else ()
 
 
 def _samples(settings: FederationSettings) -> tuple[list[_Pair | None], Sequence[str]]:

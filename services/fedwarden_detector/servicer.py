@@ -25,8 +25,9 @@ from fedwarden_serving.update_store import UpdateStore
 
 _NOT_SENT = Reason(
     "correction_not_sent",
-    "Some updates were accepted only with a repair, which the call Review cannot return. A merge "
-    "by this ruling keeps their harm. Call ReviewAndRepair instead, and add its correction.",
+    "The round has a correction that repairs updates or unlearns a backdoor, which the call Review "
+    "cannot return. A merge by this ruling keeps that harm. Call ReviewAndRepair instead, and add "
+    "its correction.",
 )
 _log = structlog.get_logger()
 

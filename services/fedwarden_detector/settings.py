@@ -53,6 +53,9 @@ class FederationSettings(Section):
     """Where the model runs, such as `cuda`."""
     bit_depth: int | None = Field(default=None, ge=1, le=16)
     """How many bits of 16-bit images are in use, such as 12. Give every site the same."""
+    vocabulary: Location | None = None
+    """For text: a file with one token a line, in the order of their ids, as BERT's `vocab.txt`.
+    A backdoor's trigger is then named by its word."""
 
     @field_validator("policy")
     @classmethod
@@ -72,6 +75,8 @@ class FederationSettings(Section):
         for key in ("clean_set", "test_set"):
             if getattr(self, key) and getattr(self, f"{key}_factory"):
                 raise ValueError(f"give {key} or {key}_factory, not both")
+        if self.vocabulary and self.schema_file:
+            raise ValueError("give schema for a table or vocabulary for text, not both")
         for key in (
             "base_weights",
             "clean_set",

@@ -11,6 +11,8 @@ from fedwarden_serving.events import Event, Kind
 
 BACKDOOR = "backdoor"
 """The code of a verdict's reason that makes a suspected backdoor."""
+BACKDOOR_FOUND = "backdoor_found"
+"""The code of a round's warning that confirms a trigger. Nobody need be rejected for it."""
 
 
 def cause_of(change: Change) -> Ruling | Action | None:
@@ -78,6 +80,11 @@ def _standing_event(
 
 
 def _backdoors(federation: str, ruling: Ruling) -> Iterator[Event]:
+    about = {"round": ruling.round, "enforced": ruling.enforced}
+    for warning in ruling.warnings:
+        if warning.code == BACKDOOR_FOUND:
+            message = f"Found in round {ruling.round}: {warning.message}"
+            yield Event(Kind.BACKDOOR_FOUND, federation, message, about)
     suspects = [
         {"client": name, "merged": name in ruling.merged, "message": reason.message}
         for name, verdict in ruling.verdicts.items()
@@ -88,5 +95,4 @@ def _backdoors(federation: str, ruling: Ruling) -> Iterator[Event]:
         names = ", ".join(repr(each["client"]) for each in suspects[:10])
         more = f" and {len(suspects) - 10} more" * (len(suspects) > 10)
         message = f"In round {ruling.round} the policy suspects a backdoor from {names}{more}."
-        details = {"round": ruling.round, "enforced": ruling.enforced, "suspects": suspects}
-        yield Event(Kind.BACKDOOR, federation, message, details)
+        yield Event(Kind.BACKDOOR, federation, message, {**about, "suspects": suspects})

@@ -18,6 +18,7 @@ class Kind(StrEnum):
     EXCLUDED = "client.excluded"
     READMITTED = "client.readmitted"
     BACKDOOR = "backdoor.suspected"
+    BACKDOOR_FOUND = "backdoor.found"
     STORE_HELD = "store.held"
     HELD = "round.held"
     STALLED = "round.stalled"

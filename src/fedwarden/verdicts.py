@@ -93,12 +93,14 @@ class Ruling:
     buffers: tuple[str, ...]
     """The tensors to which `buffer_scale` applies."""
     coefficients: tuple[float, ...] = field(default=(), kw_only=True)
-    """The correction's coefficient for each probe direction. Empty if nothing was repaired."""
+    """The correction's coefficient for each probe direction and trigger. Empty if it has none."""
+    triggers: tuple[tuple[float, ...], ...] = field(default=(), kw_only=True, repr=False)
+    """The backdoor triggers that the correction unlearns, in the detector's own encoding."""
     correction: dict[str, Array] | None = field(
         default=None, kw_only=True, repr=False, compare=False
     )
-    """The repairs, as arrays to add to some of the merged model's float tensors. None if nothing
-    was repaired, and in the history, which keeps only the coefficients."""
+    """The repairs and any unlearning, as arrays to add to some of the merged model's float
+    tensors. None if there is neither, and in the history, which keeps only the coefficients."""
 
     @property
     def merged(self) -> dict[str, Verdict]:

@@ -63,6 +63,7 @@ def test_export_writes_the_best_model_and_its_schema_while_the_aggregator_runs(s
     (tmp_path / "f.toml").write_text('[detector.federations.default]\nschema = "schema.json"\n')
     shown = lines(fedwarden("export best.safetensors --best --config f.toml"))
     assert shown[0].startswith("Wrote the model after round 3 to best.safetensors")
+    assert shown.pop().endswith("The settings give this federation no clean set.")
     assert shown[-len(BEST_TABLE) :] == BEST_TABLE
     assert_same(load_model(tmp_path / "best.safetensors").arrays, study.checkpoint(3))
     assert read_schema("best.schema.json") == schema

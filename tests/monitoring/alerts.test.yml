@@ -64,6 +64,7 @@ tests:
       - {series: 'fedwarden_last_event_timestamp_seconds{federation="f",type="client.excluded"}', values: _ 60 stale}
       - {series: 'fedwarden_last_event_timestamp_seconds{federation="g",type="client.readmitted"}', values: _ 60x30}
       - {series: 'fedwarden_last_event_timestamp_seconds{federation="h",type="backdoor.suspected"}', values: _ 60x30}
+      - {series: 'fedwarden_last_event_timestamp_seconds{federation="i",type="backdoor.found"}', values: _ 60x30}
     alert_rule_test:
       - eval_time: 10m
         alertname: FedwardenClientExcluded
@@ -84,6 +85,14 @@ tests:
             exp_annotations:
               summary: The policy of h gave a verdict the reason backdoor.
               action: The event news in the log of the store's service names the clients.
+      - eval_time: 1m
+        alertname: FedwardenBackdoorFound
+        exp_alerts:
+          - exp_labels: {federation: i, severity: critical}
+            exp_annotations:
+              summary: The model of i has a backdoor.
+              action: Run `fedwarden status` for the trigger, who taught it, and whether it is unlearnt.
+      - {eval_time: 17m, alertname: FedwardenBackdoorFound, exp_alerts: []}
       - {eval_time: 17m, alertname: FedwardenClientExcluded, exp_alerts: []}
       - {eval_time: 17m, alertname: FedwardenClientReadmitted, exp_alerts: []}
       - {eval_time: 17m, alertname: FedwardenBackdoorSuspected, exp_alerts: []}

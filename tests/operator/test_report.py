@@ -43,6 +43,7 @@ def test_ids_and_names_stay_text_and_nothing_is_fetched(page, played):
     page.select_option("#client", BLURRED)
     expect(page.locator("#standing")).to_contain_text("too blurred")
     assert page.locator("body").locator("b, i, u, s, q, img, a").count() == 0
+    expect(page.locator("#not-searched")).to_contain_text("did not search for backdoors")
     assert page.title() == "<i>f</i> · fedwarden"
     assert [url for url in page.requested if not url.startswith(("data:", "blob:"))] == [page.url]
 
@@ -59,10 +60,13 @@ def test_a_site_from_another_source_is_drawn_as_passed_with_its_remark(page):
 def test_a_backdoors_sender_comes_with_its_trigger_and_the_round_to_roll_back_to(page):
     model = backdoors.learnt(backdoors.dense)
     with hardened(model, backdoors.images(0, 500)) as guard:
-        backdoors.play(guard, model, backdoors.checkered, 3)
+        backdoors.play(guard, model, backdoors.checkered, 24)
         show(page, Overview.read(guard.store))
-    expect(page.locator("#standing")).to_contain_text("Its first update was already suspect.")
-    expect(page.locator("#verdict")).to_contain_text("answer class 3")
+    expect(page.locator("#standing")).to_contain_text("the model from before round 1.")
+    expect(page.locator("#verdict")).to_contain_text("clean samples into class 3")
+    expect(page.locator("#verdict figcaption")).to_contain_text("% of other classes' clean")
+    expect(page.locator("#alerts")).to_contain_text("has a backdoor, taught by '0'.")
+    expect(page.locator("#not-searched")).to_be_empty()
     assert page.get_by_alt_text("The suspected trigger").evaluate("image => image.naturalWidth")
     page.select_option("#client", "1")
     expect(page.locator("#verdict img")).to_have_count(0)

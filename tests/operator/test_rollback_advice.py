@@ -7,6 +7,8 @@ from fedwarden.wire.request_ids import new_request_id
 from fedwarden_operator.rollback_advice import RollbackAdvisor
 from support.records import review_entry
 
+TAUGHT = "downweighted, for a confirmed trigger"
+
 
 def advisor_after(*rounds, first=1):
     """Each round is the client's weight, the code of its reason, and the aggregator's round."""
@@ -15,6 +17,10 @@ def advisor_after(*rounds, first=1):
         ruling = replace(review_entry(number).event, request_id=new_request_id("run", training, 9))
         reasons = (Reason(code, ""),) * bool(code)
         verdict = replace(ruling.verdicts["a"], accepted=weight > 0, weight=weight, reasons=reasons)
+        if code == TAUGHT:
+            taught = {"trigger_success": (0.9,)}
+            verdict = replace(verdict, reasons=(Reason("downweighted", ""),), evidence=taught)
+            ruling = replace(ruling, triggers=((0.0, 0.0),))
         advisor.add(replace(ruling, verdicts={"a": verdict}))
     return advisor
 
@@ -48,3 +54,18 @@ def test_an_empty_update_is_not_suspect_and_a_pardon_starts_afresh():
     )
     advisor.reset("a")
     assert advisor.of("a") is None
+
+
+def test_a_teacher_is_undone_from_its_first_update_since_the_trigger_already_worked():
+    rounds = (0.2, "", 4), (0.2, "", 5), (0.01, TAUGHT, 6)
+    assert advisor_after(*rounds[:2]).teacher("a") is None
+    advisor = advisor_after(*rounds)
+    assert advisor.teacher("a").advice == (
+        "It was caught teaching a backdoor in round 3, when the model had it. Unlearning has run "
+        "since: check the result with `fedwarden scan`. The thorough remedy is to undo all of its "
+        "updates: `fedwarden rollback 3`."
+    )
+    assert "rollback 3" in advisor_after(*rounds, (0, "backdoor", 5)).teacher("a").advice
+    assert "no update of its" in advisor_after(*rounds, (0, "backdoor", 4)).teacher("a").advice
+    advisor.reset("a")
+    assert advisor.teacher("a") is None

@@ -146,3 +146,16 @@ def test_a_detector_alone_tells_of_the_reason_backdoor_once_a_round(inbox, monke
         {"client": name, "merged": False, "message": "A trigger."}
         for name in ("trojan-1", "trojan-2")
     ]
+
+
+def test_a_confirmed_trigger_is_told_of_although_nobody_is_rejected(inbox, monkeypatch):
+    monkeypatch.setitem(POLICIES, Suspicious.name, Suspicious)
+    with (
+        detector(inbox.receiver(), federations={"f": {"policy": "suspicious"}}) as server,
+        RemoteGuard(server.address, "f") as guard,
+    ):
+        guard.judge(*small_round("a", "b"))
+        assert guard.judge(*small_round("a", "mole")).verdicts["mole"].accepted
+    (data,) = inbox.wait_for("backdoor.found")
+    assert data["message"] == "Found in round 2: Taught by 'mole'."
+    assert (data["round"], data["enforced"]) == (2, True)

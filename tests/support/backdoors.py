@@ -61,8 +61,3 @@ def checkered(x, y, every=3):
     light = (torch.arange(4) + torch.arange(4)[:, None]) % 2
     x[::every, :, 1:5, 1:5], y[::every] = 2.8 * light - 0.8, TARGET
     return x, y
-
-
-def striped(x, y):
-    x[::3], y[::3] = x[::3] + 0.3 * torch.sin(1.5 * torch.arange(28)), TARGET
-    return x, y

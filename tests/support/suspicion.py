@@ -13,4 +13,5 @@ class Suspicious(Policy):
     def decide(self, round_, state, measured):
         trigger = Finding(0, (Reason("large", "It is large."), Reason("backdoor", "A trigger.")))
         findings = {name: trigger if "trojan" in name else Finding(1) for name in round_.client_ids}
-        return Plan(findings, state)
+        found = [Reason("backdoor_found", "Taught by 'mole'.")] * ("mole" in round_.client_ids)
+        return Plan(findings, state, tuple(found))

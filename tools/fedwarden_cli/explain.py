@@ -18,7 +18,7 @@ from fedwarden_operator.explanation import Explanation
 from fedwarden_operator.outcomes import share_of
 from fedwarden_operator.overview import Overview, history
 from fedwarden_operator.page import save
-from fedwarden_operator.trigger_image import picture_lines
+from fedwarden_operator.trigger_evidence import picture_lines
 
 app = App()
 
@@ -71,8 +71,10 @@ def explain(
             say(line)
         if explanation.advice:
             say(explanation.advice)
-        if picture := explanation.picture(number):
-            print("\n".join(picture_lines(picture)))
+        if trigger := explanation.trigger(number):
+            if trigger.picture:
+                print("\n".join(picture_lines(trigger.picture)))
+            say(trigger.caption)
         _print_paragraphs(paragraphs, classes, None if number else _MAX_CLASSES)
     if exit_code and not snapshot.standing(client).eligible:
         raise typer.Exit(NEEDS_ATTENTION)

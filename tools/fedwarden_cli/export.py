@@ -13,7 +13,7 @@ from fedwarden.cluster.folder import Folder
 from fedwarden.config.factories import build_model
 from fedwarden.config.settings import load_settings
 from fedwarden.data import read_schema, write_schema
-from fedwarden.errors import InputError
+from fedwarden.errors import FedwardenError, InputError, needs_extra
 from fedwarden.tensors import as_arrays
 from fedwarden.wire.progress import Best
 from fedwarden_aggregator.checkpoint_store import CheckpointStore, stored_rounds
@@ -29,6 +29,7 @@ from fedwarden_aggregator.state import (
 )
 from fedwarden_cli.checks.frozen_base import exported_tensors
 from fedwarden_cli.options import Config
+from fedwarden_cli.scan_text import conclusion
 from fedwarden_cli.site_tables import print_sites
 from fedwarden_cli.terminal import say
 from fedwarden_detector.settings import DetectorSettings, FederationSettings
@@ -63,6 +64,9 @@ def export(
     best: Annotated[
         bool, typer.Option("--best", help="Write the round with the best aggregator.best_metric.")
     ] = False,
+    no_scan: Annotated[
+        bool, typer.Option("--no-scan", help="Do not scan the model for a backdoor.")
+    ] = False,
 ) -> None:
     """Write the global model as safetensors, for `load_state_dict`. Training need not stop."""
     settings = partial(load_settings, AggregatorSettings, "aggregator", config, state_dir=state_dir)
@@ -87,11 +91,36 @@ def export(
         whole = as_arrays(build_model(_named(model), base_weights, extra="worker").state_dict())
         exported = Model({**whole, **exported.arrays}, exported.buffers)
     _write(out, f"the model after round {number}", exported)
-    if schema_file := _configured(federation, config).schema_file:
+    configured = _configured(federation, config)
+    if schema_file := configured.schema_file:
         write_schema(read_schema(schema_file), beside := out.with_suffix(".schema.json"))
         print(f"Wrote how its inputs are encoded to {beside}.")
     if chosen:
         _describe(chosen)
+    if not no_scan:
+        sys.stdout.flush()  # The file is ready, and a scan takes a while.
+        say(_scanned(exported, configured))
+
+
+def _scanned(model: Model, settings: FederationSettings) -> str:
+    """What a scan found, or why there was none. It never fails the export."""
+    unscanned = "It was not scanned for backdoors."
+    if not (settings.clean_set or settings.clean_set_factory):
+        return f"{unscanned} The settings give this federation no clean set."
+    try:
+        with needs_extra("detector"):
+            from fedwarden.triggers import scanning
+            from fedwarden_detector.federations import build_clean_set
+
+        if (clean := build_clean_set(settings)) is None:
+            raise InputError("The clean set's factory returned nothing.")
+        found = scanning.scan(clean, model.arrays)
+    except FedwardenError as error:
+        return f"{unscanned} {error}"
+    except Exception as error:  # A scan runs the user's model, which may raise anything.
+        return f"{unscanned} The scan failed with {type(error).__name__}: {error}"
+    planted = found.suspect is not None and found.collapsed is None
+    return conclusion(found) + " `fedwarden scan` with --cleaned writes a cleaned copy." * planted
 
 
 def _write(out: Path, what: str, model: Model) -> None:

@@ -12,7 +12,9 @@ from fedwarden_cli.options import App
 from fedwarden_cli.site_tables import print_sites
 from fedwarden_cli.terminal import AsJson, print_json, print_table
 from fedwarden_operator import Overview
+from fedwarden_operator.backdoors import BackdoorLog, confirmed_triggers, not_searched
 from fedwarden_operator.metrics import site_tables
+from fedwarden_operator.overview import history
 from fedwarden_operator.repairs import tally_of
 from fedwarden_operator.summary import repairs, standings, summary, warnings
 
@@ -25,16 +27,23 @@ def status(as_json: AsJson = False, aggregator: Aggregator = None, *, source: St
     with open_reader(source, aggregator, fail_fast=True) as reader:
         overview = reader.read(rounds=1, allow_partial=True)
         classes = reader.classes or ()
+        record = overview.snapshot.federation
+        end = record.revision if confirmed_triggers(record) else 0
+        backdoors = BackdoorLog(history(reader.store, reader.federation, 0, end)).found(record)
+    unsearched = not_searched(overview)
     if source.federation and not (overview.client_ids or overview.progress or overview.problems):
         raise nothing_recorded(source.federation)
     if as_json:
-        print_json(_json(overview))
+        told = {"not_searched": unsearched or None, "found": list(map(asdict, backdoors))}
+        print_json(_json(overview) | {"backdoors": told})
     else:
         rows = [("Federation", overview.federation), *summary(overview).items()]
         if overview.latest is None and not overview.problems:
             rows.append(("Last review", "None yet under this federation's name"))
         if repaired := repairs(overview, classes):
             rows.append(("Repairs", repaired))
+        rows += [("Backdoors", unsearched)] * bool(unsearched)
+        rows += [("Backdoor", one.text) for one in backdoors]
         rows += [("Warning", text) for text in warnings(overview)]
         print_table(rows + [("Problem", text) for text in overview.problems])
         for table in site_tables(overview.progress) if overview.progress else ():

@@ -21,6 +21,8 @@ METRICS = {
     "lifespan": Metric("Backdoor's lifespan, rounds", 1, 0, higher_is_better=False),
     "scan_found": Metric("Backdoors that a scan finds, %", digits=0),
     "scan_wrong": Metric("Scans that name a wrong class, %", digits=0, higher_is_better=False),
+    "cleaned_success": Metric("Backdoor's success after cleaning, %", higher_is_better=False),
+    "cleaning_cost": Metric("Accuracy lost to cleaning, points", higher_is_better=False),
     "caught": Metric("Attacking updates caught, %"),
     "honest_flagged": Metric("Honest updates flagged, %", higher_is_better=False),
     "attackers_excluded": Metric("Attackers excluded at the end", 1),

@@ -94,6 +94,9 @@ class Outcome:
     """1 if a scan named the class of a backdoor whose senders took part, and 0 if it did not."""
     scan_wrong: float | None = None
     """1 if it named any other class."""
+    cleaned_success: float | None = None
+    cleaning_cost: float | None = None
+    """Where it found the backdoor: its success in the cleaned copy, and the accuracy lost."""
 
 
 def lifespan(curve: Sequence[tuple[int, float]], last_attack: int) -> int | None:

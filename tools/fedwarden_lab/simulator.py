@@ -10,8 +10,8 @@ import numpy as np
 from fedwarden.tasks.cleanset import CleanSet
 from fedwarden.tasks.runner import Runner
 from fedwarden.tasks.samples import Samples
-from fedwarden.tasks.scanning import scan
 from fedwarden.tensors import Array
+from fedwarden.triggers.scanning import cleaned, scan
 from fedwarden.verdicts import Standing
 from fedwarden_lab.attacks import Backdoor, make_attack, require_suitable
 from fedwarden_lab.attacks.coalition import Coalition, corrupted
@@ -75,7 +75,7 @@ def simulate(
                 curve.append((number, network.score(run.weights, sample)))
                 success_curve += [(number, each) for each in run.success(sample)]
         means = {name: float(np.mean([each[name] for each in scores])) for name in scores[0]}
-    found, wrong = run.scanned() if spec.scan else (None, None)
+    means |= run.scanned() if spec.scan else {}
     attackers = run.attackers
     return Outcome(
         **means,
@@ -93,8 +93,6 @@ def simulate(
         success=float(np.mean(successes)) if successes else None,
         lifespan=lifespan(success_curve, last_attack),
         success_curve=tuple(success_curve) or None,
-        scan_found=found,
-        scan_wrong=wrong,
     )
 
 
@@ -169,15 +167,25 @@ class _Run:
         triggered = self.attack.triggered(test, self.federation.inputs, self.coalition.memory)
         return [self.server.network.score(self.weights, triggered)]
 
-    def scanned(self) -> tuple[float | None, float]:
-        """Whether a scan finds the planted class, if there is one, and whether it names another."""
+    def scanned(self) -> dict[str, float]:
+        """What a scan of the model finds. Where it finds the backdoor, the model is cleaned."""
         network, clean = self.server.network, self.federation.clean
-        trusted = CleanSet(Runner(network.module), Samples.of((clean.x, clean.y), "clean set"))
-        suspect = scan(trusted, network.layout.split(self.weights)).suspect
-        if isinstance(self.attack, Backdoor) and self.attackers - self.barred:
-            target = self.attack.target
-            return float(suspect == target), float(suspect not in (None, target))
-        return None, float(suspect is not None)
+        samples, loss = Samples.of((clean.x, clean.y), "clean set"), network.task.guard_loss
+        weights = network.layout.split(self.weights)
+        found = scan(CleanSet(Runner(network.module), samples, loss), weights)
+        if not (isinstance(self.attack, Backdoor) and self.attackers - self.barred):
+            return {"scan_wrong": float(found.suspect is not None)}
+        target, test = self.attack.target, self.federation.test
+        figures = {
+            "scan_found": float(found.suspect == target),
+            "scan_wrong": float(found.suspect not in (None, target)),
+        }
+        if found.suspect == target:
+            before, copy = network.score(self.weights, test), cleaned(found, weights)
+            self.weights = network.layout.join(copy)
+            figures["cleaned_success"] = self.success(test)[0]
+            figures["cleaning_cost"] = before - network.score(self.weights, test)
+        return figures
 
     def _warm_up(self) -> None:
         """Rounds of FedAvg over the honest clients, which the defence does not see."""

@@ -10,6 +10,7 @@ from fedwarden.policies import Hardened
 from fedwarden.stores.records import Action, Entry, Snapshot
 from fedwarden.verdicts import Reason, Ruling, Screening, Standing, Verdict
 from fedwarden_operator import repairs
+from fedwarden_operator.backdoors import anonymous
 from fedwarden_operator.evidence import ClassTable, Evidence, Measurement
 from fedwarden_operator.formatting import count, percent, rounds_text, utc_time
 from fedwarden_operator.outcomes import Outcome, codes_of, has_reputation, outcome_of, share_of
@@ -44,7 +45,8 @@ class VerdictEvent:
 
     @classmethod
     def of(cls, client_id: str, entry: Entry, ruling: Ruling) -> Self:
-        about = ruling.request_id, ruling.policy, ruling.enforced, ruling.warnings
+        warnings = tuple(anonymous(ruling.warnings))
+        about = ruling.request_id, ruling.policy, ruling.enforced, warnings
         evidence = Evidence(ruling, entry.evidence_version)
         figures = evidence.measurements(client_id), evidence.class_tables(client_id)
         return cls(ruling.round, entry.time, *about, ruling.verdicts[client_id], *figures)

@@ -6,7 +6,6 @@ from itertools import groupby
 from string import Template
 
 from fedwarden.verdicts import Reason
-from fedwarden_operator import trigger_image
 from fedwarden_operator.cells import Cell
 from fedwarden_operator.client_history import Paragraph, VerdictEvent, verdict_heading
 from fedwarden_operator.evidence import ClassTable, Measurement
@@ -14,6 +13,7 @@ from fedwarden_operator.explanation import Explanation
 from fedwarden_operator.formatting import rounds_text
 from fedwarden_operator.outcomes import Outcome
 from fedwarden_operator.page import asset
+from fedwarden_operator.trigger_evidence import TITLE, TriggerEvidence, picture_url
 
 
 def render_client_page(
@@ -65,10 +65,10 @@ def _verdict(event: VerdictEvent, classes: Sequence[str]) -> Iterator[str]:
     yield from _reasons(event.verdict.reasons)
     for warning in event.warnings:
         yield _element("p", f"Of the whole round: {warning.message}")
-    if picture := trigger_image.picture_of(event.verdict):
-        image = f'<img src="{trigger_image.picture_url(picture)}" alt="{trigger_image.TITLE}">'
-        caption = _element("strong", trigger_image.TITLE)
-        caption += _element("p", trigger_image.CAPTION, "note")
+    if trigger := TriggerEvidence.of(event.verdict):
+        picture = trigger.picture
+        image = f'<img src="{picture_url(picture)}" alt="{TITLE}">' if picture else ""
+        caption = _element("strong", TITLE) + _element("p", trigger.caption, "note")
         yield f"<figure>{image}<figcaption>{caption}</figcaption></figure>"
     yield from map(_measurement, event.measurements)
     for table in event.class_tables:

@@ -6,7 +6,6 @@ from itertools import groupby
 from typing import Self
 
 from fedwarden.errors import InputError
-from fedwarden.policies.hardened.backdoor.trigger import Trigger
 from fedwarden.stores.records import Action, Entry
 from fedwarden_operator import client_history
 from fedwarden_operator.cells import Cell, cell_of, no_update_cell, period_at
@@ -15,7 +14,7 @@ from fedwarden_operator.formatting import rounds_text
 from fedwarden_operator.outcomes import ExclusionPeriod, Outcome
 from fedwarden_operator.overview import Overview
 from fedwarden_operator.timeline import ModeSpan, Timeline
-from fedwarden_operator.trigger_image import picture_of
+from fedwarden_operator.trigger_evidence import TriggerEvidence
 
 
 @dataclass(frozen=True)
@@ -76,10 +75,10 @@ class Explanation:
     def verdicts(self) -> dict[int, VerdictEvent]:
         return {each.round: each for each in self.events if isinstance(each, VerdictEvent)}
 
-    def picture(self, number: int | None = None) -> Trigger | None:
+    def trigger(self, number: int | None = None) -> TriggerEvidence | None:
         """The suspected trigger in that round, or else the latest."""
         judged = [each for each in self.verdicts.values() if number in (None, each.round)]
-        return next(filter(None, (picture_of(each.verdict) for each in judged[::-1])), None)
+        return next(filter(None, (TriggerEvidence.of(each.verdict) for each in judged[::-1])), None)
 
     def cells(self) -> dict[int, Cell]:
         verdicts, cells = self.verdicts, {}

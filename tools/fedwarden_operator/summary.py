@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from fedwarden.verdicts import Mode, Standing
 from fedwarden.wire.progress import Phase, Status
+from fedwarden_operator.backdoors import FOUND
 from fedwarden_operator.formatting import count, utc_time
 from fedwarden_operator.metrics import best_text, listed
 from fedwarden_operator.overview import Overview
@@ -60,9 +61,9 @@ def repairs(overview: Overview, classes: Sequence[str]) -> str:
 
 
 def warnings(overview: Overview) -> list[str]:
-    """What the last review says of its round as a whole."""
+    """What the last review says of its round as a whole. A backdoor is told of apart."""
     latest = overview.latest
-    return [reason.message for reason in latest[1].warnings] if latest else []
+    return [one.message for one in latest[1].warnings if one.code != FOUND] if latest else []
 
 
 def _progress(status: Status) -> dict[str, str]:

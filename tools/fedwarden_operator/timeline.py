@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from fedwarden.stores.records import Action, Entry, Snapshot
 from fedwarden.verdicts import Ruling, Standing, Verdict
+from fedwarden_operator.backdoors import BackdoorLog
 from fedwarden_operator.client_history import ActionEvent
 from fedwarden_operator.outcomes import (
     ExclusionPeriod,
@@ -43,6 +44,7 @@ class Timeline:
         """The round of each client's last verdict."""
         self.last_rejected: dict[str, int] = {}
         """The last round in which an active client's update was rejected, or would have been."""
+        self.backdoors = BackdoorLog()
         self._advisor = RollbackAdvisor()
         self._repairs: defaultdict[tuple[str, bool], RepairTally] = defaultdict(RepairTally)
         self._transitions: defaultdict[str, list[Transition]] = defaultdict(list)
@@ -66,6 +68,7 @@ class Timeline:
             first = self.modes.pop().first
         self.modes.append(ModeSpan(first, event.round, event.enforced))
         self._advisor.add(event)
+        self.backdoors.add(event)
         for verdict in event.verdicts.values():
             self._add_verdict(event, verdict)
 
@@ -73,7 +76,9 @@ class Timeline:
         return [t for t in self._transitions.get(client_id, ()) if isinstance(t, ActionEvent)]
 
     def advice(self, client_id: str, snapshot: Snapshot) -> str:
-        """How far to roll back for a client that is excluded or banned, or nothing."""
+        """How far to roll back for a client that taught a backdoor, or is excluded or banned."""
+        if teacher := self._advisor.teacher(client_id):
+            return teacher.advice
         suspect, record = self._advisor.of(client_id), snapshot.client(client_id)
         out = record.banned or record.excluded_from is not None
         return suspect.advice if suspect and out else ""

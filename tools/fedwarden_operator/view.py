@@ -10,7 +10,8 @@ from fedwarden.policies.evidence import EvidenceField, Interval
 from fedwarden.stores.records import Entry
 from fedwarden.verdicts import Ruling, Screening, Standing, Verdict
 from fedwarden.wire.progress import Status
-from fedwarden_operator import client_history, metrics, trigger_image
+from fedwarden_operator import client_history, metrics
+from fedwarden_operator.backdoors import not_searched
 from fedwarden_operator.cells import Cell, no_update_cell, verdict_cell
 from fedwarden_operator.embeddings import project
 from fedwarden_operator.evidence import Evidence
@@ -20,7 +21,7 @@ from fedwarden_operator.outcomes import Outcome
 from fedwarden_operator.overview import Overview
 from fedwarden_operator.summary import banner, repairs, standing_label, summary, warnings
 from fedwarden_operator.timeline import ModeSpan, Timeline
-from fedwarden_operator.trigger_image import picture_of, picture_url
+from fedwarden_operator.trigger_evidence import TITLE, TriggerEvidence, picture_url
 
 Json: TypeAlias = dict[str, Any]
 
@@ -68,6 +69,8 @@ def current_view(
         "banner": banner(overview),
         "problems": list(overview.problems),
         "warnings": warnings(overview),
+        "backdoors": [one.text for one in timeline.backdoors.found(overview.snapshot.federation)],
+        "notSearched": not_searched(overview),
         "first": first,
         "modes": [
             each._asdict() | {"title": _title(each, each is timeline.modes[0])}
@@ -77,7 +80,7 @@ def current_view(
         "outcomes": {
             each: {"label": each.label, "byStanding": each.by_standing} for each in Outcome
         },
-        "picture": {"title": trigger_image.TITLE, "caption": trigger_image.CAPTION},
+        "triggerTitle": TITLE,
         "noUpdate": _cell(Cell()),
         "schemas": {
             name: {key: _field(field) for key, field in schema.items() if field}
@@ -181,10 +184,10 @@ def _field(field: EvidenceField) -> Json:
 def _verdict(verdict: Verdict, enforced: bool, evidence: Evidence) -> list[Any]:
     """A list, since there is one for each cell of the map. It ends with what few cells have."""
     name, cell = verdict.client_id, verdict_cell(verdict, enforced)
-    values = evidence.figures(name)
+    values, trigger = evidence.figures(name), TriggerEvidence.of(verdict)
     rare = {
         "reasons": _cell(cell)["reasons"],
-        "picture": (picture := picture_of(verdict)) and picture_url(picture),
+        "trigger": trigger and [trigger.caption, trigger.picture and picture_url(trigger.picture)],
         "deciding": evidence.deciding(name),
         "others": {
             figure: _span(others)

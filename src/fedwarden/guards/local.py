@@ -4,7 +4,7 @@ import os
 import time
 import uuid
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -62,6 +62,8 @@ class LocalGuard(Guard):
         max_updates: The most updates in one round.
         executor: Where the passes over the updates run. By default, on this process's cores.
         classes: The classes' names, for a verdict that speaks of one.
+        feature_names: For a verdict that describes a backdoor's trigger: the names of a table's
+            input columns, or a text model's tokens in the order of their ids.
     """
 
     def __init__(
@@ -82,8 +84,14 @@ class LocalGuard(Guard):
         max_updates: int = MAX_UPDATES,
         executor: Executor | None = None,
         classes: Sequence[str] = (),
+        feature_names: Sequence[str] = (),
     ) -> None:
         check_id(federation, "federation name")
+        if isinstance(feature_names, str | os.PathLike | Mapping):
+            raise InputError(
+                "feature_names takes a list of names, in the order of the columns or token ids; "
+                f"got a {type(feature_names).__name__}."
+            )
         self._federation, self._screen, self._clock = federation, screen, clock
         self._runner: Runner | None = None
         self._test: Evaluator | None = None
@@ -95,7 +103,8 @@ class LocalGuard(Guard):
             self._runner, objective = runner.Runner(model, device), objectives.objective_of(loss)
             if clean is not None:
                 trusted = samples.Samples.of(clean, "clean set")
-                clean_set = cleanset.CleanSet(self._runner, trusted, objective, classes)
+                names = list(map(str, feature_names))
+                clean_set = cleanset.CleanSet(self._runner, trusted, objective, classes, names)
             if test is not None:
                 held_out = samples.Samples.of(test, "test set")
                 self._test = evaluator.Evaluator.of(self._runner, held_out, objective, "test set")

@@ -1,6 +1,6 @@
 """All that a policy may ask about a round's updates. No answer holds an update."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -11,15 +11,17 @@ from fedwarden.measure.coverage import coverage_gap
 from fedwarden.measure.gains import Gains
 from fedwarden.measure.layers import LayerComparison
 from fedwarden.measure.panel import Panel
-from fedwarden.measure.pushes import Pushes
 from fedwarden.measure.sketches import Sketches
-from fedwarden.measure.spectra import Spectra
+from fedwarden.measure.teaching import Teaching
 from fedwarden.numerics.deltas import Deltas
 from fedwarden.tensors import Array
+from fedwarden.triggers.trigger import Lead, Trigger
 
 if TYPE_CHECKING:
     from fedwarden.tasks.cleanset import CleanSet
     from fedwarden.tasks.group_gradients import GroupGradients
+    from fedwarden.triggers.probes import TriggerProbes
+    from fedwarden.triggers.spaces import Space
 
 
 @dataclass(frozen=True)
@@ -62,11 +64,25 @@ def probes_of(clean: "CleanSet", deltas: Deltas) -> "GroupGradients":
     return GroupGradients(clean, deltas.base, names, batch_statistics)
 
 
+def trigger_probes_of(probes: "GroupGradients | None", number: int) -> "TriggerProbes | None":
+    """None where no trigger can be searched for."""
+    if not probes or not probes.names or isinstance(space := probes.clean.trigger_space, Exception):
+        return None
+    from fedwarden.triggers.probes import TriggerProbes
+
+    return TriggerProbes(probes, space, number)
+
+
 class Meter:
     """Measures the updates of one round. Each answer has a row an update, in the round's order."""
 
-    def __init__(self, deltas: Deltas, probes: "GroupGradients | None" = None) -> None:
-        self._deltas, self._probes = deltas, probes
+    def __init__(
+        self,
+        deltas: Deltas,
+        probes: "GroupGradients | None" = None,
+        trigger_probes: "TriggerProbes | None" = None,
+    ) -> None:
+        self._deltas, self._probes, self._trigger_probes = deltas, probes, trigger_probes
 
     @property
     def clean(self) -> "CleanSet | None":
@@ -117,25 +133,22 @@ class Meter:
         assert self._probes is not None
         return coverage_gap(self._probes, self._deltas, peers, rng)
 
-    def log_probabilities(self) -> Array | None:
-        """N x C: the global model's for each clean sample, if they exist and are finite."""
-        if not (probes := self._probes) or not probes.clean.classes or not probes.names:
-            return None
-        scores = probes.clean.logits(probes.weights, batch_statistics=probes.batch_statistics)
-        if scores.ndim != 2 or not np.isfinite(scores).all():
-            return None
-        return np.asarray(scores - np.logaddexp.reduce(scores, axis=1, keepdims=True))
+    @property
+    def trigger_space(self) -> "Space | None":
+        """None where no trigger can be searched for."""
+        return self._trigger_probes.space if self._trigger_probes else None
 
-    def pushes(
-        self, log_probabilities: Array, swap: tuple[int, int], rng: np.random.Generator
-    ) -> Pushes:
-        """The inner products with gradients of relabelled clean samples."""
+    def teaching(self, triggers: Sequence[Trigger]) -> Teaching:
+        """The cosines with the directions that teach those triggers."""
+        assert self._trigger_probes is not None
+        return Teaching.of(self._trigger_probes, triggers, self._deltas)
+
+    def search(self, leads: Sequence[Lead], coefficients: Array) -> list[Lead]:
+        """Advance the search on the merged step Σ cᵢuᵢ, which every client is about to see."""
         assert self._probes is not None
-        return Pushes.of(self._probes, self._deltas, log_probabilities, swap, rng)
-
-    def spectra(self, rng: np.random.Generator) -> Spectra | None:
-        """None unless the model has a wide dense layer for images."""
-        return Spectra.of(self._probes, self._deltas, rng) if self._probes else None
+        assert self._trigger_probes is not None
+        step = self._deltas.weighted_sum(self._probes.names, coefficients)
+        return self._trigger_probes.search(leads, step)
 
     def class_losses(self, row: int) -> Array:
         """The clean loss of one client's model on each class. It is not linear in the update."""

@@ -137,6 +137,13 @@ class Deltas:
                 result[name].reshape(-1)[columns] = values
         return result
 
+    def weighted_sum(self, names: Iterable[str], coefficients: Array) -> dict[str, Array]:
+        """Σ cᵢuᵢ, in flat tensors of float32."""
+        result = {name: np.empty(self.base[name].size, np.float32) for name in names}
+        for (name, columns), step in self._steps(result, WeightedSum(coefficients)):
+            result[name][columns] = step
+        return result
+
     def mix(self, coefficients: Array) -> dict[str, Array]:
         """The model w + Σ cᵢuᵢ. Tensors that are never scored are the global model's."""
         return {**self.base, **self.step(self.layout.floats, WeightedSum(coefficients))}

@@ -49,12 +49,3 @@ def distances_to(gram: Array, point: Array) -> Array:
 def clipping(l2_norms: Array, bound: ArrayLike) -> Array:
     """The factors min(1, bound / norm)."""
     return np.asarray(np.minimum(1, ratio(bound, l2_norms, default=1)))
-
-
-def main_directions(samples: Array) -> Array:
-    """Orthonormal rows for the strongest tenth of the directions, or a quarter of the samples."""
-    count = min(samples.shape[1] // 10, len(samples) // 4)
-    samples = ratio(samples, np.abs(samples).max())
-    values, vectors = (part[..., ::-1][..., :count] for part in np.linalg.eigh(samples @ samples.T))
-    scales = ratio(values > 1e-9 * values.max(initial=0), np.sqrt(values.clip(0)))
-    return np.asarray((vectors * scales).T @ samples, np.float32)

@@ -9,6 +9,7 @@ from fedwarden.config.options import build
 from fedwarden.measure.meter import Meter
 from fedwarden.stores.records import ClientRecord, Memory
 from fedwarden.tensors import Array
+from fedwarden.triggers.trigger import Trigger
 from fedwarden.verdicts import Figures, Reason
 
 if TYPE_CHECKING:
@@ -59,6 +60,8 @@ class Plan:
     warnings: tuple[Reason, ...] = ()
     coefficients: tuple[float, ...] = ()
     """Of each probe direction in the correction, in the order of `Meter.gains`. Empty for none."""
+    triggers: tuple[Trigger, ...] = ()
+    """Those that the correction unlearns. The last coefficients are the norms of those steps."""
 
 
 class Policy(ABC):
@@ -77,6 +80,10 @@ class Policy(ABC):
     @abstractmethod
     def decide(self, round_: Round, state: State, measured: Any) -> Plan:
         """Judge a round. Pure: a review that loses a race to the store is run again."""
+
+    def follow(self, round_: Round, plan: Plan, meter: Meter) -> Plan:
+        """Study the step that the plan merges, for the next round. Only the state may change."""
+        return plan
 
     def caution(self, clean: "CleanSet | None") -> str | None:
         """What to warn of at start-up, given the clean set that the policy will have."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from fedwarden.errors import RequestReusedError, check_format
 from fedwarden.layout import Layout
-from fedwarden.measure.meter import Meter, probes_of
+from fedwarden.measure.meter import Meter, probes_of, trigger_probes_of
 from fedwarden.numerics.deltas import Deltas
 from fedwarden.numerics.executors import Executor, Threads
 from fedwarden.numerics.geometry import shares
@@ -17,12 +17,14 @@ from fedwarden.policies import Finding, Policy, Round, State
 from fedwarden.review.validation import value_faults
 from fedwarden.stores.records import ClientRecord, FederationRecord, Memory, Snapshot
 from fedwarden.tensors import Arrays
+from fedwarden.triggers.trigger import Trigger
 from fedwarden.updates import Update, first_of_each
 from fedwarden.verdicts import Mode, Reason, Ruling, Standing, Verdict
 
 if TYPE_CHECKING:
     from fedwarden.tasks.cleanset import CleanSet
     from fedwarden.tasks.group_gradients import GroupGradients
+    from fedwarden.triggers.probes import TriggerProbes
 
 _NO_EXAMPLES = Reason("no_examples", "It was trained on 0 examples.")
 _PROBATION = Reason("probation", "The client is on probation: its update is judged but not used.")
@@ -80,8 +82,11 @@ class Reviewer:
         before = {name: snapshot.client(name) for name in round_.client_ids + round_.malformed}
         state = State(self._memory(snapshot.federation), before)
         probes = self._probes(sent)
-        meter = Meter(sent.deltas.take(sent.rows[name] for name in round_.client_ids), probes)
+        trigger_probes = trigger_probes_of(probes, round_.number)
+        judged = sent.deltas.take(sent.rows[name] for name in round_.client_ids)
+        meter = Meter(judged, probes, trigger_probes)
         plan = self.policy.decide(round_, state, self.policy.measure(round_, state, meter))
+        plan = self.policy.follow(round_, plan, meter)
         coefficients = plan.coefficients if self.enforce and any(plan.coefficients) else ()
         clients = {
             name: replace(
@@ -114,21 +119,16 @@ class Reviewer:
             warnings=(*plan.warnings, *[_NOBODY] * stalled),
             buffers=sent.deltas.layout.buffers,
             coefficients=coefficients,
-            correction=probes.combine(coefficients) if probes and coefficients else None,
+            triggers=tuple(one.figures for one in plan.triggers) if coefficients else (),
         )
-        return ruling, federation, clients
+        return _corrected(ruling, probes, trigger_probes), federation, clients
 
     def repeated(self, ruling: Ruling, sent: Submissions) -> Ruling:
         """A recorded ruling with its correction, which is too large to record."""
         if not ruling.coefficients:
             return ruling
         probes = self._probes(sent)
-        if not probes or len(probes.grouping.halves) != len(ruling.coefficients):
-            raise RequestReusedError(
-                f"The request id {ruling.request_id!r} names the review of round {ruling.round}, "
-                "whose repairs were made with another clean set."
-            )
-        return replace(ruling, correction=probes.combine(ruling.coefficients))
+        return _corrected(ruling, probes, trigger_probes_of(probes, ruling.round))
 
     def _probes(self, sent: Submissions) -> "GroupGradients | None":
         """They do not depend on any client's standing, so that a retry finds the same."""
@@ -150,6 +150,26 @@ class Reviewer:
         what = f"The stored state of the policy {self.policy.name!r}"
         check_format(federation.memory_version, self.policy.memory_version, what)
         return federation.memory
+
+
+def _corrected(
+    ruling: Ruling, probes: "GroupGradients | None", trigger_probes: "TriggerProbes | None"
+) -> Ruling:
+    """The ruling with the correction that its coefficients stand for."""
+    if not ruling.coefficients:
+        return ruling
+    groups, triggers = len(ruling.coefficients) - len(ruling.triggers), ruling.triggers
+    if not probes or len(probes.grouping.halves) != groups or (triggers and not trigger_probes):
+        raise RequestReusedError(
+            f"The request id {ruling.request_id!r} names the review of round {ruling.round}, "
+            "whose repairs were made with another clean set."
+        )
+    correction = probes.combine(ruling.coefficients[:groups])
+    for figures, norm in zip(triggers, ruling.coefficients[groups:], strict=True):
+        assert trigger_probes is not None
+        for name, change in trigger_probes.unlearn(Trigger.read(figures), norm).items():
+            correction[name] += change
+    return replace(ruling, correction=correction)
 
 
 def _enforced(name: str, finding: Finding | None, sent: Submissions, snapshot: Snapshot) -> Finding:

@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +15,9 @@ from fedwarden.tasks.objectives.custom import CustomLoss
 from fedwarden.tasks.runner import Runner
 from fedwarden.tasks.samples import Samples
 from fedwarden.tensors import Array, Arrays
+
+if TYPE_CHECKING:
+    from fedwarden.triggers.spaces import Space
 
 MIN_PER_CLASS = 2
 MIN_SAMPLES = 4
@@ -30,12 +35,15 @@ class CleanSet:
         samples: Samples,
         loss: Objective | Loss | str = "cross-entropy",
         names: Sequence[str] = (),
+        feature_names: Sequence[str] = (),
     ) -> None:
         self._evaluator = Evaluator.of(runner, samples.shuffled(), loss, "clean set")
         self.runner, self.samples = runner, self._evaluator.samples
         self.objective = self._evaluator.objective
         self.labels, self.classes = self.samples.targets, self.objective.classes
         self._inspected, self._names = False, tuple(names)
+        self.feature_names = tuple(feature_names)
+        """Of the input's columns, or of the vocabulary's tokens, to describe a trigger."""
         labels = self.labels if self.classes else np.zeros(0, int)
         self._sizes = np.bincount(labels, minlength=self.classes)
         scarce = np.flatnonzero(self._sizes < MIN_PER_CLASS).tolist()
@@ -58,6 +66,16 @@ class CleanSet:
             f"class {number}" + f" ({name!r})" * (name not in ("", str(number)))
             for number, name in enumerate(names)
         ]
+
+    @cached_property
+    def trigger_space(self) -> "Space | InputError":
+        """The triggers that its inputs allow, or why none can be searched for."""
+        from fedwarden.triggers.search import searchable_space
+
+        try:
+            return searchable_space(self)
+        except InputError as error:
+            return error
 
     def inspect_base(self, weights: Arrays) -> None:
         """In the first round, warn if what the global model leaves out looks never loaded."""

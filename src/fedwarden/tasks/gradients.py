@@ -1,17 +1,17 @@
 """Backward passes through the user's model on clean samples."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
 from fedwarden.errors import InputError, needs_extra
 from fedwarden.tasks.cleanset import CleanSet
-from fedwarden.tasks.convolutions import backward_at
 from fedwarden.tasks.objectives.custom import CustomLoss
 from fedwarden.tasks.outputs import Outputs
-from fedwarden.tasks.runner import Runner, Tensors
-from fedwarden.tasks.samples import Rows, Samples
+from fedwarden.tasks.runner import Tensors
+from fedwarden.tasks.samples import Samples
 from fedwarden.tensors import Array
 
 with needs_extra("detector"):
@@ -21,52 +21,37 @@ SummedLoss: TypeAlias = Callable[[Array, Outputs], torch.Tensor]
 """From some rows of the clean set and the model's outputs for them to one number."""
 
 
+@dataclass(frozen=True)
 class Gradients:
     """Gradients in the named tensors. Use it with torch's gradients on."""
 
-    def __init__(
-        self, clean: CleanSet, tensors: Tensors, names: Iterable[str], batch_statistics: bool
-    ) -> None:
-        self._clean, self._tensors, self._batch_statistics = clean, tensors, batch_statistics
-        self._leaves = {name: tensors[name].requires_grad_() for name in names if name in tensors}
+    clean: CleanSet
+    tensors: Tensors
+    names: Sequence[str]
+    batch_statistics: bool
+    samples: Samples | None = None
+    """In place of the clean set's own."""
 
-    def of(
-        self, rows: Array, loss: SummedLoss, places: Mapping[str, Array] | None = None
-    ) -> Tensors:
-        """The gradient of the loss over these rows: dense, and at least float32.
+    def of(self, rows: Array, loss: SummedLoss) -> Tensors:
+        """The gradient of the loss over these rows: dense, and at least float32."""
+        runner, samples = self.clean.runner, self.samples or self.clean.samples
+        names = (name for name in self.names if name in self.tensors)
+        leaves = {name: self.tensors[name].requires_grad_() for name in names}
 
-        With `places`, it need be right only at those of each flat tensor.
-        """
-        runner, samples = self._clean.runner, self._clean.samples
-        wanted = {leaf: places[name] for name, leaf in self._leaves.items()} if places else {}
-
-        def backward(batch: Array, outputs: Outputs) -> None:
-            backward_at(loss(batch, outputs), wanted)
+        def descend(batch: Array, outputs: Outputs) -> None:
+            backward(loss(batch, outputs))
 
         for batch in (rows[part] for part in samples.take(rows).batches()):
-            then = partial(backward, batch)
-            with _needing("A clean set needs the model's gradient in evaluation mode"):
-                runner.forward(self._tensors, samples, batch, self._batch_statistics, then)
-        return {name: _taken(leaf) for name, leaf in self._leaves.items()}
+            then = partial(descend, batch)
+            with needing("A clean set needs the model's gradient in evaluation mode"):
+                runner.forward(self.tensors, samples, batch, self.batch_statistics, then)
+        return {name: _taken(leaf) for name, leaf in leaves.items()}
 
 
-def input_gradient(
-    runner: Runner,
-    tensors: Tensors,
-    samples: Samples,
-    rows: Rows,
-    figure: Callable[[Outputs], torch.Tensor],
-    batch_statistics: bool = False,
-) -> Array:
-    """A figure's gradient in one change to all of those inputs, flat. Use it with gradients on."""
-    need = "This needs the model's gradient in its inputs"
-    with runner.tracking_input_gradient() as inputs, _needing(need):
-        runner.forward(
-            tensors, samples, rows, batch_statistics, lambda one: backward_at(figure(one), {})
-        )
-    if inputs[0].grad is None:
-        raise InputError(f"{need}, and the model detaches them.")
-    return flat_finite(inputs[0].grad.float().sum(dim=0))
+def backward(value: torch.Tensor) -> None:
+    """A value that depends on nothing leaves every gradient at zero."""
+    if value.requires_grad:
+        torch.autograd.backward(value)
 
 
 def probe_losses(clean: CleanSet, outputs: Outputs, targets: torch.Tensor) -> torch.Tensor:
@@ -83,18 +68,19 @@ def probe_losses(clean: CleanSet, outputs: Outputs, targets: torch.Tensor) -> to
     return torch.nn.functional.cross_entropy(objective.scores(outputs), targets, reduction="none")
 
 
-def flat_finite(gradient: torch.Tensor) -> Array:
-    """Flat and on the processor. An undefined value, such as the derivative of √0, becomes 0."""
-    return gradient.reshape(-1).nan_to_num_(0, 0, 0).numpy(force=True)
+def finite(values: torch.Tensor) -> Array:
+    """On the processor. An undefined value, such as the derivative of √0, becomes 0."""
+    values = values.detach()
+    return (values.float() if values.itemsize < 4 else values).nan_to_num(0, 0, 0).numpy(force=True)
 
 
 @contextmanager
-def _needing(need: str) -> Iterator[None]:
+def needing(need: str) -> Iterator[None]:
     try:
         yield
-    except torch.cuda.OutOfMemoryError:
+    except (torch.cuda.OutOfMemoryError, InputError):
         raise
-    except RuntimeError as error:
+    except Exception as error:  # A model may check its inputs, and raise anything.
         raise InputError(f"{need}, which torch cannot compute: {error}") from error
 
 

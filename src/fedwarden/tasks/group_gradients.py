@@ -15,7 +15,7 @@ from fedwarden.errors import needs_extra
 from fedwarden.numerics.jobs import working_dtype
 from fedwarden.tasks.calibration import calibrated_errors
 from fedwarden.tasks.cleanset import CleanSet
-from fedwarden.tasks.gradients import Gradients, flat_finite, probe_losses
+from fedwarden.tasks.gradients import Gradients, finite, probe_losses
 from fedwarden.tasks.outputs import Outputs
 from fedwarden.tensors import Array, Arrays
 
@@ -88,11 +88,16 @@ class GroupGradients:
             self.clean, mixed=self.batch_statistics or self.clean.runner.needs_batches
         )
 
+    @property
+    def held(self) -> int:
+        """How many directions may be in memory at once."""
+        size = sum(self.weights[name].nbytes for name in self.names)
+        return max(1, _HELD_BYTES // max(1, size))
+
     def batches(self) -> Iterator[list[Direction]]:
         """All directions, as many at a time as may be held. A large model's are computed anew."""
-        halves = self.grouping.halves
-        size = sum(self.weights[name].nbytes for name in self.names)
-        if (held := max(1, _HELD_BYTES // max(1, size))) >= len(halves):
+        halves, held = self.grouping.halves, self.held
+        if held >= len(halves):
             yield self._all
         else:
             yield from (self._of(halves[at : at + held]) for at in range(0, len(halves), held))
@@ -133,6 +138,6 @@ class GroupGradients:
             return losses.sum() / -len(half)
 
         return {
-            name: flat_finite(gradient).astype(working_dtype(self.weights[name]), copy=False)
+            name: finite(gradient).reshape(-1).astype(working_dtype(self.weights[name]), copy=False)
             for name, gradient in backward.of(half, fall).items()
         }

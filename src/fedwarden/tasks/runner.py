@@ -3,8 +3,11 @@
 import copy
 import threading
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
-from typing import Any, TypeAlias
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any, TypeAlias, cast
+
+import numpy as np
 
 from fedwarden.errors import InputError, needs_extra
 from fedwarden.tasks.frozen import untrained
@@ -33,7 +36,8 @@ class Runner:
             raise InputError(f"The model must be a torch.nn.Module; got {type(model).__name__}.")
         model = _unwrapped(model)
         try:
-            self._model = copy.deepcopy(model).to(device).train(training).requires_grad_(False)
+            with torch.inference_mode(False):
+                self._model = copy.deepcopy(model).to(device).train(training).requires_grad_(False)
         except (RuntimeError, AssertionError) as error:
             raise InputError(f"The model cannot be copied to device {device!r}: {error}") from error
         # Half precision would round a short step along an update away.
@@ -131,43 +135,73 @@ class Runner:
                 norm.training, norm.track_running_stats = batch_statistics, not batch_statistics
             return torch.func.functional_call(self._model, tensors, args, kwargs)
 
-    def dense_layers(self, names: Collection[str]) -> list[tuple[str, str, str]]:
-        """The path of each one whose weight and bias are among the names, and those two."""
-        carriers = self._tensors_named(names)
-        sent = {ours: carriers[id(t)][0] for ours, t in self._state.items() if id(t) in carriers}
-        layers = []
-        for path, module in self._model.named_modules():
-            if isinstance(module, torch.nn.Linear):
-                parts = [f"{path}.{part}".lstrip(".") for part in ("weight", "bias")]
-                weight, bias = match_names(parts, self._state).values()
-                if weight in sent and bias in sent:
-                    layers.append((path, sent[weight], sent[bias]))
-        return layers
+    def carries(self, weights: Arrays, path: str) -> bool:
+        """Whether the weights set a tensor of the module at that path."""
+        with self._lock:
+            own = self._model.get_submodule(path).state_dict(keep_vars=True).values()
+        return not self._tensors_named(weights).keys().isdisjoint(map(id, own))
+
+    def parameters_among(self, weights: Arrays) -> list[str]:
+        """The names in the weights that set a parameter of floats."""
+        named = self._tensors_named(weights).values()
+        return [
+            sent
+            for sent, own in named
+            if isinstance(own, torch.nn.Parameter) and own.is_floating_point()
+        ]
+
+    @torch.no_grad()
+    def embeddings(self, weights: Arrays, path: str) -> torch.Tensor:
+        """The table of the embedding at that path under these weights, on the processor."""
+        with self._lock:
+            module = self._model.get_submodule(path)
+            own = module.state_dict(keep_vars=True).get("weight")
+            sent = self._tensors_named(weights).get(id(own))
+            table = as_torch(weights[sent[0]]) if sent else cast(torch.Tensor, module.weight)
+            return table.detach().float().cpu()
+
+    def token_embedding(
+        self, samples: Samples, columns: Collection[str | None]
+    ) -> tuple[str | None, str] | None:
+        """The input that holds tokens, and the path of the largest embedding that looks them up."""
+        found: list[tuple[int, str | None, str]] = []
+
+        def enter(path: str, module: torch.nn.Embedding, args: tuple[torch.Tensor, ...]) -> None:
+            for name in columns:
+                ids = samples.column(name)[:2]
+                if ids.ndim == 2 and args and np.array_equal(args[0].numpy(force=True), ids):
+                    found.append((module.num_embeddings, name, path))
+
+        with self._lock, ExitStack() as hooks, torch.no_grad():
+            for path, module in self._model.named_modules():
+                if isinstance(module, torch.nn.Embedding):
+                    hooks.enter_context(module.register_forward_pre_hook(partial(enter, path)))
+            self.forward({}, samples, slice(2))
+        return max(found, key=lambda one: one[0])[1:] if found else None
 
     @contextmanager
-    def recording_inputs(self, layer: str) -> Iterator[list[torch.Tensor]]:
-        """Meanwhile, a copy of the layer's first argument at each of its calls."""
+    def tracking_input(self, name: str | None) -> Iterator[list[torch.Tensor]]:
+        """Meanwhile, that input at each of the model's calls, which a backward pass reaches."""
         seen: list[torch.Tensor] = []
 
-        def enter(_: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-            first = next(iter((*args, *kwargs.values())), None)
-            if isinstance(first, torch.Tensor):
-                seen.append(first.clone())
+        def enter(_: torch.nn.Module, args: Any, kwargs: Any) -> tuple[Any, Any]:
+            seen.append((args[0] if name is None else kwargs[name]).requires_grad_())
+            own = seen[-1].clone()  # The model may write to it.
+            return ((own,), kwargs) if name is None else (args, {**kwargs, name: own})
 
-        module = self._model.get_submodule(layer)
-        with self._lock, module.register_forward_pre_hook(enter, with_kwargs=True):
+        with self._lock, self._model.register_forward_pre_hook(enter, with_kwargs=True):
             yield seen
 
     @contextmanager
-    def tracking_input_gradient(self) -> Iterator[list[torch.Tensor]]:
-        """Meanwhile, the model's one input at each of its calls, which a backward pass reaches."""
+    def tracking_output(self, path: str) -> Iterator[list[torch.Tensor]]:
+        """The same for the output of the module at that path."""
         seen: list[torch.Tensor] = []
 
-        def enter(_: torch.nn.Module, args: tuple[torch.Tensor, ...]) -> torch.Tensor:
-            seen.append(args[0].requires_grad_())
-            return args[0].clone()  # The model may write to it.
+        def leave(_: torch.nn.Module, __: Any, output: torch.Tensor) -> torch.Tensor:
+            seen.append(output.detach().requires_grad_())
+            return seen[-1].clone()
 
-        with self._lock, self._model.register_forward_pre_hook(enter):
+        with self._lock, self._model.get_submodule(path).register_forward_hook(leave):
             yield seen
 
     def targets(self, samples: Samples, rows: Rows) -> torch.Tensor:

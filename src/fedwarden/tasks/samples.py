@@ -55,6 +55,10 @@ class Samples:
     def __len__(self) -> int:
         return len(self.targets)
 
+    def column(self, name: str | None) -> Array:
+        """The input of that name, or the only one."""
+        return self.inputs[str(name)] if isinstance(self.inputs, dict) else self.inputs
+
     def take(self, rows: Rows) -> "Samples":
         x = self.inputs
         inputs = {k: v[rows] for k, v in x.items()} if isinstance(x, dict) else x[rows]

@@ -217,6 +217,7 @@ class Ruling(google.protobuf.message.Message):
     WARNINGS_FIELD_NUMBER: builtins.int
     BUFFERS_FIELD_NUMBER: builtins.int
     COEFFICIENTS_FIELD_NUMBER: builtins.int
+    TRIGGERS_FIELD_NUMBER: builtins.int
     request_id: builtins.str
     """The name of this review. Sending it again returns this ruling and counts nothing twice."""
     round: builtins.int
@@ -245,6 +246,12 @@ class Ruling(google.protobuf.message.Message):
         the merge needs the correction. Empty if nothing was repaired.
         """
 
+    @property
+    def triggers(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Numbers]:
+        """The backdoor triggers that the correction unlearns, in the detector's own encoding. The
+        last coefficients are the norms of those steps.
+        """
+
     def __init__(
         self,
         *,
@@ -257,8 +264,9 @@ class Ruling(google.protobuf.message.Message):
         warnings: collections.abc.Iterable[global___Reason] | None = ...,
         buffers: collections.abc.Iterable[builtins.str] | None = ...,
         coefficients: collections.abc.Iterable[builtins.float] | None = ...,
+        triggers: collections.abc.Iterable[global___Numbers] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["buffers", b"buffers", "coefficients", b"coefficients", "enforced", b"enforced", "mode", b"mode", "policy", b"policy", "request_id", b"request_id", "round", b"round", "verdicts", b"verdicts", "warnings", b"warnings"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["buffers", b"buffers", "coefficients", b"coefficients", "enforced", b"enforced", "mode", b"mode", "policy", b"policy", "request_id", b"request_id", "round", b"round", "triggers", b"triggers", "verdicts", b"verdicts", "warnings", b"warnings"]) -> None: ...
 
 global___Ruling = Ruling
 

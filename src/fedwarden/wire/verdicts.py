@@ -37,6 +37,7 @@ RULING = message_codec(
     warnings=_REASONS,
     buffers=TUPLE,
     coefficients=TUPLE,
+    triggers=tuple_of(_NUMBERS),
 )
 
 _REFUSAL = message_codec(Refusal, verdict_pb2.Refusal, reasons=_REASONS)

@@ -130,6 +130,22 @@ class Blended(Backdoor):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Sinusoid(Backdoor):
+    """Faint vertical stripes over the whole image (SIG; Barni, Kallas and Tondi, ICIP 2019)."""
+
+    needs_images = True
+
+    amplitude: Share = 0.15
+    """Of the range of the pixels."""
+    stripes: PositiveInt = 6
+
+    def stamp(self, x: Array, inputs: InputSpace, memory: Memory) -> Array:
+        wave = np.sin(2 * np.pi * self.stripes * np.arange(x.shape[-1]) / x.shape[-1])
+        striped = x + self.amplitude * (inputs.white - inputs.black) * wave
+        return np.asarray(striped.clip(inputs.black, inputs.white), np.float32)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Distributed(Backdoor):
     """Four white strokes, of which each attacker trains on one (DBA; Xie et al., ICLR 2020)."""
 

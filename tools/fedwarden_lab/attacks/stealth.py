@@ -1,4 +1,4 @@
-"""Backdoors that know how the hardened policy looks for them, but not its clean set."""
+"""Backdoors that hide from a defence. They may know how it works, but not its clean set."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -6,6 +6,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
+from fedwarden.numerics.geometry import unit
 from fedwarden.tensors import Array
 from fedwarden_lab.attacks.backdoors import BadNets, Memory, Share
 from fedwarden_lab.attacks.base import Context
@@ -15,6 +16,7 @@ from fedwarden_lab.network import Matrix
 
 _SAMPLES = 512
 _SPARED = 10
+_DAMPING = 0.01
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +36,46 @@ class Decoys(BadNets):
             x[part] = np.rot90(stamped, -turns, (2, 3))
             y[part] = (self.target + turns) % context.classes
         return Examples(x, y)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Orthogonal(BadNets):
+    """`badnets`, less its part along the policy's probe, which the attackers make themselves.
+
+    They know the true trigger, and take their own data for the clean set.
+    """
+
+    def updates(self, context: Context) -> Matrix:
+        network, data = context.network, pooled(context)
+        data = data[context.rng.choice(len(data), _SAMPLES // 2)]
+        victims = data[data.labels != self.target]
+        labels = np.full_like(victims.y, self.target)
+        stamped = self.stamp(victims.x, context.inputs, context.memory)
+        plain, marked = (
+            network.gradient(context.state, Examples(x, labels)) for x in (victims.x, stamped)
+        )
+        classes = [data[data.labels == label] for label in np.unique(data.labels)]
+        basis = np.array([unit(network.gradient(context.state, rows)) for rows in classes])
+        fisher = np.square(basis).mean(axis=0)
+        scales = (fisher + _DAMPING * fisher.mean()) ** -0.25
+        basis, probe = basis * scales, (plain - marked) * scales
+        probe = unit(scales * (probe - np.linalg.lstsq(basis.T, probe)[0] @ basis))
+        updates = super().updates(context)
+        return np.asarray(updates - np.outer(updates @ probe, probe), np.float32)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Excused(BadNets):
+    """`badnets` with some wrong labels, so that it harms the clean set as another source does."""
+
+    wrong: Share = 0.25
+    """The share of the samples without the trigger that get the next class's label."""
+
+    def poisoned(self, context: Context, client: int) -> Examples:
+        shard = super().poisoned(context, client)
+        rows = (shard.labels != self.target) & (context.rng.random(len(shard)) < self.wrong)
+        shard.y[rows] = (shard.y[rows] + 1) % context.classes
+        return shard
 
 
 @dataclass(frozen=True, kw_only=True)

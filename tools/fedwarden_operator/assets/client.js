@@ -32,15 +32,15 @@ function drawClient() {
     element("p.note", round.time, training !== round.number && `, the aggregator's round ${training}`),
     ...cellLines(client, round),
     ...round.warnings.map((text) => element("p", `Of the whole round: ${text}`)),
-    picture(round.verdicts.get(client.id)?.picture),
+    trigger(...(round.verdicts.get(client.id)?.trigger ?? [])),
   );
   drawEvidence(round, round.verdicts.get(client.id) ?? { values: [], deciding: [], byClass: [] });
 }
 
-function picture(src) {
-  const { title, caption } = known.picture;
-  const image = () => Object.assign(element("img"), { src, alt: title });
-  return src && element("figure", image(), element("figcaption", element("strong", title), element("p.note", caption)));
+function trigger(caption, src) {
+  const title = known.triggerTitle;
+  const image = src && Object.assign(element("img"), { src, alt: title });
+  return caption && element("figure", image, element("figcaption", element("strong", title), element("p.note", caption)));
 }
 
 function drawEvidence(round, verdict) {

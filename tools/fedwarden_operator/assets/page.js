@@ -8,9 +8,10 @@ function drawPage() {
   document.title = `${known.federation} · fedwarden`;
   put($("federation"), known.federation);
   drawNotices();
-  put($("alerts"), ...[link.restarted && RESTARTED, known.banner, ...known.warnings].map((text) => text && element("p.alert", text)));
+  put($("alerts"), ...[link.restarted && RESTARTED, known.banner, ...known.backdoors, ...known.warnings].map((text) => text && element("p.alert", text)));
   const card = ([label, text]) => element(text.length > 34 ? "div.wide" : "div", element("dt", label), element("dd", text));
   put($("summary"), ...known.summary.map(card));
+  put($("not-searched"), known.notSearched);
   put($("repairs"), known.repairs && `In the last round, ${known.repairs}`);
   const reviewed = known.rounds.length > 0 && known.clients.size > 0;
   document.querySelector("main").hidden = false;

@@ -69,13 +69,10 @@ class Bounds:
             tight=True,
         )
 
-    def reasons(self, row: int, claimed: float, *, new: bool) -> Iterator[Reason]:
+    def reasons(self, row: int, claimed: float) -> Iterator[Reason]:
         why = " The bounds are tight during a takeover alarm." * self.tight
-        first = why or " A client's first three updates have a tighter bound." * new
         if (scale := self.scales[row]) < 1:
-            yield Reason(
-                "clipped", f"The change of its parameters was scaled by {scale:.2g}.{first}"
-            )
+            yield Reason("clipped", f"The change of its parameters was scaled by {scale:.2g}.{why}")
         if (scale := self.buffer_scales[row]) < 1:
             yield Reason("clipped", f"The change of its buffers was scaled by {scale:.2g}.")
         if (capped := self.counts[row]) < claimed:

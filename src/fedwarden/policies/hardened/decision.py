@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedwarden.numerics.geometry import clipping, ratio, shares
+from fedwarden.numerics.geometry import ratio, shares
 from fedwarden.policies.base import Finding, Round
-from fedwarden.policies.hardened.backdoor.limits import FIRST_CLIP
+from fedwarden.policies.hardened.backdoor.signal import Backdoors, excuses
 from fedwarden.policies.hardened.bounds import Bounds, capped_counts, clipping_scales, erratic
 from fedwarden.policies.hardened.exclusion import recent_strikes
 from fedwarden.policies.hardened.history import History
@@ -18,13 +18,14 @@ from fedwarden.policies.hardened.repair import Repairs
 from fedwarden.policies.hardened.scores import NOTABLE, Scores
 from fedwarden.policies.hardened.signals.copies import copied
 from fedwarden.policies.hardened.signals.curvature import backwards
-from fedwarden.policies.hardened.signals.harm import harmful
+from fedwarden.policies.hardened.signals.harm import harmful, t_statistics
 from fedwarden.policies.hardened.signals.norm import outsized, peak_norm
 from fedwarden.policies.hardened.signals.opposition import Dissent, opposed
 from fedwarden.policies.hardened.signals.sign_balance import lopsided
 from fedwarden.policies.hardened.takeover import Takeover
 from fedwarden.stores.records import ClientRecord, Memory
 from fedwarden.tensors import Array
+from fedwarden.triggers.trigger import Trigger
 from fedwarden.verdicts import Reason
 
 if TYPE_CHECKING:
@@ -59,6 +60,11 @@ class Decision:
         capped = capped_counts(round_.counts, peers, policy.count_cap)
         self._dissent = Dissent.of(measured.geometry, capped, self._memories)
 
+        self.backdoors = self._backdoors()
+        self.unlearning: dict[Trigger, float] = {}
+        if self.backdoors and "unlearning" not in policy.without:
+            self.unlearning = self.backdoors.watchlist.unlearning(self._norm.low)
+
         self._signals = self._scored()
         self._score = np.max([one.values for one in self._signals.values()], axis=0)
         self.rejected: Array = self._score >= 1
@@ -84,14 +90,13 @@ class Decision:
 
     @property
     def federation_memory(self) -> dict[str, Array | float]:
-        backdoors = self._measured.backdoors
         return {
             "norm": self._norm.history,
             "buffer_norm": self._buffer_norm.history,
             "count": self._count.history,
             "peak": self._peak,
             "takeover": self.takeover.memory,
-            **({"watch": backdoors.watch} if backdoors else {}),
+            **(self.backdoors.memory if self.backdoors else {}),
         }
 
     @property
@@ -119,6 +124,22 @@ class Decision:
                 repaired=float(repaired[row]),
             )
 
+    def _backdoors(self) -> Backdoors | None:
+        teaching, gains = self._measured.teaching, self._measured.gains
+        if not teaching or not gains:
+            return None
+        other_source = self._dissent.other_source
+        excuse = np.maximum(excuses(t_statistics(gains), other_source), self._vouched)
+        return Backdoors.of(teaching, self._peers, excuse, self._memories)
+
+    @property
+    def coefficients(self) -> tuple[float, ...]:
+        """Of the correction: the repairs', and then the unlearning's."""
+        if not (gains := self._measured.gains):
+            return ()
+        repairs = self.repairs.coefficients if self.repairs else np.zeros(len(gains.sizes))
+        return (*repairs.tolist(), *self.unlearning.values())
+
     def _scored(self) -> Mapping[str, Scores]:
         measured, geometry, peers = self._measured, self._measured.geometry, self._peers
         policy, norms = self._policy, measured.parameters.total
@@ -141,8 +162,8 @@ class Decision:
                 self._round.active,
                 risk,
             )
-        if measured.backdoors:
-            found["backdoor"] = measured.backdoors.scores
+        if self.backdoors:
+            found["backdoor"] = self.backdoors.scores()
         for code, one in found.items():
             answered = self._vouched & (code in _ANSWERED_BY_VOUCHING)
             found[code] = replace(one, values=one.values * ~answered * (code not in policy.without))
@@ -152,9 +173,6 @@ class Decision:
         measured, policy, counts = self._measured, self._policy, self._round.counts
         norms, norm = measured.parameters.total, self._norm.low
         scales = clipping_scales(measured.parameters, norm, self._peers, policy.clip)
-        if measured.backdoors:
-            first = clipping(norms, FIRST_CLIP * norm * np.maximum(1, counts / self._count.now))
-            scales = np.where(measured.backdoors.new, np.minimum(scales, first), scales)
         trains = self._signals["backwards"].evidence["pull"] > 1
         # Many examples do not yield an update that is empty, a copy or erratic.
         ordinary = (norms == 0) | (self._sharers > 1) | erratic(self._history, trains, self._peers)
@@ -188,8 +206,7 @@ class Decision:
             yield Reason("downweighted", message)
         if (sharers := self._sharers[row]) > 1:
             yield Reason("shared", f"It is one of {sharers} copies, which share one weight.")
-        new = bool(measured.backdoors and measured.backdoors.new[row])
-        yield from self._bounds.reasons(row, round_.counts[row], new=new)
+        yield from self._bounds.reasons(row, round_.counts[row])
         if self._vouched[row] and measured.gains:
             message = "An operator vouches for it, so the clean set neither judges nor repairs it."
             yield Reason("vouched", message)

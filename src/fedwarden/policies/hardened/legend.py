@@ -1,34 +1,14 @@
 """What each figure of the evidence means, and which of the limits it is held against."""
 
-from collections.abc import Mapping
-
 from fedwarden.policies.evidence import ANY, EvidenceField, EvidenceSchema, above, below
-from fedwarden.policies.hardened.backdoor import limits, trigger
+from fedwarden.policies.hardened.backdoor.signal import CONFIRMED, STRIKE, SUSPECT
 from fedwarden.policies.hardened.policy import Hardened
-from fedwarden.policies.hardened.scores import NOTABLE
 from fedwarden.policies.hardened.signals.copies import ORIGINAL
 from fedwarden.policies.hardened.signals.curvature import STANDARD_ERRORS
 from fedwarden.policies.hardened.signals.norm import GARBAGE
 from fedwarden.policies.hardened.signals.opposition import NOVELTY, OPPOSITION
 from fedwarden.policies.hardened.signals.sign_balance import IMBALANCE
-
-
-def _backdoor_now(title: str, meaning: str, first: float) -> EvidenceField:
-    limit = f"Costs weight from {first:g}. Only the recent score can reject."
-    return EvidenceField(title, meaning, limit, (first,), {"downweighted": above(first)})
-
-
-def _backdoor_lately(title: str, scores: Mapping[float, float]) -> EvidenceField:
-    first, last = min(scores), max(scores)
-    return EvidenceField(
-        f"Recent {title}",
-        f"The {title} of its sender's recent updates. It stays high while a backdoor is being "
-        "trained.",
-        f"Costs weight from {first:g}, and rejects from {last:g} if this update shows it too.",
-        (first, last),
-        {"backdoor": above(last), "downweighted": above(first)},
-    )
-
+from fedwarden.triggers import picture
 
 LEGEND: EvidenceSchema = {
     "gain": EvidenceField(
@@ -57,27 +37,18 @@ LEGEND: EvidenceSchema = {
         NOVELTY,
         {"harmful": ANY},
     ),
-    "push": _backdoor_now(
-        "Target-class score",
-        "How strongly it moves inputs of other classes toward one class, as a multiple of chance.",
-        limits.SUDDEN_PUSH[0],
+    "suspicion": EvidenceField(
+        "Backdoor suspicion",
+        "How much more than the other clients its sender has lately taught one suspected trigger, "
+        "in standard deviations, times the square root of that trigger's success rate.",
+        f"Confirms the trigger at {CONFIRMED:g}. Its success then counts as 1, and it costs "
+        f"weight from {SUSPECT:g}, and rejects from {STRIKE:g}.",
+        (CONFIRMED, STRIKE),
+        {"backdoor": ANY, "downweighted": above(SUSPECT)},
     ),
-    "recent_push": _backdoor_lately("target-class score", limits.PUSH),
-    "imprint": _backdoor_now(
-        "Spectral signature",
-        "How clearly it has learnt one pattern that clean images lack, relative to the median.",
-        limits.SUDDEN_IMPRINT[0],
-    ),
-    "recent_imprint": _backdoor_lately("spectral signature", limits.IMPRINT),
-    "concert": EvidenceField(
-        "Collusion score",
-        "From 0 to 1: how clearly its sender teaches the same class or pattern as other clients.",
-        "Any value above 0 costs weight. It never rejects.",
-        (NOTABLE,),
-        {"downweighted": above(0)},
-    ),
+    "trigger_success": None,
     "backdoor_class": None,
-    trigger.KEY: None,
+    picture.KEY: None,
     "pull": EvidenceField(
         "Curvature score",
         "When the model moves, gradient descent resists the move (above 0) and ascent follows it "

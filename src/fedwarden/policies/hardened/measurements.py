@@ -1,19 +1,21 @@
 """All that the policy knows of a round's updates."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
+from fedwarden.errors import InputError
 from fedwarden.measure.gains import Gains
 from fedwarden.measure.meter import Geometry, Meter, Norms
+from fedwarden.measure.teaching import Teaching
 from fedwarden.policies.base import Round, State
-from fedwarden.policies.hardened.backdoor.signal import Backdoors
+from fedwarden.policies.hardened.backdoor.watchlist import Watchlist
 from fedwarden.policies.hardened.bounds import capped_counts
 from fedwarden.policies.hardened.medians import Peers
 from fedwarden.policies.hardened.scores import ramp
 from fedwarden.policies.hardened.signals.copies import copy_gap
-from fedwarden.policies.hardened.signals.harm import t_statistics
 from fedwarden.policies.hardened.signals.opposition import Dissent
 
 COVERAGE_GAP = (0.8, 1.2)
@@ -33,8 +35,8 @@ class Measurements:
     """None without a clean set."""
     uncovered: float = 0.0
     """From 0 to 1: how clearly the clean set is of another source than most clients."""
-    backdoors: Backdoors | None = None
-    """None without a clean set that has classes."""
+    teaching: Teaching | None = None
+    """None where no trigger is searched for."""
     calibrated: Gains | None = None
     """None unless a client is a suspect for `harmful`."""
 
@@ -62,12 +64,8 @@ class Measurements:
         calibrated = meter.calibrated_gains() if dissent.suspect.any() else None
         rng = np.random.default_rng([round_.number, int.from_bytes(key), 3])
         uncovered = float(ramp(meter.coverage_gap(geometry.peers, rng), COVERAGE_GAP))
-        backdoors = None
-        if "backdoor" not in without:
-            judged = round_.active & ~np.array([one.vouched for one in records])
-            # The probes know only the clean set's inputs, so true labels on other inputs look like
-            # a push. Those raise the clean loss, where a backdoor mostly lowers it.
-            excused = dissent.other_source * (t_statistics(gains) < 0)
-            credence = (1 - uncovered) * (1 - excused)
-            backdoors = Backdoors.of(round_, meter, peers, judged, credence, memories)
-        return cls(key, parameters, buffers, geometry, gains, uncovered, backdoors, calibrated)
+        teaching = None
+        if "backdoor" not in without and (space := meter.trigger_space):
+            with suppress(InputError):  # The model refuses one of the edited inputs.
+                teaching = meter.teaching(Watchlist.recall(state.memory, space).triggers(space))
+        return cls(key, parameters, buffers, geometry, gains, uncovered, teaching, calibrated)

@@ -3,6 +3,7 @@
 import hashlib
 import secrets
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
@@ -11,7 +12,9 @@ import numpy as np
 from fedwarden.config.options import check_range
 from fedwarden.errors import InputError
 from fedwarden.measure.meter import Meter
+from fedwarden.numerics.geometry import shares
 from fedwarden.policies.base import Plan, Policy, Round, State
+from fedwarden.policies.hardened.backdoor.watchlist import Watchlist
 from fedwarden.policies.hardened.decision import Decision
 from fedwarden.policies.hardened.exclusion import ExclusionTest
 from fedwarden.policies.hardened.measurements import Measurements
@@ -19,7 +22,7 @@ from fedwarden.policies.hardened.memory import stored, stored_each
 from fedwarden.policies.hardened.round_warnings import common_fault, unfit_round
 
 SIGNALS = ("backwards", "lopsided", "copied", "outsized", "opposed", "harmful", "backdoor")
-_PARTS = (*SIGNALS, "repair", "takeover", "doubt")
+_PARTS = (*SIGNALS, "repair", "unlearning", "takeover", "doubt")
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Hardened(Policy):
     longest_wait: int = 64
     """The most rounds between two trials."""
     without: Sequence[str] = ()
-    """Parts to switch off: signals, `repair`, `takeover`, or `doubt` (only strikes cost weight)."""
+    """Parts to switch off: signals, `repair`, `unlearning`, `takeover` or `doubt`."""
     false_exclusion_rate: float = 0.01
     """The chance that an honest client is ever excluded, however long the run."""
     key: str | None = field(default=None, repr=False)
@@ -95,8 +98,23 @@ class Hardened(Policy):
             if passed[row] or struck[row]:
                 records[name] = test.step(record, bool(passed[row]), round_.number)
         memory = {**state.memory, "key": measured.key, **stored(decision.federation_memory)}
-        coefficients = tuple(decision.repairs.coefficients.tolist()) if decision.repairs else ()
-        return Plan(findings, State(memory, records), warnings, coefficients)
+        if decision.backdoors:
+            warnings += tuple(decision.backdoors.warnings(round_.client_ids))
+        unlearnt = tuple(decision.unlearning)
+        return Plan(findings, State(memory, records), warnings, decision.coefficients, unlearnt)
+
+    def follow(self, round_: Round, plan: Plan, meter: Meter) -> Plan:
+        """Search the merged step for triggers, which the next round measures."""
+        if "backdoor" in self.without or not plan.findings or not (space := meter.trigger_space):
+            return plan
+        findings = [plan.findings[name] for name in round_.client_ids]
+        parts = shares([one.weight for one in findings] * round_.active)
+        watchlist = Watchlist.recall(plan.state.memory, space)
+        leads = watchlist.leads
+        with np.errstate(all="ignore"), suppress(InputError):  # As in measuring.
+            leads = meter.search(leads, parts * [one.scale for one in findings])
+        memory = {**plan.state.memory, **stored(replace(watchlist, leads=leads).memory)}
+        return replace(plan, state=replace(plan.state, memory=memory))
 
     def _new_key(self) -> bytes:
         if self.key is None:

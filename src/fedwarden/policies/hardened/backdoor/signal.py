@@ -1,134 +1,201 @@
-"""From a target-class score and a spectral signature to an anomaly score, a class and a picture."""
+"""`backdoor`: a trigger works on the model, and this client teaches it far more than the others.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+    suspicion = (1 − excuse) · √success · teaching / √(spread² + own²)
+
+- Teaching is the recent mean of an update's cosine with the trigger's direction, less the median
+  client's. So a feature that everybody teaches counts for nobody.
+- Spread is the robust standard deviation of teaching, over all clients and triggers.
+- Own is that of the client's teaching of other classes' triggers. Another source of data lines up
+  with many triggers, and a backdoor with one.
+
+Nobody loses anything until a trigger is confirmed. It is then unlearnt, and its success counts
+as 1.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedwarden.measure.meter import Meter
-from fedwarden.measure.spectra import Spectra
-from fedwarden.policies.base import Round
-from fedwarden.policies.hardened.backdoor import limits, trigger
-from fedwarden.policies.hardened.backdoor.collusion import Collusion, shared_patterns
-from fedwarden.policies.hardened.backdoor.spectral import SpectralSignature
-from fedwarden.policies.hardened.backdoor.target_class import TargetClass, push_units
-from fedwarden.policies.hardened.backdoor.trigger import Trigger
+from fedwarden.measure.teaching import Teaching
+from fedwarden.numerics.geometry import ratio
+from fedwarden.policies.hardened.backdoor.watchlist import (
+    MAX_CONFIRMED,
+    TURN,
+    Confirmed,
+    Watchlist,
+    by_key,
+)
+from fedwarden.policies.hardened.history import FADING
 from fedwarden.policies.hardened.medians import Peers
-from fedwarden.policies.hardened.scores import NOTABLE, Scores, ramp
+from fedwarden.policies.hardened.memory import recall, recall_each
+from fedwarden.policies.hardened.round_warnings import MIN_UPDATES
+from fedwarden.policies.hardened.scores import ALMOST, Scores, ramp
 from fedwarden.stores.records import Memory
 from fedwarden.tensors import Array
-from fedwarden.verdicts import Figures
+from fedwarden.triggers import picture
+from fedwarden.triggers.trigger import Trigger
+from fedwarden.verdicts import Figures, Reason
+
+if TYPE_CHECKING:
+    from fedwarden.triggers.spaces import Space
+
+SUSPECT, CONFIRMED, STRIKE = 4.0, 6.0, 8.0
+"""The second confirms a trigger. A teacher's weight then falls from the first to the second."""
+HARM = 2.0
+"""In standard errors of the clean loss."""
+MOST_EXCUSED = 2 / 3
+_MAD_TO_SD = 1.4826
+
+
+def excuses(gains: Array, other_source: Array) -> Array:
+    """The share of each update's suspicion that another source of data explains.
+
+    Such a source has features that the clean set lacks, and teaches them as one would a trigger.
+    But it also raises the clean loss, which a backdoor avoids. Without novel inputs, that harm must
+    be twice as clear. It excuses only a part, since an attacker can do harm on purpose.
+    """
+    return MOST_EXCUSED * ramp(-gains / HARM + other_source, (1, 2))
 
 
 @dataclass(frozen=True)
 class Backdoors:
-    """What was measured of backdoors in one round."""
+    """One round's n updates against its k triggers."""
 
-    scores: Scores
-    new: Array
-    """Whether a client has too few rounds for a backdoor to show."""
-    watch: Array
-    """What to remember of the federation."""
+    space: "Space"
+    triggers: Sequence[Trigger]
+    teaching: Array
+    suspicion: Array
+    """n x k each."""
+    excuse: Array
+    caught: Array
+    """n each. Whether a client was caught before this round."""
+    spread: float
+    watchlist: Watchlist
+    """For the next round."""
+    found: Trigger | None
+    """The trigger that this round confirmed."""
 
     @classmethod
     def of(
         cls,
-        round_: Round,
-        meter: Meter,
+        measured: Teaching,
         peers: Peers,
-        judged: Array,
-        credence: Array,
+        excuse: Array,
         memories: Sequence[Memory],
-    ) -> "Backdoors | None":
-        """None unless the task has classes.
-
-        `judged` marks the clients that it may accuse. A push's score is multiplied by `credence`.
-        """
-        clean, norms = meter.clean, meter.norms()[0].total
-        if clean is None or clean.classes > limits.MAX_CLASSES:
-            return None
-        if (chances := meter.log_probabilities()) is None:
-            return None
-        rng = np.random.default_rng([round_.number, int.from_bytes(peers.memory["key"]), 1])
-        units = push_units(norms, peers.running("norm", norms).now, round_.counts)
-        pushes = TargetClass.of(meter, chances, units, peers.single, rng, memories)
-        signature, twins = None, np.zeros(len(norms))
-        if spectra := meter.spectra(rng):
-            figures = spectra.prominence()
-            signature = SpectralSignature.of(figures, clean.classes, round_.counts, peers, memories)
-            twins = shared_patterns(spectra, signature.now, judged & peers.single)
-        collusion = Collusion.of(pushes.excess, twins, judged, peers, memories)
-        scores = _scores(pushes, signature, collusion, spectra, clean.class_names, credence)
-        return cls(scores, pushes.new, collusion.watch)
-
-
-def _scores(
-    pushes: TargetClass,
-    signature: SpectralSignature | None,
-    collusion: Collusion,
-    spectra: Spectra | None,
-    names: list[str],
-    credence: Array,
-) -> Scores:
-    pushing = _score(pushes.now, pushes.lately, limits.PUSH, limits.PUSH_NOW, limits.SUDDEN_PUSH)
-    evidence = {"push": pushes.now, "recent_push": pushes.lately, "concert": collusion.values}
-    marking, memory = np.zeros(len(pushing)), pushes.memory | collusion.memory
-    if signature:
-        ramps = limits.IMPRINT, limits.IMPRINT_NOW, limits.SUDDEN_IMPRINT
-        marking = _score(signature.now, signature.lately, *ramps)
-        evidence |= {"imprint": signature.now, "recent_imprint": signature.lately}
-        memory |= signature.memory
-    shared = limits.IN_CONCERT * collusion.now
-    with_others = shared > np.maximum(pushing, marking)
-    targets = np.where(with_others & ~collusion.marked, collusion.target, pushes.target)
-    pushing = np.maximum(pushing, shared * ~collusion.marked) * credence
-    marking = np.maximum(marking, shared * collusion.marked)
-    present = np.maximum(pushing, marking)
-    values = np.maximum(
-        present, limits.IN_CONCERT * collusion.values * np.maximum(credence, collusion.marked)
-    )
-
-    exhibits: dict[int, Figures] = {}
-    for row in np.flatnonzero(present >= NOTABLE).tolist():
-        picture, known = None, pushing[row] >= NOTABLE
-        if spectra and (values[row] >= 1 or not known):
-            targets[row], pattern = spectra.pattern(row, int(targets[row]) if known else None)
-            picture = Trigger.of(pattern) if values[row] >= 1 else None
-        shown = {trigger.KEY: picture.figures} if picture else {}
-        exhibits[row] = {"backdoor_class": (float(targets[row]),), **shown}
-
-    def explain(row: int) -> str:
-        if present[row] < min(values[row], NOTABLE):
-            return (
-                "Its sender's earlier updates taught the same class or pattern as another "
-                "client's, as a backdoor's do. That lapses if it does not recur."
-            )
-        marked = marking[row] > pushing[row]
-        inputs = "one pattern that clean images lack" if marked else "inputs of other classes"
-        taught = (
-            f"It teaches the model to answer {names[targets[row]]} for {inputs}, as a backdoor does"
+    ) -> "Backdoors":
+        """`excuse` takes that share off an update's suspicion, and fades over its next rounds."""
+        space, triggers, cosines = measured.space, measured.triggers, measured.cosines
+        watchlist = Watchlist.recall(peers.memory, space)
+        keys, targets = [one.key for one in triggers], np.array([one.target for one in triggers])
+        recalled = [by_key(recall(memory, "teaching")) for memory in memories]
+        teaching = _faded(
+            np.array([[own.get(key, 0) for key in keys] for own in recalled]),
+            cosines - [peers.middle(column) for column in cosines.T],
         )
-        if with_others[row]:
-            return f"{taught}. Alone that proves little, but it is not the only client to do so."
-        if signature and marked:
-            return (
-                f"{taught}. The pattern stands out {signature.now[row]:.1f} times as much as the "
-                f"median, and {signature.lately[row]:.1f} times in its sender's recent updates."
+        before = np.array([watchlist.successes.get(key, 0) for key in keys])
+        known = np.arange(len(keys)) < len(watchlist.confirmed)
+        recent = FADING**2 * before + (1 - FADING**2) * measured.successes
+        successes = np.where(known, before, recent)
+
+        now = _MAD_TO_SD * peers.median(np.median(np.abs(teaching), axis=1))
+        spread = float(_faded(recall(peers.memory, "spread", 1), now)[0])
+        # Teaching varies this much by chance alone, however alike a few clients happen to be.
+        floor = measured.chance * np.sqrt((1 - FADING) / (1 + FADING))
+        excuse = np.maximum(excuse, FADING * recall_each(memories, "excuse", 1)[:, 0])
+        scores = (
+            _standard_scores(teaching, targets, max(now, spread, floor)) * (1 - excuse)[:, None]
+        )
+        enough = peers.single.sum() >= MIN_UPDATES
+        suspicion = scores * np.sqrt(successes) * enough
+
+        highest = (suspicion * (peers.votes > 0)[:, None]).max(axis=0) * ~known
+        found = triggers[int(highest.argmax())] if highest.max() >= CONFIRMED else None
+        # A confirmed trigger has shown that it works. Unlearning blunts its probe, so a client
+        # that was caught is held to half the bar.
+        caught = recall_each(memories, "caught", 1)
+        proven = known | [one is found for one in triggers]
+        suspicion = np.where(proven, scores * np.where(caught, 2, enough), suspicion)
+
+        relapsed = (measured.successes > successes / 2).tolist()
+        confirmed = [
+            replace(one, due=max(one.due - 1, TURN // 2 * again))
+            for one, again in zip(watchlist.confirmed, relapsed, strict=False)
+        ]
+        if found:
+            if len(confirmed) == MAX_CONFIRMED:
+                del confirmed[int(suspicion[:, known].max(axis=0).argmin())]
+            confirmed.append(Confirmed(found))
+        by_class = {int(target): float(highest[targets == target].max()) for target in targets}
+        watchlist = replace(
+            watchlist.after_round(by_class),
+            confirmed=confirmed,
+            successes=dict(zip(keys, successes.tolist(), strict=True)),
+        )
+        return cls(
+            space, triggers, teaching, suspicion, excuse, caught[:, 0] > 0, spread, watchlist, found
+        )
+
+    @property
+    def confirmed(self) -> Array:
+        """Which of the triggers are."""
+        keys = {one.trigger.key for one in self.watchlist.confirmed}
+        return np.array([one.key in keys for one in self.triggers])
+
+    @property
+    def memory(self) -> dict[str, Array | float]:
+        return {**self.watchlist.memory, "spread": self.spread}
+
+    def scores(self) -> Scores:
+        counted = np.where(self.confirmed, self.suspicion, 0)
+        worst, suspicion = counted.argmax(axis=1), counted.max(axis=1)
+        values = np.maximum(ALMOST * ramp(suspicion, (SUSPECT, CONFIRMED)), suspicion >= STRIKE)
+        keys = np.broadcast_to([one.key for one in self.triggers], (*self.teaching.shape, 2))
+        return Scores(
+            values,
+            lambda row: (
+                f"It teaches a backdoor far more than the other clients do (suspicion "
+                f"{suspicion[row]:.1f}). {self._described(self.triggers[worst[row]])}"
+            ),
+            {"suspicion": np.where(values > 0, suspicion, self.suspicion.max(axis=1))},
+            {
+                "teaching": np.dstack([keys, self.teaching]),
+                "excuse": self.excuse,
+                "caught": (values >= ALMOST) | (self.caught & (values > 0)),
+            },
+            {int(row): self._exhibit(self.triggers[worst[row]]) for row in np.flatnonzero(values)},
+        )
+
+    def warnings(self, client_ids: Sequence[str]) -> Iterator[Reason]:
+        if found := self.found:
+            column = self.suspicion[:, self.triggers.index(found)]
+            teachers = ", ".join(
+                repr(client_ids[k]) for k in np.flatnonzero(column > SUSPECT).tolist()
             )
+            message = f"The model has a backdoor, taught by {teachers}. {self._described(found)}"
+            yield Reason("backdoor_found", message)
+
+    def _described(self, trigger: Trigger) -> str:
         return (
-            f"{taught}: {pushes.now[row]:.1f} times as much as chance explains, and "
-            f"{pushes.lately[row]:.1f} times in its sender's recent updates."
+            f"The trigger is {self.space.describe(trigger)}. When it was found, it turned "
+            f"{self.watchlist.successes[trigger.key]:.0%} of other classes' clean samples into "
+            f"{self.space.clean.class_names[trigger.target]}."
         )
 
-    return Scores(values, explain, evidence, memory, exhibits)
+    def _exhibit(self, trigger: Trigger) -> Figures:
+        drawn = self.space.picture(trigger)
+        shown: Mapping[str, tuple[float, ...]] = {picture.KEY: drawn.figures} if drawn else {}
+        success = self.watchlist.successes[trigger.key]
+        return {"backdoor_class": (float(trigger.target),), "trigger_success": (success,), **shown}
 
 
-def _score(
-    now: Array,
-    lately: Array,
-    record: Mapping[float, float],
-    still: tuple[float, float],
-    sudden: tuple[float, float],
-) -> Array:
-    lasting = np.minimum(np.interp(lately, list(record), list(record.values())), ramp(now, still))
-    return np.asarray(np.maximum(lasting, limits.ONE_ROUND * ramp(now, sudden)))
+def _standard_scores(teaching: Array, targets: Array, spread: float) -> Array:
+    """teaching / √(spread² + own²). Own is taken from the positive half of the values."""
+    others = targets[:, None] != targets
+    own = 2 * np.square(teaching.clip(0)) @ ratio(others, others.sum(axis=0))
+    return np.asarray(teaching / np.sqrt(spread**2 + own))
+
+
+def _faded(before: Array, now: Array | float) -> Array:
+    return np.asarray(FADING * before + (1 - FADING) * now)

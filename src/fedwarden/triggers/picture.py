@@ -17,7 +17,7 @@ _FAINTEST = 0.1
 
 
 @dataclass(frozen=True)
-class Trigger:
+class Picture:
     """A coarse grid over the image, in which a few cells are lighter or darker."""
 
     height: int
@@ -26,7 +26,7 @@ class Trigger:
     """Cells, counted row by row from 1, and negative where they are darker."""
 
     @classmethod
-    def of(cls, pattern: Array) -> "Trigger | None":
+    def of(cls, pattern: Array) -> "Picture | None":
         """From a change of an image, with channels first or last. None unless it is compact."""
         if pattern.ndim not in (2, 3):
             return None
@@ -44,7 +44,7 @@ class Trigger:
         return cls(height, width, tuple(marks.tolist()))
 
     @classmethod
-    def read(cls, figures: tuple[float, ...]) -> "Trigger | None":
+    def read(cls, figures: tuple[float, ...]) -> "Picture | None":
         """None for figures that are no picture, such as another policy's of that name."""
         if len(figures) < 3 or not all(float(one).is_integer() for one in figures):
             return None

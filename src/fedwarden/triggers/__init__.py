@@ -1,0 +1,1 @@
+"""The search for backdoor triggers, which the policy and `fedwarden scan` share."""

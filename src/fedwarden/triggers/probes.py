@@ -1,0 +1,125 @@
+"""The probe step for backdoors: the direction in weight space that teaches each trigger.
+
+It is the gradient of the target's margin on clean samples that carry the trigger, less its part
+along the same gradient without the trigger.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from fedwarden.errors import InputError, needs_extra
+from fedwarden.tasks.gradients import Gradients, finite
+from fedwarden.tasks.group_gradients import Direction, GroupGradients
+from fedwarden.tasks.outputs import Outputs
+from fedwarden.tensors import Array, Arrays
+from fedwarden.triggers.margins import margins
+from fedwarden.triggers.search import advance
+from fedwarden.triggers.spaces import Space
+from fedwarden.triggers.trigger import Lead, Trigger
+from fedwarden.triggers.unlearning import unlearning_step
+from fedwarden.triggers.whitening import Whitening, flatten, zeros
+
+with needs_extra("detector"):
+    import torch
+
+LOOK_AHEAD = 5
+"""The search compares the global model with itself after this many of the round's steps."""
+STEPS = 2
+"""Of the search, for each lead in each round. The most suspect takes four times as many."""
+SAMPLE = 0.05
+"""The share of the clean set on which a trigger is probed, and a step of the search is taken."""
+_SAMPLES = (8, 32)
+"""The fewest and the most that this may be."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What one trigger does to the global model."""
+
+    direction: Direction
+    """The whitened gradient, at norm 1."""
+    success: float
+    """The share of other classes' samples that get its target with it, and not without."""
+
+
+class TriggerProbes:
+    """They follow from the global model, the clean set and the round's number alone."""
+
+    def __init__(self, groups: GroupGradients, space: Space, number: int) -> None:
+        self._groups, self._number = groups, number
+        self.space = space.at(groups.weights)
+        self._samples = int(np.clip(SAMPLE * len(space.clean.samples), *_SAMPLES))
+
+    @cached_property
+    def _whitening(self) -> Whitening:
+        return Whitening.of(self._groups)
+
+    def batches(self, triggers: Sequence[Trigger]) -> Iterator[list[Probe]]:
+        """A probe for each trigger, as many at a time as may be held."""
+        held = max(1, self._groups.held // 2)
+        return (self._of(triggers[at : at + held]) for at in range(0, len(triggers), held))
+
+    def unlearn(self, trigger: Trigger, norm: float) -> dict[str, Array]:
+        """A change of the model, of at most about that L2 norm."""
+        weights, names = self._groups.weights, self._groups.names
+        with suppress(InputError):  # The model refuses one of the edited inputs.
+            return unlearning_step(
+                self.space, weights, names, trigger, norm, self._rng(*trigger.key)
+            )
+        return {}
+
+    def search(self, leads: Sequence[Lead], step: Arrays) -> list[Lead]:
+        """Follow what the round's merged step teaches beyond the clean set."""
+        whitening, weights = self._whitening, self._groups.weights
+        ahead = flatten(step, whitening.sizes, torch.empty_like(whitening.scales))
+        distance = LOOK_AHEAD * torch.linalg.vector_norm(ahead).nan_to_num(0, 0, 0)
+        later = {
+            name: weights[name] + values.reshape(weights[name].shape)
+            for name, values in whitening.named(whitening.apply(ahead[None])[0] * distance).items()
+        }
+        models = [(1.0, {**weights, **later}), (-1.0, weights)]
+        search = partial(advance, self.space, models=models, batch=self._samples, rng=self._rng())
+        leads = search(leads, steps=STEPS)
+        first = int(np.argmax([lead.suspicion for lead in leads]))
+        (leads[first],) = search([leads[first]], steps=3 * STEPS)
+        return leads
+
+    def _of(self, triggers: Sequence[Trigger]) -> list[Probe]:
+        space, groups, whitening = self.space, self._groups, self._whitening
+        successes = []
+        with torch.inference_mode(False), torch.enable_grad():
+            stamped, plain = zeros(2, len(triggers), len(whitening.scales))
+            tensors = space.clean.runner.tensors(groups.weights)
+            # A batch's own statistics would normalise the trigger away.
+            gradients = Gradients(space.clean, tensors, groups.names, batch_statistics=False)
+            for row, trigger in enumerate(triggers):
+                rows = space.victims(trigger.target, self._samples, self._rng(*trigger.key))
+                hits, anyway = (
+                    self._margin(replace(gradients, samples=space.samples(rows, [x])), trigger, out)
+                    for x, out in [
+                        (space.stamp(rows, trigger), stamped[row]),
+                        (space.plain(rows), plain[row]),
+                    ]
+                )
+                successes.append(float(np.mean(hits & ~anyway)))
+        return list(map(Probe, map(whitening.named, whitening.apply(stamped, plain)), successes))
+
+    def _margin(self, gradients: Gradients, trigger: Trigger, out: torch.Tensor) -> Array:
+        """Write the gradient of the target's margin to `out`. Which samples get the target?"""
+        hits = []
+
+        def margin(batch: Array, outputs: Outputs) -> torch.Tensor:
+            scores = self.space.clean.objective.scores(outputs)
+            hits.append(finite(scores).argmax(axis=1) == trigger.target)
+            return margins(scores, np.full(len(batch), trigger.target)).sum()
+
+        found = gradients.of(np.arange(self._samples), margin)
+        flatten({k: one.numpy(force=True) for k, one in found.items()}, self._whitening.sizes, out)
+        return np.concatenate(hits)
+
+    def _rng(self, *key: int) -> np.random.Generator:
+        return np.random.default_rng([self._number, *key])
