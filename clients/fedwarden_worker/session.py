@@ -38,11 +38,17 @@ class Session:
     """One worker's calls. Only `stop` may come from another thread."""
 
     def __init__(
-        self, address: str, client_id: str, tls: TLS | None, timeout: float | None
+        self,
+        address: str,
+        client_id: str,
+        tls: TLS | None,
+        timeout: float | None,
+        *,
+        insecure: bool = False,
     ) -> None:
         if timeout is not None and not timeout > 0:
             raise InputError(f"timeout must be a positive number of seconds; got {timeout!r}.")
-        self._connection = Connection(_STUB, address, tls, _QUIET_SECONDS)
+        self._connection = Connection(_STUB, address, tls, _QUIET_SECONDS, insecure=insecure)
         self._client_id, self._timeout = client_id, timeout
         self._stopped = threading.Event()
 

@@ -24,6 +24,8 @@ class ConnectionSettings(Section):
     """The worker's id. Under TLS the certificate gives it."""
     tls: TLSSettings | None = None
     """Mutual TLS, with a worker's certificate."""
+    insecure: bool = False
+    """Allow an aggregator beyond loopback without TLS. Anyone on the way can then read updates."""
     timeout_seconds: PositiveFloat | None = None
     """How long to wait for an unavailable aggregator. By default, for ever."""
 

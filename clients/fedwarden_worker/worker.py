@@ -32,6 +32,7 @@ class Worker:
         images: The site's images, if the federation screens its workers' data.
         pixel_range: Their values of black and white, unless they are bytes or run from 0 to 1.
         tls: The files for mutual TLS.
+        insecure: Allow an aggregator beyond loopback without `tls`, which is otherwise refused.
         timeout: For how many seconds to wait for an unavailable aggregator. By default, for ever.
     """
 
@@ -45,6 +46,7 @@ class Worker:
         images: ArrayLike | None = None,
         pixel_range: tuple[float, float] | None = None,
         tls: TLS | None = None,
+        insecure: bool = False,
         timeout: float | None = None,
     ) -> None:
         if client_id is not None:
@@ -53,7 +55,7 @@ class Worker:
             raise InputError("A worker needs a client id, or a TLS certificate that gives one.")
         self.screening: Screening | None = None
         """The judgement of its data, once it has joined a federation that screens."""
-        self._session = Session(address, client_id or "", tls, timeout)
+        self._session = Session(address, client_id or "", tls, timeout, insecure=insecure)
         self._train, self._images, self._pixel_range = train, images, pixel_range
         self._evaluate = evaluate
         self._cached_model: dict[str, dict[str, Array]] = {}

@@ -32,7 +32,12 @@ async def serve(
 
     def guard(timeout: float) -> RemoteGuard:
         return RemoteGuard(
-            settings.detector, settings.federation, tls=tls, timeout=timeout, bookmark=bookmark
+            settings.detector,
+            settings.federation,
+            tls=tls,
+            insecure=settings.insecure,
+            timeout=timeout,
+            bookmark=bookmark,
         )
 
     def check_detector() -> None:

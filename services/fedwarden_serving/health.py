@@ -60,7 +60,8 @@ class HealthProbe:
     """Calling it raises `UnavailableError` unless the service is ready within the timeout."""
 
     def __init__(self, address: str, tls: TLS | None = None, timeout: float = 2) -> None:
-        self._link = Connection(HealthStub, address, tls, timeout)
+        # A probe sends nothing, and its owner has checked the address.
+        self._link = Connection(HealthStub, address, tls, timeout, insecure=True)
 
     def __call__(self) -> None:
         self._link.call(self._check)

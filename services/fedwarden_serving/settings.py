@@ -68,7 +68,8 @@ class ServerSettings(Section):
     """The list of [revoked certificates](../how-to/tls.md#revoke-a-certificate). By default,
     `ca.crl` beside `tls.ca`."""
     insecure: bool = False
-    """Allow listening beyond loopback without TLS. Anyone who connects can then do anything."""
+    """Allow connections beyond loopback without TLS: listening, and dialling another service,
+    Redis, a bucket or Ray. Without `tls`, anyone who connects can then do anything."""
     stop_seconds: NonNegativeFloat = 20.0
     """How long calls under way may go on after SIGTERM."""
     connection_seconds: float = Field(default=600.0, ge=1, le=86_400)
@@ -97,6 +98,12 @@ class RoundSettings(ServerSettings):
             )
         return self
 
+    @model_validator(mode="after")
+    def _check_storage(self) -> Self:
+        if self.storage:
+            self.storage.require_tls(insecure=self.insecure)
+        return self
+
     def bucket(self, federation: str) -> Bucket | None:
         return self.storage.of(federation) if self.storage else None
 
@@ -110,7 +117,9 @@ class RoundSettings(ServerSettings):
             return None
         from fedwarden.cluster.ray import RayExecutor
 
-        return RayExecutor(self.ray.address, self.ray.task_bytes, self.ray.task_seconds)
+        return RayExecutor(
+            self.ray.address, self.ray.task_bytes, self.ray.task_seconds, self.insecure
+        )
 
     def hang_up(self) -> None:
         """End the engine's work under way."""

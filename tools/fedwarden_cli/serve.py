@@ -10,7 +10,7 @@ from fedwarden.config.settings import load_settings
 from fedwarden.errors import needs_extra
 from fedwarden_cli import servers
 from fedwarden_cli.logs import configure_logging
-from fedwarden_cli.options import App, Config
+from fedwarden_cli.options import App, Config, Insecure
 from fedwarden_detector.settings import DetectorSettings
 from fedwarden_reputation.service import serve as serve_reputation
 from fedwarden_reputation.settings import ReputationSettings
@@ -31,9 +31,7 @@ class ProcessOptions:
     listen: Annotated[
         str | None, Option(metavar="HOST:PORT", help="Where to listen; port 0 picks a free one.")
     ] = None
-    insecure: Annotated[
-        bool, Option("--insecure", help="Allow listening beyond loopback without TLS.")
-    ] = False
+    insecure: Insecure = False
     address_file: Annotated[
         Path | None,
         Option(help="Write the bound address to this file."),
@@ -62,7 +60,9 @@ def detector(
     _require_loaded_base(settings, config)
     embedded = webhook = None
     if settings.reputation is None:
-        embedded = load_settings(ReputationSettings, "reputation", config)
+        embedded = load_settings(
+            ReputationSettings, "reputation", config, insecure=flags["insecure"]
+        )
         webhook = _webhook(config)
     run(servers.serve_detector(settings, embedded, webhook))
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fedwarden.config.addresses import require_tls
 from fedwarden.config.factories import build_model, load_function, load_loss
 from fedwarden.config.settings import load_settings, tls_of
 from fedwarden.data import hold_out
@@ -16,7 +17,7 @@ from fedwarden.tasks.frozen import unloaded_base
 from fedwarden.tasks.reading import loss_of, read_samples
 from fedwarden.tensors import Weights
 from fedwarden_cli.logs import configure_logging
-from fedwarden_cli.options import Config
+from fedwarden_cli.options import Config, Insecure
 from fedwarden_worker import Task, Worker
 from fedwarden_worker.hyperparameters import KEYS
 from fedwarden_worker.settings import WorkerSettings
@@ -49,13 +50,17 @@ def worker(
     out: Annotated[
         Path | None, typer.Option(help="Write the trained model here, as safetensors.")
     ] = None,
+    insecure: Insecure = False,
 ) -> None:
     """Join a federation as one client, and train on this site's data until the last round."""
     # A container's first process ignores a SIGTERM that it does not handle.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     configure_logging(config)
     flags = {"aggregator": aggregator, "client_id": client_id, "model": model, "data": data}
-    settings = load_settings(WorkerSettings, "worker", config, out=out, **flags)
+    settings = load_settings(
+        WorkerSettings, "worker", config, out=out, insecure=insecure or None, **flags
+    )
+    require_tls(settings.aggregator, bool(settings.tls), insecure=settings.insecure)
     if settings.client_id is None and settings.tls is None:
         raise InputError("A worker needs an id: give --client-id, or a certificate in worker.tls.")
     if settings.out and not settings.out.parent.is_dir():
@@ -81,6 +86,7 @@ def worker(
         images=dataset.x,
         pixel_range=settings.pixel_range,
         tls=tls_of(settings.tls),
+        insecure=settings.insecure,
         timeout=settings.timeout_seconds,
     ).run()
     if trained is not None and settings.out:

@@ -102,8 +102,10 @@ STATUS = message_codec(
 class StatusClient:
     """Asks an aggregator for its status. Under TLS it needs an admin's or a service's identity."""
 
-    def __init__(self, address: str, tls: TLS | None = None, timeout: float = 30) -> None:
-        self._link = Connection(AggregatorServiceStub, address, tls, timeout)
+    def __init__(
+        self, address: str, tls: TLS | None = None, timeout: float = 30, *, insecure: bool = False
+    ) -> None:
+        self._link = Connection(AggregatorServiceStub, address, tls, timeout, insecure=insecure)
 
     def read(self, after_round: int = 0, *, site_rounds: int = 2) -> Status:
         """`site_rounds` of the latest rounds come with each site's own figures."""

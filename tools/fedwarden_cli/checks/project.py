@@ -9,11 +9,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from fedwarden.config.addresses import split_address
-from fedwarden.config.settings import Section, load_settings, read_tables, stray_variables, tls_of
-from fedwarden.config.tls import read_tls
+from fedwarden.config.settings import Section, load_settings, read_tables, stray_variables
 from fedwarden.data.labels import numbered
 from fedwarden.errors import needs_extra
+from fedwarden_cli.checks.connections import check_connections
 from fedwarden_cli.checks.loading import (
     LoadedFederation,
     check_federation,
@@ -24,7 +23,6 @@ from fedwarden_cli.checks.quorum import check_quorum
 from fedwarden_cli.checks.report import CheckReport
 from fedwarden_cli.checks.tables import check_tables
 
-_SERVERS = ("aggregator", "detector", "reputation")
 _SECTIONS = {
     "aggregator": ("fedwarden_aggregator.settings:AggregatorSettings", "aggregator"),
     "detector": ("fedwarden_detector.settings:DetectorSettings", "detector"),
@@ -50,7 +48,7 @@ def inspect_project(config: Path, sites: Sequence[Path]) -> CheckReport:
         report.add("ok" if sections else "warning", "settings", f"{config}: {listed}")
     for variable in stray_variables():
         report.add("warning", "settings", f"{variable} names no section, and has no effect.")
-    _check_connections(sections, report)
+    check_connections(sections, report)
 
     federations = sections["detector"].federations if "detector" in sections else {}
     aggregator, worker = sections.get("aggregator"), sections.get("worker")
@@ -123,24 +121,3 @@ def _without_invalid_keys(
             del reduce(lambda inner, step: inner[str(step)], parents, table)[str(key)]
         except (KeyError, TypeError):
             return None
-
-
-def _check_connections(sections: dict[str, Any], report: CheckReport) -> None:
-    listeners: dict[str, str] = {}
-    for name, section in sections.items():
-        with report.catching_errors(name):
-            if tls := tls_of(getattr(section, "tls", None)):
-                read_tls(tls)
-            if name == "webhook" and section.url:
-                from fedwarden_serving.webhook_endpoint import WebhookEndpoint
-
-                host = WebhookEndpoint(section).host
-                report.add("ok", name, f"Events go to {host}; none was sent.")
-            if name in _SERVERS:
-                from fedwarden_serving import Server
-
-                Server(name, section, [])  # It refuses an unsafe address, and does not listen yet.
-                other = listeners.setdefault(section.listen, name)
-                if other != name and split_address(section.listen)[1]:
-                    message = f"The {other} listens on {section.listen} too: they need two hosts."
-                    report.add("warning", name, message)
