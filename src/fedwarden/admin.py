@@ -1,8 +1,8 @@
-"""What an operator does to a store: ban, pardon, vouch, export, import and accept a loss."""
+"""What an operator does to a store: ban, pardon, vouch, revoke, export, import, accept a loss."""
 
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from fedwarden.errors import InputError
@@ -13,6 +13,9 @@ from fedwarden.stores.data_loss import hold_reason
 from fedwarden.stores.lineage import MARKS, Lineage
 from fedwarden.stores.records import Action, Change, ClientRecord, Entry, Snapshot
 from fedwarden.updates import check_id
+
+_REVOKE = "revoke", "Its certificate is on the revocation list."
+_REINSTATE = "reinstate", "It has called with a valid certificate."
 
 
 def ban(store: Store, federation: str, client_id: str, *, operator: str, reason: str) -> None:
@@ -34,7 +37,9 @@ def pardon(store: Store, federation: str, client_id: str, *, operator: str, reas
 def pardonable(snapshot: Snapshot, client_id: str) -> bool:
     """Whether the client is kept out, or has bad rounds that a pardon would forgive."""
     record = snapshot.client(client_id)
-    return _pardoned(record) != record or not snapshot.standing(client_id).eligible
+    return _pardoned(record) != record or not (
+        record.revoked or snapshot.standing(client_id).eligible
+    )
 
 
 def vouch(
@@ -61,6 +66,15 @@ def vouch(
         _act(store, federation, Action(kind, client_id, operator, reason))
 
 
+def record_revocations(store: Store, federation: str, revoked: Mapping[str, bool]) -> None:
+    """Record whether each client's certificate is revoked. Only a change is written."""
+    snapshot = store.read(federation, list(revoked), brief=True)
+    for client_id, now in revoked.items():
+        if now != snapshot.client(client_id).revoked:
+            kind, reason = _REVOKE if now else _REINSTATE
+            _act(store, federation, Action(kind, client_id, "aggregator", reason))
+
+
 def _vouched(record: ClientRecord) -> ClientRecord:
     return replace(_pardoned(record), banned=record.banned, vouched=True)
 
@@ -79,7 +93,7 @@ def _pardoned(record: ClientRecord) -> ClientRecord:
         return replace(record, banned=False)
     # The policy's state goes too, or the same evidence would exclude the client again.
     counters = Beta(max(old.alpha, newcomer.alpha), min(old.beta, newcomer.beta))
-    return ClientRecord(counters, record.reviews, vouched=record.vouched)
+    return ClientRecord(counters, record.reviews, vouched=record.vouched, revoked=record.revoked)
 
 
 _EDITS: dict[str, Callable[[ClientRecord], ClientRecord]] = {
@@ -87,6 +101,8 @@ _EDITS: dict[str, Callable[[ClientRecord], ClientRecord]] = {
     "pardon": _pardoned,
     "vouch": _vouched,
     "unvouch": lambda record: replace(record, vouched=False),
+    "revoke": lambda record: replace(record, revoked=True),
+    "reinstate": lambda record: replace(record, revoked=False),
 }
 
 

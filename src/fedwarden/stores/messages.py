@@ -20,6 +20,7 @@ def _encode_client(record: ClientRecord) -> record_pb2.ClientRecord:
         banned=record.banned,
         memory=record.memory,
         vouched=record.vouched or None,
+        revoked=record.revoked or None,
     )
 
 
@@ -32,6 +33,7 @@ def _decode_client(message: record_pb2.ClientRecord) -> ClientRecord:
         banned=message.banned,
         memory=dict(message.memory),
         vouched=message.vouched,
+        revoked=message.revoked,
     )
 
 

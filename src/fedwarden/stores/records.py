@@ -27,6 +27,8 @@ class ClientRecord:
     """The policy's own state for this client."""
     vouched: bool = False
     """Whether an operator vouches for its data, which the clean set may not cover."""
+    revoked: bool = False
+    """Whether its certificate is revoked, which keeps it out as a ban does."""
 
     def screened_out(self, screening: Screening | None) -> bool:
         """Whether the screen keeps it out. Vouching for a client overrules the screen."""
@@ -34,7 +36,7 @@ class ClientRecord:
 
     def standing(self, round_number: int, screening: Screening | None = None) -> Standing:
         """Its standing in a round. Needs no policy, so every reader gives the same answer."""
-        if self.banned:
+        if self.banned or self.revoked:
             return Standing.BANNED
         if self.screened_out(screening):
             return Standing.EXCLUDED
@@ -63,6 +65,8 @@ class FederationRecord:
 class Action:
     """What an operator did to a client: `kind` is "ban", "pardon", "vouch" or "unvouch".
 
+    The aggregator records "revoke" and "reinstate", as a client's certificate is revoked and as it
+    shows a valid one again.
     The kind "accept" names no client: the operator went on without what the store had lost.
     """
 

@@ -22,13 +22,14 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from fedwarden.v1 import encoding_pb2 as fedwarden_dot_v1_dot_encoding__pb2
 from fedwarden.v1 import evaluation_pb2 as fedwarden_dot_v1_dot_evaluation__pb2
 from fedwarden.v1 import recipe_pb2 as fedwarden_dot_v1_dot_recipe__pb2
 from fedwarden.v1 import tensor_pb2 as fedwarden_dot_v1_dot_tensor__pb2
 from fedwarden.v1 import verdict_pb2 as fedwarden_dot_v1_dot_verdict__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x66\x65\x64warden/v1/aggregator.proto\x12\x0c\x66\x65\x64warden.v1\x1a\x1d\x66\x65\x64warden/v1/evaluation.proto\x1a\x19\x66\x65\x64warden/v1/recipe.proto\x1a\x19\x66\x65\x64warden/v1/tensor.proto\x1a\x1a\x66\x65\x64warden/v1/verdict.proto\"\x16\n\x14GetJoinRecipeRequest\"=\n\x15GetJoinRecipeResponse\x12$\n\x06recipe\x18\x01 \x01(\x0b\x32\x14.fedwarden.v1.Recipe\"Y\n\x0bJoinRequest\x12\x11\n\tclient_id\x18\x01 \x01(\t\x12$\n\x06recipe\x18\x02 \x01(\x0b\x32\x14.fedwarden.v1.Recipe\x12\x11\n\tembedding\x18\x03 \x03(\x01\"M\n\x0cJoinResponse\x12\x11\n\tclient_id\x18\x01 \x01(\t\x12*\n\tscreening\x18\x02 \x01(\x0b\x32\x17.fedwarden.v1.Screening\"8\n\x10\x41waitTaskRequest\x12\x11\n\tclient_id\x18\x01 \x01(\t\x12\x11\n\tevaluates\x18\x02 \x01(\x08\"\x84\x01\n\x0b\x43onfigValue\x12\x0e\n\x04\x66lag\x18\x01 \x01(\x08H\x00\x12\x11\n\x07integer\x18\x02 \x01(\x12H\x00\x12\x10\n\x06number\x18\x03 \x01(\x01H\x00\x12\x0e\n\x04text\x18\x04 \x01(\tH\x00\x12(\n\x04list\x18\x05 \x01(\x0b\x32\x18.fedwarden.v1.ConfigListH\x00\x42\x06\n\x04kind\"6\n\nConfigList\x12(\n\x05items\x18\x01 \x03(\x0b\x32\x19.fedwarden.v1.ConfigValue\"\xb4\x02\n\x11\x41waitTaskResponse\x12.\n\x0binstruction\x18\x01 \x01(\x0e\x32\x19.fedwarden.v1.Instruction\x12\r\n\x05round\x18\x02 \x01(\x04\x12\x0f\n\x07task_id\x18\x03 \x01(\t\x12\x0c\n\x04seed\x18\x04 \x01(\r\x12(\n\x08standing\x18\x05 \x01(\x0e\x32\x16.fedwarden.v1.Standing\x12;\n\x06\x63onfig\x18\x06 \x03(\x0b\x32+.fedwarden.v1.AwaitTaskResponse.ConfigEntry\x12\x10\n\x08model_id\x18\x07 \x01(\t\x1aH\n\x0b\x43onfigEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.fedwarden.v1.ConfigValue:\x02\x38\x01\"5\n\x0fGetModelRequest\x12\x11\n\tclient_id\x18\x01 \x01(\t\x12\x0f\n\x07task_id\x18\x02 \x01(\t\"l\n\x10GetModelResponse\x12*\n\x08manifest\x18\x01 \x01(\x0b\x32\x16.fedwarden.v1.ManifestH\x00\x12$\n\x05\x63hunk\x18\x02 \x01(\x0b\x32\x13.fedwarden.v1.ChunkH\x00\x42\x06\n\x04part\"\xe4\x01\n\x10SubmissionHeader\x12\x11\n\tclient_id\x18\x01 \x01(\t\x12\x0f\n\x07task_id\x18\x02 \x01(\t\x12\x14\n\x0cnum_examples\x18\x03 \x01(\x03\x12(\n\x08manifest\x18\x04 \x01(\x0b\x32\x16.fedwarden.v1.Manifest\x12<\n\x07metrics\x18\x05 \x03(\x0b\x32+.fedwarden.v1.SubmissionHeader.MetricsEntry\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"u\n\x13SubmitUpdateRequest\x12\x30\n\x06header\x18\x01 \x01(\x0b\x32\x1e.fedwarden.v1.SubmissionHeaderH\x00\x12$\n\x05\x63hunk\x18\x02 \x01(\x0b\x32\x13.fedwarden.v1.ChunkH\x00\x42\x06\n\x04part\">\n\x14SubmitUpdateResponse\x12&\n\x07receipt\x18\x01 \x01(\x0e\x32\x15.fedwarden.v1.Receipt\"\xc8\x01\n\x17SubmitEvaluationRequest\x12\x11\n\tclient_id\x18\x01 \x01(\t\x12\x0f\n\x07task_id\x18\x02 \x01(\t\x12\x14\n\x0cnum_examples\x18\x03 \x01(\x03\x12\x43\n\x07metrics\x18\x04 \x03(\x0b\x32\x32.fedwarden.v1.SubmitEvaluationRequest.MetricsEntry\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"B\n\x18SubmitEvaluationResponse\x12&\n\x07receipt\x18\x01 \x01(\x0e\x32\x15.fedwarden.v1.Receipt\"&\n\x11GetVerdictRequest\x12\x11\n\tclient_id\x18\x01 \x01(\t\"K\n\x12GetVerdictResponse\x12\r\n\x05round\x18\x01 \x01(\x04\x12&\n\x07verdict\x18\x02 \x01(\x0b\x32\x15.fedwarden.v1.Verdict\"<\n\x10GetStatusRequest\x12\x13\n\x0b\x61\x66ter_round\x18\x01 \x01(\x04\x12\x13\n\x0bsite_rounds\x18\x02 \x01(\r\"\x99\x01\n\tSiteClaim\x12\x14\n\x0cnum_examples\x18\x01 \x01(\x03\x12\x35\n\x07metrics\x18\x02 \x03(\x0b\x32$.fedwarden.v1.SiteClaim.MetricsEntry\x12\x0f\n\x07\x63ounted\x18\x03 \x01(\x08\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\xf2\x01\n\x0bSiteFigures\x12\x37\n\x07overall\x18\x01 \x03(\x0b\x32&.fedwarden.v1.SiteFigures.OverallEntry\x12\x33\n\x05sites\x18\x02 \x03(\x0b\x32$.fedwarden.v1.SiteFigures.SitesEntry\x1a.\n\x0cOverallEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a\x45\n\nSitesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12&\n\x05value\x18\x02 \x01(\x0b\x32\x17.fedwarden.v1.SiteClaim:\x02\x38\x01\"\xdc\x01\n\x0cRoundSummary\x12\r\n\x05round\x18\x01 \x01(\x04\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x0f\n\x07updates\x18\x03 \x01(\r\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x04 \x01(\r\x12,\n\nevaluation\x18\x05 \x01(\x0b\x32\x18.fedwarden.v1.Evaluation\x12+\n\x08training\x18\x06 \x01(\x0b\x32\x19.fedwarden.v1.SiteFigures\x12+\n\x08held_out\x18\x07 \x01(\x0b\x32\x19.fedwarden.v1.SiteFigures\"X\n\tBestRound\x12\x0e\n\x06metric\x18\x01 \x01(\t\x12\x0e\n\x06source\x18\x02 \x01(\t\x12+\n\x07summary\x18\x03 \x01(\x0b\x32\x1a.fedwarden.v1.RoundSummary\"\xbc\x02\n\x11GetStatusResponse\x12\x12\n\nfederation\x18\x01 \x01(\t\x12\"\n\x05phase\x18\x02 \x01(\x0e\x32\x13.fedwarden.v1.Phase\x12\x17\n\x0f\x66inished_rounds\x18\x03 \x01(\x04\x12\x14\n\x0ctotal_rounds\x18\x04 \x01(\x04\x12\x13\n\x0bwaiting_for\x18\x05 \x01(\t\x12\x0f\n\x07problem\x18\x06 \x01(\t\x12\x0f\n\x07members\x18\x07 \x01(\r\x12\x11\n\tconnected\x18\x08 \x01(\r\x12\x10\n\x08selected\x18\t \x01(\r\x12\x10\n\x08received\x18\n \x01(\r\x12+\n\x07history\x18\x0b \x03(\x0b\x32\x1a.fedwarden.v1.RoundSummary\x12%\n\x04\x62\x65st\x18\x0c \x01(\x0b\x32\x17.fedwarden.v1.BestRound*\x9f\x01\n\x0bInstruction\x12\x1b\n\x17INSTRUCTION_UNSPECIFIED\x10\x00\x12\x14\n\x10INSTRUCTION_WAIT\x10\x01\x12\x15\n\x11INSTRUCTION_TRAIN\x10\x02\x12\x16\n\x12INSTRUCTION_FINISH\x10\x03\x12\x14\n\x10INSTRUCTION_JOIN\x10\x04\x12\x18\n\x14INSTRUCTION_EVALUATE\x10\x05*H\n\x07Receipt\x12\x17\n\x13RECEIPT_UNSPECIFIED\x10\x00\x12\x12\n\x0eRECEIPT_STORED\x10\x01\x12\x10\n\x0cRECEIPT_LATE\x10\x02*p\n\x05Phase\x12\x15\n\x11PHASE_UNSPECIFIED\x10\x00\x12\x11\n\rPHASE_WAITING\x10\x01\x12\x14\n\x10PHASE_COLLECTING\x10\x02\x12\x13\n\x0fPHASE_REVIEWING\x10\x03\x12\x12\n\x0ePHASE_FINISHED\x10\x04\x32\xa2\x05\n\x11\x41ggregatorService\x12X\n\rGetJoinRecipe\x12\".fedwarden.v1.GetJoinRecipeRequest\x1a#.fedwarden.v1.GetJoinRecipeResponse\x12=\n\x04Join\x12\x19.fedwarden.v1.JoinRequest\x1a\x1a.fedwarden.v1.JoinResponse\x12L\n\tAwaitTask\x12\x1e.fedwarden.v1.AwaitTaskRequest\x1a\x1f.fedwarden.v1.AwaitTaskResponse\x12K\n\x08GetModel\x12\x1d.fedwarden.v1.GetModelRequest\x1a\x1e.fedwarden.v1.GetModelResponse0\x01\x12W\n\x0cSubmitUpdate\x12!.fedwarden.v1.SubmitUpdateRequest\x1a\".fedwarden.v1.SubmitUpdateResponse(\x01\x12\x61\n\x10SubmitEvaluation\x12%.fedwarden.v1.SubmitEvaluationRequest\x1a&.fedwarden.v1.SubmitEvaluationResponse\x12O\n\nGetVerdict\x12\x1f.fedwarden.v1.GetVerdictRequest\x1a .fedwarden.v1.GetVerdictResponse\x12L\n\tGetStatus\x12\x1e.fedwarden.v1.GetStatusRequest\x1a\x1f.fedwarden.v1.GetStatusResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x66\x65\x64warden/v1/aggregator.proto\x12\x0c\x66\x65\x64warden.v1\x1a\x1b\x66\x65\x64warden/v1/encoding.proto\x1a\x1d\x66\x65\x64warden/v1/evaluation.proto\x1a\x19\x66\x65\x64warden/v1/recipe.proto\x1a\x19\x66\x65\x64warden/v1/tensor.proto\x1a\x1a\x66\x65\x64warden/v1/verdict.proto\"\x16\n\x14GetJoinRecipeRequest\"=\n\x15GetJoinRecipeResponse\x12$\n\x06recipe\x18\x01 \x01(\x0b\x32\x14.fedwarden.v1.Recipe\"\x83\x01\n\x0bJoinRequest\x12\x11\n\tclient_id\x18\x01 \x01(\t\x12$\n\x06recipe\x18\x02 \x01(\x0b\x32\x14.fedwarden.v1.Recipe\x12\x11\n\tembedding\x18\x03 \x03(\x01\x12(\n\x08\x65ncoding\x18\x04 \x01(\x0b\x32\x16.fedwarden.v1.Encoding\"M\n\x0cJoinResponse\x12\x11\n\tclient_id\x18\x01 \x01(\t\x12*\n\tscreening\x18\x02 \x01(\x0b\x32\x17.fedwarden.v1.Screening\"8\n\x10\x41waitTaskRequest\x12\x11\n\tclient_id\x18\x01 \x01(\t\x12\x11\n\tevaluates\x18\x02 \x01(\x08\"\x84\x01\n\x0b\x43onfigValue\x12\x0e\n\x04\x66lag\x18\x01 \x01(\x08H\x00\x12\x11\n\x07integer\x18\x02 \x01(\x12H\x00\x12\x10\n\x06number\x18\x03 \x01(\x01H\x00\x12\x0e\n\x04text\x18\x04 \x01(\tH\x00\x12(\n\x04list\x18\x05 \x01(\x0b\x32\x18.fedwarden.v1.ConfigListH\x00\x42\x06\n\x04kind\"6\n\nConfigList\x12(\n\x05items\x18\x01 \x03(\x0b\x32\x19.fedwarden.v1.ConfigValue\"\xb4\x02\n\x11\x41waitTaskResponse\x12.\n\x0binstruction\x18\x01 \x01(\x0e\x32\x19.fedwarden.v1.Instruction\x12\r\n\x05round\x18\x02 \x01(\x04\x12\x0f\n\x07task_id\x18\x03 \x01(\t\x12\x0c\n\x04seed\x18\x04 \x01(\r\x12(\n\x08standing\x18\x05 \x01(\x0e\x32\x16.fedwarden.v1.Standing\x12;\n\x06\x63onfig\x18\x06 \x03(\x0b\x32+.fedwarden.v1.AwaitTaskResponse.ConfigEntry\x12\x10\n\x08model_id\x18\x07 \x01(\t\x1aH\n\x0b\x43onfigEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.fedwarden.v1.ConfigValue:\x02\x38\x01\"5\n\x0fGetModelRequest\x12\x11\n\tclient_id\x18\x01 \x01(\t\x12\x0f\n\x07task_id\x18\x02 \x01(\t\"l\n\x10GetModelResponse\x12*\n\x08manifest\x18\x01 \x01(\x0b\x32\x16.fedwarden.v1.ManifestH\x00\x12$\n\x05\x63hunk\x18\x02 \x01(\x0b\x32\x13.fedwarden.v1.ChunkH\x00\x42\x06\n\x04part\"\xe4\x01\n\x10SubmissionHeader\x12\x11\n\tclient_id\x18\x01 \x01(\t\x12\x0f\n\x07task_id\x18\x02 \x01(\t\x12\x14\n\x0cnum_examples\x18\x03 \x01(\x03\x12(\n\x08manifest\x18\x04 \x01(\x0b\x32\x16.fedwarden.v1.Manifest\x12<\n\x07metrics\x18\x05 \x03(\x0b\x32+.fedwarden.v1.SubmissionHeader.MetricsEntry\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"u\n\x13SubmitUpdateRequest\x12\x30\n\x06header\x18\x01 \x01(\x0b\x32\x1e.fedwarden.v1.SubmissionHeaderH\x00\x12$\n\x05\x63hunk\x18\x02 \x01(\x0b\x32\x13.fedwarden.v1.ChunkH\x00\x42\x06\n\x04part\">\n\x14SubmitUpdateResponse\x12&\n\x07receipt\x18\x01 \x01(\x0e\x32\x15.fedwarden.v1.Receipt\"\xc8\x01\n\x17SubmitEvaluationRequest\x12\x11\n\tclient_id\x18\x01 \x01(\t\x12\x0f\n\x07task_id\x18\x02 \x01(\t\x12\x14\n\x0cnum_examples\x18\x03 \x01(\x03\x12\x43\n\x07metrics\x18\x04 \x03(\x0b\x32\x32.fedwarden.v1.SubmitEvaluationRequest.MetricsEntry\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"B\n\x18SubmitEvaluationResponse\x12&\n\x07receipt\x18\x01 \x01(\x0e\x32\x15.fedwarden.v1.Receipt\"&\n\x11GetVerdictRequest\x12\x11\n\tclient_id\x18\x01 \x01(\t\"K\n\x12GetVerdictResponse\x12\r\n\x05round\x18\x01 \x01(\x04\x12&\n\x07verdict\x18\x02 \x01(\x0b\x32\x15.fedwarden.v1.Verdict\"<\n\x10GetStatusRequest\x12\x13\n\x0b\x61\x66ter_round\x18\x01 \x01(\x04\x12\x13\n\x0bsite_rounds\x18\x02 \x01(\r\"\x99\x01\n\tSiteClaim\x12\x14\n\x0cnum_examples\x18\x01 \x01(\x03\x12\x35\n\x07metrics\x18\x02 \x03(\x0b\x32$.fedwarden.v1.SiteClaim.MetricsEntry\x12\x0f\n\x07\x63ounted\x18\x03 \x01(\x08\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\xf2\x01\n\x0bSiteFigures\x12\x37\n\x07overall\x18\x01 \x03(\x0b\x32&.fedwarden.v1.SiteFigures.OverallEntry\x12\x33\n\x05sites\x18\x02 \x03(\x0b\x32$.fedwarden.v1.SiteFigures.SitesEntry\x1a.\n\x0cOverallEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a\x45\n\nSitesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12&\n\x05value\x18\x02 \x01(\x0b\x32\x17.fedwarden.v1.SiteClaim:\x02\x38\x01\"\xdc\x01\n\x0cRoundSummary\x12\r\n\x05round\x18\x01 \x01(\x04\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x0f\n\x07updates\x18\x03 \x01(\r\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x04 \x01(\r\x12,\n\nevaluation\x18\x05 \x01(\x0b\x32\x18.fedwarden.v1.Evaluation\x12+\n\x08training\x18\x06 \x01(\x0b\x32\x19.fedwarden.v1.SiteFigures\x12+\n\x08held_out\x18\x07 \x01(\x0b\x32\x19.fedwarden.v1.SiteFigures\"X\n\tBestRound\x12\x0e\n\x06metric\x18\x01 \x01(\t\x12\x0e\n\x06source\x18\x02 \x01(\t\x12+\n\x07summary\x18\x03 \x01(\x0b\x32\x1a.fedwarden.v1.RoundSummary\"|\n\x0cSilentWorker\x12\x11\n\tclient_id\x18\x01 \x01(\t\x12(\n\x08\x61\x63tivity\x18\x02 \x01(\x0e\x32\x16.fedwarden.v1.Activity\x12\r\n\x05round\x18\x03 \x01(\x04\x12\x0f\n\x07seconds\x18\x04 \x01(\x01\x12\x0f\n\x07overdue\x18\x05 \x01(\x08\"\xfd\x02\n\x11GetStatusResponse\x12\x12\n\nfederation\x18\x01 \x01(\t\x12\"\n\x05phase\x18\x02 \x01(\x0e\x32\x13.fedwarden.v1.Phase\x12\x17\n\x0f\x66inished_rounds\x18\x03 \x01(\x04\x12\x14\n\x0ctotal_rounds\x18\x04 \x01(\x04\x12\x13\n\x0bwaiting_for\x18\x05 \x01(\t\x12\x0f\n\x07problem\x18\x06 \x01(\t\x12\x0f\n\x07members\x18\x07 \x01(\r\x12\x11\n\tconnected\x18\x08 \x01(\r\x12\x10\n\x08selected\x18\t \x01(\r\x12\x10\n\x08received\x18\n \x01(\r\x12+\n\x07history\x18\x0b \x03(\x0b\x32\x1a.fedwarden.v1.RoundSummary\x12%\n\x04\x62\x65st\x18\x0c \x01(\x0b\x32\x17.fedwarden.v1.BestRound\x12*\n\x06silent\x18\r \x03(\x0b\x32\x1a.fedwarden.v1.SilentWorker\x12\x13\n\x0b\x63heckpoints\x18\x0e \x03(\x04*\x9f\x01\n\x0bInstruction\x12\x1b\n\x17INSTRUCTION_UNSPECIFIED\x10\x00\x12\x14\n\x10INSTRUCTION_WAIT\x10\x01\x12\x15\n\x11INSTRUCTION_TRAIN\x10\x02\x12\x16\n\x12INSTRUCTION_FINISH\x10\x03\x12\x14\n\x10INSTRUCTION_JOIN\x10\x04\x12\x18\n\x14INSTRUCTION_EVALUATE\x10\x05*H\n\x07Receipt\x12\x17\n\x13RECEIPT_UNSPECIFIED\x10\x00\x12\x12\n\x0eRECEIPT_STORED\x10\x01\x12\x10\n\x0cRECEIPT_LATE\x10\x02*p\n\x05Phase\x12\x15\n\x11PHASE_UNSPECIFIED\x10\x00\x12\x11\n\rPHASE_WAITING\x10\x01\x12\x14\n\x10PHASE_COLLECTING\x10\x02\x12\x13\n\x0fPHASE_REVIEWING\x10\x03\x12\x12\n\x0ePHASE_FINISHED\x10\x04*|\n\x08\x41\x63tivity\x12\x18\n\x14\x41\x43TIVITY_UNSPECIFIED\x10\x00\x12\x15\n\x11\x41\x43TIVITY_TRAINING\x10\x01\x12\x14\n\x10\x41\x43TIVITY_SCORING\x10\x02\x12\x13\n\x0f\x41\x43TIVITY_ABSENT\x10\x03\x12\x14\n\x10\x41\x43TIVITY_REVOKED\x10\x04\x32\xa2\x05\n\x11\x41ggregatorService\x12X\n\rGetJoinRecipe\x12\".fedwarden.v1.GetJoinRecipeRequest\x1a#.fedwarden.v1.GetJoinRecipeResponse\x12=\n\x04Join\x12\x19.fedwarden.v1.JoinRequest\x1a\x1a.fedwarden.v1.JoinResponse\x12L\n\tAwaitTask\x12\x1e.fedwarden.v1.AwaitTaskRequest\x1a\x1f.fedwarden.v1.AwaitTaskResponse\x12K\n\x08GetModel\x12\x1d.fedwarden.v1.GetModelRequest\x1a\x1e.fedwarden.v1.GetModelResponse0\x01\x12W\n\x0cSubmitUpdate\x12!.fedwarden.v1.SubmitUpdateRequest\x1a\".fedwarden.v1.SubmitUpdateResponse(\x01\x12\x61\n\x10SubmitEvaluation\x12%.fedwarden.v1.SubmitEvaluationRequest\x1a&.fedwarden.v1.SubmitEvaluationResponse\x12O\n\nGetVerdict\x12\x1f.fedwarden.v1.GetVerdictRequest\x1a .fedwarden.v1.GetVerdictResponse\x12L\n\tGetStatus\x12\x1e.fedwarden.v1.GetStatusRequest\x1a\x1f.fedwarden.v1.GetStatusResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -47,70 +48,74 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SITEFIGURES_OVERALLENTRY']._serialized_options = b'8\001'
   _globals['_SITEFIGURES_SITESENTRY']._loaded_options = None
   _globals['_SITEFIGURES_SITESENTRY']._serialized_options = b'8\001'
-  _globals['_INSTRUCTION']._serialized_start=3040
-  _globals['_INSTRUCTION']._serialized_end=3199
-  _globals['_RECEIPT']._serialized_start=3201
-  _globals['_RECEIPT']._serialized_end=3273
-  _globals['_PHASE']._serialized_start=3275
-  _globals['_PHASE']._serialized_end=3387
-  _globals['_GETJOINRECIPEREQUEST']._serialized_start=160
-  _globals['_GETJOINRECIPEREQUEST']._serialized_end=182
-  _globals['_GETJOINRECIPERESPONSE']._serialized_start=184
-  _globals['_GETJOINRECIPERESPONSE']._serialized_end=245
-  _globals['_JOINREQUEST']._serialized_start=247
-  _globals['_JOINREQUEST']._serialized_end=336
-  _globals['_JOINRESPONSE']._serialized_start=338
-  _globals['_JOINRESPONSE']._serialized_end=415
-  _globals['_AWAITTASKREQUEST']._serialized_start=417
-  _globals['_AWAITTASKREQUEST']._serialized_end=473
-  _globals['_CONFIGVALUE']._serialized_start=476
-  _globals['_CONFIGVALUE']._serialized_end=608
-  _globals['_CONFIGLIST']._serialized_start=610
-  _globals['_CONFIGLIST']._serialized_end=664
-  _globals['_AWAITTASKRESPONSE']._serialized_start=667
-  _globals['_AWAITTASKRESPONSE']._serialized_end=975
-  _globals['_AWAITTASKRESPONSE_CONFIGENTRY']._serialized_start=903
-  _globals['_AWAITTASKRESPONSE_CONFIGENTRY']._serialized_end=975
-  _globals['_GETMODELREQUEST']._serialized_start=977
-  _globals['_GETMODELREQUEST']._serialized_end=1030
-  _globals['_GETMODELRESPONSE']._serialized_start=1032
-  _globals['_GETMODELRESPONSE']._serialized_end=1140
-  _globals['_SUBMISSIONHEADER']._serialized_start=1143
-  _globals['_SUBMISSIONHEADER']._serialized_end=1371
-  _globals['_SUBMISSIONHEADER_METRICSENTRY']._serialized_start=1325
-  _globals['_SUBMISSIONHEADER_METRICSENTRY']._serialized_end=1371
-  _globals['_SUBMITUPDATEREQUEST']._serialized_start=1373
-  _globals['_SUBMITUPDATEREQUEST']._serialized_end=1490
-  _globals['_SUBMITUPDATERESPONSE']._serialized_start=1492
-  _globals['_SUBMITUPDATERESPONSE']._serialized_end=1554
-  _globals['_SUBMITEVALUATIONREQUEST']._serialized_start=1557
-  _globals['_SUBMITEVALUATIONREQUEST']._serialized_end=1757
-  _globals['_SUBMITEVALUATIONREQUEST_METRICSENTRY']._serialized_start=1325
-  _globals['_SUBMITEVALUATIONREQUEST_METRICSENTRY']._serialized_end=1371
-  _globals['_SUBMITEVALUATIONRESPONSE']._serialized_start=1759
-  _globals['_SUBMITEVALUATIONRESPONSE']._serialized_end=1825
-  _globals['_GETVERDICTREQUEST']._serialized_start=1827
-  _globals['_GETVERDICTREQUEST']._serialized_end=1865
-  _globals['_GETVERDICTRESPONSE']._serialized_start=1867
-  _globals['_GETVERDICTRESPONSE']._serialized_end=1942
-  _globals['_GETSTATUSREQUEST']._serialized_start=1944
-  _globals['_GETSTATUSREQUEST']._serialized_end=2004
-  _globals['_SITECLAIM']._serialized_start=2007
-  _globals['_SITECLAIM']._serialized_end=2160
-  _globals['_SITECLAIM_METRICSENTRY']._serialized_start=1325
-  _globals['_SITECLAIM_METRICSENTRY']._serialized_end=1371
-  _globals['_SITEFIGURES']._serialized_start=2163
-  _globals['_SITEFIGURES']._serialized_end=2405
-  _globals['_SITEFIGURES_OVERALLENTRY']._serialized_start=2288
-  _globals['_SITEFIGURES_OVERALLENTRY']._serialized_end=2334
-  _globals['_SITEFIGURES_SITESENTRY']._serialized_start=2336
-  _globals['_SITEFIGURES_SITESENTRY']._serialized_end=2405
-  _globals['_ROUNDSUMMARY']._serialized_start=2408
-  _globals['_ROUNDSUMMARY']._serialized_end=2628
-  _globals['_BESTROUND']._serialized_start=2630
-  _globals['_BESTROUND']._serialized_end=2718
-  _globals['_GETSTATUSRESPONSE']._serialized_start=2721
-  _globals['_GETSTATUSRESPONSE']._serialized_end=3037
-  _globals['_AGGREGATORSERVICE']._serialized_start=3390
-  _globals['_AGGREGATORSERVICE']._serialized_end=4064
+  _globals['_INSTRUCTION']._serialized_start=3303
+  _globals['_INSTRUCTION']._serialized_end=3462
+  _globals['_RECEIPT']._serialized_start=3464
+  _globals['_RECEIPT']._serialized_end=3536
+  _globals['_PHASE']._serialized_start=3538
+  _globals['_PHASE']._serialized_end=3650
+  _globals['_ACTIVITY']._serialized_start=3652
+  _globals['_ACTIVITY']._serialized_end=3776
+  _globals['_GETJOINRECIPEREQUEST']._serialized_start=189
+  _globals['_GETJOINRECIPEREQUEST']._serialized_end=211
+  _globals['_GETJOINRECIPERESPONSE']._serialized_start=213
+  _globals['_GETJOINRECIPERESPONSE']._serialized_end=274
+  _globals['_JOINREQUEST']._serialized_start=277
+  _globals['_JOINREQUEST']._serialized_end=408
+  _globals['_JOINRESPONSE']._serialized_start=410
+  _globals['_JOINRESPONSE']._serialized_end=487
+  _globals['_AWAITTASKREQUEST']._serialized_start=489
+  _globals['_AWAITTASKREQUEST']._serialized_end=545
+  _globals['_CONFIGVALUE']._serialized_start=548
+  _globals['_CONFIGVALUE']._serialized_end=680
+  _globals['_CONFIGLIST']._serialized_start=682
+  _globals['_CONFIGLIST']._serialized_end=736
+  _globals['_AWAITTASKRESPONSE']._serialized_start=739
+  _globals['_AWAITTASKRESPONSE']._serialized_end=1047
+  _globals['_AWAITTASKRESPONSE_CONFIGENTRY']._serialized_start=975
+  _globals['_AWAITTASKRESPONSE_CONFIGENTRY']._serialized_end=1047
+  _globals['_GETMODELREQUEST']._serialized_start=1049
+  _globals['_GETMODELREQUEST']._serialized_end=1102
+  _globals['_GETMODELRESPONSE']._serialized_start=1104
+  _globals['_GETMODELRESPONSE']._serialized_end=1212
+  _globals['_SUBMISSIONHEADER']._serialized_start=1215
+  _globals['_SUBMISSIONHEADER']._serialized_end=1443
+  _globals['_SUBMISSIONHEADER_METRICSENTRY']._serialized_start=1397
+  _globals['_SUBMISSIONHEADER_METRICSENTRY']._serialized_end=1443
+  _globals['_SUBMITUPDATEREQUEST']._serialized_start=1445
+  _globals['_SUBMITUPDATEREQUEST']._serialized_end=1562
+  _globals['_SUBMITUPDATERESPONSE']._serialized_start=1564
+  _globals['_SUBMITUPDATERESPONSE']._serialized_end=1626
+  _globals['_SUBMITEVALUATIONREQUEST']._serialized_start=1629
+  _globals['_SUBMITEVALUATIONREQUEST']._serialized_end=1829
+  _globals['_SUBMITEVALUATIONREQUEST_METRICSENTRY']._serialized_start=1397
+  _globals['_SUBMITEVALUATIONREQUEST_METRICSENTRY']._serialized_end=1443
+  _globals['_SUBMITEVALUATIONRESPONSE']._serialized_start=1831
+  _globals['_SUBMITEVALUATIONRESPONSE']._serialized_end=1897
+  _globals['_GETVERDICTREQUEST']._serialized_start=1899
+  _globals['_GETVERDICTREQUEST']._serialized_end=1937
+  _globals['_GETVERDICTRESPONSE']._serialized_start=1939
+  _globals['_GETVERDICTRESPONSE']._serialized_end=2014
+  _globals['_GETSTATUSREQUEST']._serialized_start=2016
+  _globals['_GETSTATUSREQUEST']._serialized_end=2076
+  _globals['_SITECLAIM']._serialized_start=2079
+  _globals['_SITECLAIM']._serialized_end=2232
+  _globals['_SITECLAIM_METRICSENTRY']._serialized_start=1397
+  _globals['_SITECLAIM_METRICSENTRY']._serialized_end=1443
+  _globals['_SITEFIGURES']._serialized_start=2235
+  _globals['_SITEFIGURES']._serialized_end=2477
+  _globals['_SITEFIGURES_OVERALLENTRY']._serialized_start=2360
+  _globals['_SITEFIGURES_OVERALLENTRY']._serialized_end=2406
+  _globals['_SITEFIGURES_SITESENTRY']._serialized_start=2408
+  _globals['_SITEFIGURES_SITESENTRY']._serialized_end=2477
+  _globals['_ROUNDSUMMARY']._serialized_start=2480
+  _globals['_ROUNDSUMMARY']._serialized_end=2700
+  _globals['_BESTROUND']._serialized_start=2702
+  _globals['_BESTROUND']._serialized_end=2790
+  _globals['_SILENTWORKER']._serialized_start=2792
+  _globals['_SILENTWORKER']._serialized_end=2916
+  _globals['_GETSTATUSRESPONSE']._serialized_start=2919
+  _globals['_GETSTATUSRESPONSE']._serialized_end=3300
+  _globals['_AGGREGATORSERVICE']._serialized_start=3779
+  _globals['_AGGREGATORSERVICE']._serialized_end=4453
 # @@protoc_insertion_point(module_scope)

@@ -13,6 +13,7 @@ or equal to it. Without TLS, `client_id` is the id.
 
 import builtins
 import collections.abc
+import fedwarden.v1.encoding_pb2
 import fedwarden.v1.evaluation_pb2
 import fedwarden.v1.recipe_pb2
 import fedwarden.v1.tensor_pb2
@@ -123,6 +124,38 @@ PHASE_FINISHED: Phase.ValueType  # 4
 """The last round has finished."""
 global___Phase = Phase
 
+class _Activity:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _ActivityEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Activity.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    ACTIVITY_UNSPECIFIED: _Activity.ValueType  # 0
+    """Never sent."""
+    ACTIVITY_TRAINING: _Activity.ValueType  # 1
+    """It took a task to train, and has not called since."""
+    ACTIVITY_SCORING: _Activity.ValueType  # 2
+    """It took a task to score a model, and has not called since."""
+    ACTIVITY_ABSENT: _Activity.ValueType  # 3
+    """It has no task, and has not called lately."""
+    ACTIVITY_REVOKED: _Activity.ValueType  # 4
+    """Its certificate is revoked."""
+
+class Activity(_Activity, metaclass=_ActivityEnumTypeWrapper):
+    """Why a member is not asking for work."""
+
+ACTIVITY_UNSPECIFIED: Activity.ValueType  # 0
+"""Never sent."""
+ACTIVITY_TRAINING: Activity.ValueType  # 1
+"""It took a task to train, and has not called since."""
+ACTIVITY_SCORING: Activity.ValueType  # 2
+"""It took a task to score a model, and has not called since."""
+ACTIVITY_ABSENT: Activity.ValueType  # 3
+"""It has no task, and has not called lately."""
+ACTIVITY_REVOKED: Activity.ValueType  # 4
+"""Its certificate is revoked."""
+global___Activity = Activity
+
 @typing.final
 class GetJoinRecipeRequest(google.protobuf.message.Message):
     """Asks for the recipe."""
@@ -165,6 +198,7 @@ class JoinRequest(google.protobuf.message.Message):
     CLIENT_ID_FIELD_NUMBER: builtins.int
     RECIPE_FIELD_NUMBER: builtins.int
     EMBEDDING_FIELD_NUMBER: builtins.int
+    ENCODING_FIELD_NUMBER: builtins.int
     client_id: builtins.str
     """The worker's id."""
     @property
@@ -175,15 +209,20 @@ class JoinRequest(google.protobuf.message.Message):
     def embedding(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """The Waffle embedding of the worker's images."""
 
+    @property
+    def encoding(self) -> fedwarden.v1.encoding_pb2.Encoding:
+        """How the worker encodes its data."""
+
     def __init__(
         self,
         *,
         client_id: builtins.str = ...,
         recipe: fedwarden.v1.recipe_pb2.Recipe | None = ...,
         embedding: collections.abc.Iterable[builtins.float] | None = ...,
+        encoding: fedwarden.v1.encoding_pb2.Encoding | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["recipe", b"recipe"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["client_id", b"client_id", "embedding", b"embedding", "recipe", b"recipe"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["encoding", b"encoding", "recipe", b"recipe"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["client_id", b"client_id", "embedding", b"embedding", "encoding", b"encoding", "recipe", b"recipe"]) -> None: ...
 
 global___JoinRequest = JoinRequest
 
@@ -821,6 +860,40 @@ class BestRound(google.protobuf.message.Message):
 global___BestRound = BestRound
 
 @typing.final
+class SilentWorker(google.protobuf.message.Message):
+    """A member that is not asking for work."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CLIENT_ID_FIELD_NUMBER: builtins.int
+    ACTIVITY_FIELD_NUMBER: builtins.int
+    ROUND_FIELD_NUMBER: builtins.int
+    SECONDS_FIELD_NUMBER: builtins.int
+    OVERDUE_FIELD_NUMBER: builtins.int
+    client_id: builtins.str
+    """The worker's id."""
+    activity: global___Activity.ValueType
+    """What it is doing, as far as the aggregator knows."""
+    round: builtins.int
+    """The round of its task, or 0 if it has none."""
+    seconds: builtins.float
+    """How long ago it last called, or else the aggregator started."""
+    overdue: builtins.bool
+    """Whether its task has passed the deadline."""
+    def __init__(
+        self,
+        *,
+        client_id: builtins.str = ...,
+        activity: global___Activity.ValueType = ...,
+        round: builtins.int = ...,
+        seconds: builtins.float = ...,
+        overdue: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["activity", b"activity", "client_id", b"client_id", "overdue", b"overdue", "round", b"round", "seconds", b"seconds"]) -> None: ...
+
+global___SilentWorker = SilentWorker
+
+@typing.final
 class GetStatusResponse(google.protobuf.message.Message):
     """The federation's progress."""
 
@@ -838,6 +911,8 @@ class GetStatusResponse(google.protobuf.message.Message):
     RECEIVED_FIELD_NUMBER: builtins.int
     HISTORY_FIELD_NUMBER: builtins.int
     BEST_FIELD_NUMBER: builtins.int
+    SILENT_FIELD_NUMBER: builtins.int
+    CHECKPOINTS_FIELD_NUMBER: builtins.int
     federation: builtins.str
     """The federation's name."""
     phase: global___Phase.ValueType
@@ -866,6 +941,14 @@ class GetStatusResponse(google.protobuf.message.Message):
     def best(self) -> global___BestRound:
         """Absent if the federation names no metric to choose by."""
 
+    @property
+    def silent(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SilentWorker]:
+        """The members that are not asking for work, longest silence first."""
+
+    @property
+    def checkpoints(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """The rounds that have a checkpoint, to which a rollback can go, in rising order."""
+
     def __init__(
         self,
         *,
@@ -881,8 +964,10 @@ class GetStatusResponse(google.protobuf.message.Message):
         received: builtins.int = ...,
         history: collections.abc.Iterable[global___RoundSummary] | None = ...,
         best: global___BestRound | None = ...,
+        silent: collections.abc.Iterable[global___SilentWorker] | None = ...,
+        checkpoints: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["best", b"best"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["best", b"best", "connected", b"connected", "federation", b"federation", "finished_rounds", b"finished_rounds", "history", b"history", "members", b"members", "phase", b"phase", "problem", b"problem", "received", b"received", "selected", b"selected", "total_rounds", b"total_rounds", "waiting_for", b"waiting_for"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["best", b"best", "checkpoints", b"checkpoints", "connected", b"connected", "federation", b"federation", "finished_rounds", b"finished_rounds", "history", b"history", "members", b"members", "phase", b"phase", "problem", b"problem", "received", b"received", "selected", b"selected", "silent", b"silent", "total_rounds", b"total_rounds", "waiting_for", b"waiting_for"]) -> None: ...
 
 global___GetStatusResponse = GetStatusResponse

@@ -91,6 +91,7 @@ class AggregatorServiceServicer(object):
     def Join(self, request, context):
         """Makes the worker a member, after the detector has screened its embedding. A refusal is data:
         the worker stays a member, and is not selected. Joining again replaces the screening.
+        INVALID_ARGUMENT: its encoding is not the federation's.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -41,6 +41,7 @@ class AggregatorServiceStub:
     ]
     """Makes the worker a member, after the detector has screened its embedding. A refusal is data:
     the worker stays a member, and is not selected. Joining again replaces the screening.
+    INVALID_ARGUMENT: its encoding is not the federation's.
     """
 
     AwaitTask: grpc.UnaryUnaryMultiCallable[
@@ -99,6 +100,7 @@ class AggregatorServiceAsyncStub:
     ]
     """Makes the worker a member, after the detector has screened its embedding. A refusal is data:
     the worker stays a member, and is not selected. Joining again replaces the screening.
+    INVALID_ARGUMENT: its encoding is not the federation's.
     """
 
     AwaitTask: grpc.aio.UnaryUnaryMultiCallable[
@@ -161,6 +163,7 @@ class AggregatorServiceServicer(metaclass=abc.ABCMeta):
     ) -> typing.Union[fedwarden.v1.aggregator_pb2.JoinResponse, collections.abc.Awaitable[fedwarden.v1.aggregator_pb2.JoinResponse]]:
         """Makes the worker a member, after the detector has screened its embedding. A refusal is data:
         the worker stays a member, and is not selected. Joining again replaces the screening.
+        INVALID_ARGUMENT: its encoding is not the federation's.
         """
 
     @abc.abstractmethod

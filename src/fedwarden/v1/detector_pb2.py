@@ -22,6 +22,7 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from fedwarden.v1 import encoding_pb2 as fedwarden_dot_v1_dot_encoding__pb2
 from fedwarden.v1 import evaluation_pb2 as fedwarden_dot_v1_dot_evaluation__pb2
 from fedwarden.v1 import lineage_pb2 as fedwarden_dot_v1_dot_lineage__pb2
 from fedwarden.v1 import recipe_pb2 as fedwarden_dot_v1_dot_recipe__pb2
@@ -29,45 +30,45 @@ from fedwarden.v1 import tensor_pb2 as fedwarden_dot_v1_dot_tensor__pb2
 from fedwarden.v1 import verdict_pb2 as fedwarden_dot_v1_dot_verdict__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x66\x65\x64warden/v1/detector.proto\x12\x0c\x66\x65\x64warden.v1\x1a\x1d\x66\x65\x64warden/v1/evaluation.proto\x1a\x1a\x66\x65\x64warden/v1/lineage.proto\x1a\x19\x66\x65\x64warden/v1/recipe.proto\x1a\x19\x66\x65\x64warden/v1/tensor.proto\x1a\x1a\x66\x65\x64warden/v1/verdict.proto\",\n\x16GetScreenRecipeRequest\x12\x12\n\nfederation\x18\x01 \x01(\t\"?\n\x17GetScreenRecipeResponse\x12$\n\x06recipe\x18\x01 \x01(\x0b\x32\x14.fedwarden.v1.Recipe\"\x95\x01\n\rScreenRequest\x12\x12\n\nfederation\x18\x01 \x01(\t\x12\x11\n\tclient_id\x18\x02 \x01(\t\x12\x11\n\tembedding\x18\x03 \x03(\x01\x12$\n\x06recipe\x18\x04 \x01(\x0b\x32\x14.fedwarden.v1.Recipe\x12$\n\x04seen\x18\x05 \x01(\x0b\x32\x16.fedwarden.v1.Position\"f\n\x0eScreenResponse\x12*\n\tscreening\x18\x01 \x01(\x0b\x32\x17.fedwarden.v1.Screening\x12(\n\x08position\x18\x02 \x01(\x0b\x32\x16.fedwarden.v1.Position\"_\n\x0f\x45ligibleRequest\x12\x12\n\nfederation\x18\x01 \x01(\t\x12\x12\n\nclient_ids\x18\x02 \x03(\t\x12$\n\x04seen\x18\x03 \x01(\x0b\x32\x16.fedwarden.v1.Position\"}\n\x10\x45ligibleResponse\x12\x14\n\x0c\x65ligible_ids\x18\x01 \x03(\t\x12)\n\tstandings\x18\x02 \x03(\x0e\x32\x16.fedwarden.v1.Standing\x12(\n\x08position\x18\x03 \x01(\x0b\x32\x16.fedwarden.v1.Position\"\x99\x01\n\rReviewRequest\x12,\n\x06header\x18\x01 \x01(\x0b\x32\x1a.fedwarden.v1.ReviewHeaderH\x00\x12,\n\x06update\x18\x02 \x01(\x0b\x32\x1a.fedwarden.v1.UpdateHeaderH\x00\x12$\n\x05\x63hunk\x18\x03 \x01(\x0b\x32\x13.fedwarden.v1.ChunkH\x00\x42\x06\n\x04part\"\x9c\x01\n\x0cReviewHeader\x12\x12\n\nfederation\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12(\n\x08manifest\x18\x03 \x01(\x0b\x32\x16.fedwarden.v1.Manifest\x12\x14\n\x0cupdate_count\x18\x04 \x01(\r\x12$\n\x04seen\x18\x05 \x01(\x0b\x32\x16.fedwarden.v1.Position\"\xf6\x01\n\x0cUpdateHeader\x12\x11\n\tclient_id\x18\x01 \x01(\t\x12\x14\n\x0cnum_examples\x18\x02 \x01(\x03\x12*\n\x08manifest\x18\x03 \x01(\x0b\x32\x16.fedwarden.v1.ManifestH\x00\x12%\n\x05\x66\x61ult\x18\x04 \x01(\x0b\x32\x14.fedwarden.v1.ReasonH\x00\x12+\n\x06stored\x18\x05 \x01(\x0b\x32\x1b.fedwarden.v1.StoredPayload\x12\x1d\n\x10\x66ractional_count\x18\x06 \x01(\x01H\x01\x88\x01\x01\x42\t\n\x07\x63ontentB\x13\n\x11_fractional_count\"*\n\rStoredPayload\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0c\n\x04seed\x18\x02 \x01(\x06\"u\n\x17ReviewAndRepairResponse\x12,\n\x06header\x18\x01 \x01(\x0b\x32\x1a.fedwarden.v1.RulingHeaderH\x00\x12$\n\x05\x63hunk\x18\x02 \x01(\x0b\x32\x13.fedwarden.v1.ChunkH\x00\x42\x06\n\x04part\"\x8a\x01\n\x0cRulingHeader\x12$\n\x06ruling\x18\x01 \x01(\x0b\x32\x14.fedwarden.v1.Ruling\x12(\n\x08position\x18\x02 \x01(\x0b\x32\x16.fedwarden.v1.Position\x12*\n\ncorrection\x18\x03 \x01(\x0b\x32\x16.fedwarden.v1.Manifest\"`\n\x0eReviewResponse\x12$\n\x06ruling\x18\x01 \x01(\x0b\x32\x14.fedwarden.v1.Ruling\x12(\n\x08position\x18\x02 \x01(\x0b\x32\x16.fedwarden.v1.Position\"o\n\x0f\x45valuateRequest\x12.\n\x06header\x18\x01 \x01(\x0b\x32\x1c.fedwarden.v1.EvaluateHeaderH\x00\x12$\n\x05\x63hunk\x18\x02 \x01(\x0b\x32\x13.fedwarden.v1.ChunkH\x00\x42\x06\n\x04part\"N\n\x0e\x45valuateHeader\x12\x12\n\nfederation\x18\x01 \x01(\t\x12(\n\x08manifest\x18\x02 \x01(\x0b\x32\x16.fedwarden.v1.Manifest\"@\n\x10\x45valuateResponse\x12,\n\nevaluation\x18\x01 \x01(\x0b\x32\x18.fedwarden.v1.Evaluation2\xf0\x03\n\x0f\x44\x65tectorService\x12^\n\x0fGetScreenRecipe\x12$.fedwarden.v1.GetScreenRecipeRequest\x1a%.fedwarden.v1.GetScreenRecipeResponse\x12\x43\n\x06Screen\x12\x1b.fedwarden.v1.ScreenRequest\x1a\x1c.fedwarden.v1.ScreenResponse\x12I\n\x08\x45ligible\x12\x1d.fedwarden.v1.EligibleRequest\x1a\x1e.fedwarden.v1.EligibleResponse\x12Y\n\x0fReviewAndRepair\x12\x1b.fedwarden.v1.ReviewRequest\x1a%.fedwarden.v1.ReviewAndRepairResponse(\x01\x30\x01\x12\x45\n\x06Review\x12\x1b.fedwarden.v1.ReviewRequest\x1a\x1c.fedwarden.v1.ReviewResponse(\x01\x12K\n\x08\x45valuate\x12\x1d.fedwarden.v1.EvaluateRequest\x1a\x1e.fedwarden.v1.EvaluateResponse(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x66\x65\x64warden/v1/detector.proto\x12\x0c\x66\x65\x64warden.v1\x1a\x1b\x66\x65\x64warden/v1/encoding.proto\x1a\x1d\x66\x65\x64warden/v1/evaluation.proto\x1a\x1a\x66\x65\x64warden/v1/lineage.proto\x1a\x19\x66\x65\x64warden/v1/recipe.proto\x1a\x19\x66\x65\x64warden/v1/tensor.proto\x1a\x1a\x66\x65\x64warden/v1/verdict.proto\",\n\x16GetScreenRecipeRequest\x12\x12\n\nfederation\x18\x01 \x01(\t\"i\n\x17GetScreenRecipeResponse\x12$\n\x06recipe\x18\x01 \x01(\x0b\x32\x14.fedwarden.v1.Recipe\x12(\n\x08\x65ncoding\x18\x02 \x01(\x0b\x32\x16.fedwarden.v1.Encoding\"\x95\x01\n\rScreenRequest\x12\x12\n\nfederation\x18\x01 \x01(\t\x12\x11\n\tclient_id\x18\x02 \x01(\t\x12\x11\n\tembedding\x18\x03 \x03(\x01\x12$\n\x06recipe\x18\x04 \x01(\x0b\x32\x14.fedwarden.v1.Recipe\x12$\n\x04seen\x18\x05 \x01(\x0b\x32\x16.fedwarden.v1.Position\"f\n\x0eScreenResponse\x12*\n\tscreening\x18\x01 \x01(\x0b\x32\x17.fedwarden.v1.Screening\x12(\n\x08position\x18\x02 \x01(\x0b\x32\x16.fedwarden.v1.Position\"_\n\x0f\x45ligibleRequest\x12\x12\n\nfederation\x18\x01 \x01(\t\x12\x12\n\nclient_ids\x18\x02 \x03(\t\x12$\n\x04seen\x18\x03 \x01(\x0b\x32\x16.fedwarden.v1.Position\"}\n\x10\x45ligibleResponse\x12\x14\n\x0c\x65ligible_ids\x18\x01 \x03(\t\x12)\n\tstandings\x18\x02 \x03(\x0e\x32\x16.fedwarden.v1.Standing\x12(\n\x08position\x18\x03 \x01(\x0b\x32\x16.fedwarden.v1.Position\"\x99\x01\n\rReviewRequest\x12,\n\x06header\x18\x01 \x01(\x0b\x32\x1a.fedwarden.v1.ReviewHeaderH\x00\x12,\n\x06update\x18\x02 \x01(\x0b\x32\x1a.fedwarden.v1.UpdateHeaderH\x00\x12$\n\x05\x63hunk\x18\x03 \x01(\x0b\x32\x13.fedwarden.v1.ChunkH\x00\x42\x06\n\x04part\"\x9c\x01\n\x0cReviewHeader\x12\x12\n\nfederation\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12(\n\x08manifest\x18\x03 \x01(\x0b\x32\x16.fedwarden.v1.Manifest\x12\x14\n\x0cupdate_count\x18\x04 \x01(\r\x12$\n\x04seen\x18\x05 \x01(\x0b\x32\x16.fedwarden.v1.Position\"\xf6\x01\n\x0cUpdateHeader\x12\x11\n\tclient_id\x18\x01 \x01(\t\x12\x14\n\x0cnum_examples\x18\x02 \x01(\x03\x12*\n\x08manifest\x18\x03 \x01(\x0b\x32\x16.fedwarden.v1.ManifestH\x00\x12%\n\x05\x66\x61ult\x18\x04 \x01(\x0b\x32\x14.fedwarden.v1.ReasonH\x00\x12+\n\x06stored\x18\x05 \x01(\x0b\x32\x1b.fedwarden.v1.StoredPayload\x12\x1d\n\x10\x66ractional_count\x18\x06 \x01(\x01H\x01\x88\x01\x01\x42\t\n\x07\x63ontentB\x13\n\x11_fractional_count\"*\n\rStoredPayload\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0c\n\x04seed\x18\x02 \x01(\x06\"u\n\x17ReviewAndRepairResponse\x12,\n\x06header\x18\x01 \x01(\x0b\x32\x1a.fedwarden.v1.RulingHeaderH\x00\x12$\n\x05\x63hunk\x18\x02 \x01(\x0b\x32\x13.fedwarden.v1.ChunkH\x00\x42\x06\n\x04part\"\x8a\x01\n\x0cRulingHeader\x12$\n\x06ruling\x18\x01 \x01(\x0b\x32\x14.fedwarden.v1.Ruling\x12(\n\x08position\x18\x02 \x01(\x0b\x32\x16.fedwarden.v1.Position\x12*\n\ncorrection\x18\x03 \x01(\x0b\x32\x16.fedwarden.v1.Manifest\"`\n\x0eReviewResponse\x12$\n\x06ruling\x18\x01 \x01(\x0b\x32\x14.fedwarden.v1.Ruling\x12(\n\x08position\x18\x02 \x01(\x0b\x32\x16.fedwarden.v1.Position\"o\n\x0f\x45valuateRequest\x12.\n\x06header\x18\x01 \x01(\x0b\x32\x1c.fedwarden.v1.EvaluateHeaderH\x00\x12$\n\x05\x63hunk\x18\x02 \x01(\x0b\x32\x13.fedwarden.v1.ChunkH\x00\x42\x06\n\x04part\"N\n\x0e\x45valuateHeader\x12\x12\n\nfederation\x18\x01 \x01(\t\x12(\n\x08manifest\x18\x02 \x01(\x0b\x32\x16.fedwarden.v1.Manifest\"@\n\x10\x45valuateResponse\x12,\n\nevaluation\x18\x01 \x01(\x0b\x32\x18.fedwarden.v1.Evaluation2\xf0\x03\n\x0f\x44\x65tectorService\x12^\n\x0fGetScreenRecipe\x12$.fedwarden.v1.GetScreenRecipeRequest\x1a%.fedwarden.v1.GetScreenRecipeResponse\x12\x43\n\x06Screen\x12\x1b.fedwarden.v1.ScreenRequest\x1a\x1c.fedwarden.v1.ScreenResponse\x12I\n\x08\x45ligible\x12\x1d.fedwarden.v1.EligibleRequest\x1a\x1e.fedwarden.v1.EligibleResponse\x12Y\n\x0fReviewAndRepair\x12\x1b.fedwarden.v1.ReviewRequest\x1a%.fedwarden.v1.ReviewAndRepairResponse(\x01\x30\x01\x12\x45\n\x06Review\x12\x1b.fedwarden.v1.ReviewRequest\x1a\x1c.fedwarden.v1.ReviewResponse(\x01\x12K\n\x08\x45valuate\x12\x1d.fedwarden.v1.EvaluateRequest\x1a\x1e.fedwarden.v1.EvaluateResponse(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'fedwarden.v1.detector_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_GETSCREENRECIPEREQUEST']._serialized_start=186
-  _globals['_GETSCREENRECIPEREQUEST']._serialized_end=230
-  _globals['_GETSCREENRECIPERESPONSE']._serialized_start=232
-  _globals['_GETSCREENRECIPERESPONSE']._serialized_end=295
-  _globals['_SCREENREQUEST']._serialized_start=298
-  _globals['_SCREENREQUEST']._serialized_end=447
-  _globals['_SCREENRESPONSE']._serialized_start=449
-  _globals['_SCREENRESPONSE']._serialized_end=551
-  _globals['_ELIGIBLEREQUEST']._serialized_start=553
-  _globals['_ELIGIBLEREQUEST']._serialized_end=648
-  _globals['_ELIGIBLERESPONSE']._serialized_start=650
-  _globals['_ELIGIBLERESPONSE']._serialized_end=775
-  _globals['_REVIEWREQUEST']._serialized_start=778
-  _globals['_REVIEWREQUEST']._serialized_end=931
-  _globals['_REVIEWHEADER']._serialized_start=934
-  _globals['_REVIEWHEADER']._serialized_end=1090
-  _globals['_UPDATEHEADER']._serialized_start=1093
-  _globals['_UPDATEHEADER']._serialized_end=1339
-  _globals['_STOREDPAYLOAD']._serialized_start=1341
-  _globals['_STOREDPAYLOAD']._serialized_end=1383
-  _globals['_REVIEWANDREPAIRRESPONSE']._serialized_start=1385
-  _globals['_REVIEWANDREPAIRRESPONSE']._serialized_end=1502
-  _globals['_RULINGHEADER']._serialized_start=1505
-  _globals['_RULINGHEADER']._serialized_end=1643
-  _globals['_REVIEWRESPONSE']._serialized_start=1645
-  _globals['_REVIEWRESPONSE']._serialized_end=1741
-  _globals['_EVALUATEREQUEST']._serialized_start=1743
-  _globals['_EVALUATEREQUEST']._serialized_end=1854
-  _globals['_EVALUATEHEADER']._serialized_start=1856
-  _globals['_EVALUATEHEADER']._serialized_end=1934
-  _globals['_EVALUATERESPONSE']._serialized_start=1936
-  _globals['_EVALUATERESPONSE']._serialized_end=2000
-  _globals['_DETECTORSERVICE']._serialized_start=2003
-  _globals['_DETECTORSERVICE']._serialized_end=2499
+  _globals['_GETSCREENRECIPEREQUEST']._serialized_start=215
+  _globals['_GETSCREENRECIPEREQUEST']._serialized_end=259
+  _globals['_GETSCREENRECIPERESPONSE']._serialized_start=261
+  _globals['_GETSCREENRECIPERESPONSE']._serialized_end=366
+  _globals['_SCREENREQUEST']._serialized_start=369
+  _globals['_SCREENREQUEST']._serialized_end=518
+  _globals['_SCREENRESPONSE']._serialized_start=520
+  _globals['_SCREENRESPONSE']._serialized_end=622
+  _globals['_ELIGIBLEREQUEST']._serialized_start=624
+  _globals['_ELIGIBLEREQUEST']._serialized_end=719
+  _globals['_ELIGIBLERESPONSE']._serialized_start=721
+  _globals['_ELIGIBLERESPONSE']._serialized_end=846
+  _globals['_REVIEWREQUEST']._serialized_start=849
+  _globals['_REVIEWREQUEST']._serialized_end=1002
+  _globals['_REVIEWHEADER']._serialized_start=1005
+  _globals['_REVIEWHEADER']._serialized_end=1161
+  _globals['_UPDATEHEADER']._serialized_start=1164
+  _globals['_UPDATEHEADER']._serialized_end=1410
+  _globals['_STOREDPAYLOAD']._serialized_start=1412
+  _globals['_STOREDPAYLOAD']._serialized_end=1454
+  _globals['_REVIEWANDREPAIRRESPONSE']._serialized_start=1456
+  _globals['_REVIEWANDREPAIRRESPONSE']._serialized_end=1573
+  _globals['_RULINGHEADER']._serialized_start=1576
+  _globals['_RULINGHEADER']._serialized_end=1714
+  _globals['_REVIEWRESPONSE']._serialized_start=1716
+  _globals['_REVIEWRESPONSE']._serialized_end=1812
+  _globals['_EVALUATEREQUEST']._serialized_start=1814
+  _globals['_EVALUATEREQUEST']._serialized_end=1925
+  _globals['_EVALUATEHEADER']._serialized_start=1927
+  _globals['_EVALUATEHEADER']._serialized_end=2005
+  _globals['_EVALUATERESPONSE']._serialized_start=2007
+  _globals['_EVALUATERESPONSE']._serialized_end=2071
+  _globals['_DETECTORSERVICE']._serialized_start=2074
+  _globals['_DETECTORSERVICE']._serialized_end=2570
 # @@protoc_insertion_point(module_scope)

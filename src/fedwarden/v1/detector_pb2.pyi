@@ -5,6 +5,7 @@ The detector: the only service that another stack needs."""
 
 import builtins
 import collections.abc
+import fedwarden.v1.encoding_pb2
 import fedwarden.v1.evaluation_pb2
 import fedwarden.v1.lineage_pb2
 import fedwarden.v1.recipe_pb2
@@ -42,17 +43,23 @@ class GetScreenRecipeResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     RECIPE_FIELD_NUMBER: builtins.int
+    ENCODING_FIELD_NUMBER: builtins.int
     @property
     def recipe(self) -> fedwarden.v1.recipe_pb2.Recipe:
         """Absent if the federation has no screen."""
+
+    @property
+    def encoding(self) -> fedwarden.v1.encoding_pb2.Encoding:
+        """How the federation's own data is encoded, as far as its settings say."""
 
     def __init__(
         self,
         *,
         recipe: fedwarden.v1.recipe_pb2.Recipe | None = ...,
+        encoding: fedwarden.v1.encoding_pb2.Encoding | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["recipe", b"recipe"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["recipe", b"recipe"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["encoding", b"encoding", "recipe", b"recipe"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["encoding", b"encoding", "recipe", b"recipe"]) -> None: ...
 
 global___GetScreenRecipeResponse = GetScreenRecipeResponse
 

@@ -26,7 +26,7 @@ from fedwarden.v1 import lineage_pb2 as fedwarden_dot_v1_dot_lineage__pb2
 from fedwarden.v1 import verdict_pb2 as fedwarden_dot_v1_dot_verdict__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x66\x65\x64warden/v1/record.proto\x12\x0c\x66\x65\x64warden.v1\x1a\x1a\x66\x65\x64warden/v1/lineage.proto\x1a\x1a\x66\x65\x64warden/v1/verdict.proto\"\xb3\x02\n\x0c\x43lientRecord\x12\r\n\x05\x61lpha\x18\x01 \x01(\x01\x12\x0c\n\x04\x62\x65ta\x18\x02 \x01(\x01\x12\x0f\n\x07reviews\x18\x03 \x01(\x04\x12\x1a\n\rexcluded_from\x18\x04 \x01(\x04H\x00\x88\x01\x01\x12\x1b\n\x0eprobation_from\x18\x05 \x01(\x04H\x01\x88\x01\x01\x12\x0e\n\x06\x62\x61nned\x18\x06 \x01(\x08\x12\x36\n\x06memory\x18\x07 \x03(\x0b\x32&.fedwarden.v1.ClientRecord.MemoryEntry\x12\x14\n\x07vouched\x18\x08 \x01(\x08H\x02\x88\x01\x01\x1a-\n\x0bMemoryEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\x42\x10\n\x0e_excluded_fromB\x11\n\x0f_probation_fromB\n\n\x08_vouched\"\xc7\x01\n\x10\x46\x65\x64\x65rationRecord\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\x0e\n\x06rounds\x18\x02 \x01(\x04\x12\x0e\n\x06policy\x18\x03 \x01(\t\x12\x16\n\x0ememory_version\x18\x04 \x01(\r\x12:\n\x06memory\x18\x05 \x03(\x0b\x32*.fedwarden.v1.FederationRecord.MemoryEntry\x1a-\n\x0bMemoryEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"K\n\x06\x41\x63tion\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x11\n\tclient_id\x18\x02 \x01(\t\x12\x10\n\x08operator\x18\x03 \x01(\t\x12\x0e\n\x06reason\x18\x04 \x01(\t\"\xaa\x01\n\x05\x45ntry\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\x0c\n\x04time\x18\x02 \x01(\x01\x12&\n\x06ruling\x18\x03 \x01(\x0b\x32\x14.fedwarden.v1.RulingH\x00\x12&\n\x06\x61\x63tion\x18\x04 \x01(\x0b\x32\x14.fedwarden.v1.ActionH\x00\x12\x0e\n\x06\x64igest\x18\x05 \x01(\t\x12\x18\n\x10\x65vidence_version\x18\x06 \x01(\rB\x07\n\x05\x65vent\"\x97\x03\n\x08Snapshot\x12\x32\n\nfederation\x18\x01 \x01(\x0b\x32\x1e.fedwarden.v1.FederationRecord\x12\x34\n\x07\x63lients\x18\x02 \x03(\x0b\x32#.fedwarden.v1.Snapshot.ClientsEntry\x12:\n\nscreenings\x18\x03 \x03(\x0b\x32&.fedwarden.v1.Snapshot.ScreeningsEntry\x12%\n\x08recorded\x18\x04 \x01(\x0b\x32\x13.fedwarden.v1.Entry\x12&\n\x07lineage\x18\x05 \x01(\x0b\x32\x15.fedwarden.v1.Lineage\x1aJ\n\x0c\x43lientsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12)\n\x05value\x18\x02 \x01(\x0b\x32\x1a.fedwarden.v1.ClientRecord:\x02\x38\x01\x1aJ\n\x0fScreeningsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12&\n\x05value\x18\x02 \x01(\x0b\x32\x17.fedwarden.v1.Screening:\x02\x38\x01\"\xce\x02\n\x06\x43hange\x12\x19\n\x11\x65xpected_revision\x18\x01 \x01(\x04\x12\x32\n\nfederation\x18\x02 \x01(\x0b\x32\x1e.fedwarden.v1.FederationRecord\x12\x32\n\x07\x63lients\x18\x03 \x03(\x0b\x32!.fedwarden.v1.Change.ClientsEntry\x12$\n\x07\x65ntries\x18\x04 \x03(\x0b\x32\x13.fedwarden.v1.Entry\x12&\n\x07lineage\x18\x05 \x01(\x0b\x32\x15.fedwarden.v1.Lineage\x12\x15\n\rexpected_step\x18\x06 \x01(\x04\x12\x10\n\x08restores\x18\x07 \x01(\x08\x1aJ\n\x0c\x43lientsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12)\n\x05value\x18\x02 \x01(\x0b\x32\x1a.fedwarden.v1.ClientRecord:\x02\x38\x01\"q\n\x07\x41rchive\x12\x16\n\x0e\x66ormat_version\x18\x01 \x01(\r\x12(\n\x08snapshot\x18\x02 \x01(\x0b\x32\x16.fedwarden.v1.Snapshot\x12$\n\x07\x65ntries\x18\x03 \x03(\x0b\x32\x13.fedwarden.v1.Entryb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x66\x65\x64warden/v1/record.proto\x12\x0c\x66\x65\x64warden.v1\x1a\x1a\x66\x65\x64warden/v1/lineage.proto\x1a\x1a\x66\x65\x64warden/v1/verdict.proto\"\xd5\x02\n\x0c\x43lientRecord\x12\r\n\x05\x61lpha\x18\x01 \x01(\x01\x12\x0c\n\x04\x62\x65ta\x18\x02 \x01(\x01\x12\x0f\n\x07reviews\x18\x03 \x01(\x04\x12\x1a\n\rexcluded_from\x18\x04 \x01(\x04H\x00\x88\x01\x01\x12\x1b\n\x0eprobation_from\x18\x05 \x01(\x04H\x01\x88\x01\x01\x12\x0e\n\x06\x62\x61nned\x18\x06 \x01(\x08\x12\x36\n\x06memory\x18\x07 \x03(\x0b\x32&.fedwarden.v1.ClientRecord.MemoryEntry\x12\x14\n\x07vouched\x18\x08 \x01(\x08H\x02\x88\x01\x01\x12\x14\n\x07revoked\x18\t \x01(\x08H\x03\x88\x01\x01\x1a-\n\x0bMemoryEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\x42\x10\n\x0e_excluded_fromB\x11\n\x0f_probation_fromB\n\n\x08_vouchedB\n\n\x08_revoked\"\xc7\x01\n\x10\x46\x65\x64\x65rationRecord\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\x0e\n\x06rounds\x18\x02 \x01(\x04\x12\x0e\n\x06policy\x18\x03 \x01(\t\x12\x16\n\x0ememory_version\x18\x04 \x01(\r\x12:\n\x06memory\x18\x05 \x03(\x0b\x32*.fedwarden.v1.FederationRecord.MemoryEntry\x1a-\n\x0bMemoryEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"K\n\x06\x41\x63tion\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x11\n\tclient_id\x18\x02 \x01(\t\x12\x10\n\x08operator\x18\x03 \x01(\t\x12\x0e\n\x06reason\x18\x04 \x01(\t\"\xaa\x01\n\x05\x45ntry\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\x0c\n\x04time\x18\x02 \x01(\x01\x12&\n\x06ruling\x18\x03 \x01(\x0b\x32\x14.fedwarden.v1.RulingH\x00\x12&\n\x06\x61\x63tion\x18\x04 \x01(\x0b\x32\x14.fedwarden.v1.ActionH\x00\x12\x0e\n\x06\x64igest\x18\x05 \x01(\t\x12\x18\n\x10\x65vidence_version\x18\x06 \x01(\rB\x07\n\x05\x65vent\"\x97\x03\n\x08Snapshot\x12\x32\n\nfederation\x18\x01 \x01(\x0b\x32\x1e.fedwarden.v1.FederationRecord\x12\x34\n\x07\x63lients\x18\x02 \x03(\x0b\x32#.fedwarden.v1.Snapshot.ClientsEntry\x12:\n\nscreenings\x18\x03 \x03(\x0b\x32&.fedwarden.v1.Snapshot.ScreeningsEntry\x12%\n\x08recorded\x18\x04 \x01(\x0b\x32\x13.fedwarden.v1.Entry\x12&\n\x07lineage\x18\x05 \x01(\x0b\x32\x15.fedwarden.v1.Lineage\x1aJ\n\x0c\x43lientsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12)\n\x05value\x18\x02 \x01(\x0b\x32\x1a.fedwarden.v1.ClientRecord:\x02\x38\x01\x1aJ\n\x0fScreeningsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12&\n\x05value\x18\x02 \x01(\x0b\x32\x17.fedwarden.v1.Screening:\x02\x38\x01\"\xce\x02\n\x06\x43hange\x12\x19\n\x11\x65xpected_revision\x18\x01 \x01(\x04\x12\x32\n\nfederation\x18\x02 \x01(\x0b\x32\x1e.fedwarden.v1.FederationRecord\x12\x32\n\x07\x63lients\x18\x03 \x03(\x0b\x32!.fedwarden.v1.Change.ClientsEntry\x12$\n\x07\x65ntries\x18\x04 \x03(\x0b\x32\x13.fedwarden.v1.Entry\x12&\n\x07lineage\x18\x05 \x01(\x0b\x32\x15.fedwarden.v1.Lineage\x12\x15\n\rexpected_step\x18\x06 \x01(\x04\x12\x10\n\x08restores\x18\x07 \x01(\x08\x1aJ\n\x0c\x43lientsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12)\n\x05value\x18\x02 \x01(\x0b\x32\x1a.fedwarden.v1.ClientRecord:\x02\x38\x01\"q\n\x07\x41rchive\x12\x16\n\x0e\x66ormat_version\x18\x01 \x01(\r\x12(\n\x08snapshot\x18\x02 \x01(\x0b\x32\x16.fedwarden.v1.Snapshot\x12$\n\x07\x65ntries\x18\x03 \x03(\x0b\x32\x13.fedwarden.v1.Entryb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -44,27 +44,27 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CHANGE_CLIENTSENTRY']._loaded_options = None
   _globals['_CHANGE_CLIENTSENTRY']._serialized_options = b'8\001'
   _globals['_CLIENTRECORD']._serialized_start=100
-  _globals['_CLIENTRECORD']._serialized_end=407
-  _globals['_CLIENTRECORD_MEMORYENTRY']._serialized_start=313
-  _globals['_CLIENTRECORD_MEMORYENTRY']._serialized_end=358
-  _globals['_FEDERATIONRECORD']._serialized_start=410
-  _globals['_FEDERATIONRECORD']._serialized_end=609
-  _globals['_FEDERATIONRECORD_MEMORYENTRY']._serialized_start=313
-  _globals['_FEDERATIONRECORD_MEMORYENTRY']._serialized_end=358
-  _globals['_ACTION']._serialized_start=611
-  _globals['_ACTION']._serialized_end=686
-  _globals['_ENTRY']._serialized_start=689
-  _globals['_ENTRY']._serialized_end=859
-  _globals['_SNAPSHOT']._serialized_start=862
-  _globals['_SNAPSHOT']._serialized_end=1269
-  _globals['_SNAPSHOT_CLIENTSENTRY']._serialized_start=1119
-  _globals['_SNAPSHOT_CLIENTSENTRY']._serialized_end=1193
-  _globals['_SNAPSHOT_SCREENINGSENTRY']._serialized_start=1195
-  _globals['_SNAPSHOT_SCREENINGSENTRY']._serialized_end=1269
-  _globals['_CHANGE']._serialized_start=1272
-  _globals['_CHANGE']._serialized_end=1606
-  _globals['_CHANGE_CLIENTSENTRY']._serialized_start=1119
-  _globals['_CHANGE_CLIENTSENTRY']._serialized_end=1193
-  _globals['_ARCHIVE']._serialized_start=1608
-  _globals['_ARCHIVE']._serialized_end=1721
+  _globals['_CLIENTRECORD']._serialized_end=441
+  _globals['_CLIENTRECORD_MEMORYENTRY']._serialized_start=335
+  _globals['_CLIENTRECORD_MEMORYENTRY']._serialized_end=380
+  _globals['_FEDERATIONRECORD']._serialized_start=444
+  _globals['_FEDERATIONRECORD']._serialized_end=643
+  _globals['_FEDERATIONRECORD_MEMORYENTRY']._serialized_start=335
+  _globals['_FEDERATIONRECORD_MEMORYENTRY']._serialized_end=380
+  _globals['_ACTION']._serialized_start=645
+  _globals['_ACTION']._serialized_end=720
+  _globals['_ENTRY']._serialized_start=723
+  _globals['_ENTRY']._serialized_end=893
+  _globals['_SNAPSHOT']._serialized_start=896
+  _globals['_SNAPSHOT']._serialized_end=1303
+  _globals['_SNAPSHOT_CLIENTSENTRY']._serialized_start=1153
+  _globals['_SNAPSHOT_CLIENTSENTRY']._serialized_end=1227
+  _globals['_SNAPSHOT_SCREENINGSENTRY']._serialized_start=1229
+  _globals['_SNAPSHOT_SCREENINGSENTRY']._serialized_end=1303
+  _globals['_CHANGE']._serialized_start=1306
+  _globals['_CHANGE']._serialized_end=1640
+  _globals['_CHANGE_CLIENTSENTRY']._serialized_start=1153
+  _globals['_CHANGE_CLIENTSENTRY']._serialized_end=1227
+  _globals['_ARCHIVE']._serialized_start=1642
+  _globals['_ARCHIVE']._serialized_end=1755
 # @@protoc_insertion_point(module_scope)

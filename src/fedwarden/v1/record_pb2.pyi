@@ -46,6 +46,7 @@ class ClientRecord(google.protobuf.message.Message):
     BANNED_FIELD_NUMBER: builtins.int
     MEMORY_FIELD_NUMBER: builtins.int
     VOUCHED_FIELD_NUMBER: builtins.int
+    REVOKED_FIELD_NUMBER: builtins.int
     alpha: builtins.float
     """The discounted count of its good rounds."""
     beta: builtins.float
@@ -60,6 +61,8 @@ class ClientRecord(google.protobuf.message.Message):
     """Whether an operator keeps it out."""
     vouched: builtins.bool
     """Whether an operator vouches for its data. Unset means false."""
+    revoked: builtins.bool
+    """Whether its certificate is revoked, which keeps it out as a ban does. Unset means false."""
     @property
     def memory(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.bytes]:
         """The policy's own state for this client."""
@@ -75,13 +78,16 @@ class ClientRecord(google.protobuf.message.Message):
         banned: builtins.bool = ...,
         memory: collections.abc.Mapping[builtins.str, builtins.bytes] | None = ...,
         vouched: builtins.bool | None = ...,
+        revoked: builtins.bool | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_excluded_from", b"_excluded_from", "_probation_from", b"_probation_from", "_vouched", b"_vouched", "excluded_from", b"excluded_from", "probation_from", b"probation_from", "vouched", b"vouched"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_excluded_from", b"_excluded_from", "_probation_from", b"_probation_from", "_vouched", b"_vouched", "alpha", b"alpha", "banned", b"banned", "beta", b"beta", "excluded_from", b"excluded_from", "memory", b"memory", "probation_from", b"probation_from", "reviews", b"reviews", "vouched", b"vouched"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_excluded_from", b"_excluded_from", "_probation_from", b"_probation_from", "_revoked", b"_revoked", "_vouched", b"_vouched", "excluded_from", b"excluded_from", "probation_from", b"probation_from", "revoked", b"revoked", "vouched", b"vouched"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_excluded_from", b"_excluded_from", "_probation_from", b"_probation_from", "_revoked", b"_revoked", "_vouched", b"_vouched", "alpha", b"alpha", "banned", b"banned", "beta", b"beta", "excluded_from", b"excluded_from", "memory", b"memory", "probation_from", b"probation_from", "reviews", b"reviews", "revoked", b"revoked", "vouched", b"vouched"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_excluded_from", b"_excluded_from"]) -> typing.Literal["excluded_from"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_probation_from", b"_probation_from"]) -> typing.Literal["probation_from"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_revoked", b"_revoked"]) -> typing.Literal["revoked"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_vouched", b"_vouched"]) -> typing.Literal["vouched"] | None: ...
 
@@ -150,7 +156,9 @@ class Action(google.protobuf.message.Message):
     OPERATOR_FIELD_NUMBER: builtins.int
     REASON_FIELD_NUMBER: builtins.int
     kind: builtins.str
-    """"ban", "pardon", "vouch", "unvouch" or "accept". Readers must expect other kinds."""
+    """"ban", "pardon", "vouch", "unvouch", "revoke", "reinstate" or "accept". Readers must expect
+    other kinds.
+    """
     client_id: builtins.str
     """The client. Empty for "accept", by which an operator goes on without what the store has lost."""
     operator: builtins.str

@@ -34,7 +34,7 @@ class _StandingEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumT
     STANDING_EXCLUDED: _Standing.ValueType  # 3
     """The policy or the screen keeps it out."""
     STANDING_BANNED: _Standing.ValueType  # 4
-    """An operator keeps it out."""
+    """An operator keeps it out, by a ban or by revoking its certificate."""
 
 class Standing(_Standing, metaclass=_StandingEnumTypeWrapper):
     """Whether a client may train, and whether its update can count."""
@@ -48,7 +48,7 @@ STANDING_PROBATION: Standing.ValueType  # 2
 STANDING_EXCLUDED: Standing.ValueType  # 3
 """The policy or the screen keeps it out."""
 STANDING_BANNED: Standing.ValueType  # 4
-"""An operator keeps it out."""
+"""An operator keeps it out, by a ban or by revoking its certificate."""
 global___Standing = Standing
 
 class _Mode:

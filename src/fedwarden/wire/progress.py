@@ -9,7 +9,7 @@ from fedwarden.v1 import aggregator_pb2
 from fedwarden.v1.aggregator_pb2_grpc import AggregatorServiceStub
 from fedwarden.verdicts import Evaluation
 from fedwarden.wire.channel import Connection
-from fedwarden.wire.codec import enum_codec, message_codec, tuple_of
+from fedwarden.wire.codec import TUPLE, enum_codec, message_codec, tuple_of
 from fedwarden.wire.site_metrics import SITE_METRICS, SiteMetrics
 from fedwarden.wire.verdicts import EVALUATION
 
@@ -53,6 +53,26 @@ class Best:
     summary: Summary | None = None
 
 
+class Activity(StrEnum):
+    """Why a member is not asking for work."""
+
+    TRAINING = "training"
+    SCORING = "scoring"
+    ABSENT = "absent"
+    REVOKED = "revoked"
+
+
+@dataclass(frozen=True)
+class SilentWorker:
+    """The fields of the message `SilentWorker`, which aggregator.proto describes."""
+
+    client_id: str
+    activity: Activity
+    round: int
+    seconds: float
+    overdue: bool
+
+
 @dataclass(frozen=True)
 class Status:
     """The fields of `GetStatusResponse`, which aggregator.proto describes."""
@@ -69,6 +89,8 @@ class Status:
     received: int
     history: tuple[Summary, ...]
     best: Best | None = None
+    silent: tuple[SilentWorker, ...] = ()
+    checkpoints: tuple[int, ...] = ()
 
     def latest_site_metrics(self) -> dict[str, tuple[int, SiteMetrics]]:
         """The round and the figures of the latest "held_out" and "training", where there are any.
@@ -90,12 +112,19 @@ _SUMMARY = message_codec(
     training=SITE_METRICS,
     held_out=SITE_METRICS,
 )
+_SILENT = message_codec(
+    SilentWorker,
+    aggregator_pb2.SilentWorker,
+    activity=enum_codec(Activity, aggregator_pb2.Activity.DESCRIPTOR),
+)
 STATUS = message_codec(
     Status,
     aggregator_pb2.GetStatusResponse,
     phase=enum_codec(Phase, aggregator_pb2.Phase.DESCRIPTOR),
     history=tuple_of(_SUMMARY),
     best=message_codec(Best, aggregator_pb2.BestRound, summary=_SUMMARY),
+    silent=tuple_of(_SILENT),
+    checkpoints=TUPLE,
 )
 
 
