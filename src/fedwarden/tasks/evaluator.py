@@ -1,13 +1,13 @@
 """A model's loss and metrics on a data set, once the three are known to fit together."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from fedwarden.errors import InputError, MissingExtraError, needs_extra
+from fedwarden.errors import InputError, needs_extra
+from fedwarden.tasks.metrics import IGNORED
 from fedwarden.tasks.objectives import Loss, Objective, objective_of
 from fedwarden.tasks.objectives.base import DryRun
 from fedwarden.tasks.outputs import Outputs, joined
@@ -61,22 +61,19 @@ class Evaluator:
             losses.append(self.objective.losses(outputs, targets))
             summaries.append(self.objective.summary(self.objective.scores(outputs), targets))
             kept += [joined([outputs])] if metrics else []
-        found = {"loss": _gathered(losses).mean(), **self._built_in_metrics(_gathered(summaries))}
+        found = {"loss": self._mean(_gathered(losses))}
+        found |= self.objective.metrics(_gathered(summaries), self.samples.targets)
         if metrics:
             found |= _custom_metrics(metrics, joined(kept), as_torch(self.given.copy()))
         figures = {name: float(value) for name, value in found.items()}
         accuracy = figures.get("accuracy", np.nan)
         return Evaluation(accuracy, figures["loss"], len(self.samples), figures)
 
-    def _built_in_metrics(self, summaries: Array) -> dict[str, float]:
-        targets = self.samples.targets
-        try:
-            return self.objective.metrics(summaries, targets)
-        except MissingExtraError as error:  # With torch alone, a classifier is still scored.
-            if not self.objective.classes:
-                raise
-            warnings.warn(f"Only accuracy and loss are measured. {error}", stacklevel=4)
-            return {"accuracy": (summaries.argmax(axis=1) == targets).mean()}
+    def _mean(self, losses: Array) -> float:
+        """Over the samples that have a target which counts."""
+        if self.objective.ignores:
+            losses = losses[(self.samples.targets != IGNORED).reshape(len(losses), -1).any(axis=1)]
+        return float(losses.mean())
 
     def _outputs(
         self, weights: Arrays, batch_statistics: bool = False

@@ -1,69 +1,73 @@
-"""The usual figures of each kind of task. One that the samples do not define is left out."""
+"""The usual figures of each kind of task. One that the samples do not define is left out.
 
-from types import ModuleType
+Each function takes its targets in one form, which the objectives bring them into.
+"""
+
+from collections.abc import Iterable
 
 import numpy as np
 
-from fedwarden.errors import needs_extra
 from fedwarden.tensors import Array
+
+IGNORED = -100
+"""The target of a token, pixel or label that does not count, as in torch and transformers."""
 
 _PAIRS_AT_ONCE = 1 << 22
 
 
 def of_classes(logits: Array, labels: Array) -> dict[str, float]:
     """With two classes, class 1 is the positive one. With more, each is set against the rest."""
-    guesses, present = logits.argmax(axis=1), np.unique(labels)
+    guesses, classes = logits.argmax(axis=1), logits.shape[1]
     found = {"accuracy": (guesses == labels).mean()}
-    if not np.isfinite(logits).all():
+    if not np.isfinite(logits.max(axis=1)).all():  # A logit of −∞ only rules its class out.
         return found
-    found["macro_f1"] = _library().f1_score(labels, guesses, average="macro", zero_division=0)
-    if logits.shape[1] == 2:
-        for label in present:
-            found[("specificity", "sensitivity")[label]] = (
-                guesses[labels == label] == label
-            ).mean()
-    if len(present) > 1:
-        judged = present[1:] if logits.shape[1] == 2 else present
-        odds = (logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))[:, judged]
-        found["auc"] = _library().roc_auc_score(labels[:, None] == judged, odds)
-    return found
+    both, guessed, true = (
+        np.bincount(each, minlength=classes)
+        for each in (labels[guesses == labels], guesses, labels)
+    )
+    present, odds = np.flatnonzero(true), _log_odds(logits)
+    if classes == 2:
+        found |= {("specificity", "sensitivity")[c]: both[c] / true[c] for c in present}
+    auc = _mean_auc((odds[:, c], labels == c) for c in present)
+    return found | _mean_f1("macro_f1", both, guessed, true) | auc
 
 
-def of_labels(logits: Array, truth: Array) -> dict[str, float]:
+def of_labels(logits: Array, targets: Array) -> dict[str, float]:
     """N x L independent labels, each of which counts alike."""
-    found = {"accuracy": ((logits > 0) == truth).mean()}
-    if not np.isfinite(logits).all():
+    counted, truth = targets != IGNORED, targets > 0.5
+    if logits.shape[1] == 1:
+        return of_classes(np.pad(logits[counted][:, None], ((0, 0), (1, 0))), truth[counted] * 1)
+    guesses = (logits > 0) & counted
+    found = {"accuracy": (guesses == truth)[counted].mean()}
+    if np.isnan(logits).any():
         return found
-    mean = "macro" if truth.shape[1] > 1 else "binary"
-    found["macro_f1"] = _library().f1_score(truth, logits > 0, average=mean, zero_division=0)
-    if (mixed := truth.any(axis=0) & ~truth.all(axis=0)).any():
-        found["auc"] = _library().roc_auc_score(truth[:, mixed], logits[:, mixed])
-    return found
+    f1 = 2 * (guesses & truth).sum(axis=0) / np.maximum(guesses.sum(axis=0) + truth.sum(axis=0), 1)
+    auc = _mean_auc((logits[rows, at], truth[rows, at]) for at, rows in enumerate(counted.T))
+    return found | {"macro_f1": f1[counted.any(axis=0)].mean()} | auc
 
 
 def of_values(predicted: Array, true: Array) -> dict[str, float]:
-    """N x K values. R² is the mean over the K."""
+    """N x K values. R² is the mean over those of the K whose target varies."""
     if not np.isfinite(predicted).all():
         return {}
-    found = {
-        "mae": _library().mean_absolute_error(true, predicted),
-        "rmse": _library().mean_squared_error(true, predicted) ** 0.5,
-    }
-    if np.ptp(true, axis=0).all():
-        found["r2"] = _library().r2_score(true, predicted)
+    errors = predicted - true
+    found = {"mae": np.abs(errors).mean(), "rmse": np.square(errors).mean() ** 0.5}
+    if (varies := np.ptp(true, axis=0) > 0).any():
+        found["r2"] = 1 - (np.square(errors).mean(axis=0)[varies] / true.var(axis=0)[varies]).mean()
     return found
 
 
 def of_masks(overlaps: Array, size: int) -> dict[str, float]:
     """From N x 3 x C counts of pixels: both predicted and true, predicted, and true."""
     both, guessed, true = overlaps.sum(axis=0)
-    return {"accuracy": 1 - (guessed + true - 2 * both).sum() / size, **_dice(both, guessed, true)}
+    accuracy = 1 - (guessed + true - 2 * both).sum() / size
+    return {"accuracy": accuracy, **_mean_f1("dice", both, guessed, true)}
 
 
 def of_class_maps(overlaps: Array) -> dict[str, float]:
     """The same for exclusive classes, of which the first is the background."""
     totals = overlaps.sum(axis=0)
-    return {"accuracy": totals[0].sum() / totals[2].sum(), **_dice(*totals[:, 1:])}
+    return {"accuracy": totals[0].sum() / totals[2].sum(), **_mean_f1("dice", *totals[:, 1:])}
 
 
 def of_risks(risks: Array, times: Array, events: Array) -> dict[str, float]:
@@ -77,13 +81,28 @@ def of_risks(risks: Array, times: Array, events: Array) -> dict[str, float]:
     return {"concordance": right / pairs} if pairs and np.isfinite(risks).all() else {}
 
 
-def _dice(both: Array, guessed: Array, true: Array) -> dict[str, float]:
+def _log_odds(logits: Array) -> Array:
+    """log p / (1 − p) of each class. It ranks samples as p does, and never rounds to a tie at 1."""
+    logits = logits - logits.max(axis=1, keepdims=True)
+    padded = np.pad(logits, ((0, 0), (1, 1)), constant_values=-np.inf)
+    before = np.logaddexp.accumulate(padded, axis=1)[:, :-2]
+    after = np.logaddexp.accumulate(padded[:, ::-1], axis=1)[:, -3::-1]
+    return np.asarray(logits - np.logaddexp(before, after))
+
+
+def _mean_auc(problems: Iterable[tuple[Array, Array]]) -> dict[str, float]:
+    """How often a positive outscores a negative, a tie counting half, for each (scores, truth)."""
+    areas = []
+    for scores, truth in problems:
+        positives, negatives = scores[truth], np.sort(scores[~truth])
+        if pairs := len(positives) * len(negatives):
+            below = np.searchsorted(negatives, positives, "left")
+            up_to = np.searchsorted(negatives, positives, "right")
+            areas.append((below + up_to).sum() / (2 * pairs))
+    return {"auc": float(np.mean(areas))} if areas else {}
+
+
+def _mean_f1(name: str, both: Array, guessed: Array, true: Array) -> dict[str, float]:
+    """F1, which of pixels is called Dice, over the classes that are present or predicted."""
     seen = guessed + true > 0
-    return {"dice": (2 * both[seen] / (guessed + true)[seen]).mean()} if seen.any() else {}
-
-
-def _library() -> ModuleType:
-    with needs_extra("detector"):
-        from sklearn import metrics
-    library: ModuleType = metrics
-    return library
+    return {name: (2 * both[seen] / (guessed + true)[seen]).mean()} if seen.any() else {}

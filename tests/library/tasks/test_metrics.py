@@ -117,10 +117,9 @@ def test_faulty_metrics_are_refused_at_the_start(metrics, cause):
         LocalGuard(nn.Identity(), test=([1.0, 2.0], [0, 1]), metrics=metrics)
 
 
-def test_without_scikit_learn_a_classifier_keeps_its_accuracy(monkeypatch):
+def test_scoring_needs_no_scikit_learn(monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn", None)
-    with pytest.warns(UserWarning, match="Only accuracy and loss"):
-        assert figures([1, -1], [1, 1]) == {"accuracy": 0.5}
+    assert figures([1, -1], [1, 1]) == {"accuracy": 0.5, "macro_f1": 1 / 3, "sensitivity": 0.5}
 
 
 def test_the_figures_travel_and_a_message_without_them_has_two():

@@ -67,7 +67,8 @@ class DryRun:
         targets = self.samples.targets
         if not same_but_for_ones(targets.shape[1:], self.shape):
             raise self.mismatch(f"{loss!r} needs a target for each output")
-        return targets.reshape(len(targets), *self.shape).astype("f4")
+        double = main_tensor(self.outputs).dtype == torch.float64
+        return targets.reshape(len(targets), *self.shape).astype("f8" if double else "f4")
 
     def mismatch(self, need: str) -> InputError:
         return InputError(
@@ -82,6 +83,8 @@ class Objective(ABC):
 
     name: ClassVar[str]
     verb: ClassVar[str] = "be run on"
+    ignores: ClassVar[bool] = False
+    """Whether a target of −100 does not count."""
 
     head: Head = field(default_factory=Head)
     classes: int = 0
@@ -119,7 +122,3 @@ class Objective(ABC):
 
 def same_but_for_ones(one: tuple[int, ...], other: tuple[int, ...]) -> bool:
     return [size for size in one if size != 1] == [size for size in other if size != 1]
-
-
-def sample_means(values: torch.Tensor) -> torch.Tensor:
-    return values.reshape(len(values), -1).mean(1)

@@ -7,54 +7,37 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from fedwarden.errors import InputError
 from fedwarden.tasks import metrics
-from fedwarden.tasks.objectives.base import DryRun, Objective, sample_means
+from fedwarden.tasks.objectives.base import DryRun, Objective
 from fedwarden.tasks.objectives.cross_entropy import CrossEntropy
+from fedwarden.tasks.objectives.masks import MaskObjective
+from fedwarden.tasks.objectives.targets import shares
 from fedwarden.tensors import Array
 
 
 @dataclass(frozen=True, kw_only=True)
-class BinaryCrossEntropy(Objective):
-    """The mean of −y log σ(z) − (1 − y) log σ(−z) over a sample's outputs."""
+class BinaryCrossEntropy(MaskObjective):
+    """The mean of −y log σ(z) − (1 − y) log σ(−z) over those of a sample's outputs that count."""
 
     name: ClassVar[str] = "bce"
 
     def for_model(self, dry_run: DryRun) -> tuple[Objective, Array]:
         targets = shares(dry_run, self.name)
-        if dry_run.shape in ((), (1,)) and np.isin(targets, (0, 1)).all():
+        if targets.size == len(targets) and np.isin(targets, (0, 1)).all():
             return CrossEntropy().for_model(dry_run)  # The same loss, and it has classes.
+        if targets.ndim > 2:
+            return self.for_masks(dry_run, targets), targets
         return replace(self, head=dry_run.head(dry_run.channel_axis)), targets
 
     def summary(self, scores: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        if scores.ndim == 2:
-            return scores
-        return mask_overlaps(scores, self._as_scores(targets, scores))
+        return super().summary(scores, targets) if targets.ndim > 2 else scores
 
     def metrics(self, summaries: Array, targets: Array) -> dict[str, float]:
-        if summaries.ndim == 2:
-            return metrics.of_labels(summaries, targets.reshape(summaries.shape) > 0.5)
-        return metrics.of_masks(summaries, targets.size)
+        if targets.ndim > 2:
+            return super().metrics(summaries, targets)
+        return metrics.of_labels(summaries, targets.reshape(summaries.shape))
 
     def _losses(self, scores: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        truth = self._as_scores(targets, scores)
-        return sample_means(
-            functional.binary_cross_entropy_with_logits(scores, truth, reduction="none")
-        )
-
-
-def shares(dry_run: DryRun, loss: str) -> Array:
-    """Targets from 0 to 1, in the shape of the outputs."""
-    targets = dry_run.like_outputs(loss)
-    if targets.min() < 0 or targets.max() > 1:
-        raise InputError(
-            f"The loss {loss!r} needs targets from 0 to 1, and the {dry_run.what}'s run from "
-            f"{targets.min():g} to {targets.max():g}."
-        )
-    return targets
-
-
-def mask_overlaps(scores: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
-    """N x 3 x C: how many pixels of each mask are both predicted and true, and each alone."""
-    guess, true = scores.flatten(1, -2) > 0, truth.flatten(1, -2) > 0.5
-    return torch.stack([(guess & true).sum(1), guess.sum(1), true.sum(1)], 1)
+        truth, counted = self._truth(targets, scores)
+        each = functional.binary_cross_entropy_with_logits(scores, truth, reduction="none")
+        return (each * counted).flatten(1).sum(1) / counted.flatten(1).sum(1).clamp(min=1)

@@ -25,9 +25,14 @@ class Cox(Objective):
             raise dry_run.mismatch("'cox' needs one risk, and a time and an event as the target")
         binary = [np.isin(column, (0, 1)).all() for column in targets.T]
         if not any(binary):
+            # A status of 1 or 2 is not guessed at: sources differ in which is the event.
+            first, second = map(np.unique, targets.T)
+            which, status = ("first", first) if len(first) < len(second) else ("second", second)
+            held = ", ".join(f"{value:g}" for value in status[:5]) + ", ..." * (len(status) > 5)
             raise InputError(
-                f"Neither target of the {dry_run.what} is an event: the loss 'cox' needs a time, "
-                "and 1 where the event was seen or 0 where the time is censored."
+                f"Neither target of the {dry_run.what} is an event: the {which}, which looks like "
+                f"the status, holds {held}. The loss 'cox' needs a time, and a status of 1 where "
+                "the event was seen or 0 where the time is censored."
             )
         ordered = targets if binary[1] else targets[:, ::-1]
         # Only the order of the times matters, and ranks keep it in any precision.

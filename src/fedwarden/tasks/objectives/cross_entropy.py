@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+import numpy as np
 import torch
 from torch.nn import functional
 
@@ -23,20 +24,24 @@ class CrossEntropy(Objective):
     verb: ClassVar[str] = "classify"
 
     def for_model(self, dry_run: DryRun) -> tuple[Objective, Array]:
-        if len(dry_run.shape) > 1:
+        shape, targets = dry_run.shape, dry_run.samples.targets
+        classes, single = max((2, *shape)), targets.size == len(targets)
+        # A head of convolutions gives a sample's logits as C x 1 x 1.
+        if len(shape) > 1 and not (single and np.prod(shape) <= classes):
             return PositionCrossEntropy().for_model(dry_run)
-        labels = class_labels(dry_run.samples.targets, dry_run.what)
-        classes = max((2, *dry_run.shape))
+        if targets.shape[1:] == (classes,) and np.isin(targets, (0, 1)).all():
+            targets = targets.argmax(axis=1) if (targets.sum(axis=1) == 1).all() else targets
+        labels = class_labels(targets.ravel() if single else targets, dry_run.what)
         if labels.max() >= classes:
             raise InputError(
                 f"The {dry_run.what} has the label {labels.max()}; the model has {classes} classes."
                 + " For a task other than classification, name its `loss`." * (classes == 2)
             )
-        head = dry_run.head(dry_run.channel_axis, exclusive=True)
+        head = dry_run.head(1 + shape.index(max(shape)) if shape else None, exclusive=True)
         return replace(self, head=head, classes=classes), labels
 
     def scores(self, outputs: Outputs) -> torch.Tensor:
-        return with_second_class(self.head.scores(outputs))
+        return with_second_class(self.head.scores(outputs).flatten(1))
 
     def metrics(self, summaries: Array, targets: Array) -> dict[str, float]:
         return metrics.of_classes(summaries, targets)

@@ -6,7 +6,7 @@ from typing import ClassVar
 import torch
 
 from fedwarden.tasks import metrics
-from fedwarden.tasks.objectives.base import DryRun, Objective, sample_means
+from fedwarden.tasks.objectives.base import DryRun, Objective
 from fedwarden.tasks.outputs import Head
 from fedwarden.tensors import Array
 
@@ -21,11 +21,10 @@ class SquaredError(Objective):
         return replace(self, head=Head(dry_run.channel_axis)), dry_run.like_outputs(self.name)
 
     def summary(self, scores: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        return torch.stack([scores, self._as_scores(targets, scores)], 1)
+        return torch.stack([scores, self._as_scores(targets, scores)], 1).flatten(2)
 
     def metrics(self, summaries: Array, targets: Array) -> dict[str, float]:
-        predicted, true = (summaries[:, k].reshape(-1, summaries.shape[-1]) for k in (0, 1))
-        return metrics.of_values(predicted, true)
+        return metrics.of_values(summaries[:, 0], summaries[:, 1])
 
     def _losses(self, scores: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        return sample_means((scores - self._as_scores(targets, scores)) ** 2)
+        return ((scores - self._as_scores(targets, scores)) ** 2).flatten(1).mean(1)

@@ -7,15 +7,14 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from fedwarden.errors import InputError
 from fedwarden.tasks import metrics
-from fedwarden.tasks.objectives.base import DryRun, Objective, same_but_for_ones
-from fedwarden.tasks.outputs import Head, Outputs
+from fedwarden.tasks.metrics import IGNORED
+from fedwarden.tasks.objectives.base import DryRun, Objective
+from fedwarden.tasks.objectives.masks import class_overlaps
+from fedwarden.tasks.objectives.targets import class_map
+from fedwarden.tasks.outputs import Outputs
 from fedwarden.tasks.samples import Samples
 from fedwarden.tensors import Array
-
-IGNORED = -100
-"""The target of a position that does not count, as in torch and transformers."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +22,7 @@ class PositionCrossEntropy(Objective):
     """A sample's loss is the mean over those of its positions that count."""
 
     name: ClassVar[str] = "cross-entropy"
+    ignores: ClassVar[bool] = True
 
     def for_model(self, dry_run: DryRun) -> tuple[Objective, Array]:
         head, labels = class_map(dry_run, self.name)
@@ -52,36 +52,6 @@ class PositionCrossEntropy(Objective):
 def with_second_class(scores: torch.Tensor) -> torch.Tensor:
     """One logit z as the two logits (0, z)."""
     return torch.cat([torch.zeros_like(scores), scores], -1) if scores.shape[-1] == 1 else scores
-
-
-def class_map(dry_run: DryRun, loss: str) -> tuple[Head, Array]:
-    """The head of a model that classifies each position, and the int64 class of each."""
-    shape, targets = dry_run.shape, dry_run.samples.targets
-    places = {-1: shape[:-1], 1: shape[1:], None: shape}
-    for axis in (dry_run.channel_axis, -1, 1, None):
-        if places[axis] and same_but_for_ones(places[axis], targets.shape[1:]):
-            break
-    else:
-        raise dry_run.mismatch(f"{loss!r} needs a class for each sample, token or pixel")
-    classes = max(2, int(np.prod(shape) // np.prod(places[axis])))
-    counted = targets[targets != IGNORED]
-    if not counted.size:
-        raise InputError(f"Every target of the {dry_run.what} is {IGNORED}, so none counts.")
-    if (bad := counted[(counted < 0) | (counted >= classes) | (counted % 1 != 0)]).size:
-        raise InputError(
-            f"The {dry_run.what} has the label {bad[0]}; the model has {classes} classes, numbered "
-            f"from 0, and {IGNORED} marks a position to ignore."
-        )
-    labels = targets.reshape(len(targets), *places[axis]).astype(np.int64)
-    return dry_run.head(axis, exclusive=True), labels
-
-
-def class_overlaps(scores: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-    """N x 3 x C: how many positions of each class are both predicted and true, and each alone."""
-    truth, guess = targets.flatten(1), scores.argmax(-1).flatten(1)
-    counted, empty = truth != IGNORED, truth.new_zeros(len(truth), scores.shape[-1])
-    tallies = ((guess, guess == truth), (guess, counted), (truth.clamp(min=0), counted))
-    return torch.stack([empty.scatter_add(1, which, add.long()) for which, add in tallies], 1)
 
 
 def _position_losses(scores: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
