@@ -1,25 +1,18 @@
 """Choosing the best round by a metric, and knowing when to stop. No disk or clock."""
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fedwarden.wire.progress import Best, Summary
-from fedwarden.wire.site_metrics import SiteMetrics
+from fedwarden.wire.site_metrics import Metrics, SiteMetrics
+from fedwarden_aggregator.metric_direction import lower_is_better as lower_is_better
 from fedwarden_aggregator.site_evaluation import MIN_SITES_FOR_MEDIAN, median
-
-_LOWER = {"brier", "error", "logloss", "loss", "mae", "mape", "mse", "nll", "perplexity", "rmse"}
-
-
-def lower_is_better(metric: str) -> bool:
-    """A guess from the words in the metric's name."""
-    return bool(_LOWER.intersection(re.findall("[a-z]+", metric.lower())))
 
 
 @dataclass(frozen=True)
 class BestRoundSelector:
-    """Compares rounds' models by one metric."""
+    """Compares rounds' models by one metric, whose name may be in any case."""
 
     metric: str
     lower: bool
@@ -32,12 +25,12 @@ class BestRoundSelector:
         for source in [self.source] if self.source else ["detector", "sites"]:
             best = None
             for each in rounds:
-                if self.metric in each.figures(source) and (
+                if self._name_in(each.figures(source)) and (
                     best is None or self._gain(best, each, source) * (-1 if self.lower else 1) > 0
                 ):
                     best = each
             if best is not None:
-                return Best(self.metric, source, best)
+                return Best(self._name_in(best.figures(source)), source, best)
         return Best(self.metric)
 
     def should_stop(self, best: Best, finished: int) -> bool:
@@ -57,11 +50,19 @@ class BestRoundSelector:
             changes = [after[name] / 2 - before[name] / 2 for name in before.keys() & after.keys()]
             if changes and len(changes) >= min(MIN_SITES_FOR_MEDIAN, len(before), len(after)):
                 return median(changes)
-        return new.figures(source)[self.metric] - old.figures(source)[self.metric]
+        return self._value(new.figures(source)) - self._value(old.figures(source))
 
     def _by_site(self, figures: SiteMetrics) -> dict[str, float]:
         return {
-            name: report.metrics[self.metric]
+            name: value
             for name, report in figures.sites.items()
-            if report.counted and math.isfinite(report.metrics.get(self.metric, math.nan))
+            if report.counted and math.isfinite(value := self._value(report.metrics))
         }
+
+    def _value(self, metrics: Metrics) -> float:
+        return metrics.get(self._name_in(metrics), math.nan)
+
+    def _name_in(self, metrics: Metrics) -> str:
+        """The metric as these figures spell it, or "" if they lack it."""
+        alike = (name for name in metrics if name.casefold() == self.metric.casefold())
+        return self.metric if self.metric in metrics else min(alike, default="")

@@ -1,12 +1,14 @@
 """The record of finished rounds: their figures, the best of them, and which checkpoints to keep."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from fedwarden.cluster.update_file import UpdateInfo
 from fedwarden.verdicts import Ruling
 from fedwarden.wire.progress import Best, Summary
 from fedwarden.wire.site_metrics import SiteReport
+from fedwarden_aggregator.best_round import BestRoundSelector
+from fedwarden_aggregator.journal import Journal
 from fedwarden_aggregator.merging import verdicts_for_workers
 from fedwarden_aggregator.settings import AggregatorSettings
 from fedwarden_aggregator.site_evaluation import aggregate_reports
@@ -61,3 +63,17 @@ class RoundHistory:
         keep = self._settings.keep_checkpoints
         older = self.best(finished - keep)
         self._state.prune(finished, keep, older.summary.round if older and older.summary else 0)
+
+
+def better_pruned_round(
+    selector: BestRoundSelector, journal: Journal, best: Summary, kept: Collection[int]
+) -> int | None:
+    """A round that beats `best` and has no checkpoint, as after a change of `best_metric`.
+
+    The overall figures name one rival, so the sites' own are read for that round alone.
+    """
+    rival = selector.choose([each for each in journal.summaries() if each.round not in kept])
+    if rival.summary is None:
+        return None
+    winner = selector.choose(journal.summaries_of(sorted([rival.summary.round, best.round])))
+    return rival.summary.round if winner.summary != best else None

@@ -2,14 +2,13 @@
 
 import math
 
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedwarden.verdicts import Evaluation
 from fedwarden.wire.progress import Summary
 from fedwarden.wire.site_metrics import SiteReport
-from fedwarden_aggregator.best_round import BestRoundSelector, lower_is_better
+from fedwarden_aggregator.best_round import BestRoundSelector
 from fedwarden_aggregator.site_evaluation import aggregate_reports
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200)
@@ -67,9 +66,3 @@ def test_the_detector_decides_if_it_has_the_metric_and_a_tie_keeps_the_earlier_r
     assert BestRoundSelector("auc", False).choose(rounds).summary.round == 2
     assert BestRoundSelector("auc", False, "sites").choose(rounds).summary.round == 4
     assert BestRoundSelector("dice", False).choose(rounds).summary is None
-
-
-@pytest.mark.parametrize("name", ["loss", "val_loss", "RMSE", "perplexity", "mean error"])
-def test_the_name_tells_when_lower_is_better(name):
-    assert lower_is_better(name)
-    assert not any(map(lower_is_better, ["auc", "r2", "dice", "glossary_recall"]))

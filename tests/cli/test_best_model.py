@@ -78,8 +78,8 @@ def test_export_says_when_a_better_round_was_not_kept(study, monkeypatch):
 
 def test_export_says_why_there_is_no_best(study, monkeypatch, tmp_path):
     assert fedwarden("export m --best --round 3").refusal == "Give --round or --best, not both."
-    monkeypatch.setenv("FEDWARDEN_AGGREGATOR__BEST_METRIC", "AUC")
-    assert fedwarden("export m --best").refusal.endswith("for 'AUC': the sites' metrics are auc.")
+    monkeypatch.setenv("FEDWARDEN_AGGREGATOR__BEST_METRIC", "dice")
+    assert fedwarden("export m --best").refusal.endswith("for 'dice': the sites' metrics are auc.")
     monkeypatch.delenv("FEDWARDEN_AGGREGATOR__BEST_METRIC")
     assert "set aggregator.best_metric" in fedwarden("export m --best").refusal
     assert not any(tmp_path.iterdir())

@@ -35,3 +35,17 @@ def test_it_draws_each_site_and_the_median_and_marks_the_best(page, tmp_path):
     assert page.locator("body").locator("b, i").count() == 0
     page.select_option("#metric", "training loss")
     assert traces(page, "#metric-curves")["Median"][1] == [1, 0.5, 0.3333, 0.25, 0.2]
+
+
+def test_it_names_the_positive_class_wherever_sensitivity_is(page, tmp_path):
+    def score(task):
+        return 40, {"sensitivity": task.round / 4}
+
+    (config := tmp_path / "f.toml").write_text('[operator]\nclasses = ["survived", "<b>died</b>"]')
+    with InProcess(tmp_path, rounds=2, min_clients=3) as federation:
+        run_study(federation, a=score, b=score, c=score)
+        services = "--address", federation.detector_address, "--aggregator", federation.address
+        assert fedwarden("report", *services, "--config", config).code == 0
+    open_file(page)
+    for place in ("#summary", "#site-tables", "#metric"):
+        expect(page.locator(place)).to_contain_text("(positive class: <b>died</b>)")

@@ -2,16 +2,18 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from fedwarden.wire.progress import Best, Status, Summary
+from fedwarden.data import positive_class
+from fedwarden.wire.progress import Best, Phase, Status, Summary
 from fedwarden.wire.site_metrics import Metrics, SiteMetrics
 
 _MOST_COLUMNS = 12
 _MOST_SITES = 100
 _TITLES = {"held_out": "Held-out data at the sites", "training": "Training at the sites"}
 _OWNERS = {"detector": "the detector's", "sites": "the sites'"}
+_OF_A_POSITIVE_CLASS = {"f1", "npv", "ppv", "precision", "recall", "sensitivity", "specificity"}
 
 
 @dataclass(frozen=True)
@@ -33,14 +35,23 @@ class MetricCurve:
     sites: dict[str, dict[int, float]]
 
 
-def listed(metrics: Metrics) -> str:
-    return ", ".join(f"{name} {_number(value)}" for name, value in sorted(metrics.items()))
+def positive_note(metrics: Iterable[str], classes: Sequence[str]) -> str:
+    """What follows these metrics, if any of them depends on which class is the positive one."""
+    positive = positive_class(classes)
+    depends = _OF_A_POSITIVE_CLASS.intersection(map(str.casefold, metrics))
+    return f" (positive class: {positive})" if positive and depends else ""
 
 
-def best_text(best: Best, history: Sequence[Summary]) -> str:
+def listed(metrics: Metrics, classes: Sequence[str] = ()) -> str:
+    figures = ", ".join(f"{name} {_number(value)}" for name, value in sorted(metrics.items()))
+    return figures + positive_note(metrics, classes)
+
+
+def best_text(best: Best, history: Sequence[Summary], classes: Sequence[str] = ()) -> str:
     """Which round is the best, or why none is."""
     if best.summary:
         value = _number(best.summary.figures(best.source)[best.metric])
+        value += positive_note([best.metric], classes)
         return f"Round {best.summary.round}, by {_OWNERS[best.source]} {best.metric} of {value}"
     offers = [
         f"{owner} metrics are {', '.join(sorted(names))}"
@@ -53,7 +64,20 @@ def best_text(best: Best, history: Sequence[Summary]) -> str:
     return f"No kept round has an overall figure for {best.metric!r}: {there}"
 
 
-def site_table(kind: str, number: int, figures: SiteMetrics) -> SiteTable:
+def best_problem(status: Status) -> str:
+    """That `best_metric` chooses nothing, once a round has had the time to be scored."""
+    scored = status.finished_rounds > 1 or status.phase is Phase.FINISHED
+    if not status.best or status.best.summary or not scored:
+        return ""
+    return (
+        f"{best_text(status.best, status.history)}. Until aggregator.best_metric names a metric "
+        "that is reported, no best model is kept and training does not stop early."
+    )
+
+
+def site_table(
+    kind: str, number: int, figures: SiteMetrics, classes: Sequence[str] = ()
+) -> SiteTable:
     """Sites choose the names, so the columns are the overall metrics and the commonest others."""
     common = Counter(name for report in figures.sites.values() for name in report.metrics)
     ranked = sorted(common, key=lambda name: (name not in figures.overall, -common[name], name))
@@ -75,16 +99,17 @@ def site_table(kind: str, number: int, figures: SiteMetrics) -> SiteTable:
     if (more := len(figures.sites) - len(rows)) > 0:
         rows.append([f"{more:,} more", *[""] * (len(names) + 2)])
     rows.append(row("Median", "", figures.overall, "" if figures.overall else "too few sites"))
-    return SiteTable(f"{_TITLES[kind]}, round {number}", ["Site", "Examples", *names, ""], rows)
+    title = f"{_TITLES[kind]}, round {number}{positive_note(names, classes)}"
+    return SiteTable(title, ["Site", "Examples", *names, ""], rows)
 
 
-def site_tables(status: Status) -> Iterator[SiteTable]:
+def site_tables(status: Status, classes: Sequence[str] = ()) -> Iterator[SiteTable]:
     """The latest evaluation and training, and the best round's evaluation if that is another."""
     shown = [(kind, *found) for kind, found in status.latest_site_metrics().items()]
     best = status.best.summary if status.best else None
     if best and best.held_out and ("held_out", best.round) not in [each[:2] for each in shown]:
         shown.insert(0, ("held_out", best.round, best.held_out))
-    return (site_table(*each) for each in shown if each[2].sites)
+    return (site_table(*each, classes) for each in shown if each[2].sites)
 
 
 def curves(history: Sequence[Summary]) -> list[MetricCurve]:

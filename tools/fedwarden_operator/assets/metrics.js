@@ -10,7 +10,7 @@ function drawMetrics() {
   const key = ({ source, metric }) => `${source} ${metric}`;
   const find = (wanted) => known.curves.find((each) => key(each) === wanted);
   const decisive = known.best && find(key(known.best)), curve = find(chosen.metric) ?? decisive ?? known.curves[0];
-  fill($("metric"), known.curves.map((each) => [key(each), `${each.metric} ${SOURCES[each.source]}`]), key(curve));
+  fill($("metric"), known.curves.map((each) => [key(each), `${each.metric} ${SOURCES[each.source]}${each.note ?? ""}`]), key(curve));
 
   const mode = curve.overall.length > 40 ? "lines" : "lines+markers";
   const along = (points) => ({ mode, marker: { size: 5 }, x: points.map(([x]) => x), y: points.map(([, y]) => y) });

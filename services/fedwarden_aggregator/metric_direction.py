@@ -1,0 +1,33 @@
+"""Whether a metric improves downwards or upwards, where its name leaves no doubt."""
+
+import re
+
+from fedwarden.errors import InputError
+
+_LOWER = re.compile(
+    r"loss|err|error|bce|brier|ce|cross_?entropy|log_?loss|nll|perplexity|ppl|ece"
+    r"|l1|l2|mae|mape|mse|msle|rmse|rmsle|smape|cer|wer|eer|fnr|fpr|fid|hausdorff|hd95"
+)
+_HIGHER = re.compile(
+    r"acc|accuracy|auc|auroc|roc_?auc|auc_?roc|auprc|pr_?auc|ap|map|f1|kappa|mcc"
+    r"|npv|ppv|precision|recall|sensitivity|specificity|tnr|tpr|dice|iou|jaccard|miou"
+    r"|c_?index|concordance|r2|bleu|rouge_?[12l]?|exact_match|mrr|ndcg|psnr|ssim"
+)
+_QUALIFIER = re.compile(
+    r"dev|eval|test|train|training|val|valid|validation|average|avg|balanced|macro|mean|median"
+    r"|micro|total|weighted|absolute|root|squared|character|word|rate|score"
+)
+"""Words that say on what data, or how, a metric is taken, and never turn it round."""
+
+
+def lower_is_better(metric: str) -> bool:
+    """Every word must be known, since one such as `neg` or `reduction` reverses the rest."""
+    words = re.split(r"[ _/.-]", re.sub(r"top[_-]?\d+[ _-]?|@\d+$", "", metric.casefold()))
+    name = "_".join(word for word in words if not _QUALIFIER.fullmatch(word))
+    name, as_loss = re.subn(r"(?<!^log)_loss$", "", name)  # As in `dice_loss`.
+    if _LOWER.fullmatch(name) or _HIGHER.fullmatch(name):
+        return bool(as_loss or _LOWER.fullmatch(name))
+    raise InputError(
+        f"the name of the best_metric {metric!r} does not tell whether a higher or a lower value "
+        'is better: set best_direction to "higher" or "lower"'
+    )
