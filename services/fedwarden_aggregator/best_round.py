@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from fedwarden.wire.progress import Best, Summary
 from fedwarden.wire.site_metrics import Metrics, SiteMetrics
-from fedwarden_aggregator.metric_direction import lower_is_better as lower_is_better
 from fedwarden_aggregator.site_evaluation import MIN_SITES_FOR_MEDIAN, median
 
 
