@@ -1,5 +1,6 @@
 """Sending an outbox's events from a thread of their own, each until the receiver has taken it."""
 
+import random
 import threading
 import time
 from contextlib import AbstractContextManager
@@ -64,7 +65,7 @@ class WebhookSender:
                     unexpected = not isinstance(error, FedwardenError)
                     _log.warning("webhook_failed", cause=cause, exc_info=unexpected)
                 pause, logged = min(2 * pause, _MAX_PAUSE_SECONDS), cause
-            self._closed.wait(pause)
+            self._closed.wait(pause * random.uniform(0.8, 1))  # Replicas must not retry in step.
 
     def _deliver(self) -> None:
         """Empty the outbox, or raise. An event that the receiver refuses holds up no later one."""

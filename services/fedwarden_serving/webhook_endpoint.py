@@ -6,10 +6,13 @@ proxy, so nothing is ever sent elsewhere.
 
 import base64
 import hmac
+import math
 import re
 import ssl
 import time
 from contextlib import closing
+from email.utils import mktime_tz, parsedate_tz
+from http import HTTPStatus
 from http.client import HTTPConnection, HTTPSConnection
 from typing import Self
 from urllib.parse import SplitResult, urlsplit
@@ -18,9 +21,11 @@ from pydantic import Field, SecretStr, field_validator, model_validator
 
 from fedwarden.config.addresses import is_loopback
 from fedwarden.config.settings import Location, Section
-from fedwarden.errors import InputError
+from fedwarden.errors import InputError, UnavailableError
 
 _LEAST_KEY_BYTES = 24
+_LONGEST_WAIT_SECONDS = 86_400.0
+"""The longest pause in the standard's schedule. A receiver cannot ask for more."""
 
 
 class WebhookSettings(Section):
@@ -35,7 +40,7 @@ class WebhookSettings(Section):
     """The authority behind the receiver's certificate, in place of the system's."""
     insecure: bool = False
     """Allow an `http://` address beyond loopback. Anyone on the way can then read the events."""
-    timeout_seconds: float = Field(10.0, gt=0, le=600)
+    timeout_seconds: float = Field(15.0, gt=0, le=600)
     """How long the receiver may be silent in one attempt."""
     keep_hours: float = Field(72.0, gt=0, le=1e6)
     """How long an event is retried before it is dropped."""
@@ -98,8 +103,18 @@ def _key(secret: SecretStr) -> bytes:
     return key
 
 
+def retry_after_seconds(header: str, now: float) -> float:
+    """The wait that `Retry-After` asks for, as seconds or as a date. 0 if it is neither."""
+    try:
+        date = parsedate_tz(header)
+        seconds = mktime_tz(date) - now if date else int(header)
+    except (ValueError, OverflowError):
+        return 0
+    return max(0, min(seconds, _LONGEST_WAIT_SECONDS))
+
+
 class WebhookEndpoint:
-    """The configured address."""
+    """The configured address. It sends nothing while its receiver has asked for nothing."""
 
     def __init__(self, settings: WebhookSettings) -> None:
         if settings.url is None or settings.secret is None:
@@ -108,6 +123,7 @@ class WebhookEndpoint:
         self._place, self._key = _split(settings.url), _key(settings.secret)
         self.host = self._place.netloc
         """All of the address that may be shown."""
+        self._silent_until, self._why_silent = -math.inf, ""
         try:
             secure = self._place.scheme == "https"
             self._tls = ssl.create_default_context(cafile=settings.ca) if secure else None
@@ -115,7 +131,12 @@ class WebhookEndpoint:
             raise InputError(f"Cannot use webhook.ca, {settings.ca}: {error}.") from error
 
     def post(self, event_id: str, body: bytes) -> int:
-        """The answer's status. Raises `OSError` or `HTTPException` if there is none."""
+        """The answer's status. Raises `OSError` or `HTTPException` if there is none.
+
+        After 410 Gone, and for as long as `Retry-After` says, it raises `UnavailableError`.
+        """
+        if time.monotonic() < self._silent_until:
+            raise UnavailableError(f"{self.host} {self._why_silent}")
         now, timeout = str(int(time.time())), self.settings.timeout_seconds
         signature = hmac.digest(self._key, f"{event_id}.{now}.".encode() + body, "sha256")
         headers = {
@@ -134,4 +155,16 @@ class WebhookEndpoint:
         with closing(connection):
             connection.request("POST", target, body, headers)
             with connection.getresponse() as response:
+                self._heed(response.status, response.getheader("retry-after", ""))
                 return response.status
+
+    def _heed(self, status: int, retry_after: str) -> None:
+        if status == HTTPStatus.GONE:
+            self._why_silent = (
+                "answered 410 Gone, so it gets no more events. They wait for keep_hours: "
+                "correct webhook.url, and restart the service."
+            )
+            self._silent_until = math.inf
+        elif status // 100 != 2 and (seconds := retry_after_seconds(retry_after, time.time())):
+            self._why_silent = f"asked, by Retry-After, for a pause of {seconds:.0f} s."
+            self._silent_until = max(self._silent_until, time.monotonic() + seconds)

@@ -6,7 +6,7 @@ import threading
 from contextlib import closing, contextmanager
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from fedwarden import InputError
@@ -14,7 +14,7 @@ from fedwarden.config.settings import load_settings
 from fedwarden.stores import SqliteStore
 from fedwarden_serving.events import Event, EventHeader, Kind
 from fedwarden_serving.webhook import WebhookSender
-from fedwarden_serving.webhook_endpoint import WebhookEndpoint, WebhookSettings
+from fedwarden_serving.webhook_endpoint import WebhookEndpoint, WebhookSettings, retry_after_seconds
 from support.certs import Certs
 from support.commands import fedwarden
 from support.inbox import SECRET, Inbox
@@ -78,6 +78,47 @@ def test_neither_a_redirect_nor_a_proxy_takes_an_event_elsewhere(status, monkeyp
         with pytest.raises(BlockingIOError):
             other.accept()
     assert "token-in-the-path" not in caplog.text
+
+
+def test_after_410_nothing_is_sent_and_the_events_wait_for_another_address(caplog):
+    with Inbox(lambda event: (410, {})) as gone, closing(SqliteStore()) as outbox, Inbox() as inbox:
+        outbox.record_screening("f", "a", SCREENING, outgoing=list(map(body, "ab")))
+        with closing(WebhookSender("test", outbox, gone.receiver())):  # Closing tries once more.
+            wait_until(lambda: "answered 410 Gone" in caplog.text)
+        with closing(WebhookSender("test", outbox, inbox.receiver())):
+            wait_until(lambda: not outbox.backlog())
+    assert (messages(gone.attempts), messages(inbox.events)) == (["a"], ["a", "b"])
+
+
+@pytest.mark.parametrize(
+    ("status", "wait"), [(429, "3600"), (503, "Fri, 31 Dec 2100 23:59:59 GMT"), (403, "3600")]
+)
+def test_nothing_is_sent_while_retry_after_lasts(status, wait, caplog):
+    with (
+        Inbox(lambda event: (status, {"Retry-After": wait})) as inbox,
+        sending(inbox.receiver(), *map(body, "ab")),
+    ):
+        wait_until(lambda: "by Retry-After" in caplog.text)
+    assert messages(inbox.attempts) == ["a"]
+
+
+def test_events_go_on_once_retry_after_has_passed():
+    answers = iter([(429, {"Retry-After": "2"})])
+    with (
+        Inbox(lambda event: next(answers, (200, {"Retry-After": "3600"}))) as inbox,
+        sending(inbox.receiver(), *map(body, "ab")) as outbox,
+    ):
+        wait_until(lambda: not outbox.backlog())
+    assert messages(inbox.attempts) == list("aab")
+
+
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(st.text() | st.integers().map(str))
+@example("Thu, 01 Jan 99999999999999 00:00:00 GMT")
+@example("9" * 400)
+def test_no_retry_after_stops_the_sender_or_silences_it_beyond_a_day(header):
+    assert 0 <= retry_after_seconds(header, 0) <= 86_400
+    assert retry_after_seconds("Thu, 01 Jan 1970 00:02:00 GMT", 30) == 90
 
 
 def test_a_receiver_that_hangs_is_tried_again():
