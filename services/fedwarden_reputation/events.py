@@ -1,6 +1,6 @@
 """Deriving the webhook's events from a write to the store."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -41,6 +41,13 @@ def events_of_screening(
     after = replace(before, screenings={name: screening})
     if _is_out(before, name) != _is_out(after, name):
         yield _standing_event(federation, name, after, screening)
+
+
+def events_withheld(federation: str, now: Snapshot, told: Mapping[str, bool]) -> Iterator[Event]:
+    """Corrections for the clients whose last event, an exclusion or not, no longer holds."""
+    for name, out in told.items():
+        if _is_out(now, name) != out and name in now.screenings:
+            yield _standing_event(federation, name, now, now.screenings[name])
 
 
 def _is_out(snapshot: Snapshot, name: str) -> bool:

@@ -14,7 +14,13 @@ from fedwarden.stores import SqliteStore
 from fedwarden.stores.delegating import DelegatingStore
 from fedwarden.stores.records import Change
 from fedwarden.verdicts import Screening
-from fedwarden_reputation.events import cause_of, events_of_change, events_of_screening
+from fedwarden_reputation.events import (
+    cause_of,
+    events_of_change,
+    events_of_screening,
+    events_withheld,
+)
+from fedwarden_reputation.screen_event_limiter import ScreenEventLimiter
 from fedwarden_serving.events import Event
 from fedwarden_serving.metrics import LabelValues
 from fedwarden_serving.webhook import WebhookSender
@@ -40,20 +46,28 @@ class NotifyingStore(DelegatingStore):
 
     def __init__(self, store: "SqliteStore | RedisStore", endpoint: WebhookEndpoint | None) -> None:
         super().__init__(store)
+        self.limiter = ScreenEventLimiter()
         self._sender = endpoint and WebhookSender("reputation", store, endpoint)
 
     def commit(self, federation: str, change: Change) -> None:
         names = list(change.clients) if cause_of(change) else []
-        before = self.store.read(federation, names, brief=True)
-        events = list(events_of_change(federation, before, change))
+        ended = self.limiter.ended(federation)
+        before = self.store.read(federation, list(dict.fromkeys([*names, *ended])), brief=True)
+        events = [
+            *events_withheld(federation, before, ended),
+            *events_of_change(federation, before, change),
+        ]
         self.store.commit(federation, change, outgoing=self._bodies(events))
-        _report(events)
+        for name in ended:
+            self.limiter.forget(federation, name)
+        self._report(events)
 
     def record_screening(self, federation: str, client_id: str, screening: Screening) -> None:
         before = self.store.read(federation, [client_id], brief=True)
-        events = list(events_of_screening(federation, before, client_id, screening))
+        changes = events_of_screening(federation, before, client_id, screening)
+        events = list(filter(self.limiter.allows, changes))
         self.store.record_screening(federation, client_id, screening, outgoing=self._bodies(events))
-        _report(events)
+        self._report(events)
 
     def close(self) -> None:
         if self._sender:
@@ -63,8 +77,9 @@ class NotifyingStore(DelegatingStore):
     def _bodies(self, events: Iterable[Event]) -> list[bytes]:
         return [event.encode() for event in events] if self._sender else []
 
-
-def _report(events: Iterable[Event]) -> None:
-    for event in events:
-        _LAST_EVENT.labels(_federation_label(event.federation), event.kind).set_to_current_time()
-        _log.info("news", type=event.kind.value, federation=event.federation, message=event.message)
+    def _report(self, events: Iterable[Event]) -> None:
+        for event in events:
+            self.limiter.record(event)
+            name, kind = event.federation, event.kind
+            _LAST_EVENT.labels(_federation_label(name), kind).set_to_current_time()
+            _log.info("news", type=kind.value, federation=name, message=event.message)

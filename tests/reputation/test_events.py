@@ -14,6 +14,7 @@ from fedwarden.stores.data_loss import verify_position
 from fedwarden.stores.lineage import Position
 from fedwarden.stores.records import Action, Change, ClientRecord, Entry, FederationRecord
 from fedwarden.wire.status import HeldError
+from fedwarden_reputation.screen_event_limiter import ScreenEventLimiter
 from fedwarden_reputation.service import open_store
 from fedwarden_reputation.settings import ReputationSettings
 from support.detector import detector, small_round
@@ -97,6 +98,26 @@ def test_operators_and_the_screen_are_told_of_after_a_restart(settings):
     causes = [event["data"]["by"] for event in inbox.events]
     assert causes == ["screen"] * 3 + ["vouch", "ban", "pardon", "ban"]
     assert inbox.events[-1]["data"]["message"] == f"'ops' has banned {name!r}. A test."
+
+
+@pytest.mark.parametrize("last", [PASSED, SCREENING], ids=["passes", "fails"])
+def test_a_client_that_rejoins_for_ever_causes_few_events_and_its_last_state_is_told(
+    settings, last
+):
+    inbox, now = Inbox(), [0]
+    with closing(open_store(settings, inbox.receiver())) as store:
+        store.store.limiter = ScreenEventLimiter(lambda: now[0])
+        for screening in [*[SCREENING, PASSED] * 93, last]:
+            store.record_screening("f", "restless", screening)
+        store.record_screening("f", "blurred", SCREENING)
+        admin.ban(store, "f", "poisoner", **WHY)
+        now[0] += 3600
+        for _ in range(2):
+            play(LocalGuard(store=store, federation="f"), broken=False)
+    out, back = ("client.excluded", "restless"), ("client.readmitted", "restless")
+    others = [("client.excluded", "blurred"), ("client.excluded", "poisoner")]
+    with inbox, closing(open_store(settings, inbox.receiver())) as store:
+        assert told(inbox, store) == [out, back, out, back, out, *others, *[back] * last.accepted]
 
 
 def test_a_write_that_loses_its_race_tells_nothing_and_a_hold_is_told_once(settings, inbox):
