@@ -114,6 +114,29 @@ groups:
           summary: "{{ $labels.instance }} does not answer."
           action: Read its log.
 
+      # A deleted pod leaves service discovery, so `up` vanishes with its other series and is never 0.
+      - alert: FedwardenAggregatorMissing
+        expr: |
+          last_over_time(
+            (max by (namespace, federation) (fedwarden_rounds_planned - fedwarden_rounds_finished))[1d:15s]
+          ) > 0
+          unless max by (namespace, federation) (fedwarden_rounds_planned)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The aggregator of {{ $labels.federation }} is gone, and rounds remain.
+          action: Start it again. It resumes from its state folder.
+
+      - alert: FedwardenServiceMissing
+        expr: |
+          count by (namespace, server) (last_over_time(fedwarden_ready{server!="aggregator"}[1d]))
+          unless count by (namespace, server) (fedwarden_ready)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of the {{ $labels.server }} service is left.
+          action: Start it again. Rounds wait for it.
+
       - alert: FedwardenServiceNotReady
         expr: fedwarden_ready == 0
         for: 5m

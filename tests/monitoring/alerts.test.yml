@@ -184,6 +184,42 @@ tests:
               summary: The reputation service at a cannot reach what it depends on.
               action: The event not_ready in its log has the cause.
 
+  - name: a deleted pod alerts, and a replaced one or a finished study does not
+    interval: 1m
+    input_series:
+      - {series: 'fedwarden_rounds_planned{federation="gone",instance="a"}', values: 9x2 stale}
+      - {series: 'fedwarden_rounds_finished{federation="gone",instance="a"}', values: 1x2 stale}
+      - {series: 'fedwarden_rounds_planned{federation="moved",instance="b"}', values: 9x2 stale}
+      - {series: 'fedwarden_rounds_finished{federation="moved",instance="b"}', values: 1x2 stale}
+      - {series: 'fedwarden_rounds_planned{federation="moved",instance="c"}', values: _x5 9x200}
+      - {series: 'fedwarden_rounds_finished{federation="moved",instance="c"}', values: _x5 2x200}
+      - {series: 'fedwarden_rounds_planned{federation="done",instance="d"}', values: 9 stale}
+      - {series: 'fedwarden_rounds_finished{federation="done",instance="d"}', values: 1 stale}
+      - {series: 'fedwarden_rounds_planned{federation="done",instance="e"}', values: _ 9 9 stale}
+      - {series: 'fedwarden_rounds_finished{federation="done",instance="e"}', values: _ 8 9 stale}
+      - {series: 'fedwarden_ready{server="aggregator",instance="e"}', values: 1x2 stale}
+      - {series: 'fedwarden_ready{server="detector",instance="f"}', values: 1x2 stale}
+      - {series: 'fedwarden_ready{server="reputation",instance="g"}', values: 1x2 stale}
+      - {series: 'fedwarden_ready{server="reputation",instance="h"}', values: 1x200}
+    alert_rule_test:
+      - {eval_time: 7m, alertname: FedwardenAggregatorMissing, exp_alerts: []}
+      - {eval_time: 7m, alertname: FedwardenServiceMissing, exp_alerts: []}
+      - eval_time: 9m
+        alertname: FedwardenAggregatorMissing
+        exp_alerts: &gone
+          - exp_labels: {federation: gone, severity: critical}
+            exp_annotations:
+              summary: The aggregator of gone is gone, and rounds remain.
+              action: Start it again. It resumes from its state folder.
+      - {eval_time: 3h, alertname: FedwardenAggregatorMissing, exp_alerts: *gone}
+      - eval_time: 9m
+        alertname: FedwardenServiceMissing
+        exp_alerts:
+          - exp_labels: {server: detector, severity: critical}
+            exp_annotations:
+              summary: No replica of the detector service is left.
+              action: Start it again. Rounds wait for it.
+
   - name: a service's failures alert, and its refusals do not
     interval: 1m
     input_series:

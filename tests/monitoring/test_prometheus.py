@@ -26,7 +26,7 @@ MONITORING = ROOT / "deploy/monitoring"
 
 
 def test_promtool_accepts_the_configuration_and_its_rules():
-    assert "14 rules found" in run("promtool", "check", "config", MONITORING / "prometheus.yml")
+    assert "17 rules found" in run("promtool", "check", "config", MONITORING / "prometheus.yml")
 
 
 def test_each_alert_fires_when_it_should_and_only_then():
