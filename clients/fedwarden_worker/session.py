@@ -14,6 +14,7 @@ from fedwarden.tensors import Array, Arrays
 from fedwarden.v1 import aggregator_pb2 as pb
 from fedwarden.v1.aggregator_pb2_grpc import AggregatorServiceStub as Stub
 from fedwarden.wire.channel import Connection
+from fedwarden.wire.encoding import ENCODING, Encoding
 from fedwarden.wire.framing import framed_chunks, framing
 from fedwarden.wire.site_metrics import Metrics
 from fedwarden.wire.tensors import PayloadLayout, assemble, manifest_of
@@ -57,11 +58,14 @@ class Session:
         response = self._call(lambda stub: stub.GetJoinRecipe(request, _CALL_SECONDS))
         return RECIPE.decode(response.recipe) if response.HasField("recipe") else None
 
-    def join(self, recipe: Recipe | None, embedding: list[float]) -> pb.JoinResponse:
+    def join(
+        self, recipe: Recipe | None, embedding: list[float], encoding: Encoding | None = None
+    ) -> pb.JoinResponse:
         request = pb.JoinRequest(
             client_id=self._client_id,
             recipe=RECIPE.encode(recipe) if recipe else None,
             embedding=embedding,
+            encoding=ENCODING.encode(encoding) if encoding else None,
         )
         return self._call(lambda stub: stub.Join(request, _CALL_SECONDS))
 

@@ -7,6 +7,8 @@ from contextlib import suppress
 from numpy.typing import ArrayLike
 
 from fedwarden.config.tls import TLS
+from fedwarden.data import TableSchema, positive_class
+from fedwarden.data.site_encoding import encoding_of
 from fedwarden.errors import ConflictError, DeniedError, InputError
 from fedwarden.tensors import Array
 from fedwarden.updates import check_id
@@ -22,7 +24,7 @@ _log = logging.getLogger("fedwarden.worker")
 
 
 class Worker:
-    """One client of a federation. Only its embedding, weights and metrics leave the process.
+    """One client of a federation. It sends its encoding, embedding, weights and metrics only.
 
     Args:
         address: The aggregator's `host:port`.
@@ -31,6 +33,8 @@ class Worker:
         client_id: The worker's id. Under TLS the certificate gives it.
         images: The site's images, if the federation screens its workers' data.
         pixel_range: Their values of black and white, unless they are bytes or run from 0 to 1.
+        schema: The schema of the site's table. `run` is refused if the federation has another.
+        classes: Without a schema, the names of its labels in order, which are compared likewise.
         tls: The files for mutual TLS.
         insecure: Allow an aggregator beyond loopback without `tls`, which is otherwise refused.
         timeout: For how many seconds to wait for an unavailable aggregator. By default, for ever.
@@ -45,6 +49,8 @@ class Worker:
         client_id: str | None = None,
         images: ArrayLike | None = None,
         pixel_range: tuple[float, float] | None = None,
+        schema: TableSchema | None = None,
+        classes: Sequence[str] | None = None,
         tls: TLS | None = None,
         insecure: bool = False,
         timeout: float | None = None,
@@ -57,7 +63,8 @@ class Worker:
         """The judgement of its data, once it has joined a federation that screens."""
         self._session = Session(address, client_id or "", tls, timeout, insecure=insecure)
         self._train, self._images, self._pixel_range = train, images, pixel_range
-        self._evaluate = evaluate
+        self._evaluate, self._encoding = evaluate, encoding_of(schema, classes)
+        self._positive = positive_class(schema.classes if schema else classes or ())
         self._cached_model: dict[str, dict[str, Array]] = {}
         """The model that was last scored, by its id."""
         self._standing = Standing.ACTIVE
@@ -69,7 +76,7 @@ class Worker:
         """Work until the last round has finished, and return the trained model.
 
         It outlasts restarts of the aggregator, and its own exclusion, which may be lifted.
-        After `stop` it returns None.
+        It returns None after `stop`, and if the site is excluded or banned at the end.
         """
         try:
             self._join()
@@ -85,7 +92,7 @@ class Worker:
                 elif awaited.instruction == pb.INSTRUCTION_FINISH:
                     # A conflict means that the aggregator has been given more rounds meanwhile.
                     with suppress(ConflictError):
-                        return self._session.model("")
+                        return self._trained_model()
         except StoppedError:
             return None
         finally:
@@ -101,6 +108,13 @@ class Worker:
         response = self._session.verdict()
         return VERDICT.decode(response.verdict) if response.round else None
 
+    def _trained_model(self) -> dict[str, Array] | None:
+        try:
+            return self._session.model("")
+        except DeniedError as error:
+            _log.warning("Training has finished. %s", error)
+            return None
+
     def _join(self) -> None:
         embedding = []
         if (recipe := self._session.recipe()) is not None:
@@ -109,7 +123,7 @@ class Worker:
             from fedwarden.waffle import embed
 
             embedding = embed(recipe, self._images, pixel_range=self._pixel_range).tolist()
-        response = self._session.join(recipe, embedding)
+        response = self._session.join(recipe, embedding, self._encoding)
         _log.info("Joined as %r.", response.client_id)
         if response.HasField("screening"):
             self.screening = SCREENING.decode(response.screening)
@@ -144,6 +158,8 @@ class Worker:
         count, metrics = check_evaluate_result(evaluate(task))
         if self._session.submit_evaluation(awaited.task_id, count, metrics):
             figures = "".join(f"; {name} {value:.4g}" for name, value in metrics.items())
+            if self._positive and "sensitivity" in metrics:
+                figures += f" (positive class: {self._positive})"
             _log.info("Round %d: scored its model on %d examples%s.", awaited.round, count, figures)
         else:
             _log.warning("Round %d: the evaluation was late.", awaited.round)

@@ -18,24 +18,27 @@ import structlog
 
 from fedwarden.errors import FedwardenError, UnavailableError
 from fedwarden.verdicts import Standing
-from fedwarden.wire.progress import Phase, Status, Summary
+from fedwarden.wire.progress import Activity, Phase, Status, Summary
 from fedwarden.wire.request_ids import new_request_id
 from fedwarden_aggregator.checkpoint_store import RecoveryError
 from fedwarden_aggregator.checkpoints import save_model
 from fedwarden_aggregator.detector_client import DetectorClient
+from fedwarden_aggregator.membership import Membership
 from fedwarden_aggregator.merging import Merger
 from fedwarden_aggregator.metrics import RoundMetrics
 from fedwarden_aggregator.recovery import redo_advice, require_own_review, resume_round
 from fedwarden_aggregator.round_history import RoundHistory
-from fedwarden_aggregator.rounds import ClientRegistry, OpenRound
+from fedwarden_aggregator.rounds import OpenRound
 from fedwarden_aggregator.settings import AggregatorSettings
 from fedwarden_aggregator.site_evaluation import EvaluationRound
 from fedwarden_aggregator.state import StateFolder
 from fedwarden_aggregator.threads import ThreadPool
+from fedwarden_aggregator.write_failures import WriteFailures
 from fedwarden_serving.update_store import StoredUpdate, UpdateStore
 
 _TICK_SECONDS = 1.0
 _LONGEST_PAUSE_SECONDS = 8.0
+_MOST_NAMED = 10
 _log = structlog.get_logger()
 
 
@@ -46,6 +49,7 @@ class Coordinator:
         self,
         settings: AggregatorSettings,
         state: StateFolder,
+        members: Membership,
         detector: DetectorClient,
         disk: ThreadPool,
     ) -> None:
@@ -60,13 +64,11 @@ class Coordinator:
         progress = state.journal.progress()
         self.finished_rounds = progress.finished
         self.round = resume_round(progress, self.updates, self.rules, time.monotonic)
-        self.clients = ClientRegistry(
-            state.journal.members(), settings.absent_seconds, time.monotonic()
-        )
-        self.evaluators = state.journal.evaluators()
+        self.members, self._presence = members, members.presence
         unfinished = state.journal.open_evaluation()
         self.evaluation = self._start_evaluation(*unfinished) if unfinished else None
         """Between two rounds, or after the last: the sites' evaluation of the model."""
+        self._resumed = self.round or self.evaluation
         self._best = self._history.best(self.finished_rounds)
         self.standings: Mapping[str, Standing] = {}
         """Those of the connected workers at the last selection."""
@@ -75,7 +77,8 @@ class Coordinator:
         """Set, and replaced, when waiting workers may have something to do."""
         self.wake_up = asyncio.Event()
         """Set it when a worker has joined or sent, so that the rounds need not wait for a tick."""
-        self.detector_problem = self.upload_problem = ""
+        self.detector_problem = ""
+        self.write_failures = WriteFailures(max(settings.absent_seconds, settings.deadline_seconds))
         self._problem = self._shortage = self._no_quorum = ""
         self._run, self._folder_checked = progress.run, False
         self._store_losses, self._started = 0, time.monotonic()
@@ -120,21 +123,13 @@ class Coordinator:
     async def look_up(self, client_ids: Iterable[str]) -> Mapping[str, Standing]:
         """Current standings, which the open round learns of too."""
         standings = await self._detector.standings(client_ids)
-        if self._detector.bookmark.losses > self._store_losses:
-            await self._handle_lost_store()
+        if (losses := self._detector.bookmark.losses) > self._store_losses:
+            await self.members.after_lost_store()
+            self._store_losses = losses
+            self.notify_workers()
         if (current := self.round or self.evaluation) and current.observe(standings):
             self.notify_workers()
         return standings
-
-    async def _handle_lost_store(self) -> None:
-        """After an accepted loss everyone joins again, since the screen's refusals may be gone."""
-        losses = self._detector.bookmark.losses
-        if await self._detector.recipe() is not None:
-            await self._disk.run(self._state.journal.forget_members)
-            self.clients = ClientRegistry((), self._settings.absent_seconds, time.monotonic())
-            self.evaluators.clear()
-            self.notify_workers()
-        self._store_losses = losses
 
     def notify_workers(self) -> None:
         self.tasks_changed.set()
@@ -146,15 +141,21 @@ class Coordinator:
         finished, finished_rounds, best = self.finished, self.finished_rounds, self._best
         retrying = "" if finished else self._detector.waiting_for
         history = await self._disk.run(self._state.journal.summaries, after_round, site_rounds)
-        failure = self._problem or self.detector_problem or self.upload_problem or retrying
+        kept = await self._disk.run(self._state.checkpoints.recorded_rounds)
+        unstored = self.write_failures.problem()
+        failure = self._problem or self.detector_problem or unstored or retrying
+        revoked = self.members.revoked()
+        silent = self._presence.silent(now, self._settings.deadline_seconds, revoked)
         if evaluation:
             phase, why = Phase.COLLECTING, evaluation.why_open(now)
+            why += _waiting_for(filter(evaluation.awaits, evaluation.asked))
         elif current is None:
             phase, why = (Phase.FINISHED, "") if finished else (Phase.WAITING, self._shortage)
         elif current.sealed:
             phase, why = Phase.REVIEWING, f"The review of {len(current.received)} updates."
         else:
             phase, why = Phase.COLLECTING, current.why_open(now)
+            why += _waiting_for(filter(current.awaits, current.selected))
         return Status(
             federation=self._settings.federation,
             phase=phase,
@@ -162,12 +163,15 @@ class Coordinator:
             total_rounds=self._settings.rounds,
             waiting_for=why,
             problem=failure or self._no_quorum,
-            members=len(self.clients),
-            connected=len(self.clients.connected(now)),
+            members=len(self.members),
+            connected=len(self._presence.connected(now) - revoked),
             selected=len(current.selected) if current else 0,
             received=len(current.received) if current else 0,
             history=tuple(each for each in history if each.round <= finished_rounds),
             best=best,
+            # Workers leave once the training has finished.
+            silent=tuple(one for one in silent if not finished or one.activity != Activity.ABSENT),
+            checkpoints=tuple(each for each in kept if each <= finished_rounds),
         )
 
     async def _step(self) -> None:
@@ -176,7 +180,8 @@ class Coordinator:
             last_review = self._detector.bookmark.position.last_review
             await self._disk.run(require_own_review, self._state.journal, last_review)
             self._folder_checked = True
-        elif self.round is not None:
+        await self.members.record_revocations()
+        if self.round is not None:
             await (self._review if self.round.sealed else self._collect)(self.round)
         elif self.evaluation is not None:
             await self._collect_evaluations(self.evaluation)
@@ -193,12 +198,14 @@ class Coordinator:
     async def _open(self) -> None:
         self.wake_up.clear()
         number = self.finished_rounds + 1
-        shortage = self.rules.too_few_joined(len(self.clients)) if number == 1 else ""
+        if self.members and await self.members.drop_outdated():
+            self.notify_workers()
+        shortage = self.rules.too_few_joined(len(self.members)) if number == 1 else ""
         if shortage:
             waited = time.monotonic() - self._started
-            self._no_quorum = self.rules.start_problem(len(self.clients), waited)
+            self._no_quorum = self.rules.start_problem(len(self.members), waited)
         else:
-            self.standings = await self.look_up(self.clients.connected(time.monotonic()))
+            self.standings = await self.look_up(self._presence.expected(time.monotonic()))
             shortage = self.rules.too_few_active(self.standings)
             active = sum(standing is Standing.ACTIVE for standing in self.standings.values())
             self._no_quorum = self.rules.quorum_problem(number, active)
@@ -220,17 +227,18 @@ class Coordinator:
         """Wait for up to a tick, then close the round or keep its quorum within reach."""
         await self._wait_until(current.may_close)
         await self.look_up(current.selected)
+        current.gone = self._gone(current)
         if current.may_close(now := time.monotonic()):
             current.sealed = True
         elif current.shortfall(now):
-            standings = await self.look_up(self.clients.connected(now))
+            standings = await self.look_up(self._presence.expected(now))
             if more := current.substitutes(standings, time.monotonic()):
                 record, everyone = self._state.journal.record_round, [*current.selected, *more]
                 await self._disk.run(record, current.request_id, everyone, sealed=False)
                 current.invite(more, time.monotonic())
                 self.notify_workers()
                 _log.info("substitutes_invited", round=current.number, count=len(more))
-        self._no_quorum = current.quorum_problem(self.clients.connected(now), now)
+        self._no_quorum = current.quorum_problem(self._presence.expected(now), now)
 
     async def _review(self, current: OpenRound) -> None:
         stored = await self._disk.run(self._seal, current)
@@ -242,11 +250,12 @@ class Coordinator:
         score = await self._detector.evaluate(model)
         accepted = sum(verdict.accepted for verdict in ruling.verdicts.values())
         summary = Summary(current.number, current.request_id, len(updates), accepted, score)
-        evaluating = bool(self.evaluators)
+        evaluating = bool(self.members.evaluators())
         infos = [each.info for each in stored]
         await self._disk.run(self._history.record, summary, ruling, infos, evaluating=evaluating)
         self.model, self.finished_rounds, self.round = model, current.number, None
         self.model_id = uuid.uuid4().hex
+        self.write_failures.clear()
         self.evaluation = self._start_evaluation(current.request_id) if evaluating else None
         self.metrics.round_finished(time.monotonic() - current.opened)
         self._best = await self._disk.run(self._history.best, current.number)
@@ -270,20 +279,32 @@ class Coordinator:
 
     def _start_evaluation(self, request_id: str, answered: Iterable[str] = ()) -> EvaluationRound:
         now = time.monotonic()
-        asked = self.evaluators.intersection(self.clients.connected(now))
+        asked = self.members.evaluators().intersection(self._presence.expected(now))
         deadline = now + self._settings.deadline_seconds
         return EvaluationRound(self.finished_rounds, request_id, asked, answered, deadline)
 
     async def _collect_evaluations(self, evaluation: EvaluationRound) -> None:
         """Wait for up to a tick, and end the sites' evaluation if it is complete or overdue."""
-        await self._wait_until(evaluation.may_close)
+
+        def may_close(now: float) -> bool:
+            # A score that came in time, and found the disk full, is waited for.
+            return evaluation.may_close(now) and not self.write_failures.problem()
+
+        await self._wait_until(may_close)
         standings = await self.look_up(evaluation.asked)
-        if evaluation.may_close(time.monotonic()):
+        for client_id in self._gone(evaluation) & evaluation.asked:
+            evaluation.withdraw(client_id)
+        if may_close(time.monotonic()):
             active = {name for name, found in standings.items() if found is Standing.ACTIVE}
             summary = await self._disk.run(self._history.end_evaluation, active)
             self._best = await self._disk.run(self._history.best, evaluation.number)
             self.evaluation = None
             _log.info("round_scored", round=evaluation.number, metrics=summary.figures("sites"))
+
+    def _gone(self, current: OpenRound | EvaluationRound) -> set[str]:
+        """Who is not waited for. A task from before a restart may explain a worker's silence."""
+        gone = self._presence.gone(time.monotonic())
+        return gone - self._presence.unheard if current is self._resumed else gone
 
     async def _wait_until(self, done: Callable[[float], bool]) -> None:
         tick = time.monotonic() + _TICK_SECONDS
@@ -295,3 +316,9 @@ class Coordinator:
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self.wake_up.wait()
+
+
+def _waiting_for(client_ids: Iterable[str]) -> str:
+    names = sorted(client_ids)
+    more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+    return f" Waiting for {', '.join(map(repr, names[:_MOST_NAMED]))}{more}." * bool(names)

@@ -1,29 +1,62 @@
 """Calls to the detector, made from the event loop."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import structlog
 
+from fedwarden import admin
 from fedwarden.cluster.bucket_weights import BucketWeights, without_key
+from fedwarden.config.settings import tls_of
 from fedwarden.errors import FedwardenError, InputError, UnavailableError
 from fedwarden.guards.remote import RemoteGuard
 from fedwarden.recipe import Recipe
 from fedwarden.stores.bookmark import Bookmark
+from fedwarden.stores.remote import RemoteStore
 from fedwarden.updates import Update
+from fedwarden.v1.detector_pb2 import GetScreenRecipeRequest, GetScreenRecipeResponse
+from fedwarden.v1.detector_pb2_grpc import DetectorServiceStub
 from fedwarden.verdicts import Evaluation, Ruling, Screening, Standing
+from fedwarden.wire.channel import Connection
+from fedwarden.wire.codec import message_codec
+from fedwarden.wire.encoding import ENCODING, Encoding
+from fedwarden.wire.verdicts import RECIPE
 from fedwarden_aggregator.checkpoints import Model
+from fedwarden_aggregator.settings import AggregatorSettings
 from fedwarden_aggregator.threads import ThreadPool
 
+_QUERY_SECONDS = 10.0
 _log = structlog.get_logger()
 
 
-class DetectorClient:
-    """The guard `queries` times out within seconds, and `reviews` waits as long as a review may."""
+@dataclass(frozen=True)
+class JoinTerms:
+    """What the detector asks of a worker that joins."""
 
-    def __init__(self, queries: RemoteGuard, reviews: RemoteGuard) -> None:
-        self._queries, self._reviews = queries, reviews
+    recipe: Recipe | None
+    encoding: Encoding
+
+
+_TERMS = message_codec(JoinTerms, GetScreenRecipeResponse, recipe=RECIPE, encoding=ENCODING)
+
+
+class DetectorClient:
+    """A query times out within seconds, and a review or an evaluation waits as long as it may."""
+
+    def __init__(self, settings: AggregatorSettings, bookmark: Bookmark) -> None:
+        address, self._federation = settings.detector, settings.federation
+        tls, insecure = tls_of(settings.tls), settings.insecure
+        guard = partial(
+            RemoteGuard, address, self._federation, tls=tls, insecure=insecure, bookmark=bookmark
+        )
+        self._queries = guard(timeout=_QUERY_SECONDS)
+        self._reviews = guard(timeout=settings.review_seconds)
+        self._store = RemoteStore(address, tls=tls, insecure=insecure, timeout=_QUERY_SECONDS)
+        self._link = Connection(
+            DetectorServiceStub, address, tls, _QUERY_SECONDS, insecure=insecure
+        )
         self._rounds = ThreadPool("review", 2)
         self._joins = ThreadPool("screen", 4)
         self._lookup_lock = asyncio.Lock()
@@ -58,9 +91,20 @@ class DetectorClient:
             except FedwardenError as error:
                 raise _as_unavailable(error) from error
 
-    async def recipe(self) -> Recipe | None:
+    async def terms(self) -> JoinTerms:
+        request = GetScreenRecipeRequest(federation=self._federation)
+
+        def ask() -> GetScreenRecipeResponse:
+            return self._link.call(lambda stub, left: stub.GetScreenRecipe(request, timeout=left))
+
         try:
-            return await self._joins.run(self._queries.recipe)
+            return _TERMS.decode(await self._joins.run(ask))
+        except FedwardenError as error:
+            raise _as_unavailable(error) from error
+
+    async def record_revocations(self, revoked: Mapping[str, bool]) -> None:
+        try:
+            await self._joins.run(admin.record_revocations, self._store, self._federation, revoked)
         except FedwardenError as error:
             raise _as_unavailable(error) from error
 
@@ -87,12 +131,12 @@ class DetectorClient:
         return await self._rounds.run(self._reviews.evaluate, model.arrays)
 
     async def close(self) -> None:
-        await self._joins.close(self._queries.close)
+        await self._joins.close(self._close_connections)
         await self._rounds.close(self._close_connections)
 
     def _close_connections(self) -> None:
-        self._queries.close()
-        self._reviews.close()
+        for each in (self._queries, self._reviews, self._store, self._link):
+            each.close()
 
 
 def _as_unavailable(error: FedwardenError) -> UnavailableError:

@@ -7,7 +7,8 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedwarden.errors import FormatError, InputError, UnavailableError, check_format
+from fedwarden.cluster.bucket import StorageError
+from fedwarden.errors import FormatError, InputError, check_format
 from fedwarden.wire.progress import Summary
 from fedwarden.wire.site_metrics import SiteMetrics, SiteReport
 from fedwarden_aggregator import journal_rows as rows
@@ -134,26 +135,39 @@ class Journal:
             db.execute("UPDATE progress SET excused = ? WHERE excused IS NULL", (request_id,))
             return bool(db.execute("SELECT excused = ? FROM progress", (request_id,)).fetchone()[0])
 
-    def members(self) -> list[str]:
+    def members(self) -> dict[str, rows.Member]:
         with self._transaction() as db:
-            return [name for (name,) in db.execute("SELECT client_id FROM members")]
+            return rows.read_members(db)
 
-    def add_member(self, client_id: str) -> None:
+    def put_member(self, client_id: str, member: rows.Member) -> None:
         with self._transaction() as db:
-            db.execute("INSERT OR IGNORE INTO members VALUES (?, 0)", (client_id,))
+            rows.write_member(db, client_id, member)
 
-    def forget_members(self) -> None:
+    def forget_members(self, client_ids: Iterable[str]) -> None:
         with self._transaction() as db:
-            db.execute("DELETE FROM members")
+            db.executemany("DELETE FROM members WHERE client_id = ?", zip(client_ids))
 
-    def evaluators(self) -> set[str]:
-        """The members that can score a model."""
-        with self._transaction() as db:
-            return {name for (name,) in db.execute("SELECT client_id FROM members WHERE evaluates")}
+    def add_rollback_points(
+        self, number: int, merged: Iterable[str], suspect: Iterable[str], excluded: Iterable[str]
+    ) -> None:
+        """Note these clients' updates to the model of round `number`, if they are their first.
 
-    def set_evaluates(self, client_id: str, able: bool) -> None:
+        If an `excluded` client is let back in, its next suspect update is a first one again.
+        """
         with self._transaction() as db:
-            db.execute("UPDATE members SET evaluates = ? WHERE client_id = ?", (able, client_id))
+            for kind, names in (("merged", merged), ("suspect", suspect)):
+                values = ((name, kind, number) for name in names)
+                db.executemany("INSERT OR IGNORE INTO rollback_points VALUES (?, ?, ?)", values)
+            db.executemany(
+                "UPDATE OR REPLACE rollback_points SET kind = 'suspect-' || round "
+                "WHERE client_id = ? AND kind = 'suspect'",
+                zip(excluded),
+            )
+
+    def rollback_points(self) -> set[int]:
+        """The rounds to which an operator may be advised to roll back."""
+        with self._transaction() as db:
+            return {each for (each,) in db.execute("SELECT DISTINCT round FROM rollback_points")}
 
     def record_round(self, request_id: str, clients: Iterable[str], *, sealed: bool) -> None:
         """Store the open round's id and its clients."""
@@ -221,6 +235,11 @@ class Journal:
         with self._transaction() as db:
             db.execute("UPDATE progress SET scoring = scoring AND finished = ?", (number,))
             db.execute("UPDATE progress SET excused = NULL")
+            # A suspect stays one, so what it sends from now on may have to be undone too.
+            db.execute(
+                "DELETE FROM rollback_points WHERE round >= ? AND kind = 'merged'", (number,)
+            )
+            db.execute("UPDATE rollback_points SET round = min(round, ?)", (number,))
             _move_to(db, number)
             _forget(db, "number > ?", number)
 
@@ -263,7 +282,7 @@ class Journal:
             # A plain SQL error, such as a missing table, is no matter of time either.
             code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR)
             if isinstance(error, sqlite3.OperationalError) and code != sqlite3.SQLITE_ERROR:
-                raise UnavailableError(f"Cannot use the journal {self._path}: {error}.") from error
+                raise StorageError(f"Cannot use the journal {self._path}: {error}.") from error
             raise LostJournalError(f"The journal {self._path} is damaged: {error}.") from error
 
 

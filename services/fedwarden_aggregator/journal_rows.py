@@ -1,17 +1,51 @@
-"""A round's summary as rows of the journal's tables, which `migrations.py` defines."""
+"""Members and rounds' summaries as rows of the journal's tables, which `migrations.py` defines."""
 
 import json
 import math
 import sqlite3
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
+from fedwarden.v1 import encoding_pb2
 from fedwarden.verdicts import Evaluation
+from fedwarden.wire.encoding import ENCODING, Encoding
 from fedwarden.wire.progress import Summary
 from fedwarden.wire.site_metrics import Metrics, SiteMetrics, SiteReport
+from fedwarden_serving.identity import Serial
 
 TRAINING, HELD_OUT = "training", "held_out"
 """The kinds of report, and the columns of `rounds` with their overall figures."""
+
+
+@dataclass(frozen=True)
+class Member:
+    """A worker that has joined."""
+
+    evaluates: bool = False
+    """Whether it can score a model."""
+    screened: bool = False
+    """Whether the screen judged its data when it joined, with either result."""
+    encoding: Encoding = field(default_factory=Encoding)
+    serial: Serial | None = None
+    """The certificate with which it last called."""
+
+
+def write_member(db: sqlite3.Connection, client_id: str, member: Member) -> None:
+    encoding = ENCODING.encode(member.encoding).SerializeToString()
+    db.execute(
+        "REPLACE INTO members VALUES (?, ?, ?, ?, ?)",
+        (client_id, member.evaluates, member.screened, encoding, json.dumps(member.serial)),
+    )
+
+
+def read_members(db: sqlite3.Connection) -> dict[str, Member]:
+    members = {}
+    for name, evaluates, screened, packed, text in db.execute("SELECT * FROM members"):
+        encoding = ENCODING.decode(encoding_pb2.Encoding.FromString(packed))
+        serial = Serial(*found) if (found := json.loads(text)) else None
+        members[name] = Member(bool(evaluates), bool(screened), encoding, serial)
+    return members
 
 
 def write_summary(db: sqlite3.Connection, summary: Summary) -> None:

@@ -54,11 +54,23 @@ JOURNAL_STEPS = (
         PRIMARY KEY (kind, round)
     ) WITHOUT ROWID;
     """,
+    """
+    ALTER TABLE members ADD COLUMN screened INTEGER NOT NULL DEFAULT 1;
+    ALTER TABLE members ADD COLUMN encoding BLOB NOT NULL DEFAULT x'';
+    ALTER TABLE members ADD COLUMN serial TEXT NOT NULL DEFAULT 'null';
+    CREATE TABLE rollback_points (
+        client_id TEXT NOT NULL, kind TEXT NOT NULL, round INTEGER NOT NULL,
+        PRIMARY KEY (client_id, kind)
+    ) WITHOUT ROWID;
+    """,
 )
 """The step at index n leads from version n to the next. A new journal takes them all.
 
 Metrics are JSON objects, and `claims` holds the sites' reports. `excused` is the request id of a
 review that the run ignores, or NULL for the reputation store's last one at the next start.
+A member's `serial` is its certificate's issuer and number, as JSON. `rollback_points` has the round
+before each client's first "merged" update, and before its first "suspect" one, whose kind gains
+a suffix when the client is excluded.
 """
 
 _FILE_1, _OBJECT_1 = b"\1\0\0\0fwupdate", b"\1\0\0\0fwobject"

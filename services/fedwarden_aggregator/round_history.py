@@ -2,8 +2,10 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
+from itertools import pairwise
 
 from fedwarden.cluster.update_file import UpdateInfo
+from fedwarden.rollback_points import is_suspect
 from fedwarden.verdicts import Ruling
 from fedwarden.wire.progress import Best, Summary
 from fedwarden.wire.site_metrics import SiteReport
@@ -32,6 +34,9 @@ class RoundHistory:
             if each.metrics
         }
         training = aggregate_reports(reports, ruling.merged, self._settings.min_reports())
+        suspect = [name for name, verdict in ruling.verdicts.items() if is_suspect(verdict)]
+        excluded = [name for name, each in ruling.verdicts.items() if not each.standing.eligible]
+        self._journal.add_rollback_points(summary.round - 1, ruling.merged, suspect, excluded)
         self._journal.finish_round(
             replace(summary, training=training),
             verdicts_for_workers(ruling),
@@ -59,10 +64,26 @@ class RoundHistory:
         return bool(self._selector and best and self._selector.should_stop(best, finished))
 
     def prune(self, finished: int) -> None:
-        """Remove old checkpoints, except the best of them, which a rollback may need."""
-        keep = self._settings.keep_checkpoints
-        older = self.best(finished - keep)
-        self._state.prune(finished, keep, older.summary.round if older and older.summary else 0)
+        """Remove old checkpoints, except the initial one, the best, and the rollback points."""
+        count = self._settings.keep_checkpoints
+        last_old = finished - count
+        old = {each for each in self._state.checkpoints.recorded_rounds() if 0 < each <= last_old}
+        points = thinned(old & self._journal.rollback_points(), 2 * count)
+        keep = {0, *points, *range(max(0, last_old) + 1, finished + 1)}
+        if (best := self.best(last_old)) and best.summary:
+            keep.add(best.summary.round)
+        self._state.prune(keep)
+
+
+def thinned(rounds: Iterable[int], most: int) -> list[int]:
+    """At most `most` of the rounds. The one that follows its predecessor most closely goes first.
+
+    A rollback to that predecessor, or to round 0, undoes the same updates and the fewest others.
+    """
+    kept = sorted(rounds)
+    while len(kept) > most:
+        kept.remove(min(pairwise([0, *kept]), key=lambda pair: pair[1] - pair[0])[1])
+    return kept
 
 
 def better_pruned_round(

@@ -89,6 +89,8 @@ class OpenRound:
         self.received: set[str] = set()
         self.sealed = False
         self.selected: dict[str, Standing] = {}
+        self.gone: set[str] = set()
+        """Workers that stopped calling before they took the task. They may still come back."""
         self._awaited: set[str] = set()
         self._rules = rules
         self._deadline = now + rules.deadline_seconds
@@ -127,7 +129,7 @@ class OpenRound:
 
     def may_close(self, now: float) -> bool:
         """With a quorum, once everyone has sent or the deadline has passed."""
-        if self._awaited and now < self._deadline:
+        if self._awaited - self.gone and now < self._deadline:
             return False
         return self._count_active(self.received) >= self._rules.quorum
 
@@ -139,7 +141,7 @@ class OpenRound:
         """
         expected = self._count_active(self.received)
         if now < self._next_invitation:
-            expected += self._count_active(self._awaited)
+            expected += self._count_active(self._awaited - self.gone)
         room = self._rules.max_updates - len(self.selected)
         return max(0, min(self._rules.quorum - expected, room))
 
@@ -153,11 +155,12 @@ class OpenRound:
 
         A worker makes no calls while it trains, so it counts until it is both overdue and absent.
         """
-        expected = self._awaited if now < self._next_invitation else self._awaited & set(connected)
+        awaited = self._awaited - self.gone
+        expected = awaited if now < self._next_invitation else awaited & set(connected)
         advice = self._rules.quorum_problem(
             self.number, self._count_active(self.received | expected)
         )
-        if advice and expected != self._awaited:
+        if advice and expected != awaited:
             advice += " If the silent ones are still training, raise aggregator.deadline_seconds."
         return advice
 
@@ -173,27 +176,6 @@ class OpenRound:
 
     def _count_active(self, client_ids: Iterable[str]) -> int:
         return sum(self.selected[name] is Standing.ACTIVE for name in client_ids)
-
-
-class ClientRegistry:
-    """The workers that have joined, and which of them were heard from lately."""
-
-    def __init__(self, members: Iterable[str], absent_after: float, now: float) -> None:
-        # After a restart everyone has the time to reconnect, so the selection does not change.
-        self._last_seen = dict.fromkeys(members, now)
-        self._absent_after = absent_after
-
-    def __contains__(self, client_id: str) -> bool:
-        return client_id in self._last_seen
-
-    def __len__(self) -> int:
-        return len(self._last_seen)
-
-    def mark_seen(self, client_id: str, now: float) -> None:
-        self._last_seen[client_id] = now
-
-    def connected(self, now: float) -> list[str]:
-        return [name for name, seen in self._last_seen.items() if now - seen < self._absent_after]
 
 
 def _having(standing: Standing, standings: Mapping[str, Standing]) -> list[str]:

@@ -6,11 +6,11 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from fedwarden.config.settings import tls_of
 from fedwarden.errors import FedwardenError
-from fedwarden.guards.remote import RemoteGuard
 from fedwarden.stores.bookmark import Bookmark
 from fedwarden.v1 import aggregator_pb2
 from fedwarden_aggregator.coordinator import Coordinator
 from fedwarden_aggregator.detector_client import DetectorClient
+from fedwarden_aggregator.membership import Membership
 from fedwarden_aggregator.servicer import AggregatorServicer
 from fedwarden_aggregator.settings import AggregatorSettings
 from fedwarden_aggregator.stall_monitor import monitor_stalls
@@ -18,9 +18,8 @@ from fedwarden_aggregator.state import StateFolder
 from fedwarden_aggregator.threads import ThreadPool
 from fedwarden_serving import Server, Service
 from fedwarden_serving.health import HealthProbe
+from fedwarden_serving.revocation import Revocations
 from fedwarden_serving.webhook_endpoint import WebhookEndpoint
-
-_QUERY_SECONDS = 10.0
 
 
 @asynccontextmanager
@@ -29,16 +28,6 @@ async def serve(
 ) -> AsyncIterator[Server]:
     """Run the federation's rounds and serve its workers, from wherever `state_dir` left off."""
     tls = tls_of(settings.tls)
-
-    def guard(timeout: float) -> RemoteGuard:
-        return RemoteGuard(
-            settings.detector,
-            settings.federation,
-            tls=tls,
-            insecure=settings.insecure,
-            timeout=timeout,
-            bookmark=bookmark,
-        )
 
     def check_detector() -> None:
         try:
@@ -54,18 +43,20 @@ async def serve(
         state = stack.enter_context(
             StateFolder(settings.state_dir, settings.federation, bucket=bucket)
         )
-        bookmark = Bookmark(state.bookmark)
-        # UploadReceiver that wait for the storage leave threads for the journal.
+        # Uploads that wait for the storage leave threads for the journal.
         disk = ThreadPool("disk", 8 + settings.concurrent_uploads)
         stack.push_async_callback(disk.close, settings.hang_up)
-        detector = DetectorClient(guard(_QUERY_SECONDS), guard(settings.review_seconds))
+        detector = DetectorClient(settings, Bookmark(state.bookmark))
         stack.push_async_callback(detector.close)
         probe = HealthProbe(settings.detector, tls)
         stack.callback(probe.close)
-        coordinator = Coordinator(settings, state, detector, disk)
+        revocations = Revocations("aggregator", settings)
+        members = Membership(state.journal, detector, disk, revocations, settings.absent_seconds)
+        coordinator = Coordinator(settings, state, members, detector, disk)
         servicer = AggregatorServicer(settings, coordinator, state.journal, detector, disk)
         descriptor = aggregator_pb2.DESCRIPTOR.services_by_name["AggregatorService"]
-        server = Server("aggregator", settings, [Service(descriptor, servicer, check_detector)])
+        services = [Service(descriptor, servicer, check_detector)]
+        server = Server("aggregator", settings, services, revocations)
         if receiver:
             await stack.enter_async_context(monitor_stalls(settings, coordinator, receiver))
         await stack.enter_async_context(server)

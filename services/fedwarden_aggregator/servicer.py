@@ -12,9 +12,9 @@ from fedwarden.updates import count_fault
 from fedwarden.v1 import aggregator_pb2 as pb
 from fedwarden.v1.tensor_pb2 import Chunk
 from fedwarden.v1.verdict_pb2 import Verdict
-from fedwarden.verdicts import Standing
+from fedwarden.wire.encoding import ENCODING
 from fedwarden.wire.framing import framed_chunks
-from fedwarden.wire.progress import STATUS
+from fedwarden.wire.progress import STATUS, Activity
 from fedwarden.wire.site_metrics import SiteReport, checked_metrics
 from fedwarden.wire.task_config import encode_config
 from fedwarden.wire.tensors import manifest_of
@@ -48,6 +48,7 @@ class AggregatorServicer:
     ) -> None:
         self._settings, self._coordinator = settings, coordinator
         self._journal, self._detector, self._disk = journal, detector, disk
+        self._members, self._writes = coordinator.members, coordinator.write_failures
         self._uploads = UploadReceiver(coordinator, journal, settings, disk)
         self._task_config = TaskConfig(settings.task_config)
         self._poll_seconds = min(_POLL_SECONDS, settings.absent_seconds / 3)
@@ -62,20 +63,21 @@ class AggregatorServicer:
         self, request: pb.GetJoinRecipeRequest, caller: Caller
     ) -> pb.GetJoinRecipeResponse:
         caller.require_federation(self._settings.federation)
-        recipe = await self._detector.recipe()
+        recipe = (await self._detector.terms()).recipe
         return pb.GetJoinRecipeResponse(recipe=RECIPE.encode(recipe) if recipe else None)
 
     @allow(Role.WORKER)
     async def Join(self, request: pb.JoinRequest, caller: Caller) -> pb.JoinResponse:
         client_id = self._identify(caller, request.client_id)
-        screening = None
-        if await self._detector.recipe() is not None:
-            if not request.HasField("recipe"):
-                raise InputError("This federation screens its workers: joining needs an embedding.")
-            recipe = RECIPE.decode(request.recipe)
-            screening = await self._detector.screen(client_id, list(request.embedding), recipe)
-        await self._disk.run(self._journal.add_member, client_id)
-        self._coordinator.clients.mark_seen(client_id, time.monotonic())
+        recipe = RECIPE.decode(request.recipe) if request.HasField("recipe") else None
+        with self._writes.watching(client_id):
+            screening = await self._members.join(
+                client_id,
+                caller.serial,
+                ENCODING.decode(request.encoding),
+                recipe,
+                list(request.embedding),
+            )
         self._coordinator.wake_up.set()
         _log.info("joined", client=client_id, data_accepted=screening and screening.accepted)
         return pb.JoinResponse(
@@ -85,15 +87,18 @@ class AggregatorServicer:
     @allow(Role.WORKER)
     async def AwaitTask(self, request: pb.AwaitTaskRequest, caller: Caller) -> pb.AwaitTaskResponse:
         client_id, coordinator = self._identify(caller, request.client_id), self._coordinator
-        if client_id not in coordinator.clients:
+        if client_id not in self._members:
             return pb.AwaitTaskResponse(instruction=pb.INSTRUCTION_JOIN)
-        coordinator.clients.mark_seen(client_id, time.monotonic())
-        await self._record_evaluator(client_id, request.evaluates)
+        self._members.seen(client_id)
+        with self._writes.watching(client_id):
+            await self._members.update(client_id, caller.serial, request.evaluates)
+        if coordinator.evaluation and not request.evaluates:
+            coordinator.evaluation.withdraw(client_id)
         with suppress(TimeoutError):
             async with asyncio.timeout(self._poll_seconds):
                 while self._poll_seconds and self._task_of(client_id) is None:
                     await coordinator.tasks_changed.wait()
-                    if client_id not in coordinator.clients:
+                    if client_id not in self._members:
                         return pb.AwaitTaskResponse(instruction=pb.INSTRUCTION_JOIN)
         response = pb.AwaitTaskResponse(instruction=pb.INSTRUCTION_WAIT)
         if standing := coordinator.standings.get(client_id):
@@ -103,6 +108,8 @@ class AggregatorServicer:
         elif (current := coordinator.round or coordinator.evaluation) and (
             task_id := self._task_of(client_id)
         ):
+            task = Activity.TRAINING if coordinator.round else Activity.SCORING, current.number
+            self._members.presence.mark_seen(client_id, time.monotonic(), task)
             response.MergeFrom(
                 pb.AwaitTaskResponse(
                     instruction=pb.INSTRUCTION_TRAIN
@@ -122,10 +129,12 @@ class AggregatorServicer:
         self, request: pb.GetModelRequest, caller: Caller
     ) -> AsyncIterator[pb.GetModelResponse]:
         client_id = self._identify(caller, request.client_id)
-        if client_id not in self._coordinator.clients:
+        if client_id not in self._members:
             raise DeniedError(f"{client_id!r} gets no model: it has not joined.")
+        if not request.task_id and await self._members.drop_outdated([client_id]):
+            raise ConflictError(f"{client_id!r} gets no model until it has joined again.")
         standing = (await self._coordinator.look_up([client_id]))[client_id]
-        if standing is Standing.BANNED or (request.task_id and not standing.eligible):
+        if not standing.eligible:
             raise DeniedError(f"{client_id!r} gets no model: it is {standing}.")
         self._require_task(client_id, request.task_id)
         model = self._coordinator.model
@@ -144,7 +153,10 @@ class AggregatorServicer:
         if first is None or not first.HasField("header"):
             raise InputError("An upload must begin with its header.")
         client_id = self._identify(caller, first.header.client_id)
-        stored = await self._uploads.receive(client_id, first.header, _chunks(requests))
+        with self._writes.watching(client_id):
+            await self._members.update(client_id, caller.serial)
+            stored = await self._uploads.receive(client_id, first.header, _chunks(requests))
+        self._members.seen(client_id)
         if not stored:
             self._coordinator.metrics.late_updates.inc()
         return pb.SubmitUpdateResponse(receipt=pb.RECEIPT_STORED if stored else pb.RECEIPT_LATE)
@@ -161,10 +173,11 @@ class AggregatorServicer:
         due = evaluation and evaluation.task_id == request.task_id and client_id in evaluation.asked
         request_id = request.task_id.removeprefix(TASK_PREFIX)
         add = self._journal.add_evaluation
-        stored = await self._disk.run(add, request_id, client_id, report if due else None)
+        with self._writes.watching(client_id):
+            stored = await self._disk.run(add, request_id, client_id, report if due else None)
+        self._members.seen(client_id)
         if stored and evaluation and due:
             evaluation.receive(client_id)
-            coordinator.clients.mark_seen(client_id, time.monotonic())
             coordinator.wake_up.set()
         return pb.SubmitEvaluationResponse(receipt=pb.RECEIPT_STORED if stored else pb.RECEIPT_LATE)
 
@@ -182,20 +195,12 @@ class AggregatorServicer:
     async def GetStatus(self, request: pb.GetStatusRequest, caller: Caller) -> pb.GetStatusResponse:
         caller.require_federation(self._settings.federation)
         after = min(request.after_round, self._coordinator.finished_rounds)
-        most = max(2, _SITE_ROUNDS // max(1, len(self._coordinator.clients)))
+        most = max(2, _SITE_ROUNDS // max(1, len(self._members)))
         return STATUS.encode(await self._coordinator.status(after, min(request.site_rounds, most)))
 
     def _identify(self, caller: Caller, claimed: str) -> str:
         caller.require_federation(self._settings.federation)
         return self._settings.limits.checked_id(caller.own_id(claimed))
-
-    async def _record_evaluator(self, client_id: str, able: bool) -> None:
-        coordinator = self._coordinator
-        if able != (client_id in coordinator.evaluators):
-            await self._disk.run(self._journal.set_evaluates, client_id, able)
-            (coordinator.evaluators.add if able else coordinator.evaluators.discard)(client_id)
-        if coordinator.evaluation and not able:
-            coordinator.evaluation.withdraw(client_id)
 
     def _task_of(self, client_id: str) -> str | None:
         """The id of the task that awaits this worker. The empty one is to fetch the result."""

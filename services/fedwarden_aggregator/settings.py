@@ -9,7 +9,8 @@ from fedwarden.config.settings import Address, Location, Options
 from fedwarden.review.optimizers import ServerOptimizer
 from fedwarden.rules import Rule
 from fedwarden.updates import check_id
-from fedwarden_aggregator.best_round import BestRoundSelector, lower_is_better
+from fedwarden_aggregator.best_round import BestRoundSelector
+from fedwarden_aggregator.metric_direction import lower_is_better
 from fedwarden_aggregator.rounds import RoundRules
 from fedwarden_aggregator.site_evaluation import MIN_SITES_FOR_MEDIAN
 from fedwarden_aggregator.task_config import TaskConfig
@@ -40,7 +41,7 @@ class AggregatorSettings(RoundSettings):
     deadline_seconds: PositiveFloat = 600.0
     """After this long, a round that has its quorum stops waiting. So does an evaluation."""
     absent_seconds: PositiveFloat = 60.0
-    """A worker that has not called for this long is not selected until it calls again."""
+    """A worker that is silent for this long is not selected, nor awaited unless it has a task."""
     concurrent_uploads: PositiveInt = 12
     """How many uploads are read at once, not counting those under 4 MB/s. Others wait."""
     review_seconds: float = Field(3600.0, gt=0, le=1e9)
@@ -58,15 +59,16 @@ class AggregatorSettings(RoundSettings):
     task_config: Options = Field(default_factory=dict)
     """What workers get as `task.config`. A table such as `{ 1 = 0.1, 10 = 0.01 }` is by round."""
     best_metric: str | None = Field(None, min_length=1)
-    """The metric by which the best checkpoint is chosen and kept, such as `auc`."""
+    """The metric by which the best checkpoint is chosen and kept, such as `auc`, in any case."""
     best_source: Literal["detector", "sites"] | None = None
     """Whose figure decides. By default the detector's if it has that metric, else the sites'."""
     best_direction: Literal["higher", "lower"] | None = None
-    """Which is better. By default lower for names such as `loss`, `rmse` or `perplexity`."""
+    """Which is better. Required unless the metric is a well-known one, such as `auc` or `loss`."""
     patience: PositiveInt | None = None
     """Stop early after this many rounds without a better model."""
     keep_checkpoints: int = Field(10, ge=2)
-    """How many of the latest checkpoints to keep, beside the initial model and the best."""
+    """How many of the latest checkpoints to keep. The initial model and the best are kept too, and
+    up to twice as many [rollback points](../how-to/recovery.md#limit-what-is-kept)."""
     keep_rounds: int = Field(10_000, ge=1, le=100_000)
     """For how many rounds to keep the metrics and the counts."""
 
@@ -74,6 +76,7 @@ class AggregatorSettings(RoundSettings):
     def _check(self) -> Self:
         check_id(self.federation, "federation name")
         TaskConfig(self.task_config)
+        self.best_round_selector()
         if all([self.merge_rule().uses_previous_step, self.optimizer()]):
             raise ValueError(
                 f"the rule {self.rule!r} starts from the model's last step, which a "

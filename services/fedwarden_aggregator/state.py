@@ -16,6 +16,7 @@ With a bucket, `checkpoints`, `optimizer`, `updates` and `rolled-back` lie there
 
 import fcntl
 import secrets
+from collections.abc import Collection
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
@@ -183,12 +184,10 @@ class StateFolder:
         else:
             self._remove([(OPTIMIZER_STATE, number)])  # An earlier attempt may have left one.
 
-    def prune(self, finished: int, keep: int, best: int = 0) -> None:
-        """Remove all checkpoints but the initial one, the last `keep`, and that of `best`."""
+    def prune(self, keep: Collection[int]) -> None:
+        """Remove the checkpoints of all other rounds."""
         # The checkpoints go first, so that none is ever left without its optimiser state.
-        self._remove(
-            [key for key in self._files() if 0 < key[1] <= finished - keep and key[1] != best]
-        )
+        self._remove([key for key in self._files() if key[1] not in keep])
 
     def roll_back(self, number: int) -> int:
         """Make the model after round `number` current again, and return the round that was.

@@ -1,11 +1,9 @@
 """Receiving a worker's update, from its stream to the update store."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
-from fedwarden.cluster.bucket import StorageError
 from fedwarden.cluster.update_file import UpdateInfo, layout_of
 from fedwarden.errors import DeniedError, UnavailableError
 from fedwarden.updates import count_fault, shape_fault
@@ -98,13 +96,8 @@ class UploadReceiver:
                 current.receive(client_id)
             else:
                 await self._disk.run(store.remove, *key)
-        except StorageError as error:
-            self._coordinator.upload_problem = str(error)
-            raise
         finally:
             self._under_way.remove(key)
-        self._coordinator.upload_problem = ""
-        self._coordinator.clients.mark_seen(client_id, time.monotonic())
         self._coordinator.wake_up.set()
 
 

@@ -8,9 +8,10 @@ Ids and names are percent-encoded UTF-8.
 
 import functools
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
+from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from cryptography import x509
@@ -34,6 +35,17 @@ class Role(StrEnum):
     """An operator."""
 
 
+class Serial(NamedTuple):
+    """What names a certificate."""
+
+    issuer: str
+    number: int
+
+
+def serial_of(certificate: x509.Certificate) -> Serial:
+    return Serial(certificate.issuer.rfc4514_string(), certificate.serial_number)
+
+
 @dataclass(frozen=True)
 class Caller:
     """The other end of a call. Without TLS it is the default, which may do anything."""
@@ -42,6 +54,7 @@ class Caller:
     role: Role | None = None
     federations: frozenset[str] | None = None
     """None permits every federation."""
+    serial: Serial | None = field(default=None, compare=False)
 
     def require_role(self, roles: Collection[Role], call: str) -> None:
         if self.role is not None and self.role not in roles:
@@ -101,7 +114,8 @@ def holder(certificate: x509.Certificate) -> Caller:
             f"where ROLE is {', '.join(Role)}."
         ) from error
     federations = frozenset(text for kind, text in texts if kind == "federation")
-    return Caller(name, role, None if _EVERY_FEDERATION in uris else federations)
+    permitted = None if _EVERY_FEDERATION in uris else federations
+    return Caller(name, role, permitted, serial_of(certificate))
 
 
 @functools.lru_cache(maxsize=16_384)

@@ -10,12 +10,12 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import NamedTuple
 
 import structlog
 from cryptography import x509
 
 from fedwarden.errors import DeniedError, InputError
+from fedwarden_serving.identity import Serial, serial_of
 from fedwarden_serving.metrics import REVOKED
 from fedwarden_serving.settings import ServerSettings
 
@@ -23,13 +23,6 @@ LIST_NAME = "ca.crl"
 _POLL_SECONDS = 0.25
 _PEM_LIST = re.compile(rb"-----BEGIN X509 CRL-----.*?(?:-----END X509 CRL-----|\Z)", re.DOTALL)
 _log = structlog.get_logger()
-
-
-class _Serial(NamedTuple):
-    """What names a certificate."""
-
-    issuer: str
-    number: int
 
 
 def read_lists(path: Path) -> list[x509.CertificateRevocationList]:
@@ -65,7 +58,10 @@ class Revocations:
             self._path = settings.tls.ca.with_name(LIST_NAME)
         self._version = self._file()
         self._revoked = self._read()
-        self._open: dict[asyncio.Timeout, _Serial] = {}
+        self._open: dict[asyncio.Timeout, Serial] = {}
+
+    def __contains__(self, serial: Serial | None) -> bool:
+        return serial in self._revoked
 
     def check(self, certificate: bytes | None) -> None:
         """Raise `DeniedError` if the PEM certificate is revoked."""
@@ -115,21 +111,20 @@ class Revocations:
             return None
         return found and (found.st_ino, found.st_size, found.st_ctime_ns)
 
-    def _read(self) -> frozenset[_Serial]:
+    def _read(self) -> frozenset[Serial]:
         return frozenset(
-            _Serial(each.issuer.rfc4514_string(), entry.serial_number)
+            Serial(each.issuer.rfc4514_string(), entry.serial_number)
             for each in (read_lists(self._path) if self._path else ())
             for entry in each
         )
 
 
-def _refusal(serial: _Serial) -> DeniedError:
+def _refusal(serial: Serial) -> DeniedError:
     return DeniedError(
         f"This certificate (serial number {serial.number:x}) is revoked: ask for a new one."
     )
 
 
 @functools.lru_cache(maxsize=16_384)
-def _serial(pem: bytes) -> _Serial:
-    certificate = x509.load_pem_x509_certificate(pem)
-    return _Serial(certificate.issuer.rfc4514_string(), certificate.serial_number)
+def _serial(pem: bytes) -> Serial:
+    return serial_of(x509.load_pem_x509_certificate(pem))

@@ -62,7 +62,13 @@ class Service:
 class Server:
     """Serves inside `async with`. On leaving, calls under way get `stop_seconds` to finish."""
 
-    def __init__(self, name: str, settings: ServerSettings, services: Sequence[Service]) -> None:
+    def __init__(
+        self,
+        name: str,
+        settings: ServerSettings,
+        services: Sequence[Service],
+        revocations: Revocations | None = None,
+    ) -> None:
         host, _ = split_address(settings.listen)
         self._title = "reputation service" if name == "reputation" else name
         if not (settings.tls or settings.insecure or is_loopback(host)):
@@ -81,7 +87,7 @@ class Server:
         self._settings, self._services = settings, services
         self._names = [service.descriptor.full_name for service in services]
         self._health = Health(self._names)
-        self._revocations = Revocations(name, settings)
+        self._revocations = revocations or Revocations(name, settings)
 
     async def __aenter__(self) -> Self:
         settings = self._settings

@@ -8,7 +8,8 @@ import pytest
 from fedwarden.config.settings import load_settings
 from fedwarden.errors import InputError
 from fedwarden.verdicts import Standing
-from fedwarden_aggregator.rounds import ClientRegistry, OpenRound, RoundRules
+from fedwarden_aggregator.presence import Presence
+from fedwarden_aggregator.rounds import OpenRound, RoundRules
 from fedwarden_aggregator.settings import AggregatorSettings
 
 SCHEDULE = RoundRules(
@@ -95,9 +96,9 @@ def test_too_few_workers_for_the_first_round_are_a_problem_after_a_deadline():
 
 
 def test_a_silent_worker_is_absent_until_it_calls_again():
-    clients = ClientRegistry("ab", absent_after=60, now=0)
+    clients = Presence("ab", absent_after=60, now=0)
     clients.mark_seen("b", 30)
-    assert (clients.connected(59), clients.connected(60)) == (["a", "b"], ["b"])
+    assert (clients.expected(59), clients.expected(60)) == (["a", "b"], ["b"])
 
 
 @pytest.mark.parametrize(

@@ -216,7 +216,8 @@ class InProcess(Federation):
         tls = self.tls(name, "service")
         return {"listen": listen, "stop_seconds": 0, "tls": tls and tls_table(tls)}
 
-    def start_detector(self):
+    def start_detector(self, **changes):
+        self._judging = self._judging | changes
         settings = DetectorSettings(
             federations={"default": self._judging},
             **self._server("detector", self.detector_address),

@@ -14,6 +14,8 @@ from fedwarden_cli.operator_common import (
 from fedwarden_cli.options import App
 from fedwarden_cli.terminal import AsJson, print_json
 
+STILL_REVOKED = "Its certificate is revoked, so it stays out until it calls with a new one."
+
 app = App()
 
 
@@ -31,9 +33,10 @@ def pardon(
         print(f"Lifted the ban on {client!r}, which has never joined federation {name!r}.")
     elif needed:
         print(f"Pardoned {client!r} in federation {name!r}.")
-    else:
+    elif after.standing(client).eligible:
         print(f"Nothing to pardon: {client!r} is in good standing in federation {name!r}.")
     if not after.standing(client).eligible:
         if not as_json:
-            print("The screen refused its data, so it stays out until it passes the screen.")
+            screened = "The screen refused its data, so it stays out until it passes the screen."
+            print(STILL_REVOKED if after.client(client).revoked else screened)
         raise typer.Exit(NEEDS_ATTENTION)

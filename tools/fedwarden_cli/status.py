@@ -5,6 +5,7 @@ from typing import Any
 
 import typer
 
+from fedwarden.data import positive_class
 from fedwarden_cli.federation_reader import Aggregator, open_reader
 from fedwarden_cli.operator_common import NEEDS_ATTENTION, StoreOptions
 from fedwarden_cli.operator_errors import nothing_recorded
@@ -16,6 +17,7 @@ from fedwarden_operator.backdoors import BackdoorLog, confirmed_triggers, not_se
 from fedwarden_operator.metrics import site_tables
 from fedwarden_operator.overview import history
 from fedwarden_operator.repairs import tally_of
+from fedwarden_operator.silent_workers import silent_lines
 from fedwarden_operator.summary import repairs, standings, summary, warnings
 
 app = App()
@@ -35,9 +37,11 @@ def status(as_json: AsJson = False, aggregator: Aggregator = None, *, source: St
         raise nothing_recorded(source.federation)
     if as_json:
         told = {"not_searched": unsearched or None, "found": list(map(asdict, backdoors))}
-        print_json(_json(overview) | {"backdoors": told})
+        print_json(_json(overview) | {"backdoors": told, "positive_class": positive_class(classes)})
     else:
         rows = [("Federation", overview.federation), *summary(overview).items()]
+        if overview.progress:
+            rows += silent_lines(overview.progress).items()
         if overview.latest is None and not overview.problems:
             rows.append(("Last review", "None yet under this federation's name"))
         if repaired := repairs(overview, classes):
@@ -46,14 +50,14 @@ def status(as_json: AsJson = False, aggregator: Aggregator = None, *, source: St
         rows += [("Backdoor", one.text) for one in backdoors]
         rows += [("Warning", text) for text in warnings(overview)]
         print_table(rows + [("Problem", text) for text in overview.problems])
-        for table in site_tables(overview.progress) if overview.progress else ():
+        for table in site_tables(overview.progress, classes) if overview.progress else ():
             print_sites(table)
     if overview.problems or _stalled(overview):
         raise typer.Exit(NEEDS_ATTENTION)
 
 
 def _stalled(overview: Overview) -> bool:
-    if overview.latest is None or overview.observe_only:
+    if overview.latest is None or not overview.latest[1].enforced:
         return False
     return not any(verdict.accepted for verdict in overview.latest[1].verdicts.values())
 
@@ -63,7 +67,8 @@ def _json(overview: Overview) -> dict[str, Any]:
     if overview.latest:
         time, ruling = overview.latest
         review = {
-            "round": ruling.round,
+            "round": overview.numbering.number(ruling.round),
+            "review": ruling.round,
             "time": time,
             "policy": ruling.policy,
             "mode": ruling.mode,

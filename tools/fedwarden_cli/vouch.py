@@ -15,6 +15,7 @@ from fedwarden_cli.operator_common import (
     client_json,
 )
 from fedwarden_cli.options import App
+from fedwarden_cli.pardon import STILL_REVOKED
 from fedwarden_cli.terminal import AsJson, print_json
 
 app = App()
@@ -37,7 +38,7 @@ def vouch(
         print_json({"federation": name, **client_json(after, client), **facts})
     else:
         print(*(_withdrawn if withdraw else _vouched)(before, after, client, name), sep="\n")
-    if not withdraw and after.client(client).banned:
+    if not withdraw and not after.standing(client).eligible:
         raise typer.Exit(NEEDS_ATTENTION)
 
 
@@ -46,6 +47,8 @@ def _vouched(before: Snapshot, after: Snapshot, client: str, federation: str) ->
     yield f"{verb} for {client!r} in federation {federation!r}."
     if after.client(client).banned:
         yield "It is still banned: only `fedwarden pardon` lifts a ban."
+    elif after.client(client).revoked:
+        yield STILL_REVOKED
     elif not before.knows(client):
         yield "That federation has never seen a client with this id: check the spelling of both."
     elif before.client(client).screened_out(before.screenings.get(client)):

@@ -12,7 +12,7 @@ from fedwarden.config.addresses import require_tls
 from fedwarden.config.factories import build_model, load_function, load_loss
 from fedwarden.config.settings import load_settings, tls_of
 from fedwarden.data import hold_out
-from fedwarden.errors import InputError
+from fedwarden.errors import DeniedError, InputError
 from fedwarden.tasks.frozen import unloaded_base
 from fedwarden.tasks.reading import loss_of, read_samples
 from fedwarden.tensors import Weights
@@ -85,11 +85,17 @@ def worker(
         client_id=settings.client_id,
         images=dataset.x,
         pixel_range=settings.pixel_range,
+        schema=dataset.schema,
+        classes=dataset.classes,
         tls=tls_of(settings.tls),
         insecure=settings.insecure,
         timeout=settings.timeout_seconds,
     ).run()
-    if trained is not None and settings.out:
+    if settings.out:
+        if trained is None:
+            raise DeniedError(
+                f"This site gets no trained model, so {settings.out} was not written."
+            )
         trainer.load(trained)
         trainer.save(settings.out)
         print(f"Wrote the trained model to {settings.out}.")

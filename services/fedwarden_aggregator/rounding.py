@@ -1,0 +1,34 @@
+"""Error feedback, so that a global model in half precision loses no step to rounding.
+
+A round's step is often smaller than the gap between two bfloat16 values. So the merge is made in
+float32, and what rounding takes from it, the residual, is added to the next round's.
+"""
+
+import ml_dtypes
+import numpy as np
+
+from fedwarden.layout import Layout
+from fedwarden.tensors import Array, Arrays
+from fedwarden_aggregator.checkpoints import Model
+
+_RESIDUAL = "residual/"
+
+
+def widened(model: Model) -> Arrays:
+    """The model's tensors, with its parameters in at least float32."""
+    half = {name: array for name, array in model.arrays.items() if array.itemsize < 4}
+    names = Layout.of(half, model.buffers).parameters
+    return {**model.arrays, **{name: half[name].astype(np.float32) for name in names}}
+
+
+def rounded(merged: Arrays, base: Arrays, state: Arrays) -> tuple[Arrays, dict[str, Array]]:
+    """The merge plus the residuals in `state`, in the dtypes of `base`, and the next residuals."""
+    model, residuals = dict(merged), {}
+    for name, array in merged.items():
+        if (dtype := base[name].dtype) != array.dtype:
+            most = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
+            exact = np.asarray(np.clip(array + state.get(_RESIDUAL + name, 0), -most, most))
+            model[name] = exact.astype(dtype)
+            if (residual := np.asarray(exact - model[name].astype(exact.dtype))).any():
+                residuals[_RESIDUAL + name] = residual
+    return model, residuals
