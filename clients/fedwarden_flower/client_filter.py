@@ -49,9 +49,9 @@ class ClientFilter:
             try:
                 refusals.update(self._screen_all(unscreened, ask))
             except UnavailableError as error:
-                self._adapter.log.warning(
-                    "fedwarden: unscreened nodes sit this round out. %s", error
-                )
+                if not self._screened:  # No node could train, in this round or a later one.
+                    raise
+                self._adapter.tolerate(error, "unscreened nodes sit this round out")
         self._adapter.refresh(fresh)
         # A site that is vouched for takes part whatever the screen says, as all do when observing.
         for client_id, refusal in refusals.items():

@@ -49,6 +49,7 @@ class GuardedLegacyStrategy(Strategy):
         screen: bool = False,
         screen_timeout: float = 600.0,
         average_unreviewed: bool = False,
+        allow_unaccounted_dp: bool = False,
         buffers: Collection[str] = (),
         client_id: Callable[[ClientProxy], str] | None = None,
     ) -> None:
@@ -57,7 +58,8 @@ class GuardedLegacyStrategy(Strategy):
                 f"GuardedLegacyStrategy wraps a flwr.server.strategy.Strategy; got {strategy!r}. "
                 "For flwr.serverapp.strategy, use GuardedStrategy."
             )
-        self.strategy, self._dp = strategy, CentralDP.of(strategy)
+        self.strategy = strategy
+        self._dp = CentralDP.of(strategy, allow_unaccounted=allow_unaccounted_dp)
         self._tensor_names = [] if names is None else list(names)
         if len(set(self._tensor_names)) < len(self._tensor_names):
             raise InputError("names must be a list with a different name for each array.")

@@ -53,7 +53,8 @@ class ReviewedRound:
         decision: RoundDecision,
         dp: CentralDP | None = None,
     ) -> None:
-        assert decision.ruling is not None
+        if dp:
+            dp.check_ruling(decision.ruling)
         self._base, self._ruling, self._verdicts = base, decision.ruling, decision.merged
         self._layout, self._dp = Layout.of(base, decision.ruling.buffers), dp
         self._correction = checked_correction(decision.ruling, base, self._layout)

@@ -32,7 +32,9 @@ class GuardedStrategy(Strategy):
         screen: Ask each node for its Waffle embedding before it first trains in this run.
         screen_timeout: Seconds to wait for the embeddings.
         average_unreviewed: With the detector unreachable, average the well-formed updates
-            instead of keeping the previous model.
+            instead of ending the run with `UnavailableError`.
+        allow_unaccounted_dp: Allow Flower's central differential privacy under a policy that
+            compares the updates. Its noise then gives no formal guarantee.
         buffers: As in `Guard.judge`.
         client_id: The guard's name for a node id. By default, its key's fingerprint.
     """
@@ -45,6 +47,7 @@ class GuardedStrategy(Strategy):
         screen: bool = False,
         screen_timeout: float = 600.0,
         average_unreviewed: bool = False,
+        allow_unaccounted_dp: bool = False,
         buffers: Collection[str] = (),
         client_id: Callable[[int], str] | None = None,
     ) -> None:
@@ -53,7 +56,8 @@ class GuardedStrategy(Strategy):
                 f"GuardedStrategy wraps a flwr.serverapp.strategy.Strategy; got {strategy!r}. "
                 "For flwr.server.strategy, use GuardedLegacyStrategy."
             )
-        self.strategy, self._dp = strategy, CentralDP.of(strategy)
+        self.strategy = strategy
+        self._dp = CentralDP.of(strategy, allow_unaccounted=allow_unaccounted_dp)
         self._adapter = GuardAdapter(
             guard, _log, buffers=buffers, average_unreviewed=average_unreviewed
         )
@@ -92,8 +96,9 @@ class GuardedStrategy(Strategy):
         updates = self._format.updates(names, answers)
         decision = self._adapter.decide(self._base, updates)
         counts = {**decision.counts, "fedwarden-excluded": self._filter.num_ineligible}
+        # Given None in every round, Flower would end the run with no arrays at all.
         if not decision.merged:
-            return None, MetricRecord({**counts})
+            return as_record(self._base), MetricRecord({**counts})
         reviewed = ReviewedRound(self._base, updates, decision, self._dp)
         merged = [
             self._format.rewritten(
@@ -105,7 +110,7 @@ class GuardedStrategy(Strategy):
         arrays, metrics = self.strategy.aggregate_train(server_round, [*merged, *errors])
         model = reviewed.finish(None if arrays is None else read_arrays(blobs(arrays)))
         if model is None:
-            return None, MetricRecord({**(metrics or {}), **counts, "fedwarden-merged": 0})
+            model, counts = dict(self._base), counts | {"fedwarden-merged": 0}
         return as_record(model), MetricRecord({**(metrics or {}), **counts})
 
     def configure_evaluate(

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fedwarden import InputError
+from fedwarden import InputError, Ruling
 from fedwarden.tensors import Array, Arrays
 
 _log = logging.getLogger("flwr")
@@ -30,7 +30,13 @@ def nested_attribute(strategy: Any, name: str, default: Any) -> Any:
 class CentralDP:
     """Flower's DP wrapper: it clips to C, and adds noise of zC/n for n equally weighted updates."""
 
-    def __init__(self, wrapper: Any) -> None:
+    def __init__(self, wrapper: Any, allow_unaccounted: bool) -> None:
+        if hasattr(wrapper, "server_side_noising"):  # DPFedAvgFixed and DPFedAvgAdaptive.
+            raise InputError(
+                f"{type(wrapper).__name__} does not fit a review: it resets every update's weight "
+                "to 1, which undoes the verdicts. Use DifferentialPrivacyServerSideFixedClipping "
+                "or one of its kin, which replace it in Flower."
+            )
         if getattr(wrapper, "accountant", None) is not None:
             raise InputError(
                 "A privacy accountant does not fit a review. It counts on a fixed number of "
@@ -38,16 +44,33 @@ class CentralDP:
                 "the others, so its epsilon would be untrue. Leave out `accountant`, or train "
                 "privately on the nodes."
             )
-        self._wrapper = wrapper
+        self._wrapper, self._allow_unaccounted = wrapper, allow_unaccounted
         _log.warning(
             "fedwarden: under differential privacy, integer tensors and counters keep their "
             "values, and the noise grows with the largest weight. The verdicts have no noise."
         )
 
     @classmethod
-    def of(cls, strategy: Any) -> "CentralDP | None":
-        found = [one for one in nested_strategies(strategy) if hasattr(one, "noise_multiplier")]
-        return cls(found[0]) if found else None
+    def of(cls, strategy: Any, *, allow_unaccounted: bool) -> "CentralDP | None":
+        nested = [one for one in nested_strategies(strategy) if hasattr(one, "noise_multiplier")]
+        found = [cls(one, allow_unaccounted) for one in nested]
+        return found[0] if found else None
+
+    def check_ruling(self, ruling: Ruling) -> None:
+        """Refuse to merge by a ruling through which one node can move more than its own share.
+
+        A policy compares the updates, so one of them can change every weight and the correction.
+        The merge can then move by 2C, where the noise hides C times one weight.
+        """
+        compared = ruling.enforced and (ruling.policy != "none" or bool(ruling.correction))
+        if compared and self._wrapper.noise_multiplier and not self._allow_unaccounted:
+            raise InputError(
+                f"The noise of {type(self._wrapper).__name__} would not give its epsilon: under "
+                f"the policy {ruling.policy!r} one node can change every weight and the "
+                "correction, and the noise hides only that node's own update. Add the noise on "
+                "the nodes instead, with LocalDpMod or Opacus, whose guarantee a review keeps. "
+                "For central noise with no formal guarantee, pass allow_unaccounted_dp=True."
+            )
 
     def check(self, base: Arrays) -> None:
         """Refuse a model whose updates would have NaN for a norm, which Flower does not clip."""
@@ -67,6 +90,5 @@ class CentralDP:
     def missing_noise(self, largest_weight: float) -> float:
         """The deviation of the further noise that brings zC/n up to zC times that weight."""
         wrapper = self._wrapper
-        norm = wrapper.clip_norm if hasattr(wrapper, "clip_norm") else wrapper.clipping_norm
         shortfall = max(0, largest_weight**2 - wrapper.num_sampled_clients**-2)
-        return float(wrapper.noise_multiplier * norm * math.sqrt(shortfall))
+        return float(wrapper.noise_multiplier * wrapper.clipping_norm * math.sqrt(shortfall))

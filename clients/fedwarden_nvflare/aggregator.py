@@ -22,7 +22,7 @@ from nvflare.app_common.app_event_type import AppEventType
 from nvflare.app_common.utils.fl_model_utils import FLModelUtils
 
 from fedwarden import TLS, Guard, InputError, RemoteGuard, Update, Verdict
-from fedwarden.config.addresses import split_address
+from fedwarden.config.addresses import require_tls, split_address
 from fedwarden.guards.adapter import GuardAdapter, with_fraction_allowed
 from fedwarden.rules import Rule
 from fedwarden.tensor_names import match_names
@@ -48,9 +48,10 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
         address: The detector's `host:port`.
         federation: The federation's name at the detector.
         tls_ca, tls_cert, tls_key: The PEM files for mutual TLS, as paths on FLARE's server.
+        insecure: Allow a detector beyond loopback without TLS, which is otherwise refused.
         timeout: Seconds for which a review is tried.
         average_unreviewed: With the detector unreachable, average the well-formed updates
-            instead of keeping the previous model.
+            instead of ending the job.
         rule, rule_options: The aggregation rule's name in `fedwarden.rules.RULES`, and its options.
         trained: Patterns such as "head.*" for the tensors that sites train. The others keep the
             global model's values, whatever a site sends. By default, all.
@@ -68,6 +69,7 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
         tls_ca: str | None = None,
         tls_cert: str | None = None,
         tls_key: str | None = None,
+        insecure: bool = False,
         timeout: float = 300.0,
         average_unreviewed: bool = False,
         rule: str = "fedavg",
@@ -81,6 +83,9 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
         split_address(address)
         if len({bool(path) for path in (tls_ca, tls_cert, tls_key)}) > 1:
             raise InputError("Give tls_ca, tls_cert and tls_key together, or none of them.")
+        require_tls(
+            address, bool(tls_ca), insecure=insecure, remedy="give tls_ca, tls_cert and tls_key"
+        )
         if not isinstance(rule, str):
             raise InputError("Give the rule by its name, and its options as rule_options.")
         if isinstance(trained, str) or isinstance(buffers, str):
@@ -94,7 +99,7 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
         self.tls_ca, self.tls_cert, self.tls_key = (
             str(path) if path else None for path in (tls_ca, tls_cert, tls_key)
         )
-        self.average_unreviewed = average_unreviewed
+        self.average_unreviewed, self.insecure = average_unreviewed, insecure
         self.bookmark = str(bookmark) if bookmark else None
         self.rule, self.rule_options = rule, rule_options
         self.trained = list(trained) if trained else None
@@ -110,7 +115,12 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
         if self.tls_ca and self.tls_cert and self.tls_key:
             tls = TLS(self.tls_ca, self.tls_cert, self.tls_key)
         return RemoteGuard(
-            self.address, self.federation, tls=tls, timeout=self.timeout, bookmark=self.bookmark
+            self.address,
+            self.federation,
+            tls=tls,
+            insecure=self.insecure,
+            timeout=self.timeout,
+            bookmark=self.bookmark,
         )
 
     @cached_property
@@ -181,7 +191,7 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
         # A difference is the sites' step from what they received, and FLARE adds it to its own.
         start = {**sent_model.model, **base} if kind == ParamsType.DIFF else sent_model.model
         weights = dict(start)
-        if decision.ruling and decision.merged:
+        if decision.merged:
             sent = {site: result.params for site, result in results.items()}
             firsts = [with_fraction_allowed(update) for update in first_of_each(updates).values()]
             rule, previous = self._merge_rule, self._previous

@@ -6,4 +6,4 @@ from fedwarden_nvflare import GuardedAggregator
 
 class LocalAggregator(GuardedAggregator):
     def make_guard(self):
-        return LocalGuard(store="reputation.sqlite")
+        return LocalGuard(store="~/.fedwarden/nvflare.sqlite")  # Outside the job's workspace.

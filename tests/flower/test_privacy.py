@@ -8,6 +8,7 @@ from flwr.supercore.privacy_accounting import NeighboringRelation, PrivacyConfig
 
 from fedwarden import InputError, LocalGuard
 from support.flower import LegacyApi, MessageApi, Node
+from support.repairs import Repairing
 from support.steps import stepping
 
 NAMES = "abcdefgh"
@@ -91,6 +92,32 @@ def test_an_accountant_is_refused_at_start_up():
     strategy = private(api, {}, accountant=SimpleNamespace(config=config))
     with pytest.raises(InputError, match="epsilon would be untrue"):
         api.wrap(strategy, LocalGuard(), {}, {})
+
+
+@pytest.mark.parametrize("kind", ["DPFedAvgFixed", "DPFedAvgAdaptive"])
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_wrapper_that_resets_the_weights_is_refused_at_start_up(kind, nested):
+    api, model = LegacyApi(), {"w": np.zeros(3, "f4")}
+    strategy = getattr(api.strategies, kind)(api.inner("FedAvg", model), 100, 1.0)
+    with pytest.raises(InputError, match=f"{kind} does not fit a review: it resets"):
+        api.wrap(
+            private(api, model, inner=strategy) if nested else strategy, LocalGuard(), {}, model
+        )
+
+
+@pytest.mark.parametrize("kind", ARGUMENTS)
+def test_central_noise_under_a_policy_that_compares_updates_is_refused_unless_allowed(api, kind):
+    model, nodes = {"w": np.zeros(500, "f4")}, nodes_that_send()
+
+    def play(guard, **options):
+        strategy = api.wrap(private(api, model, kind), guard, nodes, model, **options)
+        return api.run(strategy, nodes, model)[0]
+
+    for guard in (LocalGuard(), Repairing(policy="none")):
+        with pytest.raises(InputError, match="would not give its epsilon"):
+            play(guard)
+    assert play(LocalGuard(observe_only=True))["w"].mean() > 0.01
+    assert play(LocalGuard(), allow_unaccounted_dp=True)["w"].std() > 0.05
 
 
 def test_momentum_inside_the_wrapper_survives_a_lost_first_round():

@@ -17,7 +17,7 @@ from nvflare.app_common.utils.fl_model_utils import FLModelUtils
 from nvflare.app_common.workflows.fedavg import FedAvg
 from nvflare.job_config.api import FedJob
 
-from fedwarden import InputError, LocalGuard, Update
+from fedwarden import InputError, LocalGuard, UnavailableError, Update
 from fedwarden.rules import Rule
 from fedwarden_nvflare import GuardedAggregator
 from support.certs import Certs, tls_table
@@ -157,16 +157,14 @@ def test_under_scatter_and_gather_a_site_cannot_choose_its_name_or_end_the_run()
 
 
 @KINDS
-def test_without_the_detector_the_model_is_kept_unless_averaging_is_asked_for(kind, caplog):
+def test_without_the_detector_the_job_fails_unless_averaging_is_asked_for(kind):
     model = small_model()
     results = [result("c", model, kind), result("z", model, kind, stepping(np.nan))]
     with dead_address() as address:
-        merged, kept = play(GuardedAggregator(address, timeout=0.2), model, results)
+        with pytest.raises(UnavailableError, match=address):
+            play(GuardedAggregator(address, timeout=0.2), model, results)
         lenient = GuardedAggregator(address, timeout=0.2, average_unreviewed=True)
         _, averaged = play(lenient, model, results)
-    assert_same(kept, model)
-    assert merged.metrics["fedwarden-reviewed"] == 0
-    assert "the previous model is kept" in caplog.text
     assert_close(averaged, reviewed(model, "c"))
 
 
@@ -179,22 +177,24 @@ def test_averaging_covers_a_detector_whose_store_is_down(caplog):
     assert "UNREVIEWED. Held up" in caplog.text
 
 
-def test_a_later_job_holds_if_the_store_was_lost_even_when_asked_to_average(tmp_path, caplog):
+def test_a_later_job_fails_if_the_store_was_lost_even_when_asked_to_average(tmp_path):
     model = small_model()
     results = [result(site, model) for site in "cde"]
-    for merged in (3, 0):
-        with detector() as server:
-            options = {"average_unreviewed": True, "bookmark": tmp_path / "bookmark.json"}
-            aggregator = GuardedAggregator(server.address, timeout=100 if merged else 3, **options)
-            assert play(aggregator, model, results)[0].metrics["fedwarden-merged"] == merged
-    assert "fedwarden reputation accept" in caplog.text
+    options = {"average_unreviewed": True, "bookmark": tmp_path / "bookmark.json"}
+    with detector() as server:
+        aggregator = GuardedAggregator(server.address, timeout=100, **options)
+        assert play(aggregator, model, results)[0].metrics["fedwarden-merged"] == 3
+    with detector() as server, pytest.raises(UnavailableError, match="fedwarden reputation accept"):
+        play(GuardedAggregator(server.address, timeout=3, **options), model, results)
 
 
 def test_the_examples_local_guard_keeps_reputations_from_job_to_job(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
     local, model = runpy.run_path(EXAMPLES / "nvflare/local_guard.py"), small_model()
     results = [*(result(site, model) for site in "abcde"), result("z", model, step=stepping(-50))]
-    for _ in range(2):
+    for workspace in (tmp_path / "first", tmp_path / "second"):
+        workspace.mkdir()
+        monkeypatch.chdir(workspace)
         aggregator = local["LocalAggregator"]()
         play(aggregator, model, results)
         aggregator.handle_event(EventType.END_RUN, FLContext())
@@ -211,6 +211,7 @@ def test_every_argument_survives_an_export_and_the_rebuilt_aggregator_uses_tls(t
             "address": server.address.replace("127.0.0.1", "localhost"),
             "federation": "clinics",
             **{f"tls_{key}": path for key, path in tls_table(tls).items()},
+            "insecure": True,
             "timeout": 100.0,
             "average_unreviewed": True,
             "rule": "trimmed-mean",

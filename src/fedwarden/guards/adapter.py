@@ -1,4 +1,4 @@
-"""A guard as an adapter uses it: it logs each ruling, and outlasts an unreachable detector."""
+"""A guard as an adapter uses it: it logs each ruling, and never lets a round pass without one."""
 
 import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -48,19 +48,18 @@ def restricted(ruling: Ruling, names: Iterable[str]) -> Ruling:
 class RoundDecision:
     """What to do with one round."""
 
-    ruling: Ruling | None
-    """None if the detector was unreachable and the previous model must stay."""
+    ruling: Ruling
     reviewed: bool
 
     @property
     def merged(self) -> dict[str, Verdict]:
         """As `Ruling.merged`."""
-        return {} if self.ruling is None else self.ruling.merged
+        return self.ruling.merged
 
     @property
     def counts(self) -> dict[str, int]:
         """The round in figures, under the names that every adapter reports as metrics."""
-        verdicts = list(self.ruling.verdicts.values()) if self.ruling and self.reviewed else []
+        verdicts = list(self.ruling.verdicts.values()) if self.reviewed else []
         accepted = [verdict for verdict in verdicts if verdict.accepted]
         return {
             "fedwarden-reviewed": int(self.reviewed),
@@ -73,7 +72,7 @@ class RoundDecision:
 
 
 class GuardAdapter:
-    """A `RemoteGuard` has retried for its whole timeout before anything here falls back."""
+    """A guard that stays unavailable for its whole timeout ends the run, by `UnavailableError`."""
 
     def __init__(
         self,
@@ -85,16 +84,28 @@ class GuardAdapter:
     ) -> None:
         if not isinstance(guard, Guard):
             raise InputError(f"The guard must be a LocalGuard or a RemoteGuard; got {guard!r}.")
+        if isinstance(guard, LocalGuard) and guard.forgets:
+            log.warning(
+                "fedwarden: this LocalGuard has no `store`, so its bans and exclusions end with "
+                'this run. To keep them, pass store="~/.fedwarden/NAME.sqlite".'
+            )
         self.guard, self.log = guard, log
         self._buffers, self._average_unreviewed = buffers, average_unreviewed
         self._standings: dict[str, Standing] = {}
 
     def refresh(self, client_ids: Iterable[str]) -> None:
-        """Ask for these clients' standings. Without an answer, the last known ones hold."""
+        """Ask for these clients' standings. Where an outage is tolerated, the last ones hold."""
         try:
             self._standings |= self.guard.standings(client_ids)
         except UnavailableError as error:
-            self.log.warning("fedwarden: choosing clients by their last known standing. %s", error)
+            self.tolerate(error, "clients are chosen by their last known standing")
+
+    def tolerate(self, error: UnavailableError, consequence: str) -> None:
+        """Log an outage of the guard if the user chose to go on without it, or else raise it."""
+        # Going on during a hold would let in the sites whose bans were lost.
+        if not self._average_unreviewed or isinstance(error, HeldError):
+            raise error
+        self.log.error("fedwarden: no review, so %s. %s", consequence, error)
 
     def standing(self, client_id: str) -> Standing:
         """The last known standing."""
@@ -106,11 +117,7 @@ class GuardAdapter:
         try:
             ruling = self.guard.judge(global_weights, updates, buffers=self._buffers)
         except UnavailableError as error:
-            # Averaging during a hold would let in the sites whose bans were lost.
-            if not self._average_unreviewed or isinstance(error, HeldError):
-                self.log.error("fedwarden: no review, so the previous model is kept. %s", error)
-                return RoundDecision(None, reviewed=False)
-            self.log.error("fedwarden: no review, so updates are averaged UNREVIEWED. %s", error)
+            self.tolerate(error, "updates are averaged UNREVIEWED")
             return RoundDecision(self._well_formed(global_weights, updates), reviewed=False)
         if ruling.enforced:
             self._standings |= {name: one.standing for name, one in ruling.verdicts.items()}

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import ArrayLike
 
 from fedwarden.errors import InputError, RequestReusedError
+from fedwarden.files import expanded
 from fedwarden.guards.base import Guard
 from fedwarden.layout import Layout
 from fedwarden.numerics.executors import Executor
@@ -115,11 +116,13 @@ class LocalGuard(Guard):
         self._reviewer = Reviewer(Policy.of(policy), clean_set, enforce=not observe_only)
         if caution := self._reviewer.policy.caution(clean_set):
             warnings.warn(caution, stacklevel=2)
+        self.forgets = store is None
+        """Whether it was given no `store`, so that its reputations end with the process."""
         self._own_store: Store | None = None
         if store is None:
             store = self._own_store = SqliteStore(":memory:")
         elif isinstance(store, str | os.PathLike):
-            store = self._own_store = RollbackDetector(SqliteStore(store))
+            store = self._own_store = RollbackDetector(SqliteStore(expanded(store)))
         self._store = store
 
     @property
