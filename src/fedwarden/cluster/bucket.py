@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 
 _WORD = r"[A-Za-z0-9_-][A-Za-z0-9._-]{0,99}"
 _KEY = re.compile(rf"{_WORD}(/{_WORD}){{0,7}}")
+_RETRY_SECONDS = 5.0
+"""For how long a failed request is repeated. The caller waits out more, where people can see it."""
+_BACKOFF_SECONDS = 0.25, 1.0
+_PROBE = "versioning-probe"
 _PART_BYTES = 2**23
 """The most that one request carries, so that its time limit can suit objects of any size."""
 
@@ -126,6 +130,13 @@ class Bucket:
             with self._request("remove", keys[0]) as store:
                 store.delete(keys)
 
+    def keeps_versions(self) -> bool:
+        """Whether a removed object stays, as S3 says of a small one that is written to ask it."""
+        with self._request("write", _PROBE) as store:
+            version = store.put(_PROBE, b"")["version"]
+        self.remove([_PROBE])
+        return version not in (None, "", "null")  # Suspended versioning answers "null".
+
     @contextmanager
     def _request(self, verb: str, key: str) -> Iterator["S3Store"]:
         check_key(key)
@@ -149,17 +160,27 @@ class Bucket:
 def _client(bucket: Bucket) -> "S3Store":
     from obstore.store import S3Store
 
-    given: dict[str, Any] = {
-        key: value
-        for key in ("endpoint", "region", "access_key_id", "secret_access_key")
-        if (value := getattr(bucket, key))
-    }
+    # The library fills each key that is left out from its variable, and prefers S3's own endpoint.
+    given: dict[str, Any] = {"region": bucket.region} if bucket.region else {}
+    if bucket.endpoint:
+        given |= {"endpoint": bucket.endpoint, "aws_endpoint_url_s3": bucket.endpoint}
+    if bucket.access_key_id:
+        # Given as plain keys, they would be sent with the AWS_SESSION_TOKEN of another identity.
+        key = {"access_key_id": bucket.access_key_id, "secret_access_key": bucket.secret_access_key}
+        given |= {
+            "credential_provider": lambda: {**key, "token": None, "expires_at": None},
+            "skip_signature": False,
+        }
+    shortest, longest = (timedelta(seconds=seconds) for seconds in _BACKOFF_SECONDS)
     limit = timedelta(seconds=bucket.request_seconds)
     return S3Store(
         bucket.name,
         prefix=bucket.prefix,
         client_options={"timeout": limit, "allow_http": str(bucket.endpoint).startswith("http:")},
-        # A longer outage is the caller's to wait out, where people can see it.
-        retry_config={"max_retries": 2, "retry_timeout": limit},
+        retry_config={
+            "backoff": {"init_backoff": shortest, "max_backoff": longest},
+            "max_retries": 100,
+            "retry_timeout": min(limit, timedelta(seconds=_RETRY_SECONDS)),
+        },
         **given,
     )
