@@ -56,6 +56,7 @@ x-site: &site
   environment:
     <<: *environment
     FEDWARDEN_WORKER__AGGREGATOR: aggregator:50050
+    FEDWARDEN_WORKER__INSECURE: "true" # Their network is private.
 
 services:
   redis:

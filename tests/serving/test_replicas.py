@@ -19,7 +19,9 @@ class Replicas(ExitStack):
         super().__init__()
         self._names, self._store, self._running = names, store, {}
         self.port = free_address().rpartition(":")[2]
-        self.guard = self.enter_context(RemoteGuard(f"detector.test:{self.port}", timeout=120))
+        self.guard = self.enter_context(
+            RemoteGuard(f"detector.test:{self.port}", insecure=True, timeout=120)
+        )
         self.rounds = []
 
     def start(self, host, policy, **settings):

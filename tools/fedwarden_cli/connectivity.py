@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 
+from fedwarden.config.addresses import require_tls
 from fedwarden.config.tls import TLS, read_tls
 from fedwarden.errors import UnavailableError
 from fedwarden.wire.channel import open_channel
@@ -14,8 +15,12 @@ _SECONDS = 1.0
 """With the command's own start, under 3 s."""
 
 
-def require_any_reachable(services: Mapping[str, str], tls: TLS | None) -> None:
+def require_any_reachable(
+    services: Mapping[str, str], tls: TLS | None, *, insecure: bool = False
+) -> None:
     """Raise unless one of the services answers. `services` maps their names to addresses."""
+    for address in services.values():
+        require_tls(address, tls is not None, insecure=insecure)
     pem = read_tls(tls) if tls else None
 
     def failure_cause(address: str) -> str:

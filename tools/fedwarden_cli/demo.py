@@ -102,5 +102,6 @@ def site(
         client_id=settings.client_id or (None if settings.tls else own.name),
         images=own.samples.x,
         tls=tls_of(settings.tls),
+        insecure=settings.insecure,
         timeout=settings.timeout_seconds,
     ).run()

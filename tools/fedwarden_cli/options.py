@@ -26,6 +26,9 @@ Config = Annotated[
         show_default=f"{DEFAULT_CONFIG}, if it exists",
     ),
 ]
+Insecure = Annotated[
+    bool, Option("--insecure", help="Allow listening and connecting beyond loopback without TLS.")
+]
 Size = Annotated[tuple[int, int] | None, Option(metavar="HEIGHT WIDTH", help="Resize the images.")]
 BitDepth = Annotated[
     int | None,

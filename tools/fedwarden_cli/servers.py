@@ -39,7 +39,9 @@ async def serve_detector(
         probe = None
         if settings.reputation:
             tls = tls_of(settings.tls)
-            store = RemoteStore(settings.reputation, tls=tls, timeout=_STORE_TIMEOUT)
+            store = RemoteStore(
+                settings.reputation, tls=tls, insecure=settings.insecure, timeout=_STORE_TIMEOUT
+            )
             probe = stack.enter_context(closing(HealthProbe(settings.reputation, tls)))
         else:
             store = reputation_server.open_store(embedded or ReputationSettings(), webhook)

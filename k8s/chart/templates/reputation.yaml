@@ -21,6 +21,10 @@ spec:
               valueFrom:
                 secretKeyRef: {name: redis, key: password}
             {{- include "fedwarden.webhook" . | nindent 12 }}
+            {{- if .Values.redis.enabled }}
+            # This chart's Redis has no TLS. The service's own port keeps its TLS.
+            - {name: FEDWARDEN_REPUTATION__INSECURE, value: "true"}
+            {{- end }}
           lifecycle:
             preStop:
               sleep: {seconds: 5}

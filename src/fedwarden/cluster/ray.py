@@ -18,7 +18,7 @@ from importlib.metadata import version
 from itertools import chain, islice
 from typing import Any, TypeVar, cast
 
-from fedwarden.config.addresses import split_address
+from fedwarden.config.addresses import require_tls, split_address
 from fedwarden.errors import FedwardenError, InputError, UnavailableError, needs_extra
 from fedwarden.numerics.executors import Threads
 from fedwarden.numerics.jobs import Job
@@ -173,11 +173,18 @@ class RayExecutor:
         address: `host:port` of the head's client server. It connects on first use.
         job_bytes: About how much one task reads.
         task_seconds: How long to wait for the next task to end.
+        insecure: Allow a head beyond loopback without `RAY_USE_TLS`, which is otherwise refused.
     """
 
     address: str
     job_bytes: int = 2**28
     task_seconds: float = 120.0
+    insecure: bool = False
+
+    def __post_init__(self) -> None:
+        encrypted = os.environ.get("RAY_USE_TLS", "").lower() in ("1", "true")
+        remedy = "turn on Ray's TLS, with RAY_USE_TLS=1"
+        require_tls(self.address, encrypted, insecure=self.insecure, remedy=remedy)
 
     def map(self, work: Callable[[_Job], _Result], jobs: Iterable[_Job]) -> Iterator[_Result]:
         jobs = iter(jobs)

@@ -6,6 +6,7 @@ from typing import Self
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from fedwarden.cluster.bucket import Bucket, check_key, folder_of
+from fedwarden.config.addresses import require_tls_of_url
 from fedwarden.config.settings import Address, Section
 
 
@@ -17,7 +18,8 @@ class StorageSettings(Section):
     prefix: str = "fedwarden"
     """The folder in it, which has one folder for each federation."""
     endpoint: str | None = None
-    """The server, such as `https://s3.example.org`. By default, Amazon's."""
+    """The server, such as `https://s3.example.org`. By default `AWS_ENDPOINT_URL_S3` or
+    `AWS_ENDPOINT_URL`, or else Amazon's. Beyond loopback, `http://` needs `insecure`."""
     region: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]+$")
     """The bucket's region. By default `AWS_REGION`, or else `us-east-1`."""
     access_key_id: str | None = Field(None, pattern=r"^[!-~]+$")
@@ -47,6 +49,9 @@ class StorageSettings(Section):
         if bool(self.access_key_id) != bool(self.secret_access_key):
             raise ValueError("give both access_key_id and secret_access_key, or neither")
         return self
+
+    def require_tls(self, *, insecure: bool) -> None:
+        require_tls_of_url(self.endpoint or "", "http", insecure=insecure)
 
     def of(self, federation: str) -> Bucket:
         return Bucket(

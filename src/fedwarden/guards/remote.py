@@ -39,6 +39,7 @@ class RemoteGuard(Guard):
         address: The detector's `host:port`. Calls are spread over all of the name's addresses.
         federation: The federation's name at the detector.
         tls: This caller's certificate, which needs the role `stack` or `service`.
+        insecure: Allow a detector beyond loopback without `tls`, which is otherwise refused.
         timeout: Seconds for one call, upload and retries included. While the detector is
             unavailable a call is repeated, which never counts a round twice. Past the timeout
             it raises `UnavailableError`.
@@ -53,12 +54,13 @@ class RemoteGuard(Guard):
         federation: str = "default",
         *,
         tls: TLS | None = None,
+        insecure: bool = False,
         timeout: float = 300.0,
         bookmark: Bookmark | str | os.PathLike[str] | None = None,
     ) -> None:
         check_id(federation, "federation name")
         self._federation = federation
-        self._link = Connection(_STUB, address, tls, timeout)
+        self._link = Connection(_STUB, address, tls, timeout, insecure=insecure)
         self._bookmark = bookmark if isinstance(bookmark, Bookmark) else Bookmark(bookmark)
 
     @property

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar, cast
 
 import grpc
 
-from fedwarden.config.addresses import is_loopback, split_address
+from fedwarden.config.addresses import require_tls, split_address, stays_local
 from fedwarden.config.tls import TLS, Pem, read_tls
 from fedwarden.errors import InputError, UnavailableError
 from fedwarden.wire.status import CAUSE, NotReadyError, error_of, is_unreached
@@ -45,7 +45,7 @@ _log = logging.getLogger("fedwarden")
 def open_channel(address: str, pem: Pem | None = None) -> grpc.Channel:
     """A channel that spreads its calls over every address that the host's name has."""
     host, _ = split_address(address)
-    options = [*_OPTIONS.items(), ("grpc.enable_http_proxy", int(not is_loopback(host)))]
+    options = [*_OPTIONS.items(), ("grpc.enable_http_proxy", int(not stays_local(host)))]
     if pem is None:
         return grpc.insecure_channel(_RESOLVER + address, options)
     credentials = grpc.ssl_channel_credentials(pem.ca, pem.key, pem.cert)
@@ -56,9 +56,16 @@ class Connection(Generic[Stub]):
     """A lazy connection to one service, safe to share between threads."""
 
     def __init__(
-        self, stub: Callable[[grpc.Channel], Stub], address: str, tls: TLS | None, timeout: float
+        self,
+        stub: Callable[[grpc.Channel], Stub],
+        address: str,
+        tls: TLS | None,
+        timeout: float,
+        *,
+        insecure: bool = False,
     ) -> None:
         split_address(address)
+        require_tls(address, tls is not None, insecure=insecure)
         if not 0 < timeout <= 1e9:
             raise InputError(
                 f"timeout must be a positive number of seconds, at most 1e9; got {timeout!r}."
