@@ -1,13 +1,18 @@
 """The built-in training function: a torch model, minimising its task's loss."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fedwarden.data import as_model_input
 from fedwarden.errors import InputError, needs_extra
+from fedwarden.tasks.carried import carried_tensors, load_into
 from fedwarden.tensor_names import match_names
-from fedwarden.tensors import Array, Weights, as_arrays, as_torch
+from fedwarden.tensors import Array, Arrays, Weights, as_arrays, as_torch
 from fedwarden_worker.hyperparameters import Hyperparameters
 from fedwarden_worker.task import Task
 
@@ -18,8 +23,12 @@ with needs_extra("worker"):
 
     from fedwarden.tasks.evaluator import Evaluator, MetricsFunction
     from fedwarden.tasks.objectives import Loss
-    from fedwarden.tasks.runner import Runner, arguments
+    from fedwarden.tasks.outputs import Head, Outputs
+    from fedwarden.tasks.runner import Runner, arguments, unwrapped
     from fedwarden.tasks.samples import Samples
+    from fedwarden.tasks.saving import prepare_file
+    from fedwarden_worker.buffers import buffers_restored
+    from fedwarden_worker.master_weights import MasterWeights
 
 MakeOptimizer = Callable[[Iterable[torch.nn.Parameter]], torch.optim.Optimizer]
 
@@ -27,7 +36,9 @@ MakeOptimizer = Callable[[Iterable[torch.nn.Parameter]], torch.optim.Optimizer]
 class TorchTrainer:
     """A `Train` function. The same task on the same data gives the same update.
 
-    Tensors that the global model does not carry, such as a frozen base, are not trained.
+    Tensors that the global model does not carry, such as a frozen base, never change: a module
+    whose running statistics are among them stays in evaluation mode. Parameters in half precision
+    are stepped in float32, and sent so.
 
     Args:
         x: The inputs, or a mapping of the model's keyword arguments.
@@ -61,42 +72,54 @@ class TorchTrainer:
                 self._test.evaluate({}, metrics)
         self._model, self._device, self._optimizer = model.to(device), device, optimizer
         self._hyperparameters = Hyperparameters(epochs, batch_size, proximal_mu)
+        self._check_batch_size(self._hyperparameters)
+        self._loaded: Arrays = {}
+        tensors = [*model.parameters(), *model.buffers()]
+        floats = [each.dtype for each in tensors if each.is_floating_point()] or [torch.float32]
+        self._input_dtype = floats[0]
+        self._autocast: torch.dtype | None = None
+        try:
+            self._statistics = self._find_statistics()
+        except InputError:  # A float32 head on a half-precision base runs only under autocast.
+            self._autocast = next((each for each in floats if each.itemsize < 4), None)
+            self._statistics = self._find_statistics()
 
     def __call__(self, task: Task) -> tuple[Weights, int]:
         return self.train(task)[:2]
 
-    def train(self, task: Task) -> tuple[Weights, int, dict[str, float]]:
+    def train(
+        self, task: Task, max_steps: int | None = None
+    ) -> tuple[Weights, int, dict[str, float]]:
         """The same, with the mean loss over the round's steps."""
         hyperparameters = self._hyperparameters.overridden_by(task.config)
+        self._check_batch_size(hyperparameters)
         self.load(task.weights)
-        names = match_names(task.weights, self._model.state_dict())
-        carried = set(names.values())
-        trained = [
-            parameter
-            for name, parameter in self._model.named_parameters()
-            if parameter.requires_grad and name in carried
-        ]
+        state = self._model.state_dict(keep_vars=True)
+        carried = carried_tensors(task.weights, state)
+        starts = {key: as_torch(task.weights[sent]) for key, (sent, _) in carried.items()}
+        trained = [p for p in self._model.parameters() if p.requires_grad and id(p) in carried]
         if not trained:
             raise InputError("The global model carries none of this model's trainable parameters.")
-        optimizer = self._optimizer(trained)
-        for group in optimizer.param_groups:
-            group.update(
-                {key: value for key, value in hyperparameters.optimizer.items() if key in group}
-            )
-        anchors = [(each, each.detach().clone()) for each in trained if hyperparameters.proximal_mu]
-        torch.manual_seed(task.seed)
+        masters = MasterWeights(self._model, [(each, starts[id(each)]) for each in trained])
         self._model.train()
-        total = torch.zeros((), device=self._device)
-        for rows in self._batches(hyperparameters):
-            self._model.zero_grad()
-            losses = self._losses(rows, trained[0].dtype)
-            proximal = sum((each - start).square().sum() for each, start in anchors)
-            torch.autograd.backward(losses.mean() + hyperparameters.proximal_mu / 2 * proximal)
-            optimizer.step()
-            total += losses.detach().sum()
-        state, count = self._model.state_dict(), len(self._samples)
-        loss = float(total) / (count * hyperparameters.epochs)
-        return {theirs: state[ours] for theirs, ours in names.items()}, count, {"loss": loss}
+        for module, names in self._statistics.items():
+            if not any(id(module.get_buffer(name)) in carried for name in names):
+                module.training = False
+        torch.manual_seed(task.seed)
+        with buffers_restored(self._model, carried):
+            loss = self._descend(
+                masters, hyperparameters, islice(self._batches(hyperparameters), max_steps)
+            )
+        # A frozen parameter goes back as it came, since the module may hold it in fewer bits.
+        ends = {key: starts[key] for key in map(id, self._model.parameters()) if key in starts}
+        ends |= dict(zip(map(id, trained), masters.parameters, strict=True))
+        state = self._model.state_dict(keep_vars=True)
+        weights = {
+            sent: ends.get(id(state[name]), state[name]).detach()
+            for sent, name in match_names(task.weights, state).items()
+        }
+        self._loaded = as_arrays(weights)
+        return weights, len(self._samples), {"loss": loss}
 
     def evaluate(self, task: Task) -> tuple[int, Mapping[str, float]]:
         """An `Evaluate` function: the task's model, scored on the held-out data."""
@@ -106,33 +129,63 @@ class TorchTrainer:
         score = self._test.evaluate(task.weights, self._metrics)
         return score.num_examples, score.metrics
 
-    def load(self, weights: dict[str, Array]) -> None:
+    def load(self, weights: Arrays) -> None:
         """Put the global model's tensors into the module."""
-        names = match_names(weights, self._model.state_dict())
-        tensors = {names[name]: as_torch(array) for name, array in weights.items()}
-        try:
-            unknown = self._model.load_state_dict(tensors, strict=False).unexpected_keys
-        except RuntimeError as error:
-            raise InputError(f"This worker's model is not the federation's: {error}") from error
-        if unknown:
-            raise InputError(f"This worker's model lacks the federation's tensor {unknown[0]!r}.")
+        load_into(self._model, weights, "This worker's model")
+        self._loaded = weights
 
     def save(self, path: Path) -> None:
-        """Write the whole module, base included, as `load_state_dict` accepts it."""
-        # Copies, since safetensors refuses tensors that share memory, as tied ones do.
-        state = {
-            name: as_torch(array.copy())
-            for name, array in as_arrays(self._model.state_dict()).items()
-        }
+        """Write the model that was last loaded or trained, as `fedwarden export` does."""
+        arrays = prepare_file(path, self._model, self._loaded)
         try:
-            save_file(state, path)
+            # Copies, since safetensors refuses tensors that share memory, as tied ones do.
+            save_file({name: as_torch(array.copy()) for name, array in arrays.items()}, path)
         except SafetensorError as error:
             raise InputError(f"Cannot write {path}: {error}.") from error
 
-    def _losses(self, rows: Array, floats: torch.dtype) -> torch.Tensor:
-        args, kwargs = arguments(self._samples, rows, self._device, floats)
+    def _check_batch_size(self, hyperparameters: Hyperparameters) -> None:
+        if self._objective.name == "cox" and hyperparameters.batch_size == 1:
+            raise InputError(
+                "The loss 'cox' ranks the samples of a batch against each other, so it learns "
+                "nothing with a batch_size of 1. Give at least 2, and better 32 or more."
+            )
+
+    def _find_statistics(self) -> dict[torch.nn.Module, list[str]]:
+        """Run the model as in training: which buffers of which modules does that change?"""
+        rows = np.arange(2) % len(self._samples)
+        with buffers_restored(self._model) as changed, torch.no_grad(), _training_on(rows):
+            self._losses(unwrapped(self._model.train()), rows)
+        return changed
+
+    def _descend(
+        self, masters: MasterWeights, hyperparameters: Hyperparameters, batches: Iterable[Array]
+    ) -> float:
+        """Take a step for each batch, and return the mean loss."""
+        optimizer, mu = self._optimizer(masters.parameters), hyperparameters.proximal_mu
+        for group in optimizer.param_groups:
+            group.update(
+                {key: value for key, value in hyperparameters.optimizer.items() if key in group}
+            )
+        anchors = [(each, each.detach().clone()) for each in masters.parameters if mu]
+        total, count = torch.zeros((), device=self._device), 0
+        for rows in batches:
+            with _training_on(rows):
+                losses = self._losses(self._model, rows)
+                masters.backward(losses.mean())
+                if anchors:
+                    distance = torch.stack([(w - start).square().sum() for w, start in anchors])
+                    torch.autograd.backward(mu / 2 * distance.sum())
+                masters.step(optimizer)
+            total, count = total + losses.detach().sum(), count + len(rows)
+        return float(total) / count
+
+    def _losses(self, model: torch.nn.Module, rows: Array) -> torch.Tensor:
+        args, kwargs = arguments(self._samples, rows, self._device, self._input_dtype)
         targets = as_torch(self._samples.targets[rows]).to(self._device)
-        return self._objective.losses(self._model(*args, **kwargs), targets)
+        kind = torch.device(self._device).type
+        with torch.autocast(kind, self._autocast) if self._autocast else nullcontext():
+            outputs = model(*args, **kwargs)
+        return self._objective.losses(_widened(outputs), targets)
 
     def _batches(self, hyperparameters: Hyperparameters) -> Iterator[Array]:
         count = len(self._samples)
@@ -140,6 +193,20 @@ class TorchTrainer:
         cuts = list(range(hyperparameters.batch_size, count - 1, hyperparameters.batch_size))
         for _ in range(hyperparameters.epochs):
             yield from (rows.numpy() for rows in torch.randperm(count).tensor_split(cuts))
+
+
+@contextmanager
+def _training_on(rows: Array) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        raise InputError(f"The model cannot train on a batch of {len(rows)}: {error}") from error
+
+
+def _widened(outputs: Outputs) -> Outputs:
+    """With the main tensor in at least float32, as a loss gets it when a model is scored."""
+    head = Head(axis=None)
+    return head.outputs(head.scores(outputs), outputs)
 
 
 def _evaluator(runner: Runner, x: Any, y: Any, loss: Loss | str, what: str) -> Evaluator:

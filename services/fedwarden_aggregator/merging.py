@@ -12,6 +12,7 @@ from fedwarden.verdicts import OBSERVE_ONLY, Ruling
 from fedwarden.wire.verdicts import VERDICT
 from fedwarden_aggregator.checkpoint_store import MODELS
 from fedwarden_aggregator.checkpoints import Model
+from fedwarden_aggregator.rounding import rounded, widened
 from fedwarden_aggregator.settings import AggregatorSettings
 from fedwarden_aggregator.state import StateFolder
 
@@ -33,22 +34,28 @@ class Merger:
                 _log.warning("optimizer_starts_afresh", optimizer=self._optimizer.name)
 
     def merge(self, base: Model, updates: Sequence[Update], ruling: Ruling, number: int) -> Model:
-        """Save the model after round `number`, and the optimiser's state beside it."""
-        previous = self._previous_model(number - 1)
-        arrays = aggregate(
-            base.arrays,
-            updates,
-            ruling,
-            rule=self._rule,
-            previous_weights=previous,
-            executor=self._executor,
-        )
-        moments = self._state.checkpoints.optimizer_state(number - 1) if self._optimizer else {}
+        """Save the model after round `number`, and beside it the moments and residuals."""
+        previous, wide = self._previous_model(number - 1), widened(base)
+        needed = self._optimizer or wide
+        state = self._state.checkpoints.optimizer_state(number - 1) if needed else {}
+        model = base
         # With nobody accepted the model stands still, rather than coast on its momentum.
-        if self._optimizer and ruling.merged:
-            arrays, moments = self._optimizer.step(base.arrays, arrays, moments, base.buffers)
-        self._state.save_optimizer_state(number, moments)
-        model = Model(arrays, base.buffers)
+        if ruling.merged:
+            start = {**base.arrays, **wide}
+            arrays = aggregate(
+                start,
+                updates,
+                ruling,
+                rule=self._rule,
+                previous_weights=previous,
+                executor=self._executor,
+            )
+            moments: Arrays = {}
+            if self._optimizer:
+                arrays, moments = self._optimizer.step(start, arrays, state, base.buffers)
+            arrays, residuals = rounded(arrays, base.arrays, state)
+            model, state = Model(arrays, base.buffers), {**moments, **residuals}
+        self._state.save_optimizer_state(number, state)
         self._state.checkpoints.save(MODELS, number, model)
         return model
 

@@ -15,13 +15,13 @@ _RESIDUAL = "residual/"
 
 
 def widened(model: Model) -> Arrays:
-    """The model's tensors, with its parameters in at least float32."""
+    """The model's half-precision parameters, in float32."""
     half = {name: array for name, array in model.arrays.items() if array.itemsize < 4}
     names = Layout.of(half, model.buffers).parameters
-    return {**model.arrays, **{name: half[name].astype(np.float32) for name in names}}
+    return {name: half[name].astype(np.float32) for name in names}
 
 
-def rounded(merged: Arrays, base: Arrays, state: Arrays) -> tuple[Arrays, dict[str, Array]]:
+def rounded(merged: Arrays, base: Arrays, state: Arrays) -> tuple[dict[str, Array], Arrays]:
     """The merge plus the residuals in `state`, in the dtypes of `base`, and the next residuals."""
     model, residuals = dict(merged), {}
     for name, array in merged.items():

@@ -2,11 +2,13 @@
 
 import subprocess
 import sys
+from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
+import numpy as np
 import typer
 
 from fedwarden.cluster.folder import Folder
@@ -14,11 +16,12 @@ from fedwarden.config.factories import build_model
 from fedwarden.config.settings import load_settings
 from fedwarden.data import read_schema, write_schema
 from fedwarden.errors import FedwardenError, InputError, needs_extra
-from fedwarden.tensors import as_arrays
+from fedwarden.tensors import Arrays, as_arrays
 from fedwarden.wire.progress import Best
 from fedwarden_aggregator.checkpoint_store import CheckpointStore, stored_rounds
 from fedwarden_aggregator.checkpoints import Model, save_model
 from fedwarden_aggregator.journal import Journal
+from fedwarden_aggregator.round_history import better_pruned_round
 from fedwarden_aggregator.settings import AggregatorSettings
 from fedwarden_aggregator.state import (
     checkpoint_path,
@@ -34,6 +37,9 @@ from fedwarden_cli.site_tables import print_sites
 from fedwarden_cli.terminal import say
 from fedwarden_detector.settings import DetectorSettings, FederationSettings
 from fedwarden_operator.metrics import best_text, listed, site_table
+
+if TYPE_CHECKING:
+    import torch
 
 app = typer.Typer()
 
@@ -87,19 +93,37 @@ def export(
         if chosen := _best(settings(), journal, checkpoints.rounds()) if best else None:
             number = chosen.summary.round if chosen.summary else number
         exported = checkpoints.model(number)
-    if base_weights:
-        whole = as_arrays(build_model(_named(model), base_weights, extra="worker").state_dict())
-        exported = Model({**whole, **exported.arrays}, exported.buffers)
+    if model or base_weights:
+        try:
+            exported = _whole(out, exported, _named(model), base_weights)
+        except FedwardenError as error:
+            if base_weights:
+                raise
+            say(f"The file holds only the tensors that rounds carry. {error}")
     _write(out, f"the model after round {number}", exported)
     configured = _configured(federation, config)
+    classes = configured.classes or ()
     if schema_file := configured.schema_file:
-        write_schema(read_schema(schema_file), beside := out.with_suffix(".schema.json"))
+        write_schema(schema := read_schema(schema_file), beside := out.with_suffix(".schema.json"))
         print(f"Wrote how its inputs are encoded to {beside}.")
+        classes = classes or schema.classes
     if chosen:
-        _describe(chosen)
+        _describe(chosen, classes)
     if not no_scan:
         sys.stdout.flush()  # The file is ready, and a scan takes a while.
         say(_scanned(exported, configured))
+
+
+def _whole(out: Path, trained: Model, factory: str, base_weights: Path | None) -> Model:
+    module = build_model(factory, base_weights, extra="worker")
+    from fedwarden.tasks.saving import prepare_file
+
+    return _with_buffers(prepare_file(out, module, trained.arrays), module)
+
+
+def _with_buffers(arrays: Arrays, module: "torch.nn.Module") -> Model:
+    buffers = module.state_dict().keys() - dict(module.named_parameters(remove_duplicate=False))
+    return Model(arrays, tuple(name for name in arrays if name in buffers))
 
 
 def _scanned(model: Model, settings: FederationSettings) -> str:
@@ -133,21 +157,20 @@ def _write(out: Path, what: str, model: Model) -> None:
 def _best(settings: AggregatorSettings, journal: Journal, kept: list[int]) -> Best:
     if (criterion := settings.best_round_selector()) is None:
         raise InputError("--best needs a metric to choose by: set aggregator.best_metric.")
-    history = journal.summaries(site_rounds=kept[-1])
-    best = criterion.choose([each for each in history if each.round in kept])
+    best = criterion.choose(rounds := journal.summaries_of(kept))
     if best.summary is None:
-        raise InputError(f"{best_text(best, history)}.")
-    if (ever := criterion.choose(history).summary) and ever.round not in kept:
-        say(f"Round {ever.round} was better by this metric, but its checkpoint was not kept.")
+        raise InputError(f"{best_text(best, rounds)}.")
+    if better := better_pruned_round(criterion, journal, best.summary, set(kept)):
+        say(f"Round {better} was better by this metric, but its checkpoint was not kept.")
     return best
 
 
-def _describe(best: Best) -> None:
-    say(f"Best model: {best_text(best, ())}.")
+def _describe(best: Best, classes: Sequence[str]) -> None:
+    say(f"Best model: {best_text(best, (), classes)}.")
     if best.summary and best.summary.evaluation:
-        say(f"Test set: {listed(best.summary.evaluation.metrics)}.")
+        say(f"Test set: {listed(best.summary.evaluation.metrics, classes)}.")
     if best.summary and best.summary.held_out:
-        print_sites(site_table("held_out", best.summary.round, best.summary.held_out))
+        print_sites(site_table("held_out", best.summary.round, best.summary.held_out, classes))
 
 
 def _chosen_round(
@@ -165,12 +188,14 @@ def _chosen_round(
 
 def _initial(factory: str, base_weights: Path | None) -> Model:
     module = build_model(factory, base_weights, extra="worker")
-    parameters = dict(module.named_parameters(remove_duplicate=False))
     carried = exported_tensors(module, base_weights)
     arrays = as_arrays({k: v for k, v in module.state_dict().items() if k in carried})
     if not arrays:
         raise InputError(f"The model of {factory} has no tensors to train.")
-    return Model(arrays, tuple(name for name in arrays if name not in parameters))
+    for name, each in module.named_parameters(remove_duplicate=False):
+        if name in arrays and each.requires_grad and each.itemsize < 4:
+            arrays[name] = arrays[name].astype(np.float32)  # Small steps must show in the model.
+    return _with_buffers(arrays, module)
 
 
 def _named(factory: str | None) -> str:

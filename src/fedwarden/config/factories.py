@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from fedwarden.config.plugins import load_object
 from fedwarden.errors import InputError, needs_extra
+from fedwarden.tensor_names import match_names
 
 if TYPE_CHECKING:
     import torch
@@ -27,14 +28,32 @@ def build_model(
     model = call_factory(factory)
     if not isinstance(model, torch.nn.Module):
         raise InputError(f"{factory} must return a torch.nn.Module; got {type(model).__name__}.")
+    _tie(model)
     if base_weights:
         try:
-            unknown = model.load_state_dict(load_file(base_weights), strict=False).unexpected_keys
+            tensors = load_file(base_weights)
+            names = match_names(tensors, model.state_dict())
+            tensors = {names[name]: tensor for name, tensor in tensors.items()}
+            unknown = model.load_state_dict(tensors, strict=False).unexpected_keys
         except (OSError, RuntimeError, SafetensorError) as error:
             raise InputError(f"Cannot load the base weights {base_weights}: {error}") from error
         if unknown:
             raise InputError(f"{base_weights} has a tensor {unknown[0]!r} that the model lacks.")
     return model
+
+
+def _tie(model: "torch.nn.Module") -> None:
+    """Make one parameter of those that view the same memory alike, or copies would part them."""
+    from torch.nn import Parameter
+
+    first: dict[object, Parameter] = {}
+    for module in model.modules():
+        for name, each in list(module.named_parameters(recurse=False)):
+            if type(each) is Parameter and not each.is_sparse and each.data_ptr():
+                view = each.device, each.data_ptr(), each.dtype, each.shape, each.stride()
+                if (kept := first.setdefault(view, each)) is not each:
+                    kept.requires_grad |= each.requires_grad
+                    setattr(module, name, kept)
 
 
 def call_factory(factory: str) -> Any:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from fedwarden.config.factories import build_model
-from fedwarden.tensor_names import match_names
+from fedwarden.tasks.carried import carried_tensors
 
 if TYPE_CHECKING:
     import torch
@@ -26,23 +26,29 @@ class ModelSettings(Protocol):
 def left_out(model: "torch.nn.Module", carried: Collection[str] | None) -> list[tuple[str, ...]]:
     """The names of each parameter that is not carried, or without `carried` is frozen."""
     names: dict[int, tuple[str, ...]] = {}
-    state = model.state_dict()
+    state = model.state_dict(keep_vars=True)
     for name, each in model.named_parameters(remove_duplicate=False):
         if name in state and (carried is not None or not each.requires_grad):
             names[id(each)] = (*names.get(id(each), ()), name)
-    sent = set(match_names(carried or (), state).values())
-    return [each for each in names.values() if sent.isdisjoint(each)]
+    sent = carried_tensors(carried or (), state)
+    return [each for key, each in names.items() if key not in sent]
 
 
 def differing(
     model: "torch.nn.Module", other: "torch.nn.Module", carried: Collection[str] | None
 ) -> list[str]:
-    """Those of the parameters `left_out` that have other values in the other model."""
-    ours, theirs = model.state_dict(), other.state_dict()
+    """The parameters `left_out` and buffers not carried that have other values in `other`."""
+    ours, theirs = model.state_dict(keep_vars=True), other.state_dict()
+    names = [name for name, *_ in left_out(model, carried)]
+    if carried is not None:
+        sent = carried_tensors(carried, ours)
+        names += [name for name, each in model.named_buffers() if id(each) not in sent]
     return [
         name
-        for name, *_ in left_out(model, carried)
-        if name in theirs and not ours[name].cpu().equal(theirs[name].to("cpu", ours[name].dtype))
+        for name in names
+        if name in ours
+        and name in theirs
+        and not ours[name].cpu().equal(theirs[name].to("cpu", ours[name].dtype))
     ]
 
 
@@ -50,10 +56,11 @@ def unloaded_base(
     model: "torch.nn.Module", settings: ModelSettings, carried: Collection[str] | None = None
 ) -> str | None:
     """A caution if parameters `left_out` change with the seed under which the model is built."""
-    if settings.model is None or not left_out(model, carried):
+    parameters = {name for name, *_ in left_out(model, carried)}
+    if settings.model is None or not parameters:
         return None
     twin = build_model(settings.model, settings.base_weights, extra="worker", seed=1)
-    if not (random := differing(model, twin, carried)):
+    if not (random := [name for name in differing(model, twin, carried) if name in parameters]):
         return None
     lacking = f", and {path} lacks them" if (path := settings.base_weights) else ""
     known = carried is not None or settings.base_weights

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 
 from fedwarden.errors import InputError, needs_extra
+from fedwarden.tasks.carried import carried_tensors, check_fit
 from fedwarden.tasks.frozen import untrained
 from fedwarden.tasks.outputs import Outputs, main_tensor
 from fedwarden.tasks.precision import full_precision
@@ -34,10 +35,10 @@ class Runner:
     ) -> None:
         if not isinstance(model, torch.nn.Module):
             raise InputError(f"The model must be a torch.nn.Module; got {type(model).__name__}.")
-        model = _unwrapped(model)
+        model = unwrapped(model)
         try:
             with torch.inference_mode(False):
-                self._model = copy.deepcopy(model).to(device).train(training).requires_grad_(False)
+                self._model = _copied(model).to(device).train(training).requires_grad_(False)
         except (RuntimeError, AssertionError) as error:
             raise InputError(f"The model cannot be copied to device {device!r}: {error}") from error
         # Half precision would round a short step along an update away.
@@ -69,18 +70,13 @@ class Runner:
 
     def check(self, weights: Arrays) -> None:
         """Refuse weights of another architecture."""
-        for sent, name in match_names(weights, self._state).items():
-            array = weights[sent]
-            if name not in self._state:
-                raise InputError(
-                    f"The guard's model has no tensor {name!r}; its names begin with "
-                    f"{list(self._state)[:3]}."
-                )
-            if array.shape != self._state[name].shape:
-                raise InputError(
-                    f"Tensor {name!r} has shape {array.shape}, and "
-                    f"{tuple(self._state[name].shape)} in the guard's model."
-                )
+        check_fit(weights, self._state, "The guard's model")
+
+    def retied(self, weights: Arrays) -> Arrays:
+        """The weights with the values that are run under every name of a tied tensor."""
+        carried = carried_tensors(weights, self._state)
+        names = match_names(weights, self._state).items()
+        return {sent: weights[carried[id(self._state[name])][0]] for sent, name in names}
 
     def untrained(self, weights: Arrays) -> list[str]:
         """The parameters that the weights omit, if nothing seems to have loaded them."""
@@ -97,14 +93,8 @@ class Runner:
                 copy=True,
                 memory_format=torch.channels_last if key in kernels else torch.preserve_format,
             )
-            for key, (sent, own) in self._tensors_named(weights).items()
+            for key, (sent, own) in carried_tensors(weights, self._state).items()
         }
-
-    def _tensors_named(self, names: Collection[str]) -> dict[int, tuple[str, torch.Tensor]]:
-        """By its id, each tensor that the names cover, and the name that sets it."""
-        # Of tied tensors the last name wins, as in load_state_dict: we judge what would be run.
-        sent = {ours: theirs for theirs, ours in match_names(names, self._state).items()}
-        return {id(own): (sent[name], own) for name, own in self._state.items() if name in sent}
 
     def forward(
         self,
@@ -116,7 +106,8 @@ class Runner:
     ) -> Outputs:
         """The model's outputs for these rows, differentiable in the tensors.
 
-        With `batch_statistics`, batch normalisation ignores its running ones, as in training.
+        With `batch_statistics`, batch normalisation ignores the running ones that are among the
+        tensors, as in training.
         `then` gets the outputs while the model still holds the tensors, which a backward pass
         needs if it recomputes activations.
         """
@@ -126,24 +117,26 @@ class Runner:
             ours: tensors[theirs].clone() if ours in self.buffers else tensors[theirs]
             for theirs, ours in match_names(tensors, self._state).items()
         }
+        carried = {id(self._state[name]) for name in tensors if name in self._state}
         with (
             self._lock,
             full_precision(self.device),
             self._model.register_forward_hook(lambda _, __, outputs: then(outputs)),
         ):
             for norm in self._batch_norms:
-                norm.training, norm.track_running_stats = batch_statistics, not batch_statistics
+                norm.training = batch_statistics and id(norm.running_mean) in carried
+                norm.track_running_stats = not norm.training
             return torch.func.functional_call(self._model, tensors, args, kwargs)
 
     def carries(self, weights: Arrays, path: str) -> bool:
         """Whether the weights set a tensor of the module at that path."""
         with self._lock:
             own = self._model.get_submodule(path).state_dict(keep_vars=True).values()
-        return not self._tensors_named(weights).keys().isdisjoint(map(id, own))
+        return not carried_tensors(weights, self._state).keys().isdisjoint(map(id, own))
 
     def parameters_among(self, weights: Arrays) -> list[str]:
         """The names in the weights that set a parameter of floats."""
-        named = self._tensors_named(weights).values()
+        named = carried_tensors(weights, self._state).values()
         return [
             sent
             for sent, own in named
@@ -156,7 +149,7 @@ class Runner:
         with self._lock:
             module = self._model.get_submodule(path)
             own = module.state_dict(keep_vars=True).get("weight")
-            sent = self._tensors_named(weights).get(id(own))
+            sent = carried_tensors(weights, self._state).get(id(own))
             table = as_torch(weights[sent[0]]) if sent else cast(torch.Tensor, module.weight)
             return table.detach().float().cpu()
 
@@ -244,11 +237,22 @@ class Runner:
             yield main_tensor(outputs)
 
 
-def _unwrapped(model: torch.nn.Module) -> torch.nn.Module:
+def _copied(model: torch.nn.Module) -> torch.nn.Module:
+    """Pruning and `weight_norm` keep a computed weight on its module, which torch will not copy."""
+    computed = {
+        id(value): value.detach().clone()
+        for module in model.modules()
+        for value in vars(module).values()
+        if isinstance(value, torch.Tensor) and not value.is_leaf
+    }
+    return copy.deepcopy(model, computed)
+
+
+def unwrapped(model: torch.nn.Module) -> torch.nn.Module:
     """A parallel model cannot be run with other weights, and a compiled one ignores new hooks."""
     if isinstance(model, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
-        return _unwrapped(model.module)
-    return _unwrapped(model.get_submodule("_orig_mod")) if hasattr(model, "_orig_mod") else model
+        return unwrapped(model.module)
+    return unwrapped(model.get_submodule("_orig_mod")) if hasattr(model, "_orig_mod") else model
 
 
 def arguments(

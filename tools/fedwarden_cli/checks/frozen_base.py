@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from fedwarden.config.factories import build_model
 from fedwarden.config.settings import load_settings, read_tables
 from fedwarden.errors import FedwardenError, InputError
+from fedwarden.tasks.carried import carried_tensors
 from fedwarden.tasks.frozen import ModelSettings, differing, left_out, unloaded_base
 from fedwarden_cli.checks.report import CheckReport
 
@@ -114,7 +115,8 @@ def check_workers_base(
 
 def _wasted_traffic(model: "torch.nn.Module", carried: Collection[str]) -> str | None:
     """A warning if rounds carry much that never changes."""
-    frozen = [t for n, t in model.named_parameters() if not t.requires_grad and n in carried]
+    sent = carried_tensors(carried, model.state_dict(keep_vars=True))
+    frozen = [each for each in model.parameters() if not each.requires_grad and id(each) in sent]
     size = sum(each.nbytes for each in frozen)
     if size < _WASTED_BYTES or not any(each.requires_grad for each in model.parameters()):
         return None

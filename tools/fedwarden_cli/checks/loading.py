@@ -1,8 +1,9 @@
 """Loading the models, data and screens that the settings name, as the services would."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from warnings import catch_warnings, simplefilter
@@ -15,6 +16,7 @@ from fedwarden.data.images import channels_first, looks_like_images
 from fedwarden.errors import DataWarning, InputError
 from fedwarden.stores import SqliteStore
 from fedwarden.tasks.reading import loss_of, read_samples
+from fedwarden.tensors import Arrays, as_arrays
 from fedwarden.waffle import Screen
 from fedwarden.waffle.pixels import PixelRange
 from fedwarden_cli.checks.frozen_base import (
@@ -48,6 +50,10 @@ class LoadedFederation:
     module: "torch.nn.Module | None" = None
     carried: frozenset[str] | None = None
     """The tensors that rounds carry, if the settings tell."""
+    weights: Arrays | None = None
+    """The model from which the rounds start, if there is a file of it."""
+    task_configs: Sequence[Mapping[str, Any]] = ({},)
+    """What the workers are told in the first round, and in each that a schedule names."""
 
 
 def check_federation(
@@ -117,6 +123,7 @@ def check_start(
     """The model from which the aggregator starts or goes on."""
     with report.catching_errors("aggregator"):
         from fedwarden_aggregator.checkpoints import read_model
+        from fedwarden_aggregator.task_config import TaskConfig
 
         found, home = starting_model(settings), ""
         if found is None and not (loaded.settings and loaded.settings.model):
@@ -135,9 +142,12 @@ def check_start(
                 raise InputError(
                     f"{path} belongs to another model. {error} Restore that model, or {remedy}."
                 ) from error
-            loaded.carried = frozenset(arrays)
+            loaded.carried, loaded.weights = frozenset(arrays), arrays
         elif loaded.module is not None and loaded.settings:
             loaded.carried = exported_tensors(loaded.module, loaded.settings.base_weights)
+        schedules = [each for each in settings.task_config.values() if isinstance(each, Mapping)]
+        rounds = {1, *(int(key) for each in schedules for key in each if key != "between")}
+        loaded.task_configs = list(map(TaskConfig(settings.task_config).at, sorted(rounds)))
         start = f"goes on from {home}" if home else "starts afresh"
         schedule = (
             f"{settings.rounds} rounds, once {settings.round_rules().min_clients} workers join"
@@ -150,7 +160,7 @@ def check_start(
 def check_worker(
     settings: "WorkerSettings", sites: Sequence[Path], loaded: LoadedFederation, report: CheckReport
 ) -> None:
-    model, detector = loaded.model, loaded.settings
+    module, model, detector = loaded.module, loaded.model, loaded.settings
     if detector is None or _identity(detector) != _identity(settings):
         module, model = _model(settings, "worker", "worker's model", report)
         if module is not None:
@@ -179,8 +189,39 @@ def check_worker(
                     f"{loaded.channels}: set worker.channels = {loaded.channels}."
                 )
             report.add("ok", "site", _try_and_describe(model, settings, data, "data", path))
+            if module is not None:  # One site shows whether the model trains.
+                trial, module = module, None
+                with report.catching_errors("training"):
+                    _try_training(trial, settings, data, loaded)
             if loaded.screen:
                 screen_data(loaded.screen, data, settings.pixel_range, str(path), "site", report)
+
+
+def _try_training(
+    module: "torch.nn.Module", settings: "WorkerSettings", data: Dataset, loaded: LoadedFederation
+) -> None:
+    """Take a step as the worker will, under each of the rounds' settings."""
+    from torch.optim import SGD
+
+    from fedwarden_worker import Task
+    from fedwarden_worker.trainer import TorchTrainer
+
+    trainer = TorchTrainer(
+        module,
+        data.x,
+        data.y,
+        partial(SGD, lr=0.0),
+        batch_size=settings.batch_size,
+        device=settings.device,
+        loss=load_loss(loss_of(settings)),
+    )
+    weights = loaded.weights
+    if weights is None:
+        built = module if loaded.module is None else loaded.module
+        carried = loaded.carried or exported_tensors(built, settings.base_weights)
+        weights = as_arrays({k: v for k, v in built.state_dict().items() if k in carried})
+    for config in loaded.task_configs:
+        trainer.train(Task(1, dict(weights), 0, config), max_steps=1)
 
 
 def _channels(data: Dataset) -> int | None:
