@@ -31,7 +31,7 @@ function drawMetrics() {
   const ticks = curve.overall.at(-1)[0] - curve.overall[0][0] < 12 ? { dtick: 1 } : {};
   draw($("metric-curves"), traces, {
     height: 272, showlegend: true,
-    xaxis: axis("The aggregator's round", { showgrid: false, ...ticks }),
+    xaxis: axis("Round", { showgrid: false, ...ticks }),
     yaxis: axis("", rangeWithoutOutliers(curve)),
   }, {
     subject: key(curve),
