@@ -1,6 +1,8 @@
 """init, split and check, on tables."""
 
 import csv
+import re
+import shlex
 import shutil
 import tomllib
 from pathlib import Path
@@ -9,7 +11,8 @@ import numpy as np
 import pytest
 from scripts import make_patients
 
-from fedwarden.data import hold_out, load_dataset, read_schema
+from fedwarden.data import hold_out, load_dataset, positive_class, read_schema
+from fedwarden.errors import DataWarning
 from support.commands import fedwarden
 
 with make_patients.PATH.open(newline="") as _file:
@@ -155,6 +158,12 @@ def test_init_fits_the_project_to_the_task(options, loss, metric, outputs):
         (f"{STUDY} --ignore nope", "no column 'nope'"),
         (f"{STUDY} --loss huber", "--loss must be one of"),
         (f"{STUDY} --loss mse", "holds 'no', which is not a number"),
+        (f"{STUDY} --missing 999", "--missing takes COLUMN=VALUE"),
+        (f"{STUDY} --missing nope=1", "no column 'nope'"),
+        (f"{STUDY} --numeric age --categorical age", "cannot be both"),
+        ("--label admission --positive planned", "needs a label of two classes"),
+        ("--label creatinine --positive 1", "needs a label of two classes"),
+        ("--label days --label earlier_stays --loss cox", "The status 'earlier_stays' holds"),
         ("--label age --loss cross-entropy", "pass --loss mse"),
         ("--label age --label days --loss cox", "must hold 0 or 1"),
     ],
@@ -220,10 +229,92 @@ def test_codes_that_changed_places_are_named_only_beside_an_inverted_label():
     assert "may be swapped too: 'admission' is 'transfer' in" in remark
 
 
-def test_a_column_of_numbered_rows_is_pointed_out():
-    save("all.csv", [{"number": 7000 + 3 * at} | row for at, row in enumerate(ROWS)])
-    assert "'number' has a distinct integer in every row" in fedwarden(f"split all.csv {STUDY}").out
-    assert "every row" not in fedwarden(f"split all.csv {STUDY} --ignore number --force").out
+def test_one_message_names_every_column_in_doubt_and_its_flags_settle_them():
+    rows = [
+        row
+        | {"number": 7000 + 3 * at, "zip": f"0213{at % 3}"}
+        | ({"creatinine": -999} if at % 9 == 0 else {})
+        | {"lactate": "not done" if at % 5 else at % 37 / 10}
+        for at, row in enumerate(ROWS)
+    ]
+    save("all.csv", rows)
+    flags = [
+        *("--ignore number", "--categorical zip"),
+        *("--missing creatinine=-999", "--missing 'lactate=not done'"),
+    ]
+    refusal = fedwarden(f"init . --data all.csv {STUDY}").refusal
+    assert all(flag in refusal for flag in flags)
+    assert fedwarden("init . --data all.csv", *shlex.split(" ".join([STUDY, *flags]))).code == 0
+    assert remarks() == []
+    # The sites' own files still hold the placeholders, and the written ones do not.
+    own = load_dataset("all.csv", schema="data/schema.json")
+    gaps = [own.schema.features.index(f"{name} is missing") for name in ("creatinine", "lactate")]
+    assert own.x[:, gaps].sum(0).tolist() == [134, 960]
+    assert not re.search("-999|not done", Path("data/clean.csv").read_text())
+
+
+def test_spellings_of_a_site_or_a_category_give_the_files_of_the_clean_table():
+    rows = [row | {"hospital": HOSPITALS.index(row["hospital"])} for row in ROWS]
+    save("all.csv", rows)
+    typed = {"hospital": float, "sex": str.title, "readmitted": str.upper}
+    save(
+        "typed.csv",
+        [
+            row | {name: spell(row[name]) for name, spell in typed.items() if at % 4 == 0}
+            for at, row in enumerate(rows)
+        ],
+    )
+    fedwarden(f"split all.csv {STUDY}")
+    fedwarden(f"split typed.csv {STUDY} --out other")
+    assert len(site_files("other")) == 4
+    assert contents("other") == contents("data")
+
+
+def test_a_code_page_is_named_beside_words_that_show_whether_it_is_right():
+    save("all.csv", [row | {"sex": row["sex"].replace("female", "féminin")} for row in ROWS])
+    Path("windows.csv").write_bytes(Path("all.csv").read_text("utf-8").encode("cp1252"))
+    fedwarden(f"split all.csv {STUDY}")
+    with pytest.warns(DataWarning, match="Read as Windows-1252.*'féminin'"):
+        fedwarden(f"split windows.csv {STUDY} --out other")
+    assert contents("other") == contents("data")
+
+
+def test_a_positive_class_that_is_not_evident_is_asked_for_and_is_class_1():
+    outcome = {"yes": "died", "no": "survived"}
+    save("all.csv", [row | {"readmitted": outcome[row["readmitted"]]} for row in ROWS])
+    command = f"init . --data all.csv {STUDY}"
+    assert "--positive died or --positive survived" in fedwarden(command).refusal
+    assert "must be 'died' or 'survived'" in fedwarden(f"{command} --positive dead").refusal
+    assert "sensitivity describes, is 'died'" in fedwarden(f"{command} --positive died").out
+    data = load_dataset("all.csv", schema="data/schema.json")
+    assert positive_class(data.classes) == "died"
+    assert data.y.tolist() == [row["readmitted"] == "yes" for row in ROWS]
+
+
+@pytest.mark.parametrize("classes", [("abnormal", "normal"), ("0", "1")])
+def test_the_positive_class_of_arrays_can_be_chosen(classes):
+    y = np.arange(400) % 2
+    np.savez("all.npz", x=np.column_stack([y, y]).astype(float), y=y, classes=classes)
+    printed = fedwarden(f"init . --data all.npz --positive {classes[0]}").out
+    assert f"all.npz --positive {classes[0]}\n" in printed
+    assert fedwarden(f"split all.npz --positive {classes[0]}").code == 0
+    named = tomllib.loads(Path("fedwarden.toml").read_text())["worker"]["classes"]
+    data = load_dataset("data/site-1.npz", classes=named)
+    assert data.classes == classes[::-1]
+    assert data.y.tolist() == (data.x[:, 0] == 0).tolist()
+
+
+@pytest.mark.parametrize("loss", ["--loss cox", ""])
+@pytest.mark.parametrize(("censored", "event"), [("1", "2"), ("alive", "dead")])
+def test_a_survival_status_is_named_until_its_event_is(loss, censored, event):
+    status = {"yes": event, "no": censored}
+    save("all.csv", [row | {"readmitted": status[row["readmitted"]]} for row in ROWS])
+    command = f"init . --data all.csv --label days {STUDY} {loss}"
+    assert f"'readmitted' holds '{censored}' and '{event}'" in fedwarden(command).refusal
+    assert fedwarden(f"{command} --positive {event}").code == 0
+    y = load_dataset("all.csv", schema="data/schema.json").y
+    assert y.tolist() == [[row["readmitted"] == "yes", int(row["days"])] for row in ROWS]
+    assert remarks() == []
 
 
 def test_a_worker_with_another_schema_is_a_problem():

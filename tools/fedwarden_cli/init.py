@@ -16,7 +16,7 @@ from fedwarden.files import expanded, write_atomically
 from fedwarden.policies import DEFAULT_POLICY
 from fedwarden_cli.options import DEFAULT_CONFIG, App, BitDepth, Size
 from fedwarden_cli.partitioning import SITES, SplitOptions, existing_split_files
-from fedwarden_cli.table_options import ColumnRoles
+from fedwarden_cli.table_options import ColumnRoles, say_positive_class
 from fedwarden_cli.terminal import say
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def init(
     if roles.validate_for(sources):
         plan = _for_tables(sources, roles, folder / "data")
     else:
-        plan = _for_arrays(sources[0] if sources else None, size, bit_depth)
+        plan = _for_arrays(sources[0] if sources else None, size, bit_depth, roles)
     values = plan.values | {"policy": DEFAULT_POLICY, "commands": "\n".join(plan.commands)}
     written = []
     for name, source in zip(_NAMES, plan.templates, strict=True):
@@ -129,11 +129,14 @@ def _for_tables(sources: list[Path], roles: ColumnRoles, out: Path) -> _ProjectP
 
 
 def _for_arrays(
-    data: Path | None, size: tuple[int, int] | None, bit_depth: int | None
+    data: Path | None, size: tuple[int, int] | None, bit_depth: int | None, roles: ColumnRoles
 ) -> _ProjectPlan:
     images, inputs, outputs, classes = True, 1, 10, None
+    if data is None and roles.positive is not None:
+        raise InputError("--positive names a class of your own data: give --data.")
     if data is not None:
         dataset = load_dataset(data, size=size, bit_depth=bit_depth).without_gaps()
+        dataset = roles.ordered(dataset)
         if dataset.x.dtype.names:
             raise InputError(
                 f"{data} has named inputs: run init without --data, and edit model.py."
@@ -141,6 +144,7 @@ def _for_arrays(
         images, sample = looks_like_images(dataset.x), as_model_input(dataset.x[:1])[0]
         inputs, classes = len(sample) if images else sample.size, dataset.classes
         outputs = len(classes)
+        say_positive_class(classes)
     channels = inputs if data and images and inputs in (1, 3) else None
     values = {
         "inputs": inputs,
@@ -158,6 +162,7 @@ def _for_arrays(
     }
     source = shlex.quote(str(data.resolve())) if data else "--sample"
     source += f" --bit-depth {bit_depth}" * bool(bit_depth)
+    source += f" --positive {shlex.quote(roles.positive)}" if roles.positive else ""
     numbers = " ".join(str(number + 1) for number in range(SITES))
     worker = "fedwarden worker --client-id site-$n --data data/site-$n.npz"
     commands = [

@@ -24,7 +24,7 @@ from fedwarden_cli.partitioning import (
     SplitOptions,
     existing_split_files,
 )
-from fedwarden_cli.table_options import ColumnRoles
+from fedwarden_cli.table_options import ColumnRoles, say_positive_class
 from fedwarden_cli.terminal import print_table
 from fedwarden_lab import splits
 from fedwarden_lab.splits import Indices
@@ -99,10 +99,12 @@ def split(
         table_split.describe(out)
     else:
         dataset = load_dataset(sources[0], size=size, bit_depth=bit_depth).without_gaps()
+        dataset = roles.ordered(dataset)
         as_model_input(dataset.x[:1])  # An ambiguous layout is refused now, not at every site.
         parts = _partition(dataset, options)
         _clear(out, earlier)
         _write(dataset, parts, out)
+        say_positive_class(dataset.classes)
 
 
 def _clear(out: Path, earlier: list[Path]) -> None:

@@ -1,15 +1,17 @@
 """The options by which `init` and `split` are told what a table holds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from fedwarden.data import is_table
+from fedwarden.data import Dataset, is_table, positive_class
+from fedwarden.data.positive import with_positive
 from fedwarden.data.schema import LOSSES, TargetKind
 from fedwarden.errors import InputError
+from fedwarden_cli.terminal import say
 
 _KINDS = {loss: kind for kind, loss in LOSSES.items()}
 
@@ -38,6 +40,28 @@ class ColumnRoles:
             help="A column to one-hot encode, even if it holds numbers. Repeatable.",
         ),
     ] = None
+    numeric: Annotated[
+        list[str] | None,
+        Option(
+            metavar="COLUMN",
+            help="A column of amounts, even if its numbers look like ids or codes. Repeatable.",
+        ),
+    ] = None
+    missing: Annotated[
+        list[str] | None,
+        Option(
+            metavar="COLUMN=VALUE",
+            help="A value that marks a gap in a column, as in creatinine=-999. Repeatable.",
+        ),
+    ] = None
+    positive: Annotated[
+        str | None,
+        Option(
+            metavar="CLASS",
+            help="Of two classes, the one that sensitivity describes. For survival, the event.",
+            show_default="the evident one, such as yes, true or 1",
+        ),
+    ] = None
     loss: Annotated[
         str | None,
         Option(
@@ -53,15 +77,38 @@ class ColumnRoles:
             raise InputError(f"--loss must be one of {', '.join(_KINDS)}; got {self.loss!r}.")
         return _KINDS[self.loss] if self.loss else None
 
+    @property
+    def placeholders(self) -> dict[str, list[str]]:
+        """For each column, the values that --missing names."""
+        found: dict[str, list[str]] = {}
+        for given in self.missing or ():
+            name, _, value = given.partition("=")
+            if not (name and value):
+                raise InputError(f"--missing takes COLUMN=VALUE, as in age=-999; got {given!r}.")
+            found.setdefault(name, []).append(value)
+        return found
+
+    def ordered(self, data: Dataset) -> Dataset:
+        """Images or arrays with the class that --positive names as class 1."""
+        if self.positive is None:
+            return data
+        classes = with_positive(data.classes, self.positive)
+        return data if classes == data.classes else Dataset(data.x, 1 - data.y, classes)
+
     def validate_for(self, paths: Sequence[Path]) -> bool:
         """Refuse options that do not suit these files, and return whether they are tables."""
         if paths and all(map(is_table, paths)):
             return True
         if len(paths) > 1:
             raise InputError("Only tables can be given together, one for each site.")
-        if any(vars(self).values()):
+        if any(vars(replace(self, positive=None)).values()):
             raise InputError(
-                "--label, --by, --ignore, --categorical and --loss describe a table: "
-                "give a CSV, TSV or Parquet file."
+                "--label, --by, --ignore, --categorical, --numeric, --missing and --loss describe "
+                "a table: give a CSV, TSV or Parquet file, or a workbook."
             )
         return False
+
+
+def say_positive_class(classes: Sequence[str]) -> None:
+    if (name := positive_class(classes)) is not None:
+        say(f"The positive class, which sensitivity describes, is {name!r}. --positive chooses it.")

@@ -2,27 +2,28 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from fedwarden.data import CategoryColumn, Dataset, TableSchema, tables, write_schema
 from fedwarden.data.holdout import strata, stratified_mask
+from fedwarden.data.positive import evident_positive, unsure_of_positive
+from fedwarden.data.tables.categories import commonest_spellings, count_texts
 from fedwarden.data.tables.cells import read_texts
-from fedwarden.data.tables.sheet import listed, near_duplicates, normalize_text
+from fedwarden.data.tables.sheet import listed, normalize_text
 from fedwarden.errors import InputError
 from fedwarden.files import write_atomically
 from fedwarden.tensors import Array
 from fedwarden_cli.partitioning import CLEAN_SAMPLES, MIN_CLEAN_PER_CLASS, SCHEMA, SplitOptions
-from fedwarden_cli.table_options import ColumnRoles
+from fedwarden_cli.table_options import ColumnRoles, say_positive_class
 from fedwarden_cli.terminal import print_table, say
 from fedwarden_lab import splits
 
 _SPLIT = "split"
 _CLEAN_SHARE = 0.2
 _MIN_ROWS = 2
-_MIN_ID_ROWS = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,15 +57,12 @@ class TableSplit:
             "survival": "an event and its time",
         }
         say(f"Predicting {labels} as {what[schema.kind]}, with the loss {schema.loss}.")
+        say_positive_class(schema.classes)
         texts = [each.name for each in schema.inputs if isinstance(each, CategoryColumn)]
-        numbers = [each.name for each in schema.inputs if each.name not in texts]
+        numbers = [each.name for each in schema.inputs if not isinstance(each, CategoryColumn)]
         for kind, names in (("numbers", numbers), ("categories", texts)):
             if names:
                 say(f"Inputs that are {kind}: {listed(names, 30)}.")
-        for name in numbers:
-            cells = self.cells[name].tolist()
-            if len(set(cells)) == len(cells) >= _MIN_ID_ROWS and all(map(str.isdecimal, cells)):
-                say(f"{name!r} has a distinct integer in every row: if it is an id, --ignore it.")
         uses, rows = (~self.tested & ~self.clean, self.tested, self.clean), []
         for number, (site, name) in enumerate(self.sites.items()):
             counts = (str((use & (self.owner == number)).sum()) for use in uses)
@@ -92,6 +90,9 @@ def plan_table_split(
         roles.labels,
         ignore=[*by, *ignore],
         categorical=roles.categorical or (),
+        numeric=roles.numeric or (),
+        missing=roles.placeholders,
+        positive=roles.positive,
         kind=roles.kind,
         split=own_split,
     )
@@ -99,6 +100,9 @@ def plan_table_split(
     y = np.concatenate([tables.encode_labels(sheet, schema) for sheet in sheets])
     if (y == y[0]).all():
         raise sheets[0].error(f"Every row has the same {listed(roles.labels)}: nothing to learn.")
+    if len(classes := schema.classes) == 2 and not (roles.positive or evident_positive(classes)):
+        role = "the positive class, which sensitivity describes"
+        raise sheets[0].error(unsure_of_positive(schema.labels[0].name, classes, role))
     rng, data = np.random.default_rng(options.seed), Dataset(x, y, schema.classes, schema)
     names, owner = _sites(sheets, roles.by, data, options, rng)
     ranks = np.unique(strata(data), return_inverse=True)[1]
@@ -119,7 +123,7 @@ def plan_table_split(
         )
     parts = [tables.normalized_columns(sheet, schema) for sheet in sheets]
     cells = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    schema = TableSchema(schema.inputs, schema.labels, schema.kind, _SPLIT)
+    schema = replace(schema, split=_SPLIT)
     return TableSplit(schema, cells, _client_ids(names), owner, tested, clean)
 
 
@@ -132,12 +136,9 @@ def _sites(
 ) -> tuple[list[str], Array]:
     """The sites' names, and each row's site: by a column, by its file, or else by chance."""
     if by:
-        written = np.concatenate([_site_names(sheet, by) for sheet in sheets])
+        spellings = commonest_spellings(count_texts(sheets, by))
+        written = np.concatenate([_site_names(sheet, by, spellings) for sheet in sheets])
         names, owner = np.unique(written, return_inverse=True)
-        if pair := near_duplicates(names):
-            raise sheets[0].error(
-                f"The column {by!r} holds both {pair[0]!r} and {pair[1]!r}: spell one site one way."
-            )
         return names.tolist(), owner
     if len(sheets) > 1:
         paths = [sheet.path for sheet in sheets]
@@ -155,9 +156,9 @@ def _sites(
     return [f"{n:0{len(str(options.sites))}}" for n in range(1, options.sites + 1)], owner
 
 
-def _site_names(sheet: tables.Spreadsheet, by: str) -> Array:
+def _site_names(sheet: tables.Spreadsheet, by: str, spellings: dict[str, str]) -> Array:
     texts, rows = read_texts(sheet, by)
-    names = np.array([normalize_text(text) for text in texts], dtype=object)[rows]
+    names = np.array([spellings[text] for text in texts], dtype=object)[rows]
     if (empty := np.flatnonzero(names == "")).size:
         raise sheet.cell_error(by, empty[0], ": every row needs its site.")
     return np.asarray(names)

@@ -1,23 +1,29 @@
 """A labelled data set, and the one way in for the files that hold one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fedwarden.data import arrays, folder
+from fedwarden.data.data_warnings import warn_about
 from fedwarden.data.formats import is_table
 from fedwarden.data.images import as_samples
 from fedwarden.data.labels import as_labels, class_names, numbered
+from fedwarden.data.positive import evident_positive, positive_class
 from fedwarden.data.preprocessing import ImagePreprocessor
-from fedwarden.data.schema import CategoryColumn, TableSchema, TargetKind
+from fedwarden.data.schema import CategoryColumn, Column, TableSchema, TargetKind
 from fedwarden.data.schema_file import read_schema
 from fedwarden.errors import InputError, LimitError
 from fedwarden.files import expanded
 from fedwarden.tensors import Array
+
+if TYPE_CHECKING:
+    from fedwarden.data.tables import Spreadsheet
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +67,10 @@ def load_dataset(
     schema: TableSchema | str | PathLike[str] | None = None,
     as_classes: bool = True,
     bit_depth: int | None = None,
+    categorical: str | Sequence[str] = (),
+    numeric: str | Sequence[str] = (),
+    missing: Mapping[str, str | float | Sequence[str | float]] | None = None,
+    positive: str | None = None,
 ) -> Dataset:
     """Read a table, an `.npz` file, a folder with a subfolder for each class, or IDX files.
 
@@ -69,6 +79,7 @@ def load_dataset(
     Args:
         split: "train" or "test", where the path holds both. A single set ignores it.
         classes: The order of the labels, which matters at a site that lacks some classes.
+            Of two classes, the second is the positive one.
         size: The height and width to which images are resized.
         channels: 1 makes images grey, and 3 colour.
         label: A table's column or columns to predict. Its other columns are the inputs,
@@ -79,15 +90,32 @@ def load_dataset(
         as_classes: False keeps the `y` of an `.npz` file as it is stored, for a regression,
             a segmentation or the like. A table's schema says this itself.
         bit_depth: How many bits of 16-bit images are in use. They become floats from 0 to 1.
+        categorical: With `label`, the columns that hold codes, whatever they look like.
+        numeric: With `label`, the columns that hold amounts, whatever they look like.
+        missing: With `label`, the values that mark a gap in a column, as in `{"age": -999}`.
+        positive: With `label`, which of two classes is class 1, or which status is the event.
     """
     source, split = expanded(path), split or "train"
+    hints = {
+        "categorical": _names(categorical),
+        "numeric": _names(numeric),
+        "missing": {
+            name: np.ravel(each).astype(str).tolist() for name, each in (missing or {}).items()
+        },
+        "positive": positive,
+    }
+    if (given := [key for key, value in hints.items() if value]) and (schema or not label):
+        raise InputError(f"`{given[0]}` describes a table's columns: give `label`, and no schema.")
     if is_table(source):
+        labels, ignore = _names(label), _names(ignore)
         with _within_memory(source):
-            return _load_table(source, split, classes, _names(label), _names(ignore), schema)
+            if schema is None:
+                return _encoded(*_fitted(source, labels, ignore, classes, hints), split)
+            schema = schema if isinstance(schema, TableSchema) else read_schema(schema)
+            _require_agreement(schema, classes, labels, ignore)
+            return _encoded(_read(source, schema, schema.labels), schema, split)
     if label or ignore or schema:
-        raise InputError(
-            f"{source} is not a CSV, TSV or Parquet file, so it takes no label, ignore or schema."
-        )
+        raise InputError(f"{source} is not a table, so it takes no label, ignore or schema.")
     with _within_memory(source), _naming(source):
         if source.is_dir() and not arrays.holds_idx(source):
             x, y, stored = folder.read_folder(source, split, size, channels, bit_depth, classes)
@@ -135,40 +163,53 @@ def load_inputs(path: str | PathLike[str], schema: TableSchema | str | PathLike[
 
     schema = schema if isinstance(schema, TableSchema) else read_schema(schema)
     with _within_memory(source := expanded(path)):
-        sheet = tables.read_table(source, [column.name for column in schema.inputs])
-        return tables.encode_inputs(sheet, schema)
+        return tables.encode_inputs(_read(source, schema), schema)
 
 
 def _names(names: str | Sequence[str] | None) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names or ())
 
 
-def _load_table(
-    source: Path,
-    split: str,
-    classes: Sequence[str] | None,
-    labels: tuple[str, ...],
-    ignore: tuple[str, ...],
-    schema: TableSchema | str | PathLike[str] | None,
-) -> Dataset:
+def _read(source: Path, schema: TableSchema, labels: Sequence[Column] = ()) -> "Spreadsheet":
     from fedwarden.data import tables
 
-    if schema is not None:
-        schema = schema if isinstance(schema, TableSchema) else read_schema(schema)
-        _require_agreement(schema, classes, labels, ignore)
-        sheet = tables.read_table(source, [each.name for each in (*schema.labels, *schema.inputs)])
-    elif labels:
-        sheet = tables.read_table(source, [*labels, *ignore])
-        kind: TargetKind | None = "classes" if classes else None
-        schema = tables.fit_schema([sheet], labels, ignore=ignore, kind=kind, scaled=False)
-        if classes:
-            named = CategoryColumn(schema.labels[0].name, class_names(classes))
-            schema = replace(schema, labels=(named,))
-    else:
+    names = [column.name for column in (*labels, *schema.inputs)]
+    return tables.read_table(source, names, in_seconds=schema.durations_in_seconds)
+
+
+def _fitted(
+    source: Path,
+    labels: Sequence[str],
+    ignore: Sequence[str],
+    classes: Sequence[str] | None,
+    hints: Mapping[str, Any],
+) -> tuple["Spreadsheet", TableSchema]:
+    """A table, and the unscaled schema of that one file."""
+    from fedwarden.data import tables
+
+    if not labels:
         raise InputError(
             f"{source} is a table: name its schema file, which `fedwarden init` and "
             "`fedwarden split` write, or in Python its `label` column."
         )
+    sheet = tables.read_table(source, [*labels, *ignore])
+    kind: TargetKind | None = "classes" if classes else None
+    schema = tables.fit_schema([sheet], labels, ignore=ignore, kind=kind, scaled=False, **hints)
+    if classes:
+        label = schema.labels[0]
+        named = CategoryColumn(label.name, class_names(classes), label.missing)
+        if hints["positive"] not in (None, positive_class(named.categories)):
+            raise InputError("`positive` must be the second of two `classes`.")
+        schema = replace(schema, labels=(named,))
+    elif len(schema.classes) == 2 and not (hints["positive"] or evident_positive(schema.classes)):
+        what = "Without `positive`, the positive class is the second of"
+        warn_about(source, what, schema.classes)
+    return sheet, schema
+
+
+def _encoded(sheet: "Spreadsheet", schema: TableSchema, split: str) -> Dataset:
+    from fedwarden.data import tables
+
     sheet.require([column.name for column in (*schema.labels, *schema.inputs)])
     x, y = tables.encode_inputs(sheet, schema), tables.encode_labels(sheet, schema)
     data = Dataset(x, y, schema.classes, schema)

@@ -2,20 +2,15 @@
 
 from os import PathLike
 
-from fedwarden.errors import InputError
 from fedwarden.files import expanded
 
 SPLITS = ("train", "test", "val", "valid", "validation")
 PARQUET = (".parquet", ".pq")
 DELIMITED = (".csv", ".tsv", ".tab", ".txt")
-_WORKBOOKS = (".xlsx", ".xls", ".xlsm", ".ods", ".numbers")
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
 def is_table(path: str | PathLike[str]) -> bool:
-    """Whether the name is that of a CSV, TSV or Parquet file. A workbook is refused."""
+    """Whether the name is that of a CSV, TSV or Parquet file, or of a workbook."""
     source = expanded(path)
-    if source.is_dir():
-        return False
-    if source.suffix.lower() in _WORKBOOKS:
-        raise InputError(f'{source} is a workbook: save its sheet as "CSV UTF-8".')
-    return source.suffix.lower() in PARQUET + DELIMITED
+    return not source.is_dir() and source.suffix.lower() in PARQUET + DELIMITED + WORKBOOKS

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from itertools import permutations
+from shlex import quote
 
 from fedwarden.errors import InputError
 
@@ -19,11 +21,18 @@ def positive_class(classes: Sequence[str]) -> str | None:
 
 def evident_positive(classes: Sequence[str]) -> str | None:
     """Of two classes, the one that the other negates, as "no" does "yes" and "not ill" "ill"."""
-    for negative, positive in (classes, classes[::-1]):
+    for negative, positive in permutations(classes) if len(classes) == 2 else ():
         no, yes = negative.casefold(), positive.casefold()
         if f"{no}/{yes}" in _PAIRS.split() or re.fullmatch(_NEGATION + re.escape(yes), no):
             return positive
     return None
+
+
+def unsure_of_positive(column: str, classes: Sequence[str], role: str) -> str:
+    """The message that asks which of two classes has this role."""
+    choice = " or ".join(f"--positive {quote(name)}" for name in classes)
+    first, second = classes
+    return f"The column {column!r} holds {first!r} and {second!r}. Say which is {role}: {choice}."
 
 
 def with_positive(classes: Sequence[str], positive: str) -> tuple[str, ...]:

@@ -26,7 +26,7 @@ class NumberColumn:
     """One input, (value - centre) / scale.
 
     A missing cell counts as `fill`, or else as the centre. With `flag_missing`, a second input
-    is 1 where the cell was missing.
+    is 1 where the cell was missing. `missing` lists further values that mark a missing cell.
     """
 
     name: str
@@ -34,6 +34,7 @@ class NumberColumn:
     scale: float = 1.0
     fill: float | None = None
     flag_missing: bool = False
+    missing: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not (all(map(math.isfinite, (self.centre, self.fill or 0))) and 0 < self.scale < np.inf):
@@ -50,6 +51,7 @@ class CategoryColumn:
 
     name: str
     categories: tuple[str, ...]
+    missing: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.categories or len(set(self.categories)) < len(self.categories):
@@ -74,13 +76,18 @@ class TableSchema:
     | "flags"    | columns of 0 and 1             | float32, N or N x K                  |
     | "survival" | the event (0 or 1), then time  | float32, N x 2                       |
 
-    `split` names a column that marks each row "train" or "test".
+    Of two classes, the second is the positive one. A survival status may also be two
+    categories, of which the second is the event.
+
+    `split` names a column that marks each row "train" or "test". `durations_in_seconds` is false
+    in a schema whose scales count whichever unit a Parquet file stores.
     """
 
     inputs: tuple[Column, ...]
     labels: tuple[Column, ...]
     kind: TargetKind = "classes"
     split: str | None = None
+    durations_in_seconds: bool = True
 
     def __post_init__(self) -> None:
         if self.kind not in get_args(TargetKind):
@@ -93,10 +100,12 @@ class TableSchema:
         categorical = [isinstance(column, CategoryColumn) for column in self.labels]
         if self.kind == "classes" and categorical != [True]:
             raise InputError("Classes are one label column, with its categories.")
-        if self.kind != "classes" and any(categorical):
-            raise InputError(f"Labels of the kind {self.kind!r} are numbers, without categories.")
         if self.kind == "survival" and len(self.labels) != 2:
             raise InputError("Survival has two label columns: the event, then the time.")
+        if self.kind == "survival" and categorical[0] and len(self.labels[0].features) != 2:
+            raise InputError("A survival status has two categories: censored, then the event.")
+        if self.kind != "classes" and any(categorical[self.kind == "survival" :]):
+            raise InputError(f"Labels of the kind {self.kind!r} are numbers, without categories.")
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -106,7 +115,9 @@ class TableSchema:
     @property
     def classes(self) -> tuple[str, ...]:
         first = self.labels[0]
-        return first.categories if isinstance(first, CategoryColumn) else ()
+        return (
+            first.categories if self.kind == "classes" and isinstance(first, CategoryColumn) else ()
+        )
 
     @property
     def outputs(self) -> int:

@@ -13,7 +13,7 @@ from fedwarden.errors import FormatError, InputError, check_format
 from fedwarden.files import expanded, write_atomically
 
 FORMAT = "fedwarden-schema"
-VERSION = 1
+VERSION = 2
 
 _T = TypeVar("_T")
 _KINDS = {str: "text", list: "a list", dict: "an object", float: "a number", bool: "true or false"}
@@ -22,6 +22,8 @@ _KINDS = {str: "text", list: "a list", dict: "an object", float: "a number", boo
 def write_schema(schema: TableSchema, path: str | PathLike[str]) -> None:
     """Write one column a line. The file appears whole or not at all."""
     heading = {"format": FORMAT, "version": VERSION, "kind": schema.kind, "split": schema.split}
+    if not schema.durations_in_seconds:
+        heading["durations_in_seconds"] = False
     parts = [f'  "{key}": {_json(value)}' for key, value in heading.items()]
     for key, columns in (("labels", schema.labels), ("inputs", schema.inputs)):
         lines = ",\n".join(f"    {_json(_entry(column))}" for column in columns)
@@ -36,13 +38,16 @@ def read_schema(path: str | PathLike[str]) -> TableSchema:
         found = json.loads(text, parse_int=float, object_pairs_hook=_object)
         if not isinstance(found, dict) or found.get("format") != FORMAT:
             raise InputError(f'It lacks "format": "{FORMAT}"; `fedwarden init` writes a schema.')
-        check_format(int(_get(found, "version", float)), VERSION, f"The schema {source}")
-        _only(found, {"format", "version", "kind", "split", "labels", "inputs"})
+        check_format(version := int(_get(found, "version", float)), VERSION, f"The schema {source}")
+        # The scales of version 1 were fitted to a Parquet duration's own unit.
+        found.setdefault("durations_in_seconds", version > 1)
+        _only(found, {"format", "version", *(field.name for field in fields(TableSchema))})
         return TableSchema(
             inputs=tuple(map(_column, _get(found, "inputs", list))),
             labels=tuple(map(_column, _get(found, "labels", list))),
             kind=found.get("kind", ""),
             split=None if found.get("split") is None else _get(found, "split", str),
+            durations_in_seconds=_get(found, "durations_in_seconds", bool),
         )
     except OSError as error:
         raise InputError(f"The schema {source} cannot be read: {error.strerror}.") from error
@@ -65,16 +70,20 @@ def _column(entry: object) -> Column:
     if not isinstance(entry, dict):
         raise InputError(f'Each column must be an object with a "name"; got {entry!r}.')
     name = _get(entry, "name", str)
+    missing = _texts(entry, "missing") if "missing" in entry else ()
     if "categories" in entry:
-        _only(entry, {"name", "categories"})
-        categories = _get(entry, "categories", list)
-        if not all(isinstance(each, str) for each in categories):
-            raise InputError(f"The categories of {name!r} must each be in quotes.")
-        return CategoryColumn(name, class_names(categories))
+        _only(entry, {"name", "categories", "missing"})
+        return CategoryColumn(name, class_names(_texts(entry, "categories")), missing)
     kinds = {"name": str, "centre": float, "scale": float, "fill": float, "flag_missing": bool}
-    _only(entry, set(kinds))
-    values: dict[str, Any] = {key: _get(entry, key, kinds[key]) for key in entry}
-    return NumberColumn(**values)
+    _only(entry, {*kinds, "missing"})
+    values: dict[str, Any] = {key: _get(entry, key, kinds[key]) for key in kinds if key in entry}
+    return NumberColumn(**values, missing=missing)
+
+
+def _texts(entry: dict[str, Any], key: str) -> tuple[str, ...]:
+    if not all(isinstance(each, str) for each in _get(entry, key, list)):
+        raise InputError(f"The {key!r} of {entry['name']!r} must each be in quotes.")
+    return tuple(entry[key])
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -7,10 +7,20 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from fedwarden.data import hold_out, load_dataset, load_inputs, read_schema, tables, write_schema
-from fedwarden.errors import FormatError, InputError
+from fedwarden.data import (
+    encoding_fingerprint,
+    hold_out,
+    load_dataset,
+    load_inputs,
+    read_schema,
+    tables,
+    write_schema,
+)
+from fedwarden.errors import DataWarning, FormatError, InputError
 
 STORED = Path(__file__).parents[2] / "fixtures/schema-1.json"
 SITE = "âge,hba1c,days,sex,ill\n60,,,male,yes\n45,7,2,,no\n"
@@ -44,6 +54,59 @@ def test_a_stored_schema_encodes_as_the_code_that_wrote_it(kind):
     encoded = {"x": data.x.tolist(), "y": data.y.tolist(), "held_out": data.held_out.y.tolist()}
     assert encoded == json.loads((folder / "encoded.json").read_text())[kind]
     assert data.schema.kind == kind
+
+
+def test_a_schema_of_version_2_encodes_a_site():
+    text = (
+        "lactate,sex,status,days\nNot done,unknown,dead,3\n-999.0,MALE,alive,4\n3,female,dead,5\n"
+    )
+    data = load_dataset(saved(text), schema=STORED.with_name("schema-2.json"))
+    assert data.x.tolist() == [[0, 1, 0, 0], [0, 1, 0, 1], [2, 0, 1, 0]]
+    assert (data.y.tolist(), data.y.dtype, data.classes) == ([[1, 3], [0, 4], [1, 5]], "f", ())
+
+
+@pytest.mark.parametrize("name", ["schema-1.json", "schema-2.json"])
+def test_a_stored_schema_is_the_same_when_it_is_written_again(name):
+    write_schema(schema := read_schema(STORED.with_name(name)), "again.json")
+    assert read_schema("again.json") == schema
+
+
+def test_a_schema_of_version_1_reads_a_duration_in_the_unit_that_it_was_fitted_to():
+    columns = {"âge": [60], "hba1c": [6], "sex": ["male"]}
+    pq.write_table(pa.table(columns | {"days": pa.array([7000], pa.duration("ms"))}), "t.parquet")
+    assert load_inputs("t.parquet", STORED)[0, 3] == 7000
+
+
+def test_a_code_for_gaps_that_only_one_site_uses_is_warned_of():
+    with pytest.warns(DataWarning, match="'âge' is read as it stands.*'-999'"):
+        load_dataset(saved(SITE + "-999,7,2,,no\n"), schema=STORED)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "same"),
+    [
+        ('"version": 1', '"version": 2', True),
+        ('"split": "split"', '"split": null', True),
+        ('"centre": 50', '"centre": 50.0, "fill": 50, "missing": ["-999"]', True),
+        ("hba1c", "HbA1c", True),
+        ("hba1c", "glucose", False),
+        ('"centre": 50', '"centre": 51', False),
+        ('"scale": 10', '"scale": 1', False),
+        ('"fill": 4', '"fill": 5', False),
+        ('"no", "yes"', '"yes", "no"', False),
+        ('"female", "male"', '"male", "female"', False),
+    ],
+)
+def test_the_fingerprint_changes_only_with_what_the_numbers_mean(old, new, same):
+    other = read_schema(saved(STORED.read_text("utf-8").replace(old, new), "s.json"))
+    assert encoding_fingerprint(read_schema(STORED)) == "b0df7aa9a645dcbf"
+    assert (encoding_fingerprint(other) == "b0df7aa9a645dcbf") == same
+
+
+def test_without_a_schema_the_fingerprint_is_that_of_the_class_names():
+    named = [("cat", "dog"), ("dog", "cat"), ("1", "0"), ("3", "5")]
+    assert len({encoding_fingerprint(None, classes) for classes in named} - {""}) == 4
+    assert encoding_fingerprint(None, ("0", "1")) == encoding_fingerprint(None) == ""
 
 
 def test_new_rows_need_no_label():
@@ -101,7 +164,7 @@ def test_a_schema_saved_on_windows_is_the_same():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 2, "more": 0', "has format version 2"),
+        ('"version": 1', '"version": 3, "more": 0', "has format version 3"),
         ("fedwarden-schema", "other", 'It lacks "format"'),
         ('"centre": 50', '"center": 50', "The key 'center' is not one of"),
         ('"centre": 50', '"centre": "50"', "'centre' of 'âge' must be a number"),
@@ -110,7 +173,9 @@ def test_a_schema_saved_on_windows_is_the_same():
         ('"scale": 10', '"scale": 0', "a scale above 0"),
         ('"days"', '"ill"', "'ill' is named twice"),
         ('"no", "yes"', "0, 1", "must each be in quotes"),
-        ('"classes"', '"survival"', "are numbers, without categories"),
+        ('"classes"', '"flags"', "are numbers, without categories"),
+        ('"classes"', '"survival"', "Survival has two label columns"),
+        ('"fill": 4', '"missing": [-999]', "The 'missing' of 'days' must each be in quotes"),
         ('"male"]', '"male",]', "is not JSON"),
     ],
 )

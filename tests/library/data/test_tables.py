@@ -2,17 +2,20 @@
 
 import csv
 import re
+from datetime import date, timedelta
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedwarden.data import NumberColumn, TableSchema, hold_out, load_dataset
-from fedwarden.errors import InputError
+from fedwarden.errors import DataWarning, InputError
 
 CLEAN = "age,cost,sex,ill\n61,1234.5,female,yes\n45,,male,no\n-7,0.25,,no\n"
 X = [[61, 1234.5, 1, 0], [45, 617.375, 0, 1], [-7, 0.25, 0, 0]]
@@ -42,6 +45,9 @@ SAVED = {
     "a header again": CLEAN.replace("yes\n", "yes\nage,cost,sex,ill\n"),
     "the index of pandas": ",age,cost,sex,ill\n"
     + "".join(f"{n},{line}\n" for n, line in enumerate(CLEAN.splitlines()[1:])),
+    "UTF-16": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+    "UTF-16 without a mark": CLEAN.encode("utf-16-be"),
+    "Windows-1252": f"Résumé\n{CLEAN}".encode("cp1252"),
     "NA": CLEAN.replace("45,,", "45,NA,").replace(",,", ",#N/A,"),
     "spaces and quotes": CLEAN.replace(",", " , ").replace("female ", '"female"'),
     "thousands": CLEAN.replace("1234.5", '"1,234.50"').replace("-7", "−7"),
@@ -81,7 +87,6 @@ def test_parquet_gives_what_csv_gives():
         (CLEAN.replace("ill", "illl"), "no column 'ill'. Is it 'illl'?"),
         (CLEAN.replace("cost", "age"), "more than one column 'age'"),
         (CLEAN.replace("cost", ""), "Column 2 holds values but has no name"),
-        (CLEAN.replace("45", "about 45"), "row 3, the column 'age' holds 'about 45', which is not"),
         (CLEAN.replace("45", "1e999"), "'1e999', which is too large"),
         (CLEAN.replace("45", "1e39"), "'1e39', which is too large"),
         (CLEAN.replace("0.25", '"0,25"'), "use one decimal mark"),
@@ -89,20 +94,18 @@ def test_parquet_gives_what_csv_gives():
         ('cost,ill\n"1,234",yes\n17,no\n', "'1,234', whose mark could"),
         ('cost,codes,ill\n1.234,"1,2",yes\n17,3,no\n', "'1.234', whose mark could"),
         (CLEAN.replace("yes", ""), "row 2, the column 'ill' is empty: every row needs its label"),
-        (CLEAN.replace("male,no", "male,No"), "holds both 'No' and 'no'"),
-        (CLEAN.replace("female", "male."), "holds both 'male' and 'male.'"),
         (CLEAN.replace("1234.5", "1234,5"), "header has 4 columns, and row 2 has 5"),
         (CLEAN + "38,2", "header has 4 columns, and row 5 has 2"),
         (CLEAN.replace("yes", '"yes'), "Row 2 cannot be read"),
         (CLEAN + "Total,1234.75,,\n", "remove the row of totals"),
+        (CLEAN.replace("45,", "106,,Total,no\n45,"), "Row 3 holds 'Total': remove the row of"),
+        (CLEAN.replace("45,", ",12,Average,no\n45,"), "Row 3 holds 'Average': remove the row"),
+        (CLEAN + "99,2000,Subtotal north,no\n98,3000,Subtotal south,no\n", "'Subtotal north'"),
+        (bytes(range(256)), "It is not text"),
+        (CLEAN.encode("utf-16")[:-1], "is damaged text"),
         (CLEAN.replace("ill\n", "ill\n-,-,,-\n") + "3,4,,no\n", "Row 2 holds '-', '-' above the"),
         (CLEAN.replace("ill\n", "ill\nyears,$,,\n") + "3,4,,no\n", "if it gives their units"),
         ("age,ill\n61,0\n45,-\n50,1\n", "row 3, the column 'ill' holds '-': every row needs its"),
-        ("change,ill\n0.7-,yes\n1.5-,no\n2,no\n", "'change' holds numbers with signs or units"),
-        ("seen,ill\n2024-01-02,yes\n2024-03-04,no\n", "'seen' holds dates"),
-        ("weight,ill\n71 kg,yes\n80 kg,no\n", "'weight' holds numbers with signs or units"),
-        ("id,ill\n" + "".join(f"P{n},no\n" for n in range(30)), "30 different texts in 30 rows"),
-        (CLEAN.replace("female", "féminin").encode("cp1252"), "is not UTF-8 text"),
     ],
 )
 def test_a_faulty_table_is_refused_with_the_cause(text, message):
@@ -114,7 +117,7 @@ def test_a_faulty_table_is_refused_with_the_cause(text, message):
     ("name", "label", "message"),
     [
         ("t.parquet", "ill", "is not a Parquet file"),
-        ("t.xlsx", "ill", "is a workbook"),
+        ("t.xlsx", "ill", "cannot be read as a workbook"),
         ("t.npz", "ill", "takes no label"),
         ("t.csv", None, "name its schema file"),
     ],
@@ -136,6 +139,97 @@ def test_the_name_and_the_options_must_suit_the_content(name, label, message):
 )
 def test_the_other_columns_settle_a_doubtful_mark(text, value):
     assert load(text).x[0, 0] == pytest.approx(value)
+
+
+WESTERN = (
+    "Réa féminin Müller Genève São Málaga Århus Tromsø âge µg/L °C Größe Niño Hôpital €uro "
+    "d’accord Cœur Göteborg Città Ísland Zürich männlich não sí Ø"
+)
+
+
+@pytest.mark.filterwarnings("ignore:.*Read as Windows-1252")
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16"])
+@pytest.mark.parametrize("rows", [1, 30_000], ids=["a short file", "the end of a long one"])
+def test_one_accented_word_keeps_its_spelling(encoding, rows):
+    for word in WESTERN.split()[:: 1 if rows == 1 else 6]:
+        text = "age,ward,ill\n" + "45,A,no\n" * rows + f"61,{word},yes\n"
+        assert f"ward={word}" in load(text.encode(encoding)).schema.features
+
+
+def test_another_code_page_is_never_misread_in_silence():
+    with pytest.warns(DataWarning, match="Read as Windows-1252.*'£ódŸ'"):
+        load("ward,ill\nŁódź,yes\nA,no\n".encode("cp1250"))
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        sheet.sheet_state = "hidden" if name == "hidden" else "visible"
+        for row in rows:
+            sheet.append(row)
+    book.save("t.xlsx")
+    return "t.xlsx"
+
+
+CELLS = [
+    ["age", "cost", "sex", "ill"],
+    [61, 1234.5, "female", "yes"],
+    ["45", "#N/A", "male", "no"],
+    [-7.0, 0.25, None, "no"],
+]
+
+
+def test_a_workbook_gives_what_csv_gives():
+    titled = [["Patients"], [], *([None, *row] for row in CELLS)]
+    path = workbook(notes=[["Read me"]], empty=[], patients=titled, hidden=CELLS[:2])
+    data, clean = load_dataset(path, label="ill"), load(CLEAN)
+    assert (data.x.tolist(), data.y.tolist()) == (clean.x.tolist(), clean.y.tolist())
+    assert data.schema == clean.schema
+
+
+@pytest.mark.parametrize(
+    ("sheets", "message"),
+    [
+        ({"north": CELLS, "south": CELLS}, "Its sheets 'north', 'south' could each be the table"),
+        ({"a": [*CELLS, [3, "#DIV/0!", "male", "no"]]}, "but also '#DIV/0!' in row 5"),
+        ({"a": [*CELLS, ["Total", 1234.75]]}, "Row 5 holds 'Total'"),
+        ({"a": [["seen", "ill"], [date(2024, 1, 2), 0], [date(2024, 3, 4), 1]]}, "'2024-01-02'"),
+        ({"a": []}, "It is empty"),
+    ],
+)
+def test_a_faulty_workbook_is_refused_with_the_cause(sheets, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        load_dataset(workbook(**sheets), label="ill")
+
+
+@pytest.mark.parametrize("unit", ["s", "ms", "us", "ns", "a workbook"])
+def test_a_duration_is_in_seconds(unit):
+    stays, ill, path = [timedelta(days=1), timedelta(days=200)], [0, 1], "t.parquet"
+    if unit == "a workbook":
+        path = workbook(a=[["stay", "ill"], *zip(stays, ill, strict=True)])
+    else:
+        pq.write_table(pa.table({"stay": pa.array(stays, pa.duration(unit)), "ill": ill}), path)
+    assert load_dataset(path, label="ill").x[:, 0].tolist() == [86_400, 200 * 86_400]
+
+
+def test_the_work_grows_in_proportion_to_the_columns(monkeypatch):
+    scans, scan = [], pc.match_substring_regex
+    monkeypatch.setattr(pc, "match_substring_regex", lambda *given: scans.append(1) or scan(*given))
+
+    def work(columns):
+        scans.clear()
+        header = ",".join(f"g{n}" for n in range(columns))
+        load(f"{header},ill\n" + "7.673," * columns + "no\n" + "3.766," * columns + "yes\n")
+        return len(scans)
+
+    assert work(80) <= 4 * work(20)
+
+
+def test_an_operation_may_be_total():
+    rows = "total,61,yes\nsubtotal,70,no\ntotal,45,no\nsubtotal,52,no\nTotal hip,50,no\n"
+    assert len(load(f"resection,age,ill\n{rows}")) == 5
 
 
 def test_a_first_row_of_gaps_is_a_patient():
@@ -173,7 +267,7 @@ def test_classes_fix_the_order_at_a_site_that_lacks_one():
 
 
 def test_a_share_is_held_out_of_each_class_and_always_the_same():
-    data = load("n,ill\n" + "".join(f"{n},{int(n < 20)}\n" for n in range(100)))
+    data = load("n,ill\n" + "".join(f"{n},{int(n < 20)}\n" for n in range(100)), numeric="n")
     train, test = hold_out(data, 0.25)
     assert np.bincount(test.y).tolist() == [20, 5]
     assert sorted([*train.x[:, 0], *test.x[:, 0]]) == [*range(100)]

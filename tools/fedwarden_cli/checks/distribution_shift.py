@@ -1,6 +1,6 @@
 """Tests for whether two tables differ in their columns' codes and units, or in their labels."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -25,9 +25,9 @@ def column_differences(site: Dataset, other: Dataset, schema: TableSchema) -> di
     """The columns that the site seems to encode differently, each with a clause that says how."""
     if min(len(site), len(other)) < _MIN_ROWS:
         return {}
-    clauses, owners = {}, _owners(schema)
-    for column in schema.inputs:
-        own, theirs = (data.x[:, owners == column.name] for data in (site, other))
+    clauses = {}
+    for column, inputs in _spans(schema):
+        own, theirs = (data.x[:, inputs] for data in (site, other))
         if isinstance(column, CategoryColumn):
             clauses[column.name] = _category_difference(column, own, theirs)
         else:
@@ -44,9 +44,9 @@ def moved_codes(site: Dataset, other: Dataset, schema: TableSchema) -> dict[str,
 
     That is the only sign of swapped codes. A different population causes it too, so it is a hint.
     """
-    clauses, owners = {}, _owners(schema)
-    for column in schema.inputs:
-        own, theirs = (_codes(column, data.x[:, owners == column.name]) for data in (site, other))
+    clauses = {}
+    for column, inputs in _spans(schema):
+        own, theirs = (_codes(column, data.x[:, inputs]) for data in (site, other))
         if len(codes := np.union1d(own, theirs)) > _MAX_CODES:
             continue
         here, there = ((x[:, None] == codes).mean(0) for x in (own, theirs))
@@ -70,9 +70,11 @@ def _named(column: Column, code: float) -> str:
     return repr(column.categories[int(code)]) if code >= 0 else "empty"
 
 
-def _owners(schema: TableSchema) -> Array:
-    """For each of the model's inputs, the name of its column."""
-    return np.array([column.name for column in schema.inputs for _ in column.features])
+def _spans(schema: TableSchema) -> Iterator[tuple[Column, slice]]:
+    """Each column, and where its inputs lie among the model's."""
+    end = 0
+    for column in schema.inputs:
+        yield column, slice(end, end := end + len(column.features))
 
 
 def _category_difference(column: CategoryColumn, own: Array, theirs: Array) -> str | None:
@@ -146,7 +148,7 @@ def label_agreement(
     """
     if min(len(first), len(second)) < _MIN_ROWS:
         return 0.0
-    used = ~np.isin(_owners(schema), list(without))
+    used = np.array([each.name not in without for each in schema.inputs for _ in each.features])
     a, b = _centred(first, schema, used), _centred(second, schema, used)
     mean = (_transfer(a, b) + _transfer(b, a)) / 2
     sure = abs(mean) * np.sqrt(min(len(first), len(second))) > _MIN_Z_SCORE
@@ -168,7 +170,11 @@ def _centred(data: Dataset, schema: TableSchema, used: Array) -> tuple[Array, Ar
 def _transfer(source: tuple[Array, Array], target: tuple[Array, Array]) -> float:
     """The correlation of the target's labels with a ridge regression fitted to the source."""
     (x, y), (new_x, new_y) = source, target
-    weights = np.linalg.solve(x.T @ x + 0.5 * len(x) * np.eye(x.shape[1]), x.T @ y)
+    # The two forms give the same weights. Each solves the smaller of the two systems.
+    if len(x) < x.shape[1]:
+        weights = x.T @ np.linalg.solve(x @ x.T + 0.5 * len(x) * np.eye(len(x)), y)
+    else:
+        weights = np.linalg.solve(x.T @ x + 0.5 * len(x) * np.eye(x.shape[1]), x.T @ y)
     predicted = new_x @ weights
     size = np.linalg.norm(predicted) * np.linalg.norm(new_y)
     return float((predicted * new_y).sum() / size) if size > 1e-12 else 0.0

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedwarden.data import Dataset, TableSchema, is_table, load_dataset
+from fedwarden.data import Dataset, TableSchema, encoding_fingerprint, is_table, load_dataset
 from fedwarden.errors import FedwardenError
 from fedwarden_cli.checks.distribution_shift import column_differences, label_agreement, moved_codes
 from fedwarden_cli.checks.report import CheckReport
@@ -38,7 +38,11 @@ def check_tables(
         _check_scales(data, str(path), "site", report)
     if not (schema := next((data.schema for data in sites.values() if data.schema), None)):
         return
-    if clean is not None and clean.schema and _encoding(clean.schema) != _encoding(schema):
+    if (
+        clean is not None
+        and clean.schema
+        and encoding_fingerprint(clean.schema) != encoding_fingerprint(schema)
+    ):
         message = "Its schema differs from the detector's: give both the same file."
         report.add("problem", "worker", message)
         return
@@ -60,10 +64,6 @@ def _load(path: Path | None, schema: Path | None) -> Dataset | None:
             data = load_dataset(path, as_classes=False)
             return data if data.x.ndim == 2 and data.x.dtype.kind == "f" else None
     return None
-
-
-def _encoding(schema: TableSchema) -> tuple[object, ...]:
-    return schema.inputs, schema.labels, schema.kind
 
 
 def _pooled(parts: Sequence[Dataset]) -> Dataset:

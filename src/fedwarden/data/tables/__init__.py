@@ -1,4 +1,4 @@
-"""CSV, TSV and Parquet files: reading their cells, fitting a schema, and applying one."""
+"""Tables: reading their cells, fitting a schema, and applying one."""
 
 from fedwarden.errors import needs_extra
 

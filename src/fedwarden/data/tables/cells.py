@@ -1,50 +1,34 @@
-"""What a column's text means: numbers with either decimal mark, or categories."""
+"""A column's cells as numbers with either decimal mark, or as texts."""
 
 import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fedwarden.data.tables.patterns import NO_NUMBER, NUMBER, TRUTHS, among, matches
 from fedwarden.data.tables.sheet import Spreadsheet, normalize_text
+from fedwarden.errors import InputError
 from fedwarden.tensors import Array
 
-MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?")
-_NO_NUMBER = (*MISSING, "none", "n.a.", ".", "-", "--", "–", "—")
-"""In a column of text, "none" and "-" are categories like any other."""
 
-_SPACES = " '’\u00a0\u202f"
-_TRUTHS = {"true": 1.0, "false": 0.0}
-
-
-def _number(mark: str, group: str) -> str:
-    whole = rf"(\d+|[1-9]\d{{0,2}}([{group}{_SPACES}]\d{{3}})+)"
-    return rf"^[-+−]?({whole}([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?$"
-
-
-_NUMBER = {".": _number(".", ","), ",": _number(",", ".")}
-
-
-def numeric_and_missing(cells: pa.Array) -> tuple[Array, Array]:
-    """Which cells could be numbers, and which would be missing among numbers."""
-    numeric = _matches(cells, "|".join(_NUMBER.values()))
-    return numeric, _among(cells, _NO_NUMBER)
-
-
-def read_numbers(sheet: Spreadsheet, name: str, advice: str = "") -> Array:
+def read_numbers(sheet: Spreadsheet, name: str) -> Array:
     """A column as float64, with NaN where a cell is missing. True is 1, and false is 0."""
     cells = sheet.cells(name)
     values = np.full(len(cells), np.nan)
-    rest = ~_among(cells, _NO_NUMBER)
-    for word, value in _TRUTHS.items():
-        values[truth := _among(cells, (word,))] = value
+    rest = ~among(cells, NO_NUMBER)
+    for word, value in TRUTHS.items():
+        values[truth := among(cells, (word,))] = value
         rest &= ~truth
-    fits = {mark: _matches(cells, pattern) for mark, pattern in _NUMBER.items()}
+    fits = {mark: matches(cells, pattern) for mark, pattern in NUMBER.items()}
     if (bad := np.flatnonzero(rest & ~fits["."] & ~fits[","])).size:
-        raise sheet.cell_error(name, bad[0], f", which is not a number.{advice}")
+        raise sheet.cell_error(name, bad[0], ", which is not a number.")
     mark = _decimal_mark(sheet, name, fits)
     plain = cells.filter(pa.array(rest))
-    if _matches(plain, r"[^-+.\deE]" if mark == "." else r"[^-+\deE]").any():
+    if matches(plain, r"[^-+.\deE]" if mark == "." else r"[^-+\deE]").any():
         plain = pc.replace_substring_regex(plain, rf"[^-+−\deE{mark}]", "")
         plain = pc.replace_substring(pc.replace_substring(plain, ",", "."), "−", "-")
     values[rest] = plain.cast(pa.float64()).to_numpy()
@@ -65,14 +49,14 @@ def _decimal_mark(sheet: Spreadsheet, name: str, fits: dict[str, Array]) -> str:
     if points.size or commas.size:
         return "." if points.size else ","
     cells = sheet.cells(name)
-    doubtful = np.flatnonzero(fits["."] & _matches(cells, "[.,]"))
+    doubtful = np.flatnonzero(fits["."] & matches(cells, "[.,]"))
     if not doubtful.size:
         return "."
-    shown, pointed = _marks_shown(sheet), not _matches(cells, ",").any()
+    shown, pointed = sheet.decimal_marks, not matches(cells, ",").any()
     usual = sheet.delimiter is None or (sheet.delimiter != ";" and shown != {","})
     if shown == {"."} or (pointed and usual):
         return "."
-    if shown == {","} and (sheet.delimiter == ";" or not _matches(cells, r"\.").any()):
+    if shown == {","} and (sheet.delimiter == ";" or not matches(cells, r"\.").any()):
         return ","
     raise sheet.cell_error(
         name,
@@ -82,41 +66,24 @@ def _decimal_mark(sheet: Spreadsheet, name: str, fits: dict[str, Array]) -> str:
     )
 
 
-def _marks_shown(sheet: Spreadsheet) -> set[str]:
-    """The decimal marks that the file's columns of numbers show beyond doubt."""
-    shown = set()
-    for cells in (each for each in sheet.columns if each is not None):
-        point, comma = (_matches(cells, _NUMBER[mark]) for mark in ".,")
-        if (point | comma | _among(cells, _NO_NUMBER)).all():
-            shown |= {
-                mark for mark, only in ((".", point > comma), (",", comma > point)) if any(only)
-            }
-    return shown
-
-
 def read_texts(sheet: Spreadsheet, name: str) -> tuple[list[str], Array]:
     """A column's distinct texts as they are written, and each row's place among them."""
     encoded = sheet.cells(name).dictionary_encode()
     return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
 
 
-def as_category(text: str) -> str | None:
-    """The category that a cell names, or None if it is missing.
-
-    Programs write one truth as TRUE or True, and one code as 2 or 2.0. Other text is kept.
-    """
-    text = normalize_text(text)
-    if (lower := text.lower()) in MISSING:
-        return None
-    if number := re.fullmatch(r"(-?\d+)[.,]0{1,2}", text):
-        return number[1]
-    return lower if lower in _TRUTHS else text
-
-
-def _matches(cells: pa.Array, pattern: str) -> Array:
-    return np.asarray(pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False))
-
-
-def _among(cells: pa.Array, words: tuple[str, ...]) -> Array:
-    found = pc.is_in(pc.ascii_lower(cells), pa.array(words, cells.type))
-    return np.asarray(found.to_numpy(zero_copy_only=False))
+def without_placeholders(sheet: Spreadsheet, missing: Mapping[str, Sequence[str]]) -> Spreadsheet:
+    """Empty the cells that hold one of their column's `missing` values, as text or as a number."""
+    columns = list(sheet.columns)
+    for name, values in missing.items():
+        if not values:
+            continue
+        at, (texts, rows) = sheet.place(name), read_texts(sheet, name)
+        wanted = {normalize_text(value).casefold() for value in values}
+        gaps = np.array([normalize_text(text).casefold() in wanted for text in texts])[rows]
+        columns[at] = pc.if_else(pa.array(gaps), "", sheet.cells(name))
+        numbers = [float(each) for each in wanted if re.fullmatch(r"-?\d+(\.\d+)?", each)]
+        with suppress(InputError):  # A column of text has no numbers to compare.
+            gaps = np.isin(read_numbers(replace(sheet, columns=columns), name), numbers)
+            columns[at] = pc.if_else(pa.array(gaps), "", columns[at])
+    return replace(sheet, columns=columns)

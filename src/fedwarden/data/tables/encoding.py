@@ -1,9 +1,14 @@
 """Applying a schema to a table."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from fedwarden.data.schema import CategoryColumn, NumberColumn, TableSchema
-from fedwarden.data.tables.cells import as_category, read_numbers, read_texts
+from fedwarden.data.data_warnings import warn_about
+from fedwarden.data.schema import CategoryColumn, Column, NumberColumn, TableSchema
+from fedwarden.data.tables.categories import is_missing, loosest_spelling
+from fedwarden.data.tables.cells import read_numbers, read_texts, without_placeholders
+from fedwarden.data.tables.inference import placeholder
 from fedwarden.data.tables.sheet import Spreadsheet, listed
 from fedwarden.tensors import Array
 
@@ -13,19 +18,28 @@ SPLITS = dict.fromkeys(("train", "training"), False) | dict.fromkeys(
 """The words of a split column, and whether each holds its row out."""
 
 _UNLABELLED = ": every row needs its label. Fill it in, or remove the row."
+_FAR = 10
+"""In scales from the centre: where a number may be a code that the schema has not met."""
+
+
+def prepared(sheet: Spreadsheet, columns: Sequence[Column]) -> Spreadsheet:
+    """The table, which must have these columns, with their `missing` values emptied."""
+    sheet.require([column.name for column in columns])
+    return without_placeholders(sheet, {column.name: column.missing for column in columns})
 
 
 def encode_inputs(sheet: Spreadsheet, schema: TableSchema) -> Array:
     """The model's inputs, float32, N x len(schema.features)."""
-    sheet.require([column.name for column in schema.inputs])
+    sheet = prepared(sheet, schema.inputs)
     x, at = np.zeros((len(sheet), len(schema.features)), np.float32), 0
     for column in schema.inputs:
         if isinstance(column, CategoryColumn):
-            places = _places(sheet, column)
+            places = category_places(sheet, column)
             known = np.flatnonzero(places >= 0)
             x[known, at + places[known]] = 1
         else:
             values = read_numbers(sheet, column.name)
+            _warn_of_placeholder(sheet, column, values)
             missing = np.isnan(values)
             values[missing] = column.centre if column.fill is None else column.fill
             x[:, at] = _scaled(sheet, column, values)
@@ -37,18 +51,20 @@ def encode_inputs(sheet: Spreadsheet, schema: TableSchema) -> Array:
 
 def encode_labels(sheet: Spreadsheet, schema: TableSchema) -> Array:
     """The targets, in the form that `TableSchema` describes."""
-    sheet.require([column.name for column in schema.labels])
-    y = []
+    sheet, y = prepared(sheet, schema.labels), []
     for at, column in enumerate(schema.labels):
         if isinstance(column, CategoryColumn):
-            places = _places(sheet, column)
+            places = category_places(sheet, column)
             _refuse(sheet, column.name, places < 0, _UNLABELLED)
-            return places
+            y.append(places if schema.kind == "classes" else places.astype(np.float32))
+            continue
         values = label_numbers(sheet, column.name)
         if schema.kind == "flags" or (schema.kind == "survival" and at == 0):
             _refuse(sheet, column.name, ~np.isin(values, (0, 1)), ", and must hold 0 or 1.")
         elif schema.kind == "survival":
             _refuse(sheet, column.name, values < 0, ", and a time cannot be below 0.")
+        else:
+            _warn_of_placeholder(sheet, column, values)
         y.append(_scaled(sheet, column, values))
     return y[0] if len(y) == 1 else np.column_stack(y)
 
@@ -71,12 +87,15 @@ def tested_rows(sheet: Spreadsheet, split: str | None) -> Array | None:
     return np.asarray(np.array([SPLITS[word] for word in words])[rows])
 
 
-def _places(sheet: Spreadsheet, column: CategoryColumn) -> Array:
+def category_places(sheet: Spreadsheet, column: CategoryColumn) -> Array:
     """Each row's place among the categories, or -1 where its cell is missing."""
     texts, rows = read_texts(sheet, column.name)
-    known = {as_category(name): at for at, name in enumerate(column.categories)} | {None: -1}
+    key = loosest_spelling(column.categories)
+    known = {key(name): at for at, name in enumerate(column.categories)}
     written = {name: at for at, name in enumerate(column.categories)}
-    found = [written.get(text, known.get(as_category(text), -2)) for text in texts]
+    found = [
+        written.get(text, -1 if is_missing(text) else known.get(key(text), -2)) for text in texts
+    ]
     places = np.array(found, np.int64)[rows]
     message = (
         f", which is not among its categories: {listed(column.categories)}. "
@@ -84,6 +103,22 @@ def _places(sheet: Spreadsheet, column: CategoryColumn) -> Array:
     )
     _refuse(sheet, column.name, places == -2, message)
     return np.asarray(places)
+
+
+def _warn_of_placeholder(sheet: Spreadsheet, column: NumberColumn, values: Array) -> None:
+    """A site can mark its gaps in a way that the tables behind the schema did not."""
+    far = values[np.abs(values - column.centre) > _FAR * column.scale]
+    # Without a centre and a scale, the schema says nothing of what is far.
+    if (
+        far.size
+        and (column.centre, column.scale) != (0, 1)
+        and (code := placeholder(values)) in far
+    ):
+        what = (
+            f"The column {column.name!r} is read as it stands, but if this value marks a gap, "
+            'list it under the column\'s "missing" in the schema'
+        )
+        warn_about(sheet.path, what, [f"{code:.15g}"])
 
 
 def _scaled(sheet: Spreadsheet, column: NumberColumn, values: Array) -> Array:

@@ -1,23 +1,24 @@
 """Finding a schema for one table, or for several sites' tables together."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from fedwarden.data.data_warnings import warn_about
+from fedwarden.data.positive import evident_positive, unsure_of_positive, with_positive
 from fedwarden.data.schema import CategoryColumn, Column, NumberColumn, TableSchema, TargetKind
-from fedwarden.data.tables.cells import as_category, numeric_and_missing, read_numbers, read_texts
+from fedwarden.data.tables.categories import find_categories
+from fedwarden.data.tables.cells import read_numbers, without_placeholders
 from fedwarden.data.tables.encoding import label_numbers, tested_rows
-from fedwarden.data.tables.sheet import Spreadsheet, listed, near_duplicates, normalize_text
+from fedwarden.data.tables.inference import UncertainTypeError, holds_amounts
+from fedwarden.data.tables.sheet import Spreadsheet, listed
 from fedwarden.errors import InputError
 from fedwarden.tensors import Array
 
 MOST_NUMBERED_CLASSES = 20
 """A label of whole numbers with more values than this is a quantity."""
-MOST_CATEGORIES = 200
-
-_AMOUNT = re.compile(r"[<>≤≥~$€£¥(]*\s?[-+−]?[$€£¥]?\d[\d.,\s]*(%|[-$€£¥)]|\s[^\d\s]{1,8})?")
-_DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{2,4}([ T].*)?")
+_MAX_DOUBTS_SHOWN = 5
 
 
 def fit_schema(
@@ -26,6 +27,9 @@ def fit_schema(
     *,
     ignore: Sequence[str] = (),
     categorical: Sequence[str] = (),
+    numeric: Sequence[str] = (),
+    missing: Mapping[str, Sequence[str]] | None = None,
+    positive: str | None = None,
     kind: TargetKind | None = None,
     split: str | None = None,
     scaled: bool = True,
@@ -33,97 +37,116 @@ def fit_schema(
     """Every column that is not named is an input, and each table must have them all.
 
     Centres and scales are the means and standard deviations of the rows that `split` does not
-    hold out. Without `kind`, the labels' values decide it.
+    hold out. Without `kind`, the labels' values decide it. Of two classes, the `positive` or
+    else the evidently positive one is class 1; failing both, they are sorted.
     """
+    for sheet in sheets:
+        _warn_of_code_page(sheet)
     labels = sheets[0].require(labels)
-    for name in (*ignore, *categorical):
-        if not any(sheet.find(name) for sheet in sheets):
-            sheets[0].require([name])
-    names: list[str] = []
-    for sheet in sheets:
-        taken = {sheet.find(name) for name in (*labels, *ignore, *names, split or "")}
-        names += [name for name in sheet.names if name not in taken]
-    for sheet in sheets:
-        sheet.require([*labels, *names])
+    names = _input_names(sheets, labels, ignore, split)
+    gaps: dict[str, tuple[str, ...]] = {}
+    for given, values in (missing or {}).items():
+        name = _spelt(sheets, given)
+        gaps[name] = (*gaps.get(name, ()), *values)
+    sheets = [without_placeholders(sheet, gaps) for sheet in sheets]
+    coded, measured = ({_spelt(sheets, name) for name in each} for each in (categorical, numeric))
+    if both := sorted(coded & measured):
+        raise InputError(f"The column {both[0]!r} cannot be both categorical and numeric.")
+    declared = dict.fromkeys(coded, False) | dict.fromkeys(measured, True)
+    if kind == "classes":
+        declared |= dict.fromkeys(labels, False)
+    elif kind is None and len(labels) == 1 and labels[0] in measured:
+        kind = "numbers"
+    amounts = _types(sheets, names, labels, declared)
+
     marks = [tested_rows(sheet, split) for sheet in sheets]
     trained = np.concatenate(
         [np.ones(len(s), bool) if m is None else ~m for s, m in zip(sheets, marks, strict=True)]
     )
-    coded = {normalize_text(name).casefold() for name in categorical}
-    inputs = [_input(sheets, name, name.casefold() in coded, trained, scaled) for name in names]
-    kind = kind or ("classes" if labels[0].casefold() in coded else _kind(sheets, labels))
-    targets = _labels(sheets, labels, kind, trained, scaled)
-    if isinstance(first := targets[0], CategoryColumn) and first.name.casefold() not in coded:
-        _refuse_typos(sheets, first)
+    inputs = [
+        _number_input(sheets, name, trained, scaled)
+        if amounts[name]
+        else CategoryColumn(name, find_categories(sheets, name, name in coded))
+        for name in names
+    ]
+    kind = kind or _kind(sheets, labels, amounts)
+    targets: list[Column]
+    if kind == "classes":
+        targets = [_classes(sheets, name, name in coded, positive) for name in labels]
+    elif kind == "survival":
+        targets = _event_and_time(sheets, labels, amounts, positive)
+    elif positive is not None:
+        raise InputError(f"--positive needs a label of two classes, and these labels are {kind}.")
+    elif kind == "numbers" and scaled:
+        targets = [NumberColumn(n, *_moments(n, _values(sheets, n)[trained])) for n in labels]
+    else:
+        targets = [NumberColumn(name) for name in labels]
+    inputs = [replace(each, missing=gaps.get(each.name, ())) for each in inputs]
+    targets = [replace(each, missing=gaps.get(each.name, ())) for each in targets]
     return TableSchema(tuple(inputs), tuple(targets), kind, split)
 
 
-def _input(
-    sheets: Sequence[Spreadsheet], name: str, coded: bool, trained: Array, scaled: bool
-) -> Column:
-    if coded or not _is_numeric(sheets, name):
-        column = _categories(sheets, name)
-        if not coded:
-            _refuse_other_text(sheets, column)
-            _refuse_typos(sheets, column)
-        return column
-    advice = " Correct it, leave it empty, or name the column as categorical."
-    values = np.concatenate([read_numbers(sheet, name, advice) for sheet in sheets])
+def _warn_of_code_page(sheet: Spreadsheet) -> None:
+    """No byte proves a code page, and what is misread here would be written into the schema."""
+    if sheet.encoding and not sheet.encoding.lower().startswith(("utf", "ascii")):
+        cells = (text for each in sheet.columns if each for text in each.unique().to_pylist())
+        words = [text[:60] for text in (*sheet.names, *cells) if not text.isascii()]
+        warn_about(
+            sheet.path,
+            f'Read as {sheet.encoding}. Save it as "CSV UTF-8" if this is misspelt',
+            words,
+        )
+
+
+def _spelt(sheets: Sequence[Spreadsheet], name: str) -> str:
+    """A column as the first table that has it spells it."""
+    return next((sheet for sheet in sheets if sheet.find(name)), sheets[0]).require([name])[0]
+
+
+def _input_names(
+    sheets: Sequence[Spreadsheet], labels: Sequence[str], ignore: Sequence[str], split: str | None
+) -> list[str]:
+    names: list[str] = []
+    ignored = [_spelt(sheets, name) for name in ignore]
+    for sheet in sheets:
+        taken = {sheet.find(name) for name in (*labels, *ignored, *names, split or "")}
+        names += [name for name in sheet.names if name not in taken]
+    for sheet in sheets:
+        sheet.require([*labels, *names])
+    return names
+
+
+def _types(
+    sheets: Sequence[Spreadsheet],
+    inputs: Sequence[str],
+    labels: Sequence[str],
+    declared: Mapping[str, bool],
+) -> dict[str, bool]:
+    """Whether each column holds amounts. One error names all the columns that are in doubt."""
+    amounts, doubts = dict(declared), {}
+    for name in (each for each in (*inputs, *labels) if each not in declared):
+        try:
+            amounts[name] = holds_amounts(sheets, name, label=name in labels)
+        except UncertainTypeError as error:
+            doubts[name] = str(error)
+    if doubts:
+        first, *others = list(doubts.values())[:_MAX_DOUBTS_SHOWN]
+        told = [first, *(each.removeprefix(f"{sheets[0].path}: ") for each in others)]
+        if rest := list(doubts)[_MAX_DOUBTS_SHOWN:]:
+            told.append(f"Also in doubt: {listed(rest)}.")
+        raise UncertainTypeError(" ".join(told))
+    return amounts
+
+
+def _number_input(sheets: Sequence[Spreadsheet], name: str, trained: Array, scaled: bool) -> Column:
+    values = np.concatenate([read_numbers(sheet, name) for sheet in sheets])
     centre, scale = _moments(name, values[trained])
-    gaps = bool(np.isnan(values).any())
     if not scaled:
         return NumberColumn(name, fill=centre)
     # Scaling a rare flag would make its few ones the largest inputs of all.
     if np.isin(values[~np.isnan(values)], (0, 1)).all():
         scale = 1.0
-    return NumberColumn(name, centre, scale, flag_missing=gaps)
-
-
-def _is_numeric(sheets: Sequence[Spreadsheet], name: str) -> bool:
-    """Whether numbers are at least half of what the column holds, so that any text is a typo."""
-    masks = [numeric_and_missing(sheet.cells(name)) for sheet in sheets]
-    numeric, missing = map(np.concatenate, zip(*masks, strict=True))
-    if missing.all():
-        return len(_distinct(sheets, name)) < 2
-    return bool(2 * numeric.sum() >= (~missing).sum())
-
-
-def _distinct(sheets: Sequence[Spreadsheet], name: str) -> set[str]:
-    found = {as_category(text) for sheet in sheets for text in read_texts(sheet, name)[0]}
-    return {text for text in found if text is not None}
-
-
-def _categories(sheets: Sequence[Spreadsheet], name: str) -> CategoryColumn:
-    if not (found := sorted(_distinct(sheets, name))):
-        raise sheets[0].error(f"The column {name!r} is empty.")
-    if all(re.fullmatch(r"-?\d{1,18}", text) for text in found):
-        found.sort(key=int)
-    return CategoryColumn(name, tuple(found))
-
-
-def _refuse_other_text(sheets: Sequence[Spreadsheet], column: CategoryColumn) -> None:
-    """Names, dates and amounts with a unit would pass for categories, and teach nothing."""
-    found, rows = column.categories, sum(map(len, sheets))
-    if all(map(_DATE.fullmatch, found)):
-        what, remedy = "dates", "Turn them into numbers, such as an age, or ignore the column"
-    elif len(found) > 1 and all(map(_AMOUNT.fullmatch, found)):
-        what, remedy = "numbers with signs or units", "Remove those, or ignore the column"
-    elif len(found) > min(MOST_CATEGORIES, max(20, rows // 2)):
-        what, remedy = f"{len(found)} different texts in {rows} rows", "Ignore the column"
-    else:
-        return
-    raise sheets[0].error(
-        f"The column {column.name!r} holds {what}, such as {listed(found[:3])}. "
-        f"{remedy}; or name it as categorical."
-    )
-
-
-def _refuse_typos(sheets: Sequence[Spreadsheet], column: CategoryColumn) -> None:
-    if pair := near_duplicates(column.categories):
-        raise sheets[0].error(
-            f"The column {column.name!r} holds both {pair[0]!r} and {pair[1]!r}. Spell them "
-            "alike, or name the column as categorical if they do differ."
-        )
+    return NumberColumn(name, centre, scale, flag_missing=bool(np.isnan(values).any()))
 
 
 def _moments(name: str, values: Array) -> tuple[float, float]:
@@ -140,36 +163,54 @@ def _moments(name: str, values: Array) -> tuple[float, float]:
     return round(centre, digits), round(scale, digits)
 
 
-def _kind(sheets: Sequence[Spreadsheet], labels: Sequence[str]) -> TargetKind:
-    if len(labels) == 1 and not _is_numeric(sheets, labels[0]):
+def _kind(
+    sheets: Sequence[Spreadsheet], labels: Sequence[str], amounts: Mapping[str, bool]
+) -> TargetKind:
+    if len(labels) == 1 and not amounts[labels[0]]:
         return "classes"
-    found = [np.unique(values) for values in _values(sheets, labels)]
+    numbers = [np.unique(_values(sheets, name)) for name in labels if amounts[name]]
     if len(labels) == 1:
-        whole = (found[0] == np.rint(found[0])).all()
-        return "classes" if whole and len(found[0]) <= MOST_NUMBERED_CLASSES else "numbers"
-    flags = [bool(np.isin(values, (0, 1)).all()) for values in found]
-    if all(flags):
+        whole = not (numbers[0] % 1).any()
+        return "classes" if whole and len(numbers[0]) <= MOST_NUMBERED_CLASSES else "numbers"
+    # A column of two codes, such as 1 and 2, is a status and no quantity.
+    quantities = [each for each in numbers if len(each) > 2 or (each % 1).any()]
+    if not quantities:
         return "flags"
-    timed = len(labels) == 2 and any(flags) and all((values >= 0).all() for values in found)
+    timed = len(labels) == 2 and len(quantities) == 1 and quantities[0].min() >= 0
     return "survival" if timed else "numbers"
 
 
-def _values(sheets: Sequence[Spreadsheet], labels: Sequence[str]) -> list[Array]:
-    return [np.concatenate([label_numbers(sheet, name) for sheet in sheets]) for name in labels]
+def _values(sheets: Sequence[Spreadsheet], name: str) -> Array:
+    return np.concatenate([label_numbers(sheet, name) for sheet in sheets])
 
 
-def _labels(
+def _classes(
+    sheets: Sequence[Spreadsheet], name: str, coded: bool, positive: str | None
+) -> CategoryColumn:
+    classes = find_categories(sheets, name, coded)
+    if positive is None:
+        positive = evident_positive(classes)
+    return CategoryColumn(name, classes if positive is None else with_positive(classes, positive))
+
+
+def _event_and_time(
     sheets: Sequence[Spreadsheet],
     labels: Sequence[str],
-    kind: TargetKind,
-    trained: Array,
-    scaled: bool,
+    amounts: Mapping[str, bool],
+    positive: str | None,
 ) -> list[Column]:
-    if kind == "classes":
-        return [_categories(sheets, name) for name in labels]
-    columns = list(zip(labels, _values(sheets, labels), strict=True))
-    if kind == "survival":
-        columns.sort(key=lambda each: not np.isin(each[1], (0, 1)).all())
-    if kind == "numbers" and scaled:
-        return [NumberColumn(name, *_moments(name, values[trained])) for name, values in columns]
-    return [NumberColumn(name) for name, _ in columns]
+    """The status is the column of text, or else the one with fewer values."""
+    found = {name: find_categories(sheets, name, declared=False) for name in labels}
+    status, *others = sorted(labels, key=lambda name: (amounts[name], len(found[name])))
+    times = [NumberColumn(name) for name in others]
+    values = set(found[status])
+    if positive is None and values <= {"0", "1", "false", "true"}:
+        return [NumberColumn(status), *times]
+    if len(values) != 2:
+        raise sheets[0].error(
+            f"The status {status!r} holds {listed(found[status], 5)}, and must hold 0 or 1, or "
+            "two other values: one for an event, and one for a censored time."
+        )
+    if positive is None and evident_positive(found[status]) is None:
+        raise sheets[0].error(unsure_of_positive(status, found[status], "the event"))
+    return [_classes(sheets, status, False, positive), *times]

@@ -1,8 +1,9 @@
-"""Reading a table's file, as programs and spreadsheets save it."""
+"""Finding the table in a file, as programs and spreadsheets save it."""
 
 import csv
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import TextIO
@@ -10,33 +11,39 @@ from typing import TextIO
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from fedwarden.data.formats import PARQUET
-from fedwarden.data.tables.cells import as_category, numeric_and_missing
-from fedwarden.data.tables.sheet import Spreadsheet, listed, normalize_text
+from fedwarden.data.formats import PARQUET, WORKBOOKS
+from fedwarden.data.tables.patterns import matches
+from fedwarden.data.tables.sheet import UNNAMED, Spreadsheet, listed, normalize_text
+from fedwarden.data.tables.sources import as_text, open_text, read_parquet, read_workbook
+from fedwarden.data.tables.stray_rows import refuse_totals, refuse_units
 from fedwarden.errors import InputError
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 50
 _ROWS_AT_ONCE = 4096
-_TOTALS = {"total", "totals", "grand total", "sum", "average", "mean"}
+
+_Record = tuple[int, list[str]]
+"""A row's number in the file, and its cells."""
 
 
-def read_table(path: Path, expected: Sequence[str]) -> Spreadsheet:
-    """Read every cell as text. The `expected` columns tell the header from a title above it."""
+def read_table(path: Path, expected: Sequence[str], *, in_seconds: bool = True) -> Spreadsheet:
+    """Read every cell as text. The `expected` columns tell the header from a title above it.
+
+    Without `in_seconds`, a Parquet duration is a count of whichever unit the file stores.
+    """
+    wanted = {normalize_text(name).casefold() for name in expected}
     try:
         if path.suffix.lower() in PARQUET:
-            sheet = _read_parquet(path)
+            sheet = read_parquet(path, in_seconds)
+        elif path.suffix.lower() in WORKBOOKS:
+            sheet = _from_workbook(path, wanted)
         else:
-            with path.open(encoding="utf-8-sig", newline="") as file:
-                sheet = _read_text(path, file, expected)
+            sheet = _from_text(path, wanted)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f'{path} is not UTF-8 text: save it as "CSV UTF-8".') from error
-    except pa.ArrowException as error:
-        raise InputError(f"{path} is not a Parquet file, or it is damaged ({error}).") from error
+    except UnicodeError as error:
+        raise InputError(f'{path} is damaged text ({error}): save it as "CSV UTF-8".') from error
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror or error}.") from error
     if not len(sheet):
@@ -44,84 +51,96 @@ def read_table(path: Path, expected: Sequence[str]) -> Spreadsheet:
     return sheet
 
 
-def _read_parquet(path: Path) -> Spreadsheet:
-    with path.open("rb") as file:
-        table = pq.ParquetFile(file).read(use_threads=False)
-    # pandas stores an index that has no name under such a one.
-    kept = [at for at, name in enumerate(table.column_names) if "__index_level_" not in name]
-    names = tuple(normalize_text(table.column_names[at]) for at in kept)
-    columns = [_as_text(table.column(at)) for at in kept]
-    return Spreadsheet(path, names, columns, np.arange(1, len(table) + 1))
+def _from_workbook(path: Path, wanted: set[str]) -> Spreadsheet:
+    """The one sheet that has most of the wanted columns."""
+    tables = {}
+    for name, rows in read_workbook(path).items():
+        if records := [(row, cells) for row, cells in enumerate(rows, 1) if _filled(cells)]:
+            ranks = [_header_rank(record, wanted) for record in records[:_HEADER_WITHIN]]
+            tables[name] = max(ranks)[0], records[ranks.index(max(ranks)) :]
+    if not tables:
+        raise InputError("It is empty.")
+    most = max(found for found, _ in tables.values())
+    best = [name for name, (found, _) in tables.items() if found == most]
+    if len(best) > 1 and most:
+        raise InputError(
+            f"Its sheets {listed(best)} could each be the table: hide the others, or save each "
+            "as a file of its own."
+        )
+    return _from_records(path, iter(tables[best[0]][1]))
 
 
-def _as_text(column: pa.ChunkedArray) -> pa.Array | None:
-    with suppress(pa.ArrowNotImplementedError, pa.ArrowInvalid):
-        text = column.cast(pa.large_string()).fill_null("")
-        return pc.utf8_trim_whitespace(text).combine_chunks()
-    return None
+def _from_text(path: Path, wanted: set[str]) -> Spreadsheet:
+    with open_text(path) as file:
+        lines, candidates = list(islice(file, _HEADER_WITHIN)), {}
+        for delimiter in _DELIMITERS:
+            reader, above = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 0
+            with suppress(csv.Error):
+                for cells in reader:
+                    if _filled(cells):
+                        candidates[delimiter, above] = _header_rank((above, cells), wanted)
+                    above = reader.line_num
+        if not candidates:
+            raise InputError("It is empty.")
+        delimiter, above = max(candidates, key=candidates.__getitem__)
+        file.seek(0)
+        for _ in range(above):
+            next(file)
+        sheet = _from_records(path, _records(file, delimiter, above), delimiter)
+        return replace(sheet, encoding=file.encoding)
 
 
-def _read_text(path: Path, file: TextIO, expected: Sequence[str]) -> Spreadsheet:
-    delimiter, above = _find_header(list(islice(file, _HEADER_WITHIN)), expected)
-    file.seek(0)
-    for _ in range(above):
-        next(file)
-    records = _records(file, delimiter, above)
+def _filled(cells: Iterable[str]) -> bool:
+    return any(map(str.strip, cells))
+
+
+def _header_rank(record: _Record, wanted: set[str]) -> tuple[int, ...]:
+    """The header holds most of the wanted names, has few empty cells, and comes early."""
+    row, cells = record
+    filled = [normalize_text(cell).casefold() for cell in cells if cell.strip()]
+    fit = len(wanted.intersection(filled)), 2 * len(filled) > len(cells)
+    return *fit, min(len(filled), 3), -row, len(cells)
+
+
+def _from_records(
+    path: Path, records: Iterator[_Record], delimiter: str | None = None
+) -> Spreadsheet:
+    """The first record is the header."""
     _, header = next(records)
     names = [normalize_text(name) for name in header]
     while not names[-1]:
         names.pop()
     chunks: list[list[pa.Array]] = [[] for _ in names]
-    rows, last = [], header
+    rows = []
     body = (_check_width(row, cells, len(names)) for row, cells in records if cells != header)
     while batch := list(islice(body, _ROWS_AT_ONCE)):
         rows += [row for row, _ in batch]
-        last = batch[-1][1]
         for chunk, cells in zip(
             chunks, zip(*(each for _, each in batch), strict=True), strict=True
         ):
             chunk.append(pa.array(cells, pa.large_string()))
-    columns = [_as_text(pa.chunked_array(chunk, pa.large_string())) for chunk in chunks]
+    columns = [as_text(pa.chunked_array(chunk, pa.large_string())) for chunk in chunks]
     sheet = Spreadsheet(path, tuple(names), columns, np.array(rows, np.int64), delimiter)
-    _refuse_totals(sheet, last)
-    _refuse_units(sheet := _without_unnamed(sheet))
+    refuse_totals(sheet)
+    refuse_units(sheet := _without_unnamed(sheet))
     return sheet
 
 
-def _find_header(lines: list[str], expected: Sequence[str]) -> tuple[str, int]:
-    """The delimiter and the number of lines above the header, which holds most expected names."""
-    wanted = {normalize_text(name).casefold() for name in expected}
-    candidates = []
-    for delimiter in _DELIMITERS:
-        reader, above = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 0
-        with suppress(csv.Error):
-            for cells in reader:
-                filled = [normalize_text(cell).casefold() for cell in cells if cell.strip()]
-                fit = len(wanted.intersection(filled)), 2 * len(filled) > len(cells)
-                if filled:
-                    candidates.append(((*fit, min(len(filled), 3), -above, len(cells)), delimiter))
-                above = reader.line_num
-    if not candidates:
-        raise InputError("It is empty.")
-    rank, delimiter = max(candidates, key=lambda each: each[0])
-    return delimiter, -rank[3]
-
-
-def _records(file: TextIO, delimiter: str, above: int) -> Iterator[tuple[int, list[str]]]:
+def _records(file: TextIO, delimiter: str, above: int) -> Iterator[_Record]:
     """Each row that is not empty, with the line on which it starts."""
     reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
     row = above + 1
     try:
         for cells in reader:
-            if any(map(str.strip, cells)):
+            if _filled(cells):
                 yield row, cells
             row = above + reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"Row {row} cannot be read ({error}): look at its quotes.") from error
 
 
-def _check_width(row: int, cells: list[str], width: int) -> tuple[int, list[str]]:
-    if len(cells) < width or any(map(str.strip, cells[width:])):
+def _check_width(row: int, cells: list[str], width: int) -> _Record:
+    if len(cells) < width or _filled(cells[width:]):
         cause = (
             "Fill it, or remove it if it is a note."
             if len(cells) < width
@@ -134,37 +153,21 @@ def _check_width(row: int, cells: list[str], width: int) -> tuple[int, list[str]
     return row, cells[:width]
 
 
-def _refuse_totals(sheet: Spreadsheet, last: list[str]) -> None:
-    """Refuse a last row of totals, which would be read as one more sample."""
-    at, word = next((at, cell.strip()) for at, cell in enumerate(last) if cell.strip())
-    if len(sheet) > 1 and word.rstrip(":").casefold() in _TOTALS:
-        times = pc.sum(pc.equal(sheet.columns[at], word)).as_py()
-        if times == 1:
-            raise InputError(f"Row {sheet.rows[-1]} begins {word!r}: remove the row of totals.")
-
-
-def _refuse_units(sheet: Spreadsheet) -> None:
-    """Refuse a row of units, which has a word or a dash where the rows below have numbers."""
-    top = sheet.take(np.arange(min(len(sheet), _HEADER_WITHIN)))
-    firsts = []
-    for cells in (each for each in top.columns if each is not None):
-        numeric, missing = numeric_and_missing(cells)
-        if numeric[1:].sum() > 1 and (numeric | missing)[1:].all():
-            if numeric[0]:
-                return
-            firsts.append(cells[0].as_py())
-    if len(firsts) > 1 and any(map(as_category, firsts)):
-        raise InputError(
-            f"Row {sheet.rows[0]} holds {listed(firsts, 4)} above the columns of numbers: remove "
-            "it if it gives their units or goes on with the header."
-        )
-
-
 def _without_unnamed(sheet: Spreadsheet) -> Spreadsheet:
     """Drop empty columns without a name, and the row numbers that pandas and R put first."""
-    for at, (name, column) in enumerate(zip(sheet.names, sheet.columns, strict=True)):
-        if at and not name and pc.any(pc.not_equal(column, "")).as_py():
+    names, columns = [], []
+    for at, (name, cells) in enumerate(zip(sheet.names, sheet.columns, strict=True)):
+        if not name and not pc.any(pc.not_equal(cells, "")).as_py():
+            continue
+        if not name and at:
             raise InputError(f"Column {at + 1} holds values but has no name in the header.")
-    kept = [at for at, name in enumerate(sheet.names) if name]
-    names, columns = tuple(sheet.names[at] for at in kept), [sheet.columns[at] for at in kept]
-    return Spreadsheet(sheet.path, names, columns, sheet.rows, sheet.delimiter)
+        if name or not _numbers_rows(cells):
+            names.append(name or UNNAMED)
+            columns.append(cells)
+    return replace(sheet, names=tuple(names), columns=columns)
+
+
+def _numbers_rows(cells: pa.Array) -> bool:
+    """Whether the cells are whole numbers that only rise."""
+    whole = matches(cells, r"^\d{1,18}$").all()
+    return bool(whole and (np.diff(cells.cast(pa.int64()).to_numpy()) > 0).all())

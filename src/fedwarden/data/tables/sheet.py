@@ -2,15 +2,20 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
 
+from fedwarden.data.tables.patterns import marks_shown
 from fedwarden.errors import InputError
 from fedwarden.tensors import Array
+
+UNNAMED = "(unnamed)"
+"""The name of a first column that has none in the header."""
 
 
 def normalize_text(text: str) -> str:
@@ -23,16 +28,6 @@ def escape_formula(text: str) -> str:
     return f"'{text}" if re.match(r"[-+=@]", text) and not text[1:].isdecimal() else text
 
 
-def near_duplicates(texts: Iterable[str]) -> tuple[str, str] | None:
-    """Two texts that differ only in case, a final stop, or characters that do not show."""
-    seen: dict[str, str] = {}
-    for text in texts:
-        key = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", text)))
-        if (first := seen.setdefault(key.casefold().rstrip("."), text)) != text:
-            return first, text
-    return None
-
-
 @dataclass(frozen=True, eq=False)
 class Spreadsheet:
     """Trimmed cells under their columns' names, with the number of each row in the file."""
@@ -43,16 +38,29 @@ class Spreadsheet:
     """None stands for a Parquet column of lists or the like."""
     rows: Array
     delimiter: str | None = None
+    encoding: str | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
 
+    @cached_property
+    def decimal_marks(self) -> set[str]:
+        """The marks that the file's columns of numbers show beyond doubt."""
+        return {mark for each in self.columns if each is not None for mark in marks_shown(each)}
+
+    @cached_property
+    def _places(self) -> dict[str, list[int]]:
+        """Where the columns are, by their names without case."""
+        places: dict[str, list[int]] = {}
+        for at, name in enumerate(self.names):
+            places.setdefault(name.casefold(), []).append(at)
+        return places
+
     def find(self, name: str) -> str | None:
         """The column as this file spells it. Case counts only where it tells two apart."""
-        if (name := normalize_text(name)) in self.names:
-            return name
-        alike = {each for each in self.names if each.casefold() == name.casefold()}
-        return alike.pop() if len(alike) == 1 else None
+        name = normalize_text(name)
+        alike = {self.names[at] for at in self._places.get(name.casefold(), ())}
+        return name if name in alike else alike.pop() if len(alike) == 1 else None
 
     def require(self, names: Sequence[str]) -> list[str]:
         """The columns as this file spells them, or an error that names all that it lacks."""
@@ -67,12 +75,16 @@ class Spreadsheet:
             raise self.error(f"It has only {twice!r} of several columns that differ in case.")
         return [each for each in found if each is not None]
 
-    def cells(self, name: str) -> pa.Array:
+    def place(self, name: str) -> int:
         (own,) = self.require([name])
-        if self.names.count(own) > 1:
+        at, *others = (at for at in self._places[own.casefold()] if self.names[at] == own)
+        if others:
             raise self.error(f"It has more than one column {own!r}: rename or remove the others.")
-        if (column := self.columns[self.names.index(own)]) is None:
-            raise self.error(f"The column {own!r} holds neither numbers nor text: ignore it.")
+        return at
+
+    def cells(self, name: str) -> pa.Array:
+        if (column := self.columns[self.place(name)]) is None:
+            raise self.error(f"The column {name!r} holds neither numbers nor text: ignore it.")
         return column
 
     def take(self, places: Array) -> "Spreadsheet":

@@ -7,18 +7,22 @@ from collections.abc import Mapping
 import numpy as np
 
 from fedwarden.data.schema import CategoryColumn, TableSchema
-from fedwarden.data.tables.cells import as_category, read_numbers, read_texts
+from fedwarden.data.tables.cells import read_numbers
+from fedwarden.data.tables.encoding import category_places, prepared
 from fedwarden.data.tables.sheet import Spreadsheet, escape_formula
 from fedwarden.tensors import Array
 
 
 def normalized_columns(sheet: Spreadsheet, schema: TableSchema) -> dict[str, Array]:
     """The schema's columns as text, with decimal points and with missing cells empty."""
-    columns = {}
+    sheet, columns = prepared(sheet, (*schema.inputs, *schema.labels)), {}
     for column in (*schema.inputs, *schema.labels):
         if isinstance(column, CategoryColumn):
-            texts, rows = read_texts(sheet, column.name)
-            cells = [escape_formula(as_category(text) or "") for text in texts]
+            # A missing cell has the place -1.
+            cells, rows = (
+                [*map(escape_formula, column.categories), ""],
+                category_places(sheet, column),
+            )
         else:
             values, rows = np.unique(read_numbers(sheet, column.name), return_inverse=True)
             cells = [repr(each).removesuffix(".0").removesuffix("nan") for each in values.tolist()]

@@ -1,0 +1,142 @@
+"""A column's type, where its cells leave no doubt.
+
+There is one rule: a column has a type only if all of it looks like that type. Neither type is
+what remains when the other does not fit.
+
+- *Amounts* are numbers that lie on one scale, and are not written or spread as codes are.
+- *Categories* are names from a short list.
+
+Each `_not_...` function returns the evidence against a type, or None.
+"""
+
+import re
+from collections.abc import Sequence
+from shlex import quote
+
+import numpy as np
+import pyarrow as pa
+
+from fedwarden.data.tables.categories import as_code, count_texts, folded, is_missing
+from fedwarden.data.tables.cells import read_numbers
+from fedwarden.data.tables.patterns import TRUTHS, among, matches, numeric_and_missing
+from fedwarden.data.tables.sheet import UNNAMED, Spreadsheet, listed
+from fedwarden.errors import InputError
+from fedwarden.tensors import Array
+
+_MAX_CATEGORIES = 200
+_FEW_CATEGORIES = 20
+_MIN_ROWS_PER_CATEGORY = 5
+"""On average, where there are more than a few."""
+_MAX_NUMBERED_NAMES = 10
+"""Names such as T1 or "ward 3". More of them are ids, dates or amounts."""
+_MIN_ID_ROWS = 50
+_MAX_PLACEHOLDERS = 3
+"""At either end of a column, as in 97, 98 and 99."""
+
+
+class UncertainTypeError(InputError):
+    """A column's cells do not show its type. The message names the flags that settle it."""
+
+
+def holds_amounts(sheets: Sequence[Spreadsheet], name: str, *, label: bool = False) -> bool:
+    """True for amounts and False for categories. A label's numbers are never taken for ids."""
+    if name == UNNAMED:
+        raise _doubt(sheets, name, "has no name in the header", "Give it one, or pass", "ignore")
+    counts = {text: n for text, n in count_texts(sheets, name).items() if not is_missing(text)}
+    texts, rows = pa.array(counts, pa.large_string()), np.array([*counts.values()], np.int64)
+    numeric, missing = numeric_and_missing(texts)
+    if missing.all():
+        return len(counts) < 2
+    words = ~numeric & ~missing
+    if numeric.sum() < 2 and rows[numeric].sum() < rows[words].sum():
+        if evidence := _not_names(counts):
+            advice = "Write amounts as plain numbers, or else pass"
+            raise _doubt(sheets, name, evidence, advice, "categorical", "ignore")
+        return False
+    if (words := words & ~among(texts, tuple(TRUTHS))).any():
+        word = max(texts.filter(pa.array(words)).to_pylist(), key=counts.__getitem__)
+        sheet = next(each for each in sheets if word in each.cells(name).to_pylist())
+        row = sheet.rows[sheet.cells(name).index(word).as_py()]
+        evidence = f"holds numbers, but also {word[:60]!r} in row {row}"
+        advice = f"Correct it, or pass --missing {quote(f'{name}={word[:60]}')},"
+        raise _doubt([sheet], name, evidence, advice, "categorical", "ignore")
+    as_codes = "Pass", "ignore", "categorical", "numeric"
+    if not label and (padded := texts.filter(pa.array(matches(texts, r"^0\d"))).to_pylist()):
+        evidence = f"holds numbers with a leading zero, such as {padded[0]!r}"
+        raise _doubt(sheets, name, evidence, *as_codes)
+    values = np.concatenate([read_numbers(sheet, name) for sheet in sheets])
+    values = values[~np.isnan(values)]
+    if (code := placeholder(values)) is not None:
+        evidence = f"holds {code:.15g}, which stands apart from its other numbers"
+        advice = f"Pass --missing {quote(f'{name}={code:.15g}')} if that marks a gap, or else"
+        raise _doubt(sheets, name, evidence, advice, "numeric", "categorical")
+    if not label and (evidence := _not_measured(values)):
+        raise _doubt(sheets, name, evidence, *as_codes)
+    return True
+
+
+def placeholder(values: Array) -> float | None:
+    """A number at either end that is off the scale of the rest, as -999 for "unknown" is.
+
+    A long tail also has gaps, but its values neither repeat nor consist of nines.
+    """
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    for depth in range(1, min(_MAX_PLACEHOLDERS, len(distinct) - 2) + 1):
+        for at, rest in ((-depth, distinct[:-depth]), (depth - 1, distinct[depth:])):
+            value, repeats = float(distinct[at]), counts[at] > 1
+            nines = re.fullmatch(r"-?(9+)(\.9+)?", f"{value:.15g}")
+            if not (nines or repeats or value == -1):
+                continue
+            if nines and repeats and depth == 1 and len(nines[1]) > 2:
+                allowed = 0.0
+            elif value < 0 <= rest[0] and value.is_integer():
+                allowed = 3 * np.median(np.diff(rest))
+            else:
+                allowed = np.ptp(rest) * (1 if nines else 3)
+            if np.abs(rest - value).min() > allowed:
+                return value
+    return None
+
+
+def _not_measured(values: Array) -> str | None:
+    """Ids, postcodes and dates such as 20240131 are numbers, but measure nothing."""
+    distinct = np.unique(values)
+    if len(distinct) < 2 or distinct[0] < 0 or (distinct % 1).any():
+        return None
+    low, lower, middle, upper, high = np.quantile(distinct, (0, 0.25, 0.5, 0.75, 1))
+    # Few instruments give five exact digits, and few amounts keep to one number of digits.
+    long = middle >= 1e6 or len(f"{low:.0f}") == len(f"{high:.0f}") >= 5
+    if long and (distinct % 10 > 0).mean() > 0.5:
+        return f"holds long whole numbers, such as {low:.0f}, as ids, postcodes and dates are"
+    # Measurements crowd around their middle. The middle half of a count spans half its range.
+    steps = np.diff(distinct)
+    even = upper - lower > 0.4 * (high - low) or (steps == steps.min()).mean() > 0.9
+    if even and len(distinct) >= max(_MIN_ID_ROWS, 0.95 * len(values)):
+        return "holds another whole number in nearly every row, evenly spread as ids are"
+    return None
+
+
+def _not_names(counts: dict[str, int]) -> str | None:
+    """Amounts with a unit, dates, ids and free text would each become many useless inputs."""
+    names = sorted({folded(text): text for text in counts}.values())
+    rows = sum(counts.values())
+    if len(amounts := [text for text in names if re.match(r"\W*\d", text)]) > 1:
+        return f"holds texts that begin with a number, such as {listed(amounts[:3])}"
+    if len(numbered := [text for text in names if re.search(r"\d", text)]) > _MAX_NUMBERED_NAMES:
+        return f"holds {len(numbered)} different texts with digits, such as {listed(numbered[:3])}"
+    if len(names) > min(_MAX_CATEGORIES, max(_FEW_CATEGORIES, rows / _MIN_ROWS_PER_CATEGORY)):
+        return f"holds {len(names)} different texts in {rows} rows, such as {listed(names[:3])}"
+    # In the genotypes AA, Aa and aa, case is all that there is to tell.
+    if len(names) == 1 and len(spellings := sorted(set(map(as_code, counts)))) > 1:
+        return f"holds only {listed(spellings)}, which may be one name or several"
+    return None
+
+
+def _doubt(
+    sheets: Sequence[Spreadsheet], name: str, evidence: str, advice: str, *flags: str
+) -> UncertainTypeError:
+    *others, last = (f"--{flag} {quote(name)}" for flag in flags)
+    choice = f"{', '.join(others)} or {last}" if others else last
+    return UncertainTypeError(
+        f"{sheets[0].path}: The column {name!r} {evidence}. {advice} {choice}."
+    )
