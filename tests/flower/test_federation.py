@@ -3,11 +3,13 @@
 import re
 import runpy
 import shutil
+import subprocess
 
 import pytest
 
 from support.examples import EXAMPLES, accuracy, example_detector, rejected, rulings, run
 from support.fashion import pooled_screen
+from support.steps import dead_address
 
 
 @pytest.mark.slow
@@ -50,3 +52,18 @@ def test_both_apis_reject_the_poisoners_and_beat_the_undefended_run(tmp_path):
     print(*map(accuracy, (defended, defended_legacy, undefended)))
     assert accuracy(defended) > max(0.6, accuracy(undefended) + 0.2)
     assert accuracy(defended_legacy) > 0.6
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_a_run_whose_detector_is_unreachable_ends_as_failed(tmp_path):
+    app = shutil.copytree(EXAMPLES / "flower", tmp_path / "app")
+    server = app / "fashion/server_app.py"
+    server.write_text(server.read_text().replace('"flower")', '"flower", timeout=1)'))
+    federation = runpy.run_path(app / "run.py")["federation"]
+    with federation(tmp_path, nodes=1) as env, dead_address() as address:
+        command = ["flwr", "run", app, "--stream", "--run-config", f'detector="{address}"']
+        streamed = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+        listed = run("flwr", "list", "--format", "json", env=env)
+    assert f"No answer within 1 s from {address}" in streamed.stdout + streamed.stderr
+    assert "finished:failed" in listed

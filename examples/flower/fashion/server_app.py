@@ -20,6 +20,6 @@ def main(grid, context):
         strategy = GuardedStrategy(strategy, guard, screen=config["screen"])
 
     initial = ArrayRecord({name: Array(array) for name, array in task.initial().items()})
-    arrays = strategy.start(grid, initial, num_rounds=config["rounds"]).arrays or initial
+    arrays = strategy.start(grid, initial, num_rounds=config["rounds"]).arrays
     model = {name: array.numpy() for name, array in arrays.items()}
     print(f"Test accuracy: {task.accuracy(model):.3f}")
