@@ -12,6 +12,9 @@ const protos = loadSync("fedwarden/v1/detector.proto", {
 });
 const { DetectorService } = grpc.loadPackageDefinition(protos).fedwarden.v1;
 const address = process.argv[2] ?? "127.0.0.1:50051";
+if (!/^(localhost|127(\.\d+){3}|\[::1\]):\d+$/.test(address)) {
+  throw new Error(`Will not connect to ${address} without TLS: use grpc.credentials.createSsl.`);
+}
 const detector = new DetectorService(address, grpc.credentials.createInsecure());
 
 // A model of one tensor. Six clients move it the same way, one the opposite way, one to NaN.
