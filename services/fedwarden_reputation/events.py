@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from fedwarden.stores.data_loss import hold_reason
+from fedwarden.stores.numbering import Start
 from fedwarden.stores.records import Action, Change, Snapshot
 from fedwarden.verdicts import Reason, Ruling, Screening, Standing
 from fedwarden_serving.events import Event, Kind
@@ -75,11 +76,12 @@ def _standing_event(
         reasons = cause.reasons
         text = f"The screen has {'refused' if out else 'passed'} the data of {name!r}."
     else:
-        details |= {"by": "policy", "round": cause.round, "enforced": cause.enforced}
+        start = Start.of(cause)
+        details |= {"by": "policy", "round": start.number, "enforced": cause.enforced}
         reasons = cause.verdicts[name].reasons if name in cause.verdicts else ()
-        when = f"after round {cause.round}"
-        if out and standing is Standing.ACTIVE:
-            when = f"from round {after.client(name).excluded_from}, unless its reputation recovers"
+        when = f"after round {start.number}"
+        if standing is Standing.ACTIVE and (first := after.client(name).excluded_from) is not None:
+            when = f"from round {start.number_of(first)}, unless its reputation recovers"
         text = f"{name!r} {'is' if cause.enforced else 'would be'} {outcome} {when}."
     message = " ".join([text, *(reason.message for reason in reasons)])
     details["reasons"] = [asdict(reason) for reason in reasons]
@@ -87,10 +89,11 @@ def _standing_event(
 
 
 def _backdoors(federation: str, ruling: Ruling) -> Iterator[Event]:
-    about = {"round": ruling.round, "enforced": ruling.enforced}
+    number = Start.of(ruling).number
+    about = {"round": number, "enforced": ruling.enforced}
     for warning in ruling.warnings:
         if warning.code == BACKDOOR_FOUND:
-            message = f"Found in round {ruling.round}: {warning.message}"
+            message = f"Found in round {number}: {warning.message}"
             yield Event(Kind.BACKDOOR_FOUND, federation, message, about)
     suspects = [
         {"client": name, "merged": name in ruling.merged, "message": reason.message}
@@ -101,5 +104,5 @@ def _backdoors(federation: str, ruling: Ruling) -> Iterator[Event]:
     if suspects:
         names = ", ".join(repr(each["client"]) for each in suspects[:10])
         more = f" and {len(suspects) - 10} more" * (len(suspects) > 10)
-        message = f"In round {ruling.round} the policy suspects a backdoor from {names}{more}."
+        message = f"In round {number} the policy suspects a backdoor from {names}{more}."
         yield Event(Kind.BACKDOOR, federation, message, {**about, "suspects": suspects})

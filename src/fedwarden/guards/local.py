@@ -21,6 +21,7 @@ from fedwarden.review.reviewer import Reviewer, Submissions
 from fedwarden.stores import SqliteStore, Store
 from fedwarden.stores.base import retry_conflicts
 from fedwarden.stores.data_loss import raise_if_on_hold
+from fedwarden.stores.enforcement import record_mode
 from fedwarden.stores.records import Change, Entry
 from fedwarden.stores.rollback_detector import RollbackDetector
 from fedwarden.stores.screening_history import with_history
@@ -124,6 +125,8 @@ class LocalGuard(Guard):
         elif isinstance(store, str | os.PathLike):
             store = self._own_store = RollbackDetector(SqliteStore(expanded(store)))
         self._store = store
+        # Not now, since a guard may be opened only to read its store.
+        self._must_record_mode = self._own_store is not None
 
     @property
     def store(self) -> Store:
@@ -162,6 +165,9 @@ class LocalGuard(Guard):
         check_limit("The number of updates", count, "max_updates", self._max_updates)
 
     def _standings(self, client_ids: Sequence[str]) -> dict[str, Standing]:
+        if self._must_record_mode:
+            record_mode(self._store, self._federation, enforced=self._reviewer.enforce)
+            self._must_record_mode = False
         snapshot = self._store.read(self._federation, client_ids, brief=True)
         raise_if_on_hold(self._federation, snapshot)
         standings = {name: snapshot.standing(name) for name in client_ids}
