@@ -11,6 +11,7 @@ import numpy as np
 from fedwarden.config.factories import build_model, call_factory, load_function, load_loss
 from fedwarden.data import Dataset, as_model_input, read_schema
 from fedwarden.data.labels import numbered
+from fedwarden.data.site_encoding import encoding_of
 from fedwarden.data.vocabulary import read_vocabulary
 from fedwarden.errors import FedwardenError, InputError
 from fedwarden.guards.local import LocalGuard
@@ -20,6 +21,7 @@ from fedwarden.stores import Store
 from fedwarden.tasks.frozen import unloaded_base
 from fedwarden.tasks.reading import loss_of, read_samples
 from fedwarden.waffle import Screen
+from fedwarden.wire.encoding import Encoding
 from fedwarden_detector.settings import FederationSettings
 from fedwarden_serving.federation_names import require_known_federation
 
@@ -41,9 +43,13 @@ class FederationGuards:
     ) -> None:
         self._settings, self._store, self._executor = settings, store, executor
         self._guards = {}
+        self._encodings = {}
         for name, each in settings.items():
             try:
-                self._guards[name] = build_guard(name, each, store, executor)
+                samples = _samples(each)
+                self._guards[name] = build_guard(name, each, store, executor, samples)
+                schema = read_schema(each.schema_file) if each.schema_file else None
+                self._encodings[name] = encoding_of(schema, samples[1])
             except FedwardenError as error:
                 raise type(error)(f"Federation {name!r}: {error}") from error
 
@@ -55,18 +61,26 @@ class FederationGuards:
         require_known_federation(name, self._guards)
         return self._guards[name]
 
+    def encoding(self, name: str) -> Encoding:
+        """How the federation's sites must encode their data."""
+        return self._encodings.get(name, Encoding())
+
     def has_test_set(self, name: str) -> bool:
         settings = self._settings.get(name)
         return settings is not None and bool(settings.test_set or settings.test_set_factory)
 
 
 def build_guard(
-    name: str, settings: FederationSettings, store: Store, executor: Executor | None = None
+    name: str,
+    settings: FederationSettings,
+    store: Store,
+    executor: Executor | None = None,
+    samples: tuple[list[_Pair | None], Sequence[str]] | None = None,
 ) -> LocalGuard:
     model = None
     if settings.model:
         model = build_model(settings.model, settings.base_weights, extra="detector")
-    (clean, test), classes = _samples(settings)
+    (clean, test), classes = samples or _samples(settings)
     if model is not None and (clean or test) and (caution := unloaded_base(model, settings)):
         warnings.warn(caution, stacklevel=2)
     return LocalGuard(

@@ -8,6 +8,7 @@ from fedwarden.stores import Store
 from fedwarden.v1 import detector_pb2
 from fedwarden_detector.federations import FederationGuards
 from fedwarden_detector.metrics import ClientGauges, CountingStore
+from fedwarden_detector.modes import recording_modes
 from fedwarden_detector.servicer import DetectorServicer
 from fedwarden_detector.settings import DetectorSettings
 from fedwarden_serving import Service
@@ -32,11 +33,12 @@ def detector_service(
     if settings.metrics_listen:
         gauges.start()
     try:
-        yield Service(
-            detector_pb2.DESCRIPTOR.services_by_name["DetectorService"],
-            DetectorServicer(federations, settings, review_pool),
-            check,
-        )
+        with recording_modes(store, settings.federations):
+            yield Service(
+                detector_pb2.DESCRIPTOR.services_by_name["DetectorService"],
+                DetectorServicer(federations, settings, review_pool),
+                check,
+            )
     finally:
         gauges.close()
         settings.hang_up()

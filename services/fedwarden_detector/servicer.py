@@ -13,6 +13,7 @@ from fedwarden.stores.data_loss import advance_lineage
 from fedwarden.v1 import detector_pb2 as pb
 from fedwarden.v1.lineage_pb2 import Position
 from fedwarden.verdicts import Reason, Ruling
+from fedwarden.wire.encoding import ENCODING
 from fedwarden.wire.ruling_stream import ruling_messages
 from fedwarden.wire.verdicts import EVALUATION, RECIPE, RULING, SCREENING, STANDING
 from fedwarden_detector.federations import FederationGuards
@@ -50,7 +51,10 @@ class DetectorServicer:
         self, request: pb.GetScreenRecipeRequest, caller: Caller
     ) -> pb.GetScreenRecipeResponse:
         recipe = self._guard(request.federation, caller).recipe()
-        return pb.GetScreenRecipeResponse(recipe=RECIPE.encode(recipe) if recipe else None)
+        return pb.GetScreenRecipeResponse(
+            recipe=RECIPE.encode(recipe) if recipe else None,
+            encoding=ENCODING.encode(self._federations.encoding(request.federation)),
+        )
 
     @allow(Role.STACK, Role.SERVICE)
     async def Screen(self, request: pb.ScreenRequest, caller: Caller) -> pb.ScreenResponse:

@@ -29,7 +29,7 @@ from google.protobuf.message import DecodeError
 
 from fedwarden.errors import FormatError, UnavailableError, check_format, needs_extra
 from fedwarden.stores import messages
-from fedwarden.stores.base import DEFAULT_RETENTION, FORMAT_VERSION, conflict
+from fedwarden.stores.base import FORMAT_VERSION, conflict
 from fedwarden.stores.lineage import Lineage
 from fedwarden.stores.migrations import migrate_redis
 from fedwarden.stores.records import Action, Change, Entry, Snapshot
@@ -44,6 +44,8 @@ with needs_extra("reputation"):
 _FORMAT_KEY = "fedwarden:format"
 _OUTBOX_KEY = "fedwarden:outbox"
 _IDS_PER_COMMAND = 250
+_EVERYTHING = 2**32
+"""More entries than one Redis key can hold."""
 _STATE = ("record", "lineage", "keys")
 _KINDS = ("record", "screening", "memory", "embedding")
 
@@ -116,9 +118,9 @@ class RedisStore:
         ca: Path | None = None,
         cert: Path | None = None,
         key: Path | None = None,
-        retention: int = DEFAULT_RETENTION,
+        retention: int | None = None,
     ) -> None:
-        self._retention = retention
+        self._retention = retention or _EVERYTHING
         endpoint = RedisEndpoint(url, password, ca, cert, key)
         self.name = endpoint.name
         self._redis, self._probe = endpoint.client(timeout=30), endpoint.client(timeout=2)

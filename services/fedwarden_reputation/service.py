@@ -26,6 +26,7 @@ def open_store(settings: ReputationSettings, endpoint: WebhookEndpoint | None = 
         return RollbackDetector(NotifyingStore(file, endpoint))
     from fedwarden_reputation.redis_store import RedisStore
 
+    settings.require_redis_tls()
     store = RedisStore(
         settings.redis_url.get_secret_value(),
         password=settings.redis_password.get_secret_value() if settings.redis_password else None,

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from pydantic import Field, PositiveInt, SecretStr
 
+from fedwarden.config.addresses import require_tls_of_url
 from fedwarden.config.settings import Address, Location
-from fedwarden.stores.base import DEFAULT_RETENTION
 from fedwarden_serving.settings import ServerSettings
 
 
@@ -28,5 +28,11 @@ class ReputationSettings(ServerSettings):
     """A certificate to show to Redis, if it asks for one."""
     redis_key: Location | None = None
     """That certificate's key."""
-    retention: PositiveInt = DEFAULT_RETENTION
-    """How many entries each federation keeps in its history. Older operators' actions stay too."""
+    retention: PositiveInt | None = None
+    """Keep only this many of a federation's latest history entries, besides the operators' actions.
+    By default the history is kept whole."""
+
+    def require_redis_tls(self) -> None:
+        if self.redis_url:
+            url = self.redis_url.get_secret_value()
+            require_tls_of_url(url, "redis", insecure=self.insecure)

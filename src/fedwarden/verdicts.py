@@ -49,6 +49,7 @@ OBSERVE_ONLY = Reason(
     "The federation only observes, so the update was used in full. The rest was not enforced:",
 )
 """The aggregator puts it before the reasons that it gives a worker, who sees no `Ruling`."""
+REVOKED = Reason("banned", "The client's certificate is revoked.")
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,17 @@ from typing import Annotated
 
 import typer
 
+from fedwarden.stores.numbering import Numbering
 from fedwarden.stores.records import Entry, Snapshot
 from fedwarden.verdicts import Reason, Ruling, Screening, Standing
+from fedwarden_cli.federation_reader import open_reader
 from fedwarden_cli.operator_common import NEEDS_ATTENTION, StoreOptions, client_json
 from fedwarden_cli.operator_errors import nothing_recorded
 from fedwarden_cli.options import App
 from fedwarden_cli.terminal import AsJson, print_json, print_table, say
 from fedwarden_operator.client_history import reputation_note
 from fedwarden_operator.outcomes import codes_of
-from fedwarden_operator.overview import Overview, history
+from fedwarden_operator.overview import history
 
 app = App()
 
@@ -31,8 +33,11 @@ class VerdictCounts:
 
     accepted: int = 0
     repaired: int = 0
+    clipped: int = 0
     downweighted: int = 0
-    """Both are among the accepted ones."""
+    """All three are among the accepted ones."""
+    downweighted_now: bool = False
+    """Whether its latest update was."""
     rejected: int = 0
     last_rejected_round: int | None = None
     last_rejected_for: tuple[Reason, ...] = ()
@@ -52,10 +57,11 @@ def clients(
     source: StoreOptions,
 ) -> None:
     """List a federation's clients with their standing and reputation, the least trusted first."""
-    with source.connect() as (store, name):
-        overview = Overview.read(store, name, rounds=1, brief=True)
-        snapshot = overview.snapshot
-        counts = _count_verdicts(history(store, name, 0, snapshot.federation.revision))
+    with open_reader(source) as reader:
+        name, overview = reader.federation, reader.read(rounds=1, brief=True)
+        snapshot, numbering = overview.snapshot, Numbering(restart=overview.restart)
+        entries = history(reader.store, name, 0, snapshot.federation.revision)
+        counts = _count_verdicts(entries, numbering)
     everyone = {*overview.client_ids, *counts}
     if source.federation and not everyone:
         raise nothing_recorded(source.federation)
@@ -63,19 +69,22 @@ def clients(
         (each for each in everyone if snapshot.standing(each) in (standing or list(Standing))),
         key=lambda each: (
             snapshot.standing(each).eligible,
+            not counts[each].downweighted_now,
             round(snapshot.client(each).counters.reputation, 2),
             -counts[each].downweighted,
             each,
         ),
     )
     if as_json:
-        rows = [client_json(snapshot, each) | asdict(counts[each]) for each in listed]
+        rows = [client_json(snapshot, each) | _json(counts[each], numbering) for each in listed]
         print_json({"federation": name, "enforced": not overview.observe_only, "clients": rows})
     elif listed:
         print_table(
-            (_row(snapshot, each, counts[each]) for each in listed), _HEADER, right=(2, 3, 4, 5)
+            (_row(snapshot, each, counts[each], numbering) for each in listed),
+            _HEADER,
+            right=(2, 3, 4, 5),
         )
-        if note := reputation_note(snapshot):
+        for note in filter(None, (reputation_note(snapshot), overview.source)):
             say(note)
         if overview.observe_only:
             say(
@@ -88,27 +97,41 @@ def clients(
         raise typer.Exit(NEEDS_ATTENTION)
 
 
-def _count_verdicts(entries: Iterable[Entry]) -> defaultdict[str, VerdictCounts]:
+def _count_verdicts(
+    entries: Iterable[Entry], numbering: Numbering
+) -> defaultdict[str, VerdictCounts]:
     counts: defaultdict[str, VerdictCounts] = defaultdict(VerdictCounts)
     for ruling in (entry.event for entry in entries if isinstance(entry.event, Ruling)):
+        numbering.add(ruling)
         for name, verdict in ruling.verdicts.items():
-            count = counts[name]
+            count, codes = counts[name], codes_of(verdict)
+            count.downweighted_now = verdict.accepted and "downweighted" in codes
             if verdict.accepted:
                 count.accepted += 1
                 count.repaired += verdict.repaired > 0
-                count.downweighted += "downweighted" in codes_of(verdict)
+                count.clipped += "clipped" in codes
+                count.downweighted += count.downweighted_now
             else:
                 count.rejected += 1
                 count.last_rejected_round, count.last_rejected_for = ruling.round, verdict.reasons
     return counts
 
 
-def _row(snapshot: Snapshot, client: str, count: VerdictCounts) -> list[str]:
+def _json(count: VerdictCounts, numbering: Numbering) -> dict[str, object]:
+    last = count.last_rejected_round
+    return asdict(count) | {"last_rejected_round": last and numbering.number(last)}
+
+
+def _row(snapshot: Snapshot, client: str, count: VerdictCounts, numbering: Numbering) -> list[str]:
     record, screening = snapshot.client(client), snapshot.screenings.get(client)
-    last = f"round {count.last_rejected_round}: {_codes(count.last_rejected_for)}"
+    last = (
+        f"round {numbering.name(count.last_rejected_round or 1)}: {_codes(count.last_rejected_for)}"
+    )
+    standing = "revoked" if record.revoked else snapshot.standing(client)
+    standing += ", downweighted" * (count.downweighted_now and standing is Standing.ACTIVE)
     return [
         client,
-        snapshot.standing(client) + ", vouched" * record.vouched,
+        standing + ", vouched" * record.vouched,
         f"{record.counters.reputation:.2f}" if record.reviews else "-",
         str(count.accepted),
         str(count.downweighted),

@@ -21,10 +21,6 @@ def dashboard(
     listen: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="Where to listen; port 0 picks a free one.")
     ] = "127.0.0.1:8050",
-    insecure: Annotated[
-        bool,
-        typer.Option("--insecure", help="Listen beyond loopback, where anyone can read it."),
-    ] = False,
     rounds: Rounds = DEFAULT_ROUNDS,
     aggregator: Aggregator = None,
     *,
@@ -38,7 +34,7 @@ def dashboard(
             reader.read,
             rounds=rounds,
             classes=reader.classes,
-            insecure=insecure,
+            insecure=source.insecure,
             history=partial(history, reader.store, reader.federation),
         ) as server,
         suppress(KeyboardInterrupt),

@@ -16,7 +16,7 @@ from fedwarden_operator.client_history import ActionEvent, Paragraph, VerdictEve
 from fedwarden_operator.client_page import render_client_page
 from fedwarden_operator.explanation import Explanation
 from fedwarden_operator.outcomes import share_of
-from fedwarden_operator.overview import Overview, history
+from fedwarden_operator.overview import history
 from fedwarden_operator.page import save
 from fedwarden_operator.trigger_evidence import picture_lines
 
@@ -43,16 +43,17 @@ def explain(
     ] = None,
 ) -> None:
     """Explain a client's verdicts, with the evidence. The output names no other client."""
-    refuse_overwriting(source.store_file, out)
     with open_reader(source) as reader:
-        store, name, classes = reader.store, reader.federation, reader.classes or ()
-        overview = Overview.read(store, name, rounds=1, brief=True)
+        refuse_overwriting(reader.file, out)
+        store, name, classes = reader.store, reader.federation, reader.classes
+        overview = reader.read(rounds=1, brief=True)
         snapshot = overview.snapshot
         entries = history(store, name, 0, snapshot.federation.revision)
         explanation = Explanation.of(overview, client, entries, classes)
     if not explanation.events and client not in overview.client_ids:
         raise unknown_client(overview, client)
-    paragraphs = explanation.paragraphs() if number is None else [explanation.paragraph_on(number)]
+    review = None if number is None else explanation.review_of(number)
+    paragraphs = explanation.paragraphs() if review is None else [explanation.paragraph_on(review)]
     if out:
         save(out, render_client_page(explanation, paragraphs, classes))
     if as_json:
@@ -62,16 +63,16 @@ def explain(
             "summary": explanation.standing,
             "advice": explanation.advice,
         }
-        print_json(head | client_json(snapshot, client) | _history_json(explanation, number))
+        print_json(head | client_json(snapshot, client) | _history_json(explanation, review))
     elif out:
         say(f"Wrote {out}, which names no other client.")
     else:
         say(f"Client {client!r} of federation {name!r}")
-        for line in (explanation.standing, *explanation.notes):
+        for line in filter(None, (overview.source, explanation.standing, *explanation.notes)):
             say(line)
         if explanation.advice:
             say(explanation.advice)
-        if trigger := explanation.trigger(number):
+        if trigger := explanation.trigger(review):
             if trigger.picture:
                 print("\n".join(picture_lines(trigger.picture)))
             say(trigger.caption)
@@ -121,7 +122,7 @@ def _print_classes(event: VerdictEvent, classes: Sequence[str], most: int | None
         say(f"By class. {table.meaning}".rstrip(), 2)
         print_table(rows[:most], header, right=range(1, len(header)), indent=4)
         if len(rows[:most]) < len(rows):
-            say(f"--round {event.round} shows all {len(rows)} classes.", 4)
+            say(f"--round {event.number} shows all {len(rows)} classes.", 4)
 
 
 def _history_json(explanation: Explanation, number: int | None) -> dict[str, Any]:
@@ -132,7 +133,10 @@ def _history_json(explanation: Explanation, number: int | None) -> dict[str, Any
         ]
         absences = [each for each in absences if each.first <= number <= each.last]
     periods = [asdict(each) for each in absences]
+    numbering = explanation.numbering
     for each in periods:
+        each["superseded"] = numbering.fate(each["first"]) or None
+        each["first"], each["last"] = map(numbering.number, (each["first"], each["last"]))
         each["treatment"] = each.pop("outcome")
     return {"history": list(map(_json, events)), "absences": periods}
 
@@ -144,7 +148,9 @@ def _json(event: VerdictEvent | ActionEvent) -> dict[str, Any]:
     else:
         fields = {
             "kind": "verdict",
-            "round": event.round,
+            "round": event.number,
+            "review": event.round,
+            "superseded": event.fate or None,
             "time": event.time,
             "request_id": event.request_id,
             "policy": event.policy,

@@ -19,7 +19,7 @@ from fedwarden.stores.records import Snapshot
 from fedwarden.stores.remote import RemoteStore
 from fedwarden.stores.rollback_detector import RollbackDetector
 from fedwarden.wire.status import NotReadyError
-from fedwarden_cli.options import Config
+from fedwarden_cli.options import Config, Insecure
 
 NEEDS_ATTENTION = 3
 """The exit code of a command that worked, and found something that needs an operator."""
@@ -41,6 +41,8 @@ class OperatorSettings(Section):
     """Names for per-class evidence, in the model's order. By default, those under `[detector]`."""
     tls: TLSSettings | None = None
     """A certificate with the role `admin`."""
+    insecure: bool = False
+    """Allow services beyond loopback without TLS."""
     timeout_seconds: float = Field(default=10.0, gt=0, le=1e9)
     """How long one call may take, retries included. Unless it is set, `status` does not retry
     while every service is down."""
@@ -59,6 +61,7 @@ class StoreOptions:
     store_file: Annotated[
         Path | None, Option("--store", help="Use this SQLite file instead of a service.")
     ] = None
+    insecure: Insecure = False
 
     @contextmanager
     def connect(self) -> Iterator[tuple[Store, str]]:
@@ -66,19 +69,23 @@ class StoreOptions:
         if self.address and self.store_file:
             raise InputError("Give --address or --store, not both.")
         flags = {"address": self.address, "federation": self.federation}
-        settings = load_settings(OperatorSettings, "operator", self.config, **flags)
+        settings = load_settings(
+            OperatorSettings, "operator", self.config, insecure=self.insecure or None, **flags
+        )
         if file := self.store_file:
             if not file.is_file():
                 raise InputError(
                     f"There is no file {file}: --store takes a SQLite file of reputations."
                 )
-            with closing(SqliteStore(file, retention=2**62)) as local:  # Its owner prunes it.
+            with closing(SqliteStore(file)) as local:
                 yield RollbackDetector(local), settings.federation
             return
         # The library warns while it retries, and the error that follows says the same.
         logging.getLogger("fedwarden").addHandler(logging.NullHandler())
         tls, timeout = tls_of(settings.tls), settings.timeout_seconds
-        with closing(RemoteStore(settings.address, tls=tls, timeout=timeout)) as remote:
+        with closing(
+            RemoteStore(settings.address, tls=tls, insecure=settings.insecure, timeout=timeout)
+        ) as remote:
             try:
                 yield remote, settings.federation
             except NotReadyError:
@@ -111,6 +118,7 @@ def client_json(snapshot: Snapshot, client: str) -> dict[str, Any]:
     return {
         "client_id": client,
         "standing": snapshot.standing(client),
+        "revoked": record.revoked,
         "vouched": record.vouched,
         "reputation": record.counters.reputation,
         "reviews": record.reviews,

@@ -26,8 +26,8 @@ def report(
     source: StoreOptions,
 ) -> None:
     """Write a federation's history as one HTML file, which loads nothing from the network."""
-    refuse_overwriting(source.store_file, out)
     with open_reader(source, aggregator) as reader:
+        refuse_overwriting(reader.file, out)
         overview = reader.read(rounds)
         if not overview.client_ids:
             raise nothing_recorded(overview.federation)
@@ -36,5 +36,5 @@ def report(
         write_report(out, overview, classes=reader.classes, earlier=earlier)
     clients, shown = len(overview.client_ids), len(list(overview.reviews()))
     say(f"Wrote {out}: {count(clients, 'client')} over {count(shown, 'round')}.")
-    for problem in overview.problems:
-        say(problem)
+    for line in filter(None, (overview.source, *overview.problems)):
+        say(line)

@@ -8,15 +8,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import TextIO
 
+from fedwarden.stores.numbering import Numbering
 from fedwarden.stores.records import Action, Entry
 from fedwarden.verdicts import Ruling, Standing
 from fedwarden_operator.cells import cell_of, period_at
-from fedwarden_operator.outcomes import ExclusionPeriod, Outcome
+from fedwarden_operator.outcomes import ExclusionPeriod
 
 COLUMNS = (
     *("time", "round", "client", "event", "enforced", "share", "ruled_weight", "ruled_scale"),
     *("reputation", "standing", "codes", "explanation", "operator", "reason", "policy"),
-    *("request_id", "evidence", "ruled_repair", "warnings"),
+    *("request_id", "evidence", "ruled_repair", "warnings", "review", "superseded"),
 )
 _USERS_TEXT = {
     *("client", "event", "codes", "explanation", "warnings"),
@@ -37,6 +38,7 @@ def write_csv(
     file: TextIO,
     entries: Iterable[Entry],
     periods: Mapping[str, Sequence[ExclusionPeriod]],
+    numbering: Numbering,
     only: str | None = None,
 ) -> int:
     """Write every client's rows, or `only` one's, and return their number."""
@@ -47,7 +49,7 @@ def write_csv(
         if isinstance(event, Action):
             rows = _action_rows(event, only)
         else:
-            rows = _review_rows(event, periods, only)
+            rows = _review_rows(event, periods, numbering, only)
         for row in rows:
             texts = {key: as_text(str(row[key])) for key in row.keys() & _USERS_TEXT}
             writer.writerow({"time": f"{time:%Y-%m-%dT%H:%M:%SZ}", **row, **texts})
@@ -66,7 +68,10 @@ def _action_rows(action: Action, only: str | None) -> Iterator[dict[str, object]
 
 
 def _review_rows(
-    ruling: Ruling, periods: Mapping[str, Sequence[ExclusionPeriod]], only: str | None
+    ruling: Ruling,
+    periods: Mapping[str, Sequence[ExclusionPeriod]],
+    numbering: Numbering,
+    only: str | None,
 ) -> Iterator[dict[str, object]]:
     for name in sorted({*ruling.verdicts, *periods}) if only is None else [only]:
         verdict, period = ruling.verdicts.get(name), period_at(periods.get(name, ()), ruling.round)
@@ -74,7 +79,9 @@ def _review_rows(
             continue
         cell = cell_of(verdict, ruling.enforced, period)
         row: dict[str, object] = {
-            "round": ruling.round,
+            "round": numbering.number(ruling.round),
+            "review": ruling.round,
+            "superseded": numbering.fate(ruling.round),
             "client": name,
             "event": cell.outcome,
             "enforced": str(ruling.enforced).lower(),
@@ -99,6 +106,5 @@ def _review_rows(
                 "evidence": json.dumps(figures, sort_keys=True),
             }
         elif cell.outcome.by_standing:
-            banned = cell.outcome is Outcome.BANNED
-            row["standing"] = Standing.BANNED if banned else Standing.EXCLUDED
+            row["standing"] = cell.outcome if cell.outcome.by_operator else Standing.EXCLUDED
         yield row

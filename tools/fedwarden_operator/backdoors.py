@@ -1,11 +1,12 @@
 """Whether a federation's reviews look for backdoors, and which ones they have found."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from fedwarden.policies import Hardened
 from fedwarden.policies.hardened.memory import recall
 from fedwarden.policies.hardened.round_warnings import MIN_UPDATES
+from fedwarden.stores.numbering import Fate, Numbering
 from fedwarden.stores.records import Entry, FederationRecord
 from fedwarden.verdicts import Mode, Reason, Ruling
 from fedwarden_operator.evidence_schemas import SCHEMAS, schema_name
@@ -24,12 +25,14 @@ class Backdoor:
     message: str
     last_unlearnt: int | None = None
     """The latest round, from that one on, whose correction unlearnt triggers."""
+    fate: Fate = Fate.STANDS
+    """Of the round in which it was found."""
 
     @property
     def text(self) -> str:
         if self.round is None:
             return self.message
-        found = f"Found in round {self.round}: {self.message}"
+        found = f"Found in round {self.round}{self.fate.note}: {self.message}"
         if self.last_unlearnt is None:
             return f"{found} No unlearning has run since."
         return f"{found} Unlearning last ran in round {self.last_unlearnt}."
@@ -38,22 +41,28 @@ class Backdoor:
 class BackdoorLog:
     """Takes reviews oldest first."""
 
-    def __init__(self, entries: Iterable[Entry] = ()) -> None:
-        self._found: list[Backdoor] = []
+    def __init__(self, entries: Iterable[Entry] = (), numbering: Numbering | None = None) -> None:
+        self._numbering = numbering or Numbering()
+        self._found: list[tuple[int, str]] = []
+        self._unlearnt = 0
         for entry in entries:
             if isinstance(entry.event, Ruling):
                 self.add(entry.event)
 
     def add(self, ruling: Ruling) -> None:
-        self._found += [
-            Backdoor(ruling.round, w.message) for w in ruling.warnings if w.code == FOUND
-        ]
+        self._numbering.add(ruling)
+        self._found += [(ruling.round, w.message) for w in ruling.warnings if w.code == FOUND]
         if ruling.triggers:
-            self._found = [replace(one, last_unlearnt=ruling.round) for one in self._found]
+            self._unlearnt = ruling.round
 
     def found(self, federation: FederationRecord) -> list[Backdoor]:
         gone = Backdoor(None, "A backdoor was found in a round that is not in this history.")
-        return [gone] * (confirmed_triggers(federation) > len(self._found)) + self._found
+        found = [gone] * (confirmed_triggers(federation) > len(self._found))
+        number, fate = self._numbering.number, self._numbering.fate
+        for review, message in self._found:
+            unlearnt = number(self._unlearnt) if self._unlearnt >= review else None
+            found.append(Backdoor(number(review), message, unlearnt, fate(review)))
+        return found
 
 
 def confirmed_triggers(federation: FederationRecord) -> int:

@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import Self
 
 from fedwarden.policies import Hardened
+from fedwarden.stores.numbering import Fate, Numbering, Start
 from fedwarden.stores.records import Action, Entry, Snapshot
 from fedwarden.verdicts import Reason, Ruling, Screening, Standing, Verdict
 from fedwarden_operator import repairs
@@ -14,6 +15,7 @@ from fedwarden_operator.backdoors import anonymous
 from fedwarden_operator.evidence import ClassTable, Evidence, Measurement
 from fedwarden_operator.formatting import count, percent, rounds_text, utc_time
 from fedwarden_operator.outcomes import Outcome, codes_of, has_reputation, outcome_of, share_of
+from fedwarden_operator.overview import Overview
 
 _BECAME = {
     Standing.ACTIVE: "active again",
@@ -25,6 +27,8 @@ _DONE = {
     "ban": "banned",
     "pardon": "pardoned",
     "vouch": "vouched for",
+    "revoke": "revoked",
+    "reinstate": "reinstated",
     "unvouch": "vouching withdrawn",
 }
 
@@ -34,6 +38,7 @@ class VerdictEvent:
     """A verdict, with the details of its round."""
 
     round: int
+    """The store's count of reviews."""
     time: float
     request_id: str
     policy: str
@@ -42,6 +47,9 @@ class VerdictEvent:
     verdict: Verdict
     measurements: Sequence[Measurement]
     class_tables: Sequence[ClassTable]
+    number: int
+    """The round as the workers count it."""
+    fate: Fate = Fate.STANDS
 
     @classmethod
     def of(cls, client_id: str, entry: Entry, ruling: Ruling) -> Self:
@@ -49,7 +57,8 @@ class VerdictEvent:
         about = ruling.request_id, ruling.policy, ruling.enforced, warnings
         evidence = Evidence(ruling, entry.evidence_version)
         figures = evidence.measurements(client_id), evidence.class_tables(client_id)
-        return cls(ruling.round, entry.time, *about, ruling.verdicts[client_id], *figures)
+        verdict, number = ruling.verdicts[client_id], Start.of(ruling).number
+        return cls(ruling.round, entry.time, *about, verdict, *figures, number)
 
     @property
     def outcome(self) -> Outcome:
@@ -80,17 +89,21 @@ class Paragraph:
     """Reasons that belong to no verdict, such as the screen's."""
 
 
-def standing_text(snapshot: Snapshot, client_id: str, observe_only: bool) -> str:
+def standing_text(overview: Overview, client_id: str, numbering: Numbering) -> str:
     """Where the client stands in the coming round, and what would change that."""
+    snapshot, observe_only, name = overview.snapshot, overview.observe_only, numbering.name
     record, standing = snapshot.client(client_id), snapshot.standing(client_id)
     screening = snapshot.screenings.get(client_id)
     verb = "would be" if observe_only else "is"
-    if standing is Standing.BANNED:
+    if record.revoked:
+        text = "Its certificate is revoked, so it is out until it calls with a valid one."
+        text += " It is also banned by an operator." * record.banned
+    elif standing is Standing.BANNED:
         text = "It is banned by an operator, until it is pardoned."
     elif record.screened_out(screening):
         text = f"It {verb} excluded until its data passes the screen."
     elif standing is Standing.EXCLUDED and record.probation_from is not None:
-        text = f"It {verb} excluded, and gets a trial from round {record.probation_from}."
+        text = f"It {verb} excluded, and gets a trial from round {name(record.probation_from)}."
     elif standing is Standing.EXCLUDED:
         text = f"It {verb} excluded until an operator pardons it."
     elif standing is Standing.PROBATION:
@@ -98,7 +111,7 @@ def standing_text(snapshot: Snapshot, client_id: str, observe_only: bool) -> str
     elif record.excluded_from is not None:
         text = (
             f"It is active, but {'would' if observe_only else 'will'} be excluded from round "
-            f"{record.excluded_from} unless its reputation recovers."
+            f"{name(record.excluded_from)} unless its reputation recovers."
         )
     elif not snapshot.knows(client_id):
         return "No client of this id has joined."
@@ -142,7 +155,8 @@ def action_text(event: ActionEvent) -> str:
 
 def verdict_heading(event: VerdictEvent) -> str:
     """The line that introduces a verdict's reasons."""
-    where = f"In round {event.round}, at {utc_time(event.time)}, under {event.policy}"
+    name = f"{event.number}{event.fate.note}"
+    where = f"In round {name}, at {utc_time(event.time)}, under {event.policy}"
     share = share_of(event.verdict, event.enforced)
     if event.enforced or not share or not event.verdict.reasons:
         return f"{where}:"
@@ -168,7 +182,7 @@ def paragraphs(events: Iterable[VerdictEvent | ActionEvent | Paragraph]) -> Iter
         for each in (one for one in verdicts if has_reputation(one.verdict)):
             if each.verdict.standing is not standing:
                 verb = "was" if each.enforced else "would have been"
-                text += f" After round {each.round} it {verb} {_BECAME[each.verdict.standing]}."
+                text += f" After round {each.number} it {verb} {_BECAME[each.verdict.standing]}."
             standing = each.verdict.standing
         explained = (one for one in verdicts if one.verdict.reasons)
         yield Paragraph(
@@ -180,8 +194,8 @@ def run_text(run: Sequence[VerdictEvent]) -> str:
     last = run[-1]
     outcome = Outcome.ACCEPTED if last.verdict.accepted else last.outcome
     done, comma, rest = outcome.label.lower().partition(",")
-    text = f"{rounds_text(run[0].round, last.round)}: {done}"
-    text += f" {len(run)} times" * (len(run) > 1 and outcome is not Outcome.BANNED)
+    text = f"{rounds_text(run[0].number, last.number, last.fate.note)}: {done}"
+    text += f" {len(run)} times" * (len(run) > 1 and not outcome.by_operator)
     text += comma + rest.replace("would be", "would have been")
     notes = Counter(code for each in run for code in dict.fromkeys(codes_of(each.verdict)))
     if last.verdict.accepted and notes:
@@ -195,4 +209,5 @@ def run_text(run: Sequence[VerdictEvent]) -> str:
 def _kind(event: VerdictEvent | ActionEvent | Paragraph) -> object:
     if not isinstance(event, VerdictEvent):
         return None
-    return event.enforced, event.verdict.accepted or (event.outcome, codes_of(event.verdict))
+    what = event.verdict.accepted or (event.outcome, codes_of(event.verdict))
+    return event.enforced, event.fate, event.round - event.number, what

@@ -6,11 +6,9 @@ from itertools import groupby
 from string import Template
 
 from fedwarden.verdicts import Reason
-from fedwarden_operator.cells import Cell
 from fedwarden_operator.client_history import Paragraph, VerdictEvent, verdict_heading
 from fedwarden_operator.evidence import ClassTable, Measurement
 from fedwarden_operator.explanation import Explanation
-from fedwarden_operator.formatting import rounds_text
 from fedwarden_operator.outcomes import Outcome
 from fedwarden_operator.page import asset
 from fedwarden_operator.trigger_evidence import TITLE, TriggerEvidence, picture_url
@@ -26,7 +24,7 @@ def render_client_page(
         standing="".join(
             _element("p", text) for text in (explanation.standing, *explanation.notes)
         ),
-        rounds="".join(_strip(explanation.cells())),
+        rounds="".join(_strip(explanation)),
         paragraphs="".join(
             f"<section>{''.join(_paragraph(p, classes))}</section>" for p in paragraphs
         ),
@@ -37,8 +35,9 @@ def _element(tag: str, text: str, style: str = "") -> str:
     return f'<{tag} class="{style}">{escape(text)}</{tag}>'
 
 
-def _strip(cells: dict[int, Cell]) -> Iterator[str]:
+def _strip(explanation: Explanation) -> Iterator[str]:
     """The site's row of the map."""
+    cells, rounds_text = explanation.cells(), explanation.rounds_text
     if not cells:
         return
     yield _element("h2", rounds_text(min(cells), max(cells))) + '<div class="strip">'

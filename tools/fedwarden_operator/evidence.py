@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fedwarden.policies.evidence import EvidenceField, Interval
 from fedwarden.verdicts import Figures, Ruling
@@ -86,9 +86,19 @@ class Evidence:
         values = [value for value, owner in self._ends[name] if owner != client_id]
         return (values[0], values[-1]) if len(values) >= 2 else None
 
+    def applied(self, client_id: str) -> dict[str, EvidenceField]:
+        """The figures by which the update was clipped, with the limit that applied to it."""
+        verdict, found = self._ruling.verdicts[client_id], {}
+        for name, value in self.figures(client_id).items():
+            field, most = self._fields[name], value * verdict.scale
+            if field.clipped and verdict.accepted and most < value and math.isfinite(most):
+                limit = f"This update's limit was {most:.3g}, for the reason above."
+                found[name] = replace(field, limit=limit, marks=(float(f"{most:.3g}"),))
+        return found
+
     def deciding(self, client_id: str) -> list[str]:
         """The figures on which the verdict's reasons rest."""
-        figures, found = self.figures(client_id), []
+        figures, found = self.figures(client_id), list(self.applied(client_id))
         for reason in self._ruling.verdicts[client_id].reasons:
             for name in self.names:
                 span = self._fields[name].decides.get(reason.code)
@@ -99,12 +109,13 @@ class Evidence:
     def measurements(self, client_id: str) -> list[Measurement]:
         """Those that explain something, with the deciding ones first."""
         figures, deciding = self.figures(client_id), self.deciding(client_id)
+        fields = self._fields | self.applied(client_id)
         names = (name for name in dict.fromkeys(deciding + self.names) if name in figures)
         found = (
             Measurement(
                 name=name,
                 value=figures[name],
-                field=self._fields[name],
+                field=fields[name],
                 others=self.others(name, client_id),
                 decided=name in deciding,
             )

@@ -109,6 +109,7 @@ class Feed:
         while not self._cache.extend(self._history, record.revision, first):
             self._cache = _HistoryCache()
         cache = self._cache
+        cache.timeline.numbering.restart = overview.restart
         first = cache.rounds[0]["number"] if cache.rounds else 1
         view = current_view(overview, cache.timeline, first, self._classes)
         view |= {"revision": cache.revision, "mark": cache.marks.get(cache.revision, "")}
@@ -116,7 +117,7 @@ class Feed:
             cache.progress = now, overview.progress
         elif cache.progress:
             then, progress = cache.progress
-            view |= progress_view(progress)
+            view |= progress_view(progress, self._classes)
             view["problems"].append(f"The aggregator's figures are as of {utc_time(then)}.")
         return _State(time.time(), view, tuple(cache.rounds), cache.marks)
 

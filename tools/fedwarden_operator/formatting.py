@@ -20,8 +20,8 @@ def percent(share: float) -> str:
     return f"{100 * share:.3g}%"
 
 
-def rounds_text(first: int, last: int) -> str:
-    return f"Round {first}" if first == last else f"Rounds {first} to {last}"
+def rounds_text(first: int, last: int, note: str = "") -> str:
+    return (f"Round {first}" if first == last else f"Rounds {first} to {last}") + note
 
 
 def class_label(number: int, names: Sequence[str]) -> str:

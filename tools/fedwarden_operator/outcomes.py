@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from fedwarden.verdicts import Reason, Verdict
+from fedwarden.verdicts import REVOKED, Reason, Verdict
 from fedwarden_operator.formatting import percent
 
 
@@ -12,6 +12,7 @@ class Outcome(StrEnum):
 
     ACCEPTED = "accepted"
     REDUCED = "reduced"
+    WOULD_REDUCE = "would_reduce"
     WOULD_REJECT = "would_reject"
     WOULD_KEEP_OUT = "would_keep_out"
     REJECTED = "rejected"
@@ -19,6 +20,7 @@ class Outcome(StrEnum):
     EXCLUDED = "excluded"
     SCREENED_OUT = "screened_out"
     BANNED = "banned"
+    REVOKED = "revoked"
     ABSENT = "absent"
 
     @property
@@ -28,7 +30,12 @@ class Outcome(StrEnum):
     @property
     def by_standing(self) -> bool:
         """Whether the client's standing caused it, and not the update."""
-        return self is Outcome.WOULD_KEEP_OUT or self in _KEPT_OUT
+        return self in (Outcome.WOULD_KEEP_OUT, Outcome.REVOKED, *_KEPT_OUT)
+
+    @property
+    def by_operator(self) -> bool:
+        """Whether an operator caused it. It then holds in a federation that only observes, too."""
+        return self in (Outcome.BANNED, Outcome.REVOKED)
 
     @property
     def rejects_update(self) -> bool:
@@ -39,6 +46,7 @@ class Outcome(StrEnum):
 _LABELS = {
     Outcome.ACCEPTED: "Accepted",
     Outcome.REDUCED: "Accepted in part",
+    Outcome.WOULD_REDUCE: "Merged, but would be reduced",
     Outcome.WOULD_REJECT: "Merged, but would be rejected",
     Outcome.WOULD_KEEP_OUT: "Merged, but would be kept out",
     Outcome.REJECTED: "Rejected",
@@ -46,10 +54,12 @@ _LABELS = {
     Outcome.EXCLUDED: "Kept out by the policy",
     Outcome.SCREENED_OUT: "Kept out by the screen",
     Outcome.BANNED: "Banned",
+    Outcome.REVOKED: "Revoked",
     Outcome.ABSENT: "No update",
 }
 _KEPT_OUT = (Outcome.BANNED, Outcome.SCREENED_OUT, Outcome.EXCLUDED)
 """Their values are the codes of the reasons that say so."""
+_LESS_WEIGHT = {"downweighted", "count_capped", "shared"}
 _UNREVIEWED = {"banned", "screened_out", "no_examples"}
 
 
@@ -85,10 +95,10 @@ def share_of(verdict: Verdict, enforced: bool) -> float:
 def outcome_of(verdict: Verdict, enforced: bool) -> Outcome:
     """What was done with the update."""
     ruled = _if_enforced(verdict)
-    if enforced or ruled is Outcome.BANNED:
+    if enforced or ruled.by_operator:
         return ruled
     if verdict.accepted:
-        return Outcome.ACCEPTED
+        return Outcome.WOULD_REDUCE if ruled is Outcome.REDUCED else ruled
     if not verdict.plain_weight:
         return Outcome.REJECTED  # No average can use it.
     return Outcome.WOULD_REJECT if ruled is Outcome.REJECTED else Outcome.WOULD_KEEP_OUT
@@ -114,7 +124,9 @@ def _if_enforced(verdict: Verdict) -> Outcome:
     """The outcome if the verdict is enforced."""
     codes = codes_of(verdict)
     if verdict.accepted:
-        reduced = min(verdict.scale, verdict.buffer_scale) < 1 or "downweighted" in codes
+        reduced = min(verdict.scale, verdict.buffer_scale) < 1 or _LESS_WEIGHT & {*codes}
         return Outcome.REDUCED if reduced else Outcome.ACCEPTED
+    if REVOKED in verdict.reasons:
+        return Outcome.REVOKED
     judged = Outcome.TRIAL if "probation" in codes else Outcome.REJECTED
     return next((each for each in _KEPT_OUT if each in codes), judged)

@@ -1,15 +1,19 @@
 """Reading a federation: its clients, its recent history and its aggregator's progress."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
+from fedwarden.review.observing import as_observed
 from fedwarden.stores import Store
 from fedwarden.stores.archive import all_client_ids
 from fedwarden.stores.data_loss import hold_reason
+from fedwarden.stores.enforcement import enforced_after
+from fedwarden.stores.numbering import Numbering, Start
 from fedwarden.stores.records import Entry, Snapshot
 from fedwarden.verdicts import Ruling
 from fedwarden.wire.progress import Status
+from fedwarden_operator.metrics import best_problem
 
 DEFAULT_ROUNDS = 500
 _ENTRIES_PER_CALL = 20
@@ -29,6 +33,10 @@ class Overview:
     """Absent where another stack runs the rounds."""
     problems: tuple[str, ...] = ()
     """What holds the federation up, or could not be read."""
+    restart: Start | None = None
+    """A rollback that no review has followed yet."""
+    source: str = ""
+    """A sentence on what was read from disk, in place of a service."""
 
     @classmethod
     def read(
@@ -56,7 +64,7 @@ class Overview:
             entries, end = earlier + entries, start if earlier else 0
         # During a hold, the aggregator can only repeat it.
         problem = hold_reason(federation, snapshot) or (progress.problem if progress else "")
-        problems = (problem,) if problem else ()
+        problems = tuple(filter(None, (problem, best_problem(progress) if progress else "")))
         return cls(federation, snapshot, tuple(entries), progress, problems)
 
     @property
@@ -73,9 +81,14 @@ class Overview:
 
     @property
     def observe_only(self) -> bool:
-        """Whether the last review enforced nothing."""
-        latest = self.latest
-        return latest is not None and not latest[1].enforced
+        """Whether the coming review will enforce nothing."""
+        modes = (mode for mode in map(enforced_after, reversed(self.entries)) if mode is not None)
+        return not next(modes, True)
+
+    @property
+    def numbering(self) -> Numbering:
+        """Of its own reviews, and of those to come."""
+        return Numbering((ruling for _, ruling in self.reviews()), self.restart)
 
     def reviews(self) -> Iterator[tuple[float, Ruling]]:
         return ((each.time, each.event) for each in self.entries if isinstance(each.event, Ruling))
@@ -85,5 +98,11 @@ def history(store: Store, federation: str, after: int, end: int) -> Iterator[Ent
     """The retained entries whose revision is above `after` and at most `end`, a page at a time."""
     while after < end:
         page = store.history(federation, after, min(_ENTRIES_PER_CALL, end - after))
-        yield from (entry for entry in page if entry.revision <= end)
+        yield from (_worded(entry) for entry in page if entry.revision <= end)
         after = page[-1].revision if page else end
+
+
+def _worded(entry: Entry) -> Entry:
+    return (
+        replace(entry, event=as_observed(entry.event)) if isinstance(entry.event, Ruling) else entry
+    )

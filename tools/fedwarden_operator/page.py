@@ -18,7 +18,10 @@ from fedwarden_operator.overview import Overview
 from fedwarden_operator.view import view
 
 _ASSETS = files("fedwarden_operator") / "assets"
-_SCRIPTS = ("dom", "model", "plot", "map", "curves", "screen", "metrics", "client", "live", "page")
+_SCRIPTS = (
+    *("dom", "model", "choices", "plot", "map", "curves"),
+    *("screen", "metrics", "client", "live", "page"),
+)
 
 
 def empty_dashboard() -> str:

@@ -1,10 +1,11 @@
-"""What kept a client from counting, and over which rounds: a ban, the screen or the policy."""
+"""What kept a client from counting, and over which rounds: an operator, screen or policy."""
 
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
+from fedwarden.stores.numbering import Numbering
 from fedwarden.stores.records import ClientRecord
 from fedwarden.stores.screening_history import refusals_of
 from fedwarden.verdicts import Reason, Screening, Standing
@@ -15,6 +16,8 @@ from fedwarden_operator.outcomes import Outcome
 UNKNOWN = 0
 """Stands for a round that the history does not record."""
 OPEN_ENDED = sys.maxsize
+_ACTIONS = {Outcome.BANNED: ("ban", "pardon"), Outcome.REVOKED: ("revoke", "reinstate")}
+"""The kinds of action that begin and end each restriction."""
 
 
 @dataclass(frozen=True)
@@ -55,30 +58,34 @@ class ClientPast:
     screening: Screening | None
     last_reviewed: int
     """The last round in which the policy judged it, or 0 if the history has none."""
+    numbering: Numbering
 
     def restrictions(self) -> list[Restriction]:
-        """They may overlap. A ban takes precedence over the screen, and that over the policy."""
-        return [*self._bans(), *self._refusals(), *self._exclusions()]
+        """They may overlap. Each takes precedence over those after it."""
+        revocations = self._by_operator(Outcome.REVOKED, self.record.revoked)
+        bans = self._by_operator(Outcome.BANNED, self.record.banned)
+        return [*revocations, *bans, *self._refusals(), *self._exclusions()]
 
     def _actions(self, *kinds: str) -> list[ActionEvent]:
         return [
             t for t in self.transitions if isinstance(t, ActionEvent) and t.action.kind in kinds
         ]
 
-    def _bans(self) -> Iterator[Restriction]:
+    def _by_operator(self, outcome: Outcome, stands: bool) -> Iterator[Restriction]:
+        begins, ends = _ACTIONS[outcome]
         ban = None
-        for each in self._actions("ban", "pardon"):
+        for each in self._actions(begins, ends):
             if ban:
                 yield replace(ban, last=each.round - 1)
             since = ban.since if ban else each.round
             action, time = each.action, utc_time(each.time)
-            cause = f"It was banned by {action.operator} at {time}. Reason: {action.reason}"
-            following = Restriction(each.round, OPEN_ENDED, Outcome.BANNED, since, cause)
-            ban = following if each.action.kind == "ban" else None
-        if self.record.banned:
+            cause = f"It was {outcome} by {action.operator} at {time}. Reason: {action.reason}"
+            following = Restriction(each.round, OPEN_ENDED, outcome, since, cause)
+            ban = following if each.action.kind == begins else None
+        if stands:
             first = self.last_reviewed + 1
-            cause = "The history no longer says who banned it, or why."
-            yield ban or Restriction(first, OPEN_ENDED, Outcome.BANNED, UNKNOWN, cause)
+            cause = f"The history no longer says who {outcome} it, or why."
+            yield ban or Restriction(first, OPEN_ENDED, outcome, UNKNOWN, cause)
 
     def _refusals(self) -> Iterator[Restriction]:
         """The screen's refusals, without the rounds in which an operator vouched for the client."""
@@ -86,7 +93,7 @@ class ClientPast:
             start, end = refusal.first_round, refusal.last_round or OPEN_ENDED
             cause = "The screen refused its data."
             if end < OPEN_ENDED:
-                cause += f" It passed before round {end + 1}."
+                cause += f" It passed before round {self.numbering.name(end + 1)}."
             for first, last in self._unvouched():
                 since = max(first, start)
                 # A refusal that stands, and has no recorded start, came after the last review.
@@ -107,7 +114,7 @@ class ClientPast:
 
     def _exclusions(self) -> Iterator[Restriction]:
         """The policy's exclusions, split at each trial."""
-        current, forgiven = None, UNKNOWN
+        current, forgiven, name = None, UNKNOWN, self.numbering.name
         for each in self.transitions:
             number = each.round
             if isinstance(each, StandingChange):
@@ -116,11 +123,12 @@ class ClientPast:
                 if current and each.before is Standing.EXCLUDED:
                     continue
                 if current:
-                    yield _ended(current, number, f"Its next trial came in round {number}.")
-                current = _after(each, current)
+                    yield _ended(current, number, f"Its next trial came in round {name(number)}.")
+                current = _after(each, current, name(number))
             elif each.action.kind in ("pardon", "vouch"):
                 if current:
-                    yield _ended(current, number, f"An operator ended that before round {number}.")
+                    how = f"An operator ended that before round {name(number)}."
+                    yield _ended(current, number, how)
                 current, forgiven = None, number
         if self.record.excluded_from is None:
             return
@@ -129,7 +137,7 @@ class ClientPast:
         if (trial := self.record.probation_from) is None:
             yield _ended(current, OPEN_ENDED, "It gets no trial: only a pardon ends that.")
         else:
-            yield _ended(current, trial, f"Its next trial is from round {trial}.")
+            yield _ended(current, trial, f"Its next trial is from round {name(trial)}.")
             yield _on_probation(replace(current, first=max(current.first, trial)))
 
 
@@ -138,13 +146,15 @@ def _excluded(first: int, since: int) -> Restriction:
     return Restriction(first, OPEN_ENDED, Outcome.EXCLUDED, since, cause)
 
 
-def _after(change: StandingChange, restriction: Restriction | None) -> Restriction | None:
+def _after(
+    change: StandingChange, restriction: Restriction | None, name: str
+) -> Restriction | None:
     if change.after is Standing.ACTIVE:
         return None
     number, reasons = change.round, tuple(r for r in change.reasons if r.code != "probation")
-    since, cause = number + 1, f"The verdict of round {number} called for its exclusion."
+    since, cause = number + 1, f"The verdict of round {name} called for its exclusion."
     if restriction:
-        since, cause = restriction.since, f"It failed a trial in round {number}."
+        since, cause = restriction.since, f"It failed a trial in round {name}."
     following = Restriction(number + 1, OPEN_ENDED, Outcome.EXCLUDED, since, cause, reasons)
     return following if change.after is Standing.EXCLUDED else _on_probation(following)
 

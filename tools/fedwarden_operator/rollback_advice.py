@@ -1,11 +1,13 @@
 """Finding each client's first suspect update, and so how far to roll the model back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from fedwarden.rollback_points import is_suspect
+from fedwarden.stores.numbering import Numbering, Start
 from fedwarden.verdicts import Ruling, Verdict
-from fedwarden.wire.request_ids import REQUEST_ID
 from fedwarden_operator.formatting import count
-from fedwarden_operator.outcomes import codes_of, has_reputation, outcome_of, share_of
+from fedwarden_operator.outcomes import share_of
 from fedwarden_operator.trigger_evidence import SUCCESS
 
 
@@ -13,9 +15,9 @@ from fedwarden_operator.trigger_evidence import SUCCESS
 class SuspectUpdate:
     """A client's first update that was rejected or lost most of its weight."""
 
-    round: int
+    review: int
     aggregator_round: int | None
-    """None if another stack asked for the review. After a rollback it differs from `round`."""
+    """From which its updates are in the model. None if another stack asked for the review."""
     merged_before: int
     """How many of the client's updates were merged before this one."""
     first_update: bool
@@ -27,9 +29,15 @@ class SuspectUpdate:
     first_retained: int = 1
     """The oldest review that the history still has."""
 
-    @property
-    def advice(self) -> str:
-        text = f"Its first suspect update came in round {self.round}."
+    def resumed_at(self, number: int | None) -> "SuspectUpdate":
+        """Once the aggregator's next round is `number`."""
+        if number and self.aggregator_round and number <= self.aggregator_round:
+            return replace(self, aggregator_round=number, merged_since=0, rolled_back=True)
+        return self
+
+    def advice(self, numbering: Numbering, kept: Sequence[int] = ()) -> str:
+        name = numbering.name
+        text = f"Its first suspect update came in round {name(self.review)}."
         if self.merged_before:
             text += f" Before that, it had {count(self.merged_before, 'update')} merged."
         elif self.first_retained == 1 and self.first_update:
@@ -40,13 +48,14 @@ class SuspectUpdate:
         elif not self.merged_since:
             text += " None of its updates has been merged since."
         elif self.aggregator_round:
-            text += f" `fedwarden rollback {self.aggregator_round - 1}` undoes {since}."
+            command, further = _rollback(self.aggregator_round, kept)
+            text += f" {command} undoes {since}.{further}"
         else:
-            text += f" To undo {since}, go back to the model from before round {self.round}."
+            text += f" To undo {since}, go back to the model from before round {name(self.review)}."
         if self.first_retained > 1:
             text += (
-                f" The reviews before round {self.first_retained} are gone from the history, so it "
-                "may have been suspect earlier."
+                f" The reviews before round {name(self.first_retained)} are gone from the history, "
+                "so it may have been suspect earlier."
             )
         return text
 
@@ -64,9 +73,10 @@ class Teacher:
     unlearnt: bool
     first_retained: int
 
-    @property
-    def advice(self) -> str:
-        text = f"It was caught teaching a backdoor in round {self.caught}, when the model had it. "
+    def advice(self, numbering: Numbering, kept: Sequence[int] = ()) -> str:
+        name = numbering.name
+        text = f"It was caught teaching a backdoor in round {name(self.caught)}, when the model "
+        text += "had it. "
         if self.unlearnt:
             text += "Unlearning has run since: check the result with `fedwarden scan`. "
         else:
@@ -77,21 +87,33 @@ class Teacher:
             review, number = self.first_merged
             text += "The thorough remedy is to undo all of its updates: "
             if number:
-                text += f"`fedwarden rollback {number - 1}`."
+                text += "{}.{}".format(*_rollback(number, kept))
             else:
-                text += f"go back to the model from before round {review}."
+                text += f"go back to the model from before round {name(review)}."
         if self.first_retained > 1:
             text += (
-                f" The reviews before round {self.first_retained} are gone from the history, so it "
-                "may have taken part earlier."
+                f" The reviews before round {name(self.first_retained)} are gone from the history, "
+                "so it may have taken part earlier."
             )
         return text
+
+
+def _rollback(number: int, kept: Sequence[int]) -> tuple[str, str]:
+    """The command that undoes round `number`, and why if it has to go further back.
+
+    `kept` are the rounds that have a checkpoint, where they are known.
+    """
+    wanted = number - 1
+    target = max((each for each in kept if each <= wanted), default=wanted)
+    further = f" The checkpoint of round {wanted} was not kept." * (target < wanted)
+    return f"`fedwarden rollback {target}`", further
 
 
 class RollbackAdvisor:
     """Takes reviews oldest first."""
 
-    def __init__(self) -> None:
+    def __init__(self, numbering: Numbering) -> None:
+        self._numbering = numbering
         self._found: dict[str, SuspectUpdate] = {}
         self._merged_before: dict[str, int] = {}
         self._first_merged: dict[str, tuple[int, int | None]] = {}
@@ -99,23 +121,24 @@ class RollbackAdvisor:
         self._first = self._last_unlearnt = 0
 
     def of(self, client_id: str) -> SuspectUpdate | None:
-        return self._found.get(client_id)
+        found, restart = self._found.get(client_id), self._numbering.restart
+        return found.resumed_at(restart.number) if found and restart else found
 
     def teacher(self, client_id: str) -> Teacher | None:
         if (caught := self._caught.get(client_id)) is None:
             return None
         unlearnt = self._last_unlearnt >= caught
-        return Teacher(caught, self._first_merged.get(client_id), unlearnt, self._first)
+        return Teacher(caught, self._still_merged(client_id), unlearnt, self._first)
+
+    def _still_merged(self, client_id: str) -> tuple[int, int | None] | None:
+        first = self._first_merged.get(client_id)
+        return None if first and self._numbering.fate(first[0]) else first
 
     def add(self, ruling: Ruling) -> None:
         self._first = self._first or ruling.round
-        asked = REQUEST_ID.fullmatch(ruling.request_id)
-        number = int(asked["round"]) if asked else None
-        for name, found in self._found.items():
-            if number and found.aggregator_round and number <= found.aggregator_round:
-                self._found[name] = replace(
-                    found, aggregator_round=number, merged_since=0, rolled_back=True
-                )
+        asked = Start.of(ruling)
+        number = None if asked.run is None else asked.number
+        self._found = {name: found.resumed_at(number) for name, found in self._found.items()}
         for name, (_, merged_in) in list(self._first_merged.items()):
             if number and merged_in and number <= merged_in:
                 del self._first_merged[name]
@@ -126,8 +149,7 @@ class RollbackAdvisor:
 
     def _add_verdict(self, ruling: Ruling, verdict: Verdict, number: int | None) -> None:
         name, merged = verdict.client_id, share_of(verdict, ruling.enforced) > 0
-        rejected = outcome_of(verdict, ruling.enforced).rejects_update and has_reputation(verdict)
-        penalised = rejected or "downweighted" in codes_of(verdict)
+        penalised = is_suspect(verdict)
         if merged:
             self._first_merged.setdefault(name, (ruling.round, number))
         if penalised and SUCCESS in verdict.evidence:

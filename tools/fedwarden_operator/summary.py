@@ -17,32 +17,35 @@ def standings(overview: Overview) -> dict[Standing, int]:
     return {standing: found[standing] for standing in Standing}
 
 
-def summary(overview: Overview) -> dict[str, str]:
-    lines = _progress(overview.progress) if overview.progress else {}
+def summary(overview: Overview, classes: Sequence[str] = ()) -> dict[str, str]:
+    lines = _progress(overview.progress, classes) if overview.progress else {}
     if latest := overview.latest:
         time, ruling = latest
+        name = overview.numbering.name(ruling.round)
         accepted = sum(verdict.accepted for verdict in ruling.verdicts.values())
         updates = count(len(ruling.verdicts), "update")
         outcome = f"{accepted} of {updates} accepted"
         if not ruling.enforced:
             outcome = f"{len(ruling.merged)} of {updates} merged, {accepted} would be accepted"
-        lines["Last review"] = f"Round {ruling.round}: {outcome}, at {utc_time(time)}"
+        lines["Last review"] = f"Round {name}: {outcome}, at {utc_time(time)}"
         evidence = "with" if ruling.mode is Mode.CLEAN_SET else "without"
-        effect = "enforced" if ruling.enforced else "observe-only"
+        effect = "observe-only" if overview.observe_only else "enforced"
+        if overview.observe_only == ruling.enforced:
+            effect += " from the next review"
         lines["Policy"] = f"{ruling.policy}, {evidence} a clean set; {effect}"
-    counted = [
-        f"{number} {standing_label(standing, overview.observe_only)}"
-        for standing, number in standings(overview).items()
-        if number
-    ]
-    if counted:
-        lines["Clients"] = ", ".join(counted)
+    order, snapshot = list(Standing).index, overview.snapshot
+    names = sorted(overview.client_ids, key=lambda name: order(snapshot.standing(name)))
+    if counted := Counter(standing_label(overview, name) for name in names):
+        lines["Clients"] = ", ".join(f"{number} {label}" for label, number in counted.items())
     return lines
 
 
-def standing_label(standing: Standing, observe_only: bool) -> str:
+def standing_label(overview: Overview, client_id: str) -> str:
+    if overview.snapshot.client(client_id).revoked:
+        return "revoked"
+    standing = overview.snapshot.standing(client_id)
     label = "on probation" if standing is Standing.PROBATION else standing
-    unenforced = observe_only and standing in (Standing.PROBATION, Standing.EXCLUDED)
+    unenforced = standing in (Standing.PROBATION, Standing.EXCLUDED) and overview.observe_only
     return "would be " * unenforced + label
 
 
@@ -66,7 +69,7 @@ def warnings(overview: Overview) -> list[str]:
     return [one.message for one in latest[1].warnings if one.code != FOUND] if latest else []
 
 
-def _progress(status: Status) -> dict[str, str]:
+def _progress(status: Status, classes: Sequence[str]) -> dict[str, str]:
     finished, total = status.finished_rounds, status.total_rounds
     if status.phase is Phase.FINISHED:
         early = f" of {total}: the model had stopped improving" if finished < total else ""
@@ -76,10 +79,10 @@ def _progress(status: Status) -> dict[str, str]:
     else:
         progress = f"Round {finished + 1} of {total}: {status.phase}. {status.waiting_for}"
     workers = f"{status.members} joined, {status.connected} connected"
-    return {"Progress": progress.strip(), "Workers": workers, **_scores(status)}
+    return {"Progress": progress.strip(), "Workers": workers, **_scores(status, classes)}
 
 
-def _scores(status: Status) -> dict[str, str]:
+def _scores(status: Status, classes: Sequence[str]) -> dict[str, str]:
     lines = {}
     if status.history and (evaluation := status.history[-1].evaluation):
         others = dict(evaluation.metrics)
@@ -88,11 +91,10 @@ def _scores(status: Status) -> dict[str, str]:
         if others.pop("accuracy", None) is not None:
             lines["Accuracy"], basis = f"{evaluation.accuracy:.1%} {basis}", ""
         if others:
-            lines["Test set"] = f"{listed(others)} {basis}".strip()
+            lines["Test set"] = f"{listed(others, classes)} {basis}".strip()
     number, figures = status.latest_site_metrics().get("held_out", (0, None))
     if figures and figures.overall:
-        lines["Sites' median"] = f"{listed(figures.overall)}, after round {number}"
-    scored = status.finished_rounds > 1 or status.phase is Phase.FINISHED
-    if status.best and (status.best.summary or scored):
-        lines["Best model"] = best_text(status.best, status.history)
+        lines["Sites' median"] = f"{listed(figures.overall, classes)}, after round {number}"
+    if status.best and status.best.summary:
+        lines["Best model"] = best_text(status.best, status.history, classes)
     return lines

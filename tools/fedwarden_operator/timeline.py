@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from fedwarden.stores.numbering import Numbering, Start
 from fedwarden.stores.records import Action, Entry, Snapshot
 from fedwarden.verdicts import Ruling, Standing, Verdict
 from fedwarden_operator.backdoors import BackdoorLog
@@ -16,6 +17,8 @@ from fedwarden_operator.outcomes import (
     has_reputation,
     outcome_of,
 )
+from fedwarden_operator.overview import Overview
+from fedwarden_operator.reductions import Reductions
 from fedwarden_operator.repairs import RepairTally
 from fedwarden_operator.restrictions import (
     UNKNOWN,
@@ -38,14 +41,16 @@ class ModeSpan(NamedTuple):
 class Timeline:
     """Takes entries oldest first. It only counts ordinary verdicts, so any history fits."""
 
-    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+    def __init__(self, entries: Iterable[Entry] = (), restart: Start | None = None) -> None:
+        self.numbering = Numbering(restart=restart)
         self.modes: list[ModeSpan] = []
         self.last_judged: dict[str, int] = {}
         """The round of each client's last verdict."""
         self.last_rejected: dict[str, int] = {}
         """The last round in which an active client's update was rejected, or would have been."""
-        self.backdoors = BackdoorLog()
-        self._advisor = RollbackAdvisor()
+        self.reductions: defaultdict[str, Reductions] = defaultdict(Reductions)
+        self.backdoors = BackdoorLog(numbering=self.numbering)
+        self._advisor = RollbackAdvisor(self.numbering)
         self._repairs: defaultdict[tuple[str, bool], RepairTally] = defaultdict(RepairTally)
         self._transitions: defaultdict[str, list[Transition]] = defaultdict(list)
         self._last_reviewed: dict[str, int] = {}
@@ -67,6 +72,7 @@ class Timeline:
         if self.modes and self.modes[-1].enforced == event.enforced:
             first = self.modes.pop().first
         self.modes.append(ModeSpan(first, event.round, event.enforced))
+        self.numbering.add(event)
         self._advisor.add(event)
         self.backdoors.add(event)
         for verdict in event.verdicts.values():
@@ -75,13 +81,14 @@ class Timeline:
     def actions(self, client_id: str) -> list[ActionEvent]:
         return [t for t in self._transitions.get(client_id, ()) if isinstance(t, ActionEvent)]
 
-    def advice(self, client_id: str, snapshot: Snapshot) -> str:
-        """How far to roll back for a client that taught a backdoor, or is excluded or banned."""
+    def advice(self, client_id: str, overview: Overview) -> str:
+        """How far to roll back for a client that taught a backdoor, or is kept out."""
+        kept = overview.progress.checkpoints if overview.progress else ()
         if teacher := self._advisor.teacher(client_id):
-            return teacher.advice
-        suspect, record = self._advisor.of(client_id), snapshot.client(client_id)
-        out = record.banned or record.excluded_from is not None
-        return suspect.advice if suspect and out else ""
+            return teacher.advice(self.numbering, kept)
+        suspect, record = self._advisor.of(client_id), overview.snapshot.client(client_id)
+        out = record.banned or record.revoked or record.excluded_from is not None
+        return suspect.advice(self.numbering, kept) if suspect and out else ""
 
     def repairs(self, client_id: str, classes: Sequence[str]) -> str:
         """How the client's updates were repaired while the federation was in its present mode."""
@@ -95,6 +102,7 @@ class Timeline:
             snapshot.client(client_id),
             snapshot.screenings.get(client_id),
             self._last_reviewed.get(client_id, 0),
+            self.numbering,
         ).restrictions()
         periods: list[ExclusionPeriod] = []
         for mode in self.modes:
@@ -102,7 +110,7 @@ class Timeline:
             for first, last, restriction in _prevailing(restrictions, mode.first, mode.last):
                 if not mode.enforced and restriction.outcome is Outcome.ABSENT:
                     continue
-                outcome, text = _describe(restriction, mode.enforced, begun)
+                outcome, text = _describe(restriction, mode.enforced, begun, self.numbering)
                 about = outcome, text, restriction.cause, restriction.reasons
                 joins = periods and periods[-1] == ExclusionPeriod(
                     periods[-1].first, first - 1, *about
@@ -116,6 +124,7 @@ class Timeline:
         name, codes = verdict.client_id, codes_of(verdict)
         self.last_judged[name] = ruling.round
         self._repairs[name, ruling.enforced].add(verdict)
+        self.reductions[name].add(ruling, verdict)
         if outcome_of(verdict, ruling.enforced).rejects_update:
             self.last_rejected[name] = ruling.round
         if not has_reputation(verdict):
@@ -143,16 +152,19 @@ def _prevailing(
             yield start, end - 1, restriction
 
 
-def _describe(restriction: Restriction, enforced: bool, begun: int) -> tuple[Outcome, str]:
+def _describe(
+    restriction: Restriction, enforced: bool, begun: int, numbering: Numbering
+) -> tuple[Outcome, str]:
     """A round in which the client sent no update. The current mode began in round `begun`."""
     outcome, since = restriction.outcome, restriction.since
     if outcome is Outcome.ABSENT:
         return outcome, f"{outcome.label}."
-    if outcome is not Outcome.BANNED:
+    if not outcome.by_operator:
         if not enforced:
             would = f"If enforced, it would have been {outcome.label.lower()}"
             return Outcome.ABSENT, f"{Outcome.ABSENT.label}. {would}."
         if begun > since:
-            return outcome, f"{outcome.label} since enforcement began in round {begun}."
-    start = f"round {since}" if since else "a round that is not on record"
+            began = f"enforcement began in round {numbering.name(begun)}"
+            return outcome, f"{outcome.label} since {began}."
+    start = f"round {numbering.name(since)}" if since else "a round that is not on record"
     return outcome, f"{outcome.label} since {start}."

@@ -60,9 +60,11 @@ def picture_url(picture: Picture) -> str:
         )
         for mark in picture.marks
     )
+    # A margin of grey keeps a white cell at the edge from merging with the page.
+    size = picture.width + 2, picture.height + 2
     image = (
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {picture.width} {picture.height}" '
-        f'shape-rendering="crispEdges"><rect width="100%" height="100%" fill="#8b94a1"/>'
-        f"{''.join(cells)}</svg>"
-    )
+        '<svg xmlns="http://www.w3.org/2000/svg" viewBox="-1 -1 {0} {1}" '
+        'shape-rendering="crispEdges"><path d="M-1 -1h{0}v{1}h-{0}z" fill="#8b94a1"/>'
+        "{2}</svg>"
+    ).format(*size, "".join(cells))
     return f"data:image/svg+xml;base64,{b64encode(image.encode()).decode()}"

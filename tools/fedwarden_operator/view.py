@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any, TypeAlias
 
 from fedwarden.policies.evidence import EvidenceField, Interval
+from fedwarden.stores.numbering import Fate, Numbering
 from fedwarden.stores.records import Entry
 from fedwarden.verdicts import Ruling, Screening, Standing, Verdict
 from fedwarden.wire.progress import Status
@@ -16,9 +17,10 @@ from fedwarden_operator.cells import Cell, no_update_cell, verdict_cell
 from fedwarden_operator.embeddings import project
 from fedwarden_operator.evidence import Evidence
 from fedwarden_operator.evidence_schemas import SCHEMAS
-from fedwarden_operator.formatting import labels, utc_time
+from fedwarden_operator.formatting import labels, rounds_text, utc_time
 from fedwarden_operator.outcomes import Outcome
 from fedwarden_operator.overview import Overview
+from fedwarden_operator.silent_workers import silent_lines
 from fedwarden_operator.summary import banner, repairs, standing_label, summary, warnings
 from fedwarden_operator.timeline import ModeSpan, Timeline
 from fedwarden_operator.trigger_evidence import TITLE, TriggerEvidence, picture_url
@@ -26,11 +28,17 @@ from fedwarden_operator.trigger_evidence import TITLE, TriggerEvidence, picture_
 Json: TypeAlias = dict[str, Any]
 
 _CURVE_ROUNDS = 1000
+_FATES = {
+    Fate.STANDS: "",
+    Fate.UNDONE: "A rollback undid this round: its updates are not in the model. Its verdicts "
+    "still count toward reputations.",
+    Fate.EARLIER_RUN: "This round belongs to an earlier run of the aggregator.",
+}
 
 
 def view(overview: Overview, earlier: Iterable[Entry] = (), classes: Sequence[str] = ()) -> Json:
     """`earlier` is the history before the overview's rounds."""
-    timeline = Timeline(chain(earlier, overview.entries))
+    timeline = Timeline(chain(earlier, overview.entries), overview.restart)
     first = min((ruling.round for _, ruling in overview.reviews()), default=1)
     rounds = [
         round_view(entry, entry.event)
@@ -55,6 +63,7 @@ def current_view(
         }
         for name in names
     ]
+    silent = silent_lines(overview.progress) if overview.progress else {}
     most_suspect = min(
         clients,
         key=lambda each: (timeline.last_rejected.get(each["id"], 0) < first, each["rank"]),
@@ -62,7 +71,7 @@ def current_view(
     )
     return {
         "federation": overview.federation,
-        "summary": list(summary(overview).items()),
+        "summary": [*summary(overview, classes).items(), *silent.items()],
         "repairs": repairs(overview, classes),
         "classes": list(classes),
         "reputationNote": client_history.reputation_note(overview.snapshot),
@@ -72,8 +81,13 @@ def current_view(
         "backdoors": [one.text for one in timeline.backdoors.found(overview.snapshot.federation)],
         "notSearched": not_searched(overview),
         "first": first,
+        "stretches": [
+            _stretch(each, timeline.numbering)
+            for each in timeline.numbering.stretches(first, overview.snapshot.federation.rounds)
+        ],
+        "source": overview.source,
         "modes": [
-            each._asdict() | {"title": _title(each, each is timeline.modes[0])}
+            each._asdict() | {"title": _title(each, timeline)}
             for each in timeline.modes
             if each.last >= first
         ],
@@ -88,7 +102,7 @@ def current_view(
         },
         "clients": clients,
         "opening": most_suspect and most_suspect["id"],
-        **progress_view(overview.progress),
+        **progress_view(overview.progress, classes),
     }
 
 
@@ -110,7 +124,7 @@ def round_view(entry: Entry, ruling: Ruling) -> Json:
     }
 
 
-def progress_view(status: Status | None) -> Json:
+def progress_view(status: Status | None, classes: Sequence[str]) -> Json:
     """What only the aggregator knows."""
     if status is None:
         return {"training": [], "curves": [], "tables": [], "best": None}
@@ -121,19 +135,20 @@ def progress_view(status: Status | None) -> Json:
     best = status.best
     return {
         "training": [
-            [each.request_id, each.round, each.evaluation and _number(each.evaluation.accuracy)]
+            [each.request_id, each.evaluation and _number(each.evaluation.accuracy)]
             for each in status.history
         ],
         "curves": [
             {
                 "source": curve.source,
                 "metric": curve.metric,
+                "note": metrics.positive_note([curve.metric], classes),
                 "overall": points(curve.overall),
                 "sites": [(name, points(values)) for name, values in curve.sites.items()],
             }
             for curve in metrics.curves(status.history[-_CURVE_ROUNDS:])
         ],
-        "tables": list(map(asdict, metrics.site_tables(status))),
+        "tables": list(map(asdict, metrics.site_tables(status, classes))),
         "best": best
         and best.summary
         and {"source": best.source, "metric": best.metric, "round": best.summary.round},
@@ -143,15 +158,17 @@ def progress_view(status: Status | None) -> Json:
 def _client(overview: Overview, timeline: Timeline, name: str, first: int) -> Json:
     snapshot = overview.snapshot
     standing, reputation = snapshot.standing(name), snapshot.client(name).counters.reputation
-    rounds = (each.get(name, 0) for each in (timeline.last_rejected, timeline.last_judged))
+    reductions = timeline.reductions[name]
+    rounds = timeline.last_rejected.get(name, 0), reductions.last, timeline.last_judged.get(name, 0)
     return {
         "id": name,
         "active": standing is Standing.ACTIVE,
-        "standing": standing_label(standing, overview.observe_only),
-        "rank": round(reputation, 2) - (standing is not Standing.ACTIVE),
+        "standing": standing_label(overview, name),
+        "rank": round(reputation, 2) - reductions.ongoing - 3 * (standing is not Standing.ACTIVE),
         "focus": next((each for each in rounds if each >= first), snapshot.federation.rounds),
-        "text": client_history.standing_text(snapshot, name, overview.observe_only),
-        "advice": timeline.advice(name, snapshot),
+        "text": client_history.standing_text(overview, name, timeline.numbering),
+        "reductions": reductions.text(timeline.numbering),
+        "advice": timeline.advice(name, overview),
         "actions": [client_history.action_text(each) for each in timeline.actions(name)],
         "periods": [
             {"first": each.first, "last": each.last, "cause": each.cause}
@@ -162,9 +179,24 @@ def _client(overview: Overview, timeline: Timeline, name: str, first: int) -> Js
     }
 
 
-def _title(mode: ModeSpan, earliest: bool) -> str:
+def _stretch(reviews: range, numbering: Numbering) -> Json:
+    """Reviews in a row, which the page places by their own count and labels as rounds."""
+    first, last = reviews[0], reviews[-1]
+    fate, numbers = numbering.fate(first), (numbering.number(first), numbering.number(last))
+    return {
+        "first": first,
+        "last": last,
+        "number": numbers[0],
+        "note": fate.note,
+        "title": rounds_text(*numbers, fate.note),
+        "meaning": _FATES[fate],
+    }
+
+
+def _title(mode: ModeSpan, timeline: Timeline) -> str:
     label = "Enforced" if mode.enforced else "Observe-only"
-    return label if earliest else f"{label} from round {mode.first}"
+    since = f" from round {timeline.numbering.name(mode.first)}"
+    return label if mode is timeline.modes[0] else label + since
 
 
 def _cell(cell: Cell) -> Json:
@@ -189,6 +221,7 @@ def _verdict(verdict: Verdict, enforced: bool, evidence: Evidence) -> list[Any]:
         "reasons": _cell(cell)["reasons"],
         "trigger": trigger and [trigger.caption, trigger.picture and picture_url(trigger.picture)],
         "deciding": evidence.deciding(name),
+        "applied": {key: _field(field) for key, field in evidence.applied(name).items()},
         "others": {
             figure: _span(others)
             for figure in evidence.names

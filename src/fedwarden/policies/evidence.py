@@ -20,6 +20,8 @@ class EvidenceField:
     """The limits to draw."""
     decides: Mapping[str, Interval] = field(default_factory=dict)
     """For each reason code, the values at which this figure is a cause of that reason."""
+    clipped: bool = False
+    """Whether clipping scales it. Times a verdict's `scale`, it is then the limit that applied."""
 
 
 EvidenceSchema: TypeAlias = Mapping[str, EvidenceField | None]

@@ -14,12 +14,13 @@ from fedwarden.numerics.deltas import Deltas
 from fedwarden.numerics.executors import Executor, Threads
 from fedwarden.numerics.geometry import shares
 from fedwarden.policies import Finding, Policy, Round, State
+from fedwarden.review.observing import as_observed
 from fedwarden.review.validation import value_faults
 from fedwarden.stores.records import ClientRecord, FederationRecord, Memory, Snapshot
 from fedwarden.tensors import Arrays
 from fedwarden.triggers.trigger import Trigger
 from fedwarden.updates import Update, first_of_each
-from fedwarden.verdicts import Mode, Reason, Ruling, Standing, Verdict
+from fedwarden.verdicts import REVOKED, Mode, Reason, Ruling, Standing, Verdict
 
 if TYPE_CHECKING:
     from fedwarden.tasks.cleanset import CleanSet
@@ -121,7 +122,7 @@ class Reviewer:
             coefficients=coefficients,
             triggers=tuple(one.figures for one in plan.triggers) if coefficients else (),
         )
-        return _corrected(ruling, probes, trigger_probes), federation, clients
+        return _corrected(as_observed(ruling), probes, trigger_probes), federation, clients
 
     def repeated(self, ruling: Ruling, sent: Submissions) -> Ruling:
         """A recorded ruling with its correction, which is too large to record."""
@@ -190,13 +191,17 @@ def _enforced(name: str, finding: Finding | None, sent: Submissions, snapshot: S
 
 def _ineligibility_reasons(name: str, snapshot: Snapshot) -> list[Reason]:
     record, screening = snapshot.client(name), snapshot.screenings.get(name)
+    if record.revoked:
+        return [REVOKED]
     if record.banned:
         return [Reason("banned", "An operator banned the client.")]
     if screening is not None and record.screened_out(screening):
         return [Reason("screened_out", "The screen refused the client's data."), *screening.reasons]
     message = f"The client is excluded, with a reputation of {record.counters.reputation:.2f}."
     if record.probation_from is not None:
-        message += f" Its next trial is from round {record.probation_from}."
+        # Not a round's number, which the caller may count otherwise.
+        wait = record.probation_from - snapshot.federation.rounds - 1
+        message += f" Its next trial is {wait} round{'s' * (wait != 1)} after this one."
     return [Reason("excluded", message)]
 
 
@@ -206,7 +211,8 @@ def _verdicts(
     weights = shares([finding.weight for finding in findings.values()])
     plain = shares(
         [
-            update.num_examples * (name in sent.rows and not after.client(name).banned)
+            update.num_examples
+            * (name in sent.rows and after.standing(name) is not Standing.BANNED)
             for name, update in sent.updates.items()
         ]
     )

@@ -9,11 +9,6 @@ from fedwarden.verdicts import Screening
 
 FORMAT_VERSION = 2
 """Of both the SQLite and the Redis store. `migrations` lists the versions."""
-DEFAULT_RETENTION = 1000
-"""How many history entries a federation keeps, besides the operators' actions before them.
-
-A request id is remembered as long as its entry.
-"""
 
 _ATTEMPTS = 100
 _T = TypeVar("_T")
@@ -21,6 +16,9 @@ _T = TypeVar("_T")
 
 class Store(Protocol):
     """Reputations and history, by federation. Safe to share between threads and processes.
+
+    It keeps the whole history, unless it is given a `retention`: then that many entries, and the
+    operators' actions before them. A request id is remembered as long as its entry.
 
     A store that cannot be reached or written raises `UnavailableError`.
     """
@@ -41,7 +39,7 @@ class Store(Protocol):
         """
 
     def commit(self, federation: str, change: Change) -> None:
-        """Write the whole change and prune old reviews, or raise `ConflictError` and write none."""
+        """Write the whole change, or raise `ConflictError` and write none of it."""
 
     def record_screening(self, federation: str, client_id: str, screening: Screening) -> None:
         """Replace a client's screening. It leaves the revision alone, so joins never conflict."""

@@ -23,8 +23,10 @@ MAX_HISTORY_PAGE = 100
 class RemoteStore:
     """A `Store` whose calls are repeated for up to `timeout` seconds while it is unavailable."""
 
-    def __init__(self, address: str, *, tls: TLS | None = None, timeout: float = 30.0) -> None:
-        self._link = Connection(ReputationServiceStub, address, tls, timeout)
+    def __init__(
+        self, address: str, *, tls: TLS | None = None, insecure: bool = False, timeout: float = 30.0
+    ) -> None:
+        self._link = Connection(ReputationServiceStub, address, tls, timeout, insecure=insecure)
 
     def read(
         self,

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from fedwarden.errors import FormatError, InputError, UnavailableError, check_format
 from fedwarden.stores import messages
-from fedwarden.stores.base import DEFAULT_RETENTION, FORMAT_VERSION, conflict
+from fedwarden.stores.base import FORMAT_VERSION, conflict
 from fedwarden.stores.lineage import Lineage
 from fedwarden.stores.migrations import migrate_sqlite
 from fedwarden.stores.records import Change, Entry, FederationRecord, Snapshot
@@ -44,9 +44,9 @@ class SqliteStore:
     """
 
     def __init__(
-        self, path: str | os.PathLike[str] = ":memory:", *, retention: int = DEFAULT_RETENTION
+        self, path: str | os.PathLike[str] = ":memory:", *, retention: int | None = None
     ) -> None:
-        if retention < 1:
+        if retention is not None and retention < 1:
             raise InputError(f"retention must be at least 1; got {retention}.")
         self._name = f"The reputation file {os.fspath(path)!r}"
         self._retention = retention
@@ -110,13 +110,14 @@ class SqliteStore:
             self._db.executemany(_upsert("record"), clients)
             self._enqueue(outgoing)
             self._db.executemany("REPLACE INTO history VALUES (?, ?, ?, ?)", entries)
-            self._db.execute(
-                """DELETE FROM history
-                WHERE federation = :name AND request_id IS NOT NULL AND revision <= (
-                    SELECT revision FROM history WHERE federation = :name
-                    ORDER BY revision DESC LIMIT 1 OFFSET :keep)""",
-                {"name": federation, "keep": self._retention},
-            )
+            if self._retention:
+                self._db.execute(
+                    """DELETE FROM history
+                    WHERE federation = :name AND request_id IS NOT NULL AND revision <= (
+                        SELECT revision FROM history WHERE federation = :name
+                        ORDER BY revision DESC LIMIT 1 OFFSET :keep)""",
+                    {"name": federation, "keep": self._retention},
+                )
 
     def record_screening(
         self,

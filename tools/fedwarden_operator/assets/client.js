@@ -9,6 +9,7 @@ function cellLines(client, round) {
   return [
     element("p.outcome", swatch(cell.outcome), cell.text, cause && ` ${cause}`),
     element("ul.reasons", ...cell.reasons.map(reason)),
+    stretchAt(round.number).meaning && element("p.note", stretchAt(round.number).meaning),
   ];
 }
 
@@ -19,17 +20,16 @@ function drawClient() {
     return [id, active ? nameOf(id, label) : `${nameOf(id, label)}: ${standing}`];
   };
   fill($("client"), [...new Set([...matching(sortedIds("id")), client.id])].map(option), client.id);
-  const lines = [client.label !== client.id && client.id, client.text, client.advice, client.repairs, client.screening?.text, ...client.actions];
+  const lines = [client.label !== client.id && client.id, client.text, client.reductions, client.advice, client.repairs, client.screening?.text, ...client.actions];
   put($("standing"), ...lines.filter(Boolean).map((line) => element("p", line)));
   $("round-section").hidden = !round;
   if (!round) return;
 
-  const name = (each) => `Round ${each.number}: ${known.outcomes[cellAt(client, each).outcome].label.toLowerCase()}`;
+  const name = (each) => `Round ${roundName(each.number)}: ${known.outcomes[cellAt(client, each).outcome].label.toLowerCase()}`;
   fill($("round"), known.rounds.map((each) => [each.number, name(each)]), round.number);
-  const training = known.training.get(round.request)?.round ?? round.number;
   put(
     $("verdict"),
-    element("p.note", round.time, training !== round.number && `, the aggregator's round ${training}`),
+    element("p.note", round.time),
     ...cellLines(client, round),
     ...round.warnings.map((text) => element("p", `Of the whole round: ${text}`)),
     trigger(...(round.verdicts.get(client.id)?.trigger ?? [])),
@@ -51,7 +51,7 @@ function drawEvidence(round, verdict) {
     const others = Object.hasOwn(verdict.others, name) ? verdict.others[name] : range;
     const decided = verdict.deciding.includes(name);
     if (!decided && others?.every((end) => end === value)) return; // The same for all, so it explains nothing.
-    measurements.set(name, measurement(fieldOf(round, name), value, others, decided));
+    measurements.set(name, measurement(Object.hasOwn(verdict.applied, name) ? verdict.applied[name] : fieldOf(round, name), value, others, decided));
   });
   const rest = [...measurements].filter(([name]) => !verdict.deciding.includes(name)).map(([, made]) => made);
   $("key").hidden = !measurements.size;

@@ -6,18 +6,19 @@ function drawAccuracy() {
   $("no-accuracy").hidden = scored.length > 0 || known.curves.length > 0;
   if (!scored.length) return;
   const mode = scored.length > 40 ? "lines" : "lines+markers";
+  const drawn = known.rounds.filter((round) => scored.includes(round) || stretchAt(round.number).note);
   const traces = [{
     name: given.baseline.length ? "With the defence" : "Accuracy", mode, line: { color: BLUE },
-    x: scored.map((round) => round.number),
-    y: scored.map((round) => known.training.get(round.request).accuracy),
+    x: drawn.map((round) => round.number),
+    y: drawn.map((round) => known.training.get(round.request)?.accuracy ?? null),
   }];
   if (given.baseline.length) {
     traces.push({ name: "Without", mode, x0: 1, dx: 1, y: given.baseline, line: { color: RED, dash: "dot" } });
   }
   draw($("accuracy"), traces, {
-    height: 272, showlegend: traces.length > 1, xaxis: roundAxis(),
+    height: 272, showlegend: traces.length > 1, ...byRound($("accuracy")),
     yaxis: axis("", { range: [0, 1.02], tickformat: ".0%" }),
-  }, { tip: ({ x, y, data }) => [element("p", `${data.name}, round ${x}: ${(100 * y).toFixed(1)}%`)] });
+  }, { tip: ({ x, y, data }) => [element("p", `${data.name}, round ${roundName(x)}: ${(100 * y).toFixed(1)}%`)] });
 }
 
 /** The key and the title of each figure that can be plotted. */
@@ -48,11 +49,11 @@ function drawCurves() {
   for (const group of groups) if (group.x.length <= 60) Object.assign(group, { mode: "lines+markers", marker: { size: 5 } });
   put($("reputation-note"), chosen.figure === "reputation" && known.reputationNote);
   draw($("curves"), groups.filter((group) => group.x.some((x) => x !== null)), {
-    height: 266, showlegend: true, xaxis: roundAxis(),
+    height: 266, showlegend: true, ...byRound($("curves")),
     yaxis: axis("", chosen.figure === "reputation" ? { range: [-0.02, 1.02] } : {}),
   }, {
     subject: chosen.figure,
-    tip: ({ x, y, customdata }) => [heading(customdata, `, round ${x}: ${numberText(y)}`)],
+    tip: ({ x, y, customdata }) => [heading(customdata, `, round ${roundName(x)}: ${numberText(y)}`)],
     click: ({ x, customdata }) => pick(customdata, x),
   });
 }

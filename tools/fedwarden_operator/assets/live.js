@@ -41,6 +41,7 @@ function take({ view, follows, readAt }) {
   const text = JSON.stringify(view);
   if (!follows) {
     forget();
+    history.replaceState(null, "");
     link.restarted = true;
     scrollTo(0, 0);
   } else if (text === link.last) {

@@ -37,12 +37,14 @@ function drawMap() {
     ...(labelled ? ids.map((_, i) => `M${first - 0.5} ${i}h${width}`) : []),
     ...(labelled && width <= 80 ? rounds.map(({ number }) => `M${number - 0.5} 0v${ids.length}`) : []),
   ];
-  const boundaries = known.modes.slice(1).map((each) => `M${each.first - 0.5} 0v${ids.length}`);
+  const undone = known.stretches.filter(({ note }) => note).map((each) => `M${each.first - 0.5} 0H${each.last + 0.5}v${ids.length}H${each.first - 0.5}z`);
+  const boundaries = [...known.modes.slice(1), ...known.stretches.slice(1)].map((each) => `M${each.first - 0.5} 0v${ids.length}`);
   $("cells").setAttribute("viewBox", `${first - 0.5} 0 ${width} ${ids.length}`);
   styled($("cells"), { height: `${height * ids.length}px` });
   put(
     $("cells"),
     ...filled.map(([outcome, outline]) => shape(`cell ${outcome}`, outline)),
+    undone.length > 0 && shape("undone", undone.join("")),
     shape("between", between.join("")),
     shape("boundary", boundaries.join("")),
     row >= 0 && shape("chosen", box(chosen.round, row)),
@@ -58,31 +60,28 @@ function drawMap() {
   put($("legend"), ...filled.map(([outcome]) => element("li", swatch(outcome), known.outcomes[outcome].label)));
   $("tall").parentNode.hidden = fitted >= LABEL_HEIGHT;
   $("sort").hidden = sortedIds().every((id, i) => id === chosen.rows[i]);
-  $("unzoom").hidden = !chosen.zoom;
   put($("map-note"), [
     ids.length < chosen.rows.length && `${ids.length} of ${chosen.rows.length} clients match.`,
     !labelled && `Each of the ${ids.length} rows is a client.`,
     "Point at a cell for its reasons, click for its evidence, drag to zoom.",
-    known.rounds[0].number > 1 && `The rounds before ${known.rounds[0].number} are left out.`,
+    known.rounds[0].number > 1 && `The rounds before ${roundName(known.rounds[0].number)} are left out.`,
   ].filter(Boolean).join(" "));
 }
 
-/** The rounds below the map and, above it, which of them were enforced unless all were. */
+/** The rounds below the map and, above it, which were only observed or were undone, if any. */
 function drawAxes(first, last) {
   const width = last + 1 - first, along = (number) => percent((number - first) / width);
-  const steps = [0, 1, 2, 3, 4, 5, 6].flatMap((power) => [1, 2, 5].map((digit) => digit * 10 ** power));
-  const step = steps.find((each) => (each * $("cells").clientWidth) / width >= 44), ticks = [];
-  for (let number = Math.ceil(first / step) * step; number <= last; number += step) {
-    ticks.push(styled(element("span", String(number)), { left: along(number + 0.5) }));
-  }
-  put($("ticks"), ...ticks);
-  const band = ({ enforced, title, ...span }) => {
+  const tick = ([at, label]) => styled(element("span", label), { left: along(at + 0.5) });
+  put($("ticks"), ...roundTicks(first, last, $("cells").clientWidth).map(tick));
+  const band = (kind, { title, ...span }) => {
     const [from, to] = [Math.max(first, span.first), Math.min(last, span.last)];
-    const made = Object.assign(element(enforced ? "span" : "span.observed", title), { title });
+    const made = Object.assign(element(kind, title), { title });
     return from <= to && styled(made, { left: along(from), width: percent((to + 1 - from) / width) });
   };
   $("modes").hidden = known.modes.every(({ enforced }) => enforced);
-  put($("modes"), ...known.modes.map(band));
+  put($("modes"), ...known.modes.map((each) => band(each.enforced ? "span" : "span.observed", each)));
+  $("stretches").hidden = known.stretches.length < 2 && !known.stretches[0].note;
+  put($("stretches"), ...known.stretches.map((each) => band(each.note ? "span.undone" : "span", each)));
 }
 
 /** The client and the round's number nearest to the pointer. */
@@ -116,7 +115,7 @@ function listenToMap() {
       styled($("brush"), { left: `${left}px`, width: `${Math.abs(event.clientX - press.x)}px` }).hidden = false;
     }
     if (dragged(event) || !round || event.pointerType === "touch") return hideTip();
-    showTip([heading(id, `, round ${number}`), ...cellLines(known.clients.get(id), round)], event);
+    showTip([heading(id, `, round ${roundName(number)}`), ...cellLines(known.clients.get(id), round)], event);
   };
   grid.onpointerup = (event) => {
     if (dragged(event)) {

@@ -8,7 +8,7 @@ let known, chosen;
 
 function forget() {
   known = null;
-  chosen = { client: null, round: null, figure: "reputation", metric: null, rows: [], zoom: null };
+  chosen = { client: null, round: null, figure: "reputation", metric: null, rows: [], zoom: null, charts: {} };
 }
 
 /** Take in a view from view.py, whose rounds follow those that are known. */
@@ -18,17 +18,19 @@ function absorb(view) {
     ...view,
     rounds: [...(known?.rounds ?? []), ...view.rounds.map(roundOf)].filter(({ number }) => number >= view.first),
     clients: new Map(view.clients.map((each) => [each.id, each])),
-    training: new Map(view.training.map(([id, round, accuracy]) => [id, { round, accuracy }])),
+    training: new Map(view.training.map(([id, accuracy]) => [id, { accuracy }])),
   };
   // Once there is a map, only the reader moves its rows or its choice.
   chosen.rows = [...new Set([...(begun ? chosen.rows : []), ...sortedIds()])].filter((id) => known.clients.has(id));
   if (!begun || !known.clients.has(chosen.client)) choose(view.opening);
+  if (!begun) recall();
   if (!roundAt(chosen.round)) choose(chosen.client);
+  if (chosen.zoom && !chosen.zoom.some(roundAt)) chosen.zoom = null;
 }
 
 function roundOf(round) {
   const verdictOf = ([id, outcome, text, reputation, share, values, rare]) => (
-    [id, { outcome, text, reputation, share, values, reasons: [], deciding: [], others: {}, byClass: [], ...rare }]
+    [id, { outcome, text, reputation, share, values, reasons: [], deciding: [], applied: {}, others: {}, byClass: [], ...rare }]
   );
   return { ...round, verdicts: new Map(round.verdicts.map(verdictOf)) };
 }
@@ -40,6 +42,29 @@ function choose(client, round = null) {
 
 function roundAt(number) {
   return known.rounds.find((round) => round.number === number);
+}
+
+/** A round's `number` is the store's count of reviews. Readers get the workers' count. */
+function stretchAt(review) {
+  return known.stretches.find(({ last }) => review <= last) ?? known.stretches.at(-1);
+}
+
+function roundName(review) {
+  const { first, number, note } = stretchAt(review);
+  return `${number + review - first}${note}`;
+}
+
+/** The place and the label of each tick on an axis of rounds that is `pixels` long. */
+function roundTicks(from, to, pixels) {
+  const steps = [0, 1, 2, 3, 4, 5, 6].flatMap((power) => [1, 2, 5].map((digit) => digit * 10 ** power));
+  const step = steps.find((each) => (each * Math.max(pixels, 100)) / (to + 1 - from) >= 44), ticks = [];
+  for (const { first, last, number } of known.stretches) {
+    const shift = first - number;
+    for (let label = Math.ceil((Math.max(first, from) - shift) / step) * step; label + shift <= Math.min(last, to); label += step) {
+      if (label + shift - (ticks.at(-1)?.[0] ?? -Infinity) > 0.7 * step) ticks.push([label + shift, String(label)]);
+    }
+  }
+  return ticks;
 }
 
 function shownRounds() {
@@ -59,9 +84,26 @@ function sortedIds(order = $("order").value) {
   return [...known.clients.values()].sort((a, b) => first(a, b) || byId(a.id, b.id)).map(({ id }) => id);
 }
 
+const LETTERS = [..."abcdefghijklmnopqrstuvwxyz", "ae", "oe"], plainLetters = new Map();
+const byLetter = new Intl.Collator("en", { sensitivity: "base" }).compare;
+
+/** Without case and accents. Unicode cannot decompose ł or ø, but it sorts them as l and o. */
+function bare(text) {
+  return text.toUpperCase().toLowerCase().normalize("NFKD").replace(/\p{M}/gu, "").replace(/[^\0-\x7f]/gu, (letter) => {
+    if (!plainLetters.has(letter)) plainLetters.set(letter, LETTERS.find((each) => !byLetter(each, letter)) ?? letter);
+    return plainLetters.get(letter);
+  });
+}
+
+/** The client that a search means: the one of just that name, or else the only match. */
+function sought() {
+  const text = $("search").value.trim(), found = matching(chosen.rows);
+  const alike = found.filter((id) => bare(id) === bare(text));
+  return known.clients.has(text) ? text : [alike, found].find(({ length }) => length === 1)?.[0];
+}
+
 /** Those with the searched text anywhere in their name, whatever its case and accents. */
 function matching(ids) {
-  const bare = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
   const wanted = bare($("search").value.trim());
   return wanted ? ids.filter((id) => bare(nameOf(id)).includes(wanted)) : ids;
 }

@@ -11,6 +11,7 @@ function drawPage() {
   put($("alerts"), ...[link.restarted && RESTARTED, known.banner, ...known.backdoors, ...known.warnings].map((text) => text && element("p.alert", text)));
   const card = ([label, text]) => element(text.length > 34 ? "div.wide" : "div", element("dt", label), element("dd", text));
   put($("summary"), ...known.summary.map(card));
+  put($("source"), known.source);
   put($("not-searched"), known.notSearched);
   put($("repairs"), known.repairs && `In the last round, ${known.repairs}`);
   const reviewed = known.rounds.length > 0 && known.clients.size > 0;
@@ -27,6 +28,8 @@ function drawPage() {
   drawMetrics();
   drawScreen();
   if (known.clients.size) drawClient();
+  $("unzoom").hidden = !chosen.zoom && !Object.keys(chosen.charts).length;
+  remember();
 }
 
 /** Choose by a click, and bring the answer into view unless a second click follows. */
@@ -73,12 +76,9 @@ function listenToControls() {
   on("metric", "change", (metric) => (chosen.metric = metric));
   on("order", "change", sort);
   on("sort", "click", sort);
-  on("unzoom", "click", () => $("grid").zoomOut());
-  on("search", "input", () => {
-    const found = matching(chosen.rows);
-    if (found.length === 1) choose(found[0]);
-  });
-  $("tall").onchange = drawMap;
+  on("unzoom", "click", () => Object.assign(chosen, { zoom: null, charts: {} }));
+  on("search", "input", () => sought() && choose(sought()));
+  on("tall", "change", () => {});
 }
 
 forget();

@@ -13,9 +13,20 @@ function axis(title, more = {}) {
   return { title: text, automargin: true, zeroline: false, gridcolor: "#eceff3", ...more };
 }
 
-function roundAxis() {
-  const [first, last] = shownRounds(), ticks = last - first < 12 ? { dtick: 1 } : {};
-  return axis("Round", { range: [first - 0.5, last + 0.5], showgrid: false, ...ticks });
+/** The horizontal axis of a chart by round, and shading over the rounds that no longer stand. */
+function byRound(node) {
+  const [first, last] = shownRounds(), range = [first - 0.5, last + 0.5];
+  const [from, to] = chosen.charts[node.id]?.ranges.xaxis ?? range;
+  const ticks = roundTicks(Math.ceil(from), Math.floor(to), node.offsetWidth - 60);
+  const shade = (each) => ({
+    type: "rect", layer: "below", yref: "paper", x0: each.first - 0.5, x1: each.last + 0.5, y0: 0, y1: 1,
+    fillcolor: "#e4e8ee", opacity: 0.7, line: { width: 0 },
+    label: { text: each.note, textposition: "bottom center", font: { color: GREY } },
+  });
+  return {
+    xaxis: axis("Round", { range, showgrid: false, tickvals: ticks.map(([at]) => at), ticktext: ticks.map(([, label]) => label) }),
+    shapes: known.stretches.filter(({ note }) => note).map(shade),
+  };
 }
 
 function heading(id, rest = "") {
@@ -27,7 +38,7 @@ function heading(id, rest = "") {
  * The reader's zoom lasts while the `subject` does.
  */
 function draw(node, traces, layout, { tip, click, subject } = {}) {
-  if (node.actions?.subject !== subject) node.zoom = {};
+  if (chosen.charts[node.id]?.subject !== subject) delete chosen.charts[node.id];
   node.actions = { tip, click, subject };
   const whole = {
     height: 250,
@@ -38,7 +49,7 @@ function draw(node, traces, layout, { tip, click, subject } = {}) {
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", uirevision: "kept" },
     ...layout,
   };
-  for (const [name, range] of Object.entries(node.zoom ?? {})) whole[name] = { ...whole[name], range, autorange: false };
+  for (const [name, range] of Object.entries(chosen.charts[node.id]?.ranges ?? {})) whole[name] = { ...whole[name], range, autorange: false };
   const drawn = JSON.stringify([traces, whole]), fresh = !node.data;
   if (drawn === node.drawn) return;
   node.drawn = drawn;
@@ -60,11 +71,13 @@ function listen(node) {
   node.on("plotly_unhover", hideTip);
   node.on("plotly_click", ({ points }) => node.actions.click?.(points[0]));
   node.on("plotly_relayout", (change) => {
-    for (const name of AXES.filter((each) => Object.keys(change).some((key) => key.startsWith(`${each}.range`)))) {
-      node.zoom = { ...node.zoom, [name]: [...node.layout[name].range] };
-      node.drawn = null;
-    }
+    const moved = AXES.filter((each) => Object.keys(change).some((key) => key.startsWith(`${each}.range`)));
+    if (!moved.length) return;
+    const { ranges } = (chosen.charts[node.id] ??= { subject: node.actions.subject, ranges: {} });
+    for (const name of moved) ranges[name] = [...node.layout[name].range];
+    node.drawn = null;
+    setTimeout(drawPage);
   });
-  node.zoomOut = () => (node.zoom = {});
+  node.zoomOut = () => delete chosen.charts[node.id];
   node.classList.add("zoomable");
 }

@@ -62,11 +62,12 @@ LEGEND: EvidenceSchema = {
     "size": EvidenceField(
         "L2 norm",
         "Its L2 norm, as a multiple of the median update's.",
-        f"Clipped above {Hardened.clip:g} by default, or above 1 during a takeover alarm. Costs "
-        f"weight from {Hardened.clip:g} times what its example count explains, and rejects from "
-        f"{GARBAGE:g} times.",
+        f"Clipped above {Hardened.clip:g} by default, and sooner if one tensor stands out or in "
+        f"a takeover alarm. Costs weight from {Hardened.clip:g} times what its example count "
+        f"explains, and rejects from {GARBAGE:g} times.",
         (Hardened.clip, GARBAGE),
-        {"outsized": ANY, "clipped": above(1), "downweighted": above(Hardened.clip)},
+        {"outsized": ANY, "downweighted": above(Hardened.clip)},
+        clipped=True,
     ),
     "lean": EvidenceField(
         "Sign imbalance",
