@@ -51,7 +51,7 @@ NOT_NAMES = {
     "times of day": each(lambda n: f"{n % 12}:30"),
     "ids of several visits": each(lambda n: f"P{n // 10}"),
     "rare notes": each(lambda n: "" if n % 5 else "a" * (n + 1)),
-    "genotypes": each(lambda n: ("AA", "Aa", "aa")[n % 3]),
+    "genotypes": each(lambda n: ("AA", "Aa", "aa", "untested")[n % 4]),
 }
 MIXED = {
     "mostly not done": (
@@ -153,6 +153,7 @@ def test_ordinary_measurements_raise_no_doubt(seed):
     [
         (["T1", "T2", "T3", "ward 12"], ("T1", "T2", "T3", "ward 12")),
         (["male", "Male", "female", "male", "male."], ("female", "male")),
+        (["central", "CENTRAL", "central"], ("central",)),
         (["M", "m", "M", "F"], ("F", "M")),
     ],
 )

@@ -16,7 +16,7 @@ from shlex import quote
 import numpy as np
 import pyarrow as pa
 
-from fedwarden.data.tables.categories import as_code, count_texts, folded, is_missing
+from fedwarden.data.tables.categories import count_texts, folded, is_missing
 from fedwarden.data.tables.cells import read_numbers
 from fedwarden.data.tables.patterns import TRUTHS, among, matches, numeric_and_missing
 from fedwarden.data.tables.sheet import UNNAMED, Spreadsheet, listed
@@ -43,7 +43,7 @@ def holds_amounts(sheets: Sequence[Spreadsheet], name: str, *, label: bool = Fal
     if name == UNNAMED:
         raise _doubt(sheets, name, "has no name in the header", "Give it one, or pass", "ignore")
     counts = {text: n for text, n in count_texts(sheets, name).items() if not is_missing(text)}
-    texts, rows = pa.array(counts, pa.large_string()), np.array([*counts.values()], np.int64)
+    texts, rows = pa.array([*counts], pa.large_string()), np.array([*counts.values()], np.int64)
     numeric, missing = numeric_and_missing(texts)
     if missing.all():
         return len(counts) < 2
@@ -90,9 +90,9 @@ def placeholder(values: Array) -> float | None:
             if nines and repeats and depth == 1 and len(nines[1]) > 2:
                 allowed = 0.0
             elif value < 0 <= rest[0] and value.is_integer():
-                allowed = 3 * np.median(np.diff(rest))
+                allowed = 3 * float(np.median(np.diff(rest)))
             else:
-                allowed = np.ptp(rest) * (1 if nines else 3)
+                allowed = float(np.ptp(rest)) * (1 if nines else 3)
             if np.abs(rest - value).min() > allowed:
                 return value
     return None
@@ -126,9 +126,10 @@ def _not_names(counts: dict[str, int]) -> str | None:
         return f"holds {len(numbered)} different texts with digits, such as {listed(numbered[:3])}"
     if len(names) > min(_MAX_CATEGORIES, max(_FEW_CATEGORIES, rows / _MIN_ROWS_PER_CATEGORY)):
         return f"holds {len(names)} different texts in {rows} rows, such as {listed(names[:3])}"
-    # In the genotypes AA, Aa and aa, case is all that there is to tell.
-    if len(names) == 1 and len(spellings := sorted(set(map(as_code, counts)))) > 1:
-        return f"holds only {listed(spellings)}, which may be one name or several"
+    # Spellings are joined whatever their case, which is all that tells AA, Aa and aa apart.
+    pairs = sorted(text for text in counts if re.fullmatch(r"(?i)(([a-z])/?\2)+", text))
+    if len(set(map(folded, pairs))) < len(pairs):
+        return f"holds {listed(pairs, 3)}, whose case may matter as in genotypes"
     return None
 
 
