@@ -19,7 +19,7 @@ class MasterWeights:
     """
 
     def __init__(
-        self, model: torch.nn.Module, starts: Sequence[tuple[torch.Tensor, torch.Tensor]]
+        self, model: torch.nn.Module, starts: Sequence[tuple[torch.nn.Parameter, torch.Tensor]]
     ) -> None:
         self._model = model
         self._pairs = [

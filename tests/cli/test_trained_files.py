@@ -62,7 +62,11 @@ def pruned():
     prune.random_unstructured(model.body, "weight", 0.5)
     return model
 
+def unloaded():
+    return nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 2))
+
 def tied():
+    torch.manual_seed(1)
     model = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8), nn.Linear(8, 2))
     model[1].weight = model[0].weight
     return model
@@ -243,12 +247,14 @@ def test_export_completes_a_model_from_its_function_under_its_own_names(name):
     torch.testing.assert_close(exported("out.safetensors", "--round=0"), expected)
 
 
-def test_export_writes_what_rounds_carry_and_says_so_if_the_model_cannot_be_built():
-    configure("gone")
-    as_checkpoint({"w": torch.ones(2)})
-    done = fedwarden("export out.safetensors --round 0 --no-scan")
-    assert "holds only the tensors that rounds carry" in done.out
-    assert list(load_file("out.safetensors")) == ["w"]
+@pytest.mark.parametrize(("model", "cause"), [("gone", "gone"), ("unloaded", "never loaded")])
+def test_export_says_why_it_writes_only_what_rounds_carry(model, cause):
+    configure(model)
+    as_checkpoint({"1.bias": torch.ones(2)})
+    said = " ".join(fedwarden("export out.safetensors --round 0 --no-scan").out.split())
+    assert "holds only the tensors that rounds carry" in said
+    assert cause in said
+    assert list(load_file("out.safetensors")) == ["1.bias"]
 
 
 def test_check_compares_statistics_that_rounds_do_not_carry():

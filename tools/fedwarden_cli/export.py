@@ -16,6 +16,7 @@ from fedwarden.config.factories import build_model
 from fedwarden.config.settings import load_settings
 from fedwarden.data import read_schema, write_schema
 from fedwarden.errors import FedwardenError, InputError, needs_extra
+from fedwarden.tasks.frozen import left_out, unloaded_base
 from fedwarden.tensors import Arrays, as_arrays
 from fedwarden.wire.progress import Best
 from fedwarden_aggregator.checkpoint_store import CheckpointStore, stored_rounds
@@ -118,7 +119,13 @@ def _whole(out: Path, trained: Model, factory: str, base_weights: Path | None) -
     module = build_model(factory, base_weights, extra="worker")
     from fedwarden.tasks.saving import prepare_file
 
-    return _with_buffers(prepare_file(out, module, trained.arrays), module)
+    arrays = prepare_file(out, module, trained.arrays)
+    source = FederationSettings.model_construct(model=factory, base_weights=base_weights)
+    if not left_out(module, arrays) and (caution := unloaded_base(module, source, trained.arrays)):
+        if not base_weights:  # With a random base, the file would load and be another model.
+            raise InputError(caution)
+        say(caution)
+    return _with_buffers(arrays, module)
 
 
 def _with_buffers(arrays: Arrays, module: "torch.nn.Module") -> Model:
