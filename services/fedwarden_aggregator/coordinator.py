@@ -84,9 +84,9 @@ class Coordinator:
         self._store_losses, self._started = 0, time.monotonic()
 
     async def run(self) -> None:
-        """Run every round. A failure is shown and retried, since it may pass or be fixed."""
+        """Run every round, then follow revocations. A failure is shown and retried."""
         pause = _TICK_SECONDS / 4
-        while not self.finished:
+        while True:
             try:
                 await self._step()
             except Exception as error:
@@ -181,7 +181,9 @@ class Coordinator:
             await self._disk.run(require_own_review, self._state.journal, last_review)
             self._folder_checked = True
         await self.members.record_revocations()
-        if self.round is not None:
+        if self.finished:
+            await asyncio.sleep(_TICK_SECONDS)
+        elif self.round is not None:
             await (self._review if self.round.sealed else self._collect)(self.round)
         elif self.evaluation is not None:
             await self._collect_evaluations(self.evaluation)

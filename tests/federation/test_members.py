@@ -14,6 +14,7 @@ from fedwarden.waffle.corruptions import blur
 from fedwarden.wire.progress import Activity, Phase
 from support.certs import Certs, tls_variables
 from support.commands import fedwarden
+from support.deployment import write_config
 from support.fashion import fashion, pooled_screen
 from support.federation import InProcess, honest
 from support.waiting import wait_until
@@ -55,6 +56,19 @@ def test_a_site_with_another_schema_is_refused_even_if_it_comes_first(tmp_path, 
             federation.run_worker("odd", schema=other)[1].result(120)
         assert federation.status().members == 0
         assert federation.run_worker("a", schema=SCHEMA)[1].result(120)
+
+
+def test_the_built_in_worker_tells_its_schema(tmp_path):
+    write_schema(OTHER_SCHEMAS["order"], tmp_path / "other.json")
+    (tmp_path / "site.csv").write_text("age,oldpeak,sick\n" + "40,1,no\n60,2,yes\n" * 20)
+    (tmp_path / "model.py").write_text("import torch\ndef build(): return torch.nn.Linear(2, 2)\n")
+    files = {"model": "model.py:build", "schema": "other.json", "data": "site.csv"}
+    with InProcess(tmp_path, detector=judging(tmp_path, SCHEMA)) as federation:
+        worker = {"aggregator": federation.address, "client_id": "odd", "test_share": 0.2, **files}
+        config = write_config(tmp_path / "site.toml", {"worker": worker})
+        result = fedwarden("worker --config", config)
+    assert result.code == 1
+    assert "'odd' cannot join: it encodes its rows by another schema" in result.error
 
 
 def test_where_the_detector_has_no_schema_the_members_decide_also_after_a_restart(tmp_path):
@@ -159,6 +173,8 @@ def test_a_study_resumes_without_a_revoked_member_until_it_has_a_new_certificate
         assert "Revoked 'c'" in " ".join(fedwarden("status").out.split())
         assert federation.records()["c"].revoked
         assert "revoked" in fedwarden("clients").out
+        assert fedwarden("history --client c --out", tmp_path / "c.csv").code == 0
+        assert "revoke" in (tmp_path / "c.csv").read_text()
         refused = fedwarden("pardon c --reason why")
         assert (refused.code, "certificate is revoked" in refused.out) == (3, True)
         resume(3, "ab")
@@ -184,6 +200,9 @@ def test_an_update_that_was_stored_before_its_revocation_is_not_merged(tmp_path)
         assert b.play()
         federation.wait_for_round(1)
         (ruling,) = federation.rulings()
+        federation.wait_for(lambda status: status.phase is Phase.FINISHED)
+        assert fedwarden("certs revoke worker a --dir", certs.folder).code == 0
+        wait_until(lambda: ("revoke", "a") in actions(federation))
     assert sorted(ruling.merged) == ["a", "b"]
     assert "revoked" in ruling.verdicts["thief"].reasons[0].message
 

@@ -17,7 +17,7 @@ def finish(federation, workers):
         run.result(120)
 
 
-def test_the_advised_rollback_works_long_after_the_first_suspect_update(tmp_path):
+def test_the_advised_rollback_works_long_after_the_first_suspect_update(tmp_path, monkeypatch):
     def poisons_twice(task):
         return (boosted if task.round == 5 or task.round > 22 else honest)(task)
 
@@ -25,10 +25,11 @@ def test_the_advised_rollback_works_long_after_the_first_suspect_update(tmp_path
     with InProcess(tmp_path, detector={}, rounds=28, min_clients=6) as federation:
         finish(federation, workers)
         status = federation.status()
-        addresses = "--address", federation.detector_address, "--aggregator", federation.address
-        told = " ".join(fedwarden("explain poisoner", *addresses).out.split())
+        monkeypatch.setenv("FEDWARDEN_OPERATOR__ADDRESS", federation.detector_address)
+        monkeypatch.setenv("FEDWARDEN_OPERATOR__AGGREGATOR", federation.address)
+        told = " ".join(fedwarden("explain poisoner").out.split())
         federation.stop_aggregator()
-    assert re.findall(r"`fedwarden rollback (\d+)`", told) == ["4"]
+    assert re.findall(r"`fedwarden rollback (\d+)`", told) == ["4"], told
     assert list(status.checkpoints) == checkpoint_rounds(federation.state_dir)
     assert list(status.checkpoints) == [0, 4, *range(19, 29)]
     assert fedwarden("rollback 4 --state-dir", federation.state_dir).code == 0

@@ -39,7 +39,7 @@ def status(as_json: AsJson = False, aggregator: Aggregator = None, *, source: St
         told = {"not_searched": unsearched or None, "found": list(map(asdict, backdoors))}
         print_json(_json(overview) | {"backdoors": told, "positive_class": positive_class(classes)})
     else:
-        rows = [("Federation", overview.federation), *summary(overview).items()]
+        rows = [("Federation", overview.federation), *summary(overview, classes).items()]
         if overview.progress:
             rows += silent_lines(overview.progress).items()
         if overview.latest is None and not overview.problems:
