@@ -14,7 +14,8 @@ ROUNDS = {"rounds": 10, "min_clients": len(WORKERS)}
 
 def trained(federation, workers=WORKERS):
     runs = [federation.run_worker(name, train)[1] for name, train in workers.items()]
-    return [run.result() for run in runs][0]
+    honest_model, *_ = (run.result() for run in runs)
+    return honest_model
 
 
 def test_three_processes_and_redis_exclude_the_poisoner_and_starve_the_flipper(tmp_path):
