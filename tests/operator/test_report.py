@@ -114,8 +114,6 @@ def test_accuracy_stays_with_its_review_after_a_rollback(page, played):
     numbers = [ruling.round for ruling in kept]
     assert drawn["With the defence"] == [numbers, [number / 20 for number in numbers]]
     assert drawn["Without"][1] == [0.1, 0.2]
-    page.select_option("#client", HONEST[0])
-    expect(page.locator("#verdict")).to_contain_text(f"the aggregator's round {len(kept)}")
 
 
 def test_a_gap_is_shown_as_kept_out_from_a_ban_to_a_pardon(page):

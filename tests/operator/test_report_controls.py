@@ -109,3 +109,49 @@ def test_on_a_phone_a_click_brings_the_evidence_into_view(page, played):
     click_cell(page, POISONER, 3)
     expect(page.locator("#verdict")).to_be_in_viewport(ratio=1)
     expect(page.locator("#deciding .measurement")).to_be_in_viewport()
+
+
+def test_a_search_chooses_the_client_of_that_very_name_however_it_is_accented(page):
+    accented = {"lodz": "Łódź", "tromso": "Tromsø", "giessen": "Gießen", "igdir": "Iğdır"}
+    names = [*accented.values(), "Site-2", *(f"site-{number}" for number in range(295))]
+    with closing(SqliteStore()) as store:
+        LocalGuard(policy="none", store=store).review(*small_round(*names))
+        write_report("report.html", Overview.read(store))
+    open_file(page)
+    exact = {"site-1": "site-1", "SITE-12 ": "site-12", "Site-2": "Site-2", "site-2": "site-2"}
+    for wanted, name in (exact | accented).items():
+        page.fill("#search", wanted)
+        assert (page.input_value("#client"), name in page.inner_text("#rows")) == (name, True)
+
+
+def test_choices_outlast_a_reload_and_one_button_resets_every_zoom(page, played):
+    write_report("report.html", Overview.read(played))
+    open_file(page)
+    whole, scores = x_range(page, "curves"), x_range(page, "embeddings")
+    zoom_chart(page, "curves")
+    expect(page.locator("#unzoom")).to_be_visible()
+    zoom_chart(page, "embeddings")
+    wait_until(lambda: x_range(page, "embeddings") != scores)
+    click_cell(page, "=1+1", 3)
+    zoom_map(page, 2, 9)
+    page.select_option("#order", "id")
+
+    def shown():
+        values = [page.input_value(each) for each in ("#client", "#round", "#order")]
+        charts = [x_range(page, each) for each in ("curves", "embeddings")]
+        return values, charts, map_extent(page), row_labels(page)
+
+    before = shown()
+    page.reload()
+    assert (shown(), before[0]) == (before, ["=1+1", "3", "id"])
+    page.click("#unzoom")
+    page.reload()
+    assert (x_range(page, "curves"), map_extent(page)[1:]) == (whole, (1, ROUNDS))
+    assert page.is_hidden("#unzoom")
+
+    for chart in ("curves", "embeddings"):
+        zoom_chart(page, chart)
+    wait_until(lambda: x_range(page, "embeddings") != scores)
+    page.click("#unzoom")
+    assert x_range(page, "curves") == whole
+    assert page.evaluate("$('embeddings').layout.xaxis.autorange") is True

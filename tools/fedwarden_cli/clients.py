@@ -16,7 +16,7 @@ from fedwarden_cli.operator_errors import nothing_recorded
 from fedwarden_cli.options import App
 from fedwarden_cli.terminal import AsJson, print_json, print_table, say
 from fedwarden_operator.client_history import reputation_note
-from fedwarden_operator.outcomes import codes_of
+from fedwarden_operator.outcomes import codes_of, downweighted
 from fedwarden_operator.overview import history
 
 app = App()
@@ -104,12 +104,12 @@ def _count_verdicts(
     for ruling in (entry.event for entry in entries if isinstance(entry.event, Ruling)):
         numbering.add(ruling)
         for name, verdict in ruling.verdicts.items():
-            count, codes = counts[name], codes_of(verdict)
-            count.downweighted_now = verdict.accepted and "downweighted" in codes
+            count = counts[name]
+            count.downweighted_now = downweighted(verdict)
             if verdict.accepted:
                 count.accepted += 1
                 count.repaired += verdict.repaired > 0
-                count.clipped += "clipped" in codes
+                count.clipped += "clipped" in codes_of(verdict)
                 count.downweighted += count.downweighted_now
             else:
                 count.rejected += 1

@@ -92,7 +92,7 @@ class Evidence:
         for name, value in self.figures(client_id).items():
             field, most = self._fields[name], value * verdict.scale
             if field.clipped and verdict.accepted and most < value and math.isfinite(most):
-                limit = f"This update's limit was {most:.3g}, for the reason above."
+                limit = f"This update's limit was {most:.3g}, from the bound that its reason names."
                 found[name] = replace(field, limit=limit, marks=(float(f"{most:.3g}"),))
         return found
 

@@ -82,6 +82,10 @@ def codes_of(verdict: Verdict) -> list[str]:
     return [reason.code for reason in verdict.reasons]
 
 
+def downweighted(verdict: Verdict) -> bool:
+    return verdict.accepted and "downweighted" in codes_of(verdict)
+
+
 def has_reputation(verdict: Verdict) -> bool:
     """False for a verdict that the policy had no part in."""
     return _UNREVIEWED.isdisjoint(codes_of(verdict))

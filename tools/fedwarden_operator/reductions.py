@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fedwarden.stores.numbering import Numbering
 from fedwarden.verdicts import Ruling, Verdict
 from fedwarden_operator.formatting import count
-from fedwarden_operator.outcomes import codes_of
+from fedwarden_operator.outcomes import downweighted
 
 
 @dataclass
@@ -21,7 +21,7 @@ class Reductions:
     """Whether that was its latest verdict."""
 
     def add(self, ruling: Ruling, verdict: Verdict) -> None:
-        self.ongoing = verdict.accepted and "downweighted" in codes_of(verdict)
+        self.ongoing = downweighted(verdict)
         if self.ongoing:
             self.downweighted += 1
             self.last, self.enforced = ruling.round, ruling.enforced

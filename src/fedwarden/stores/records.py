@@ -67,6 +67,7 @@ class Action:
 
     The aggregator records "revoke" and "reinstate", as a client's certificate is revoked and as it
     shows a valid one again.
+    The detector records "enforce" or "observe", for no client, when it starts in another mode.
     The kind "accept" names no client: the operator went on without what the store had lost.
     """
 
