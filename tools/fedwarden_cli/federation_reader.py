@@ -131,7 +131,7 @@ def open_reader(
     chosen = fail_fast or source.store_file or source.address
     if own and not chosen and _stopped(configured.address, configured):
         source = replace(source, store_file=own)
-        note = f"Nothing answers at {configured.address}, so this was read from {own}."
+        note = f"Nothing answered at {configured.address} at first, so this was read from {own}."
     with ExitStack() as stack:
         store, name = stack.enter_context(source.connect())
         client = None
