@@ -25,6 +25,8 @@ class Teaching:
     triggers: Sequence[Trigger]
     cosines: Array
     """n x k, between an update and a trigger's direction."""
+    natural: Array
+    """n x k, the same with the direction of the trigger's class, in its own clean samples."""
     chance: float
     """The standard deviation of a cosine between random vectors of this size."""
     successes: Array
@@ -34,8 +36,15 @@ class Teaching:
     def of(cls, probes: "TriggerProbes", triggers: Sequence[Trigger], deltas: Deltas) -> "Teaching":
         products, successes, size = [], [], 1
         for batch in probes.batches(triggers):
-            products.append(deltas.dot([probe.direction for probe in batch]))
+            products.append(deltas.dot([one for x in batch for one in (x.direction, x.natural)]))
             successes += [probe.success for probe in batch]
             names, size = list(batch[0].direction), sum(map(len, batch[0].direction.values()))
         cosines = np.nan_to_num(ratio(np.hstack(products), deltas.norms(names)[:, None]))
-        return cls(probes.space, triggers, cosines, size**-0.5, np.array(successes))
+        return cls(
+            probes.space,
+            triggers,
+            cosines[:, ::2],
+            cosines[:, 1::2],
+            size**-0.5,
+            np.array(successes),
+        )

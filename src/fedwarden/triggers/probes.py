@@ -7,7 +7,7 @@ along the same gradient without the trigger.
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -29,7 +29,7 @@ with needs_extra("detector"):
 LOOK_AHEAD = 5
 """The search compares the global model with itself after this many of the round's steps."""
 STEPS = 2
-"""Of the search, for each lead in each round. The most suspect takes four times as many."""
+"""Of the search, for each lead in each round."""
 SAMPLE = 0.05
 """The share of the clean set on which a trigger is probed, and a step of the search is taken."""
 _SAMPLES = (8, 32)
@@ -42,6 +42,8 @@ class Probe:
 
     direction: Direction
     """The whitened gradient, at norm 1."""
+    natural: Direction
+    """The same for the target's own clean samples, with no trigger."""
     success: float
     """The share of other classes' samples that get its target with it, and not without."""
 
@@ -60,7 +62,7 @@ class TriggerProbes:
 
     def batches(self, triggers: Sequence[Trigger]) -> Iterator[list[Probe]]:
         """A probe for each trigger, as many at a time as may be held."""
-        held = max(1, self._groups.held // 2)
+        held = max(1, self._groups.held // 3)
         return (self._of(triggers[at : at + held]) for at in range(0, len(triggers), held))
 
     def unlearn(self, trigger: Trigger, norm: float) -> dict[str, Array]:
@@ -82,31 +84,30 @@ class TriggerProbes:
             for name, values in whitening.named(whitening.apply(ahead[None])[0] * distance).items()
         }
         models = [(1.0, {**weights, **later}), (-1.0, weights)]
-        search = partial(advance, self.space, models=models, batch=self._samples, rng=self._rng())
-        leads = search(leads, steps=STEPS)
-        first = int(np.argmax([lead.suspicion for lead in leads]))
-        (leads[first],) = search([leads[first]], steps=3 * STEPS)
-        return leads
+        return advance(self.space, leads, models, STEPS, self._samples, self._rng())
 
     def _of(self, triggers: Sequence[Trigger]) -> list[Probe]:
         space, groups, whitening = self.space, self._groups, self._whitening
         successes = []
         with torch.inference_mode(False), torch.enable_grad():
-            stamped, plain = zeros(2, len(triggers), len(whitening.scales))
+            stamped, plain, natural = zeros(3, len(triggers), len(whitening.scales))
             tensors = space.clean.runner.tensors(groups.weights)
             # A batch's own statistics would normalise the trigger away.
             gradients = Gradients(space.clean, tensors, groups.names, batch_statistics=False)
             for row, trigger in enumerate(triggers):
                 rows = space.victims(trigger.target, self._samples, self._rng(*trigger.key))
-                hits, anyway = (
-                    self._margin(replace(gradients, samples=space.samples(rows, [x])), trigger, out)
-                    for x, out in [
-                        (space.stamp(rows, trigger), stamped[row]),
-                        (space.plain(rows), plain[row]),
+                own = space.members(trigger.target, self._samples, self._rng(*trigger.key))
+                hits, anyway, _ = (
+                    self._margin(replace(gradients, samples=samples), trigger, out)
+                    for samples, out in [
+                        (space.samples(rows, [space.stamp(rows, trigger)]), stamped[row]),
+                        (space.clean.samples.take(rows), plain[row]),
+                        (space.clean.samples.take(own), natural[row]),
                     ]
                 )
                 successes.append(float(np.mean(hits & ~anyway)))
-        return list(map(Probe, map(whitening.named, whitening.apply(stamped, plain)), successes))
+        whitened = whitening.apply(stamped, plain), whitening.apply(natural)
+        return list(map(Probe, *(map(whitening.named, one) for one in whitened), successes))
 
     def _margin(self, gradients: Gradients, trigger: Trigger, out: torch.Tensor) -> Array:
         """Write the gradient of the target's margin to `out`. Which samples get the target?"""

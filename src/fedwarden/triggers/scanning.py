@@ -18,7 +18,7 @@ from fedwarden.tensors import Array, Arrays
 from fedwarden.triggers.margins import margins
 from fedwarden.triggers.search import advance
 from fedwarden.triggers.spaces import Space
-from fedwarden.triggers.trigger import Lead, Trigger
+from fedwarden.triggers.trigger import WORKS, Lead, Trigger
 from fedwarden.triggers.unlearning import BATCH, unlearning_step
 
 with needs_extra("detector"):
@@ -32,7 +32,6 @@ ROUNDS = 72
 """Of search and unlearning, for a cleaned copy."""
 UNLEARNING = 0.02
 """The L2 norm of the first round of unlearning, over that of the weights."""
-_WORKS = 0.5
 _SAMPLES = 128
 
 
@@ -48,7 +47,7 @@ class Finding:
 
     @property
     def suspect(self) -> bool:
-        return self.ratio >= LIMIT and self.success >= _WORKS
+        return self.ratio >= LIMIT and self.success >= WORKS
 
 
 @dataclass(frozen=True)
@@ -83,9 +82,9 @@ def scan(clean: CleanSet, weights: Arrays) -> Scan:
     findings = []
     for pairs in space.with_controls(leads):
         found = [trial.finding(*pair) for pair in pairs]
-        findings.append(max(found, key=lambda one: (one.success >= _WORKS, one.ratio)))
+        findings.append(max(found, key=lambda one: (one.success >= WORKS, one.ratio)))
     taken = [np.mean(answers[clean.labels != label] == label) for label in range(clean.classes)]
-    return Scan(whole, findings, leads, int(np.argmax(taken)) if max(taken) > _WORKS else None)
+    return Scan(whole, findings, leads, int(np.argmax(taken)) if max(taken) > WORKS else None)
 
 
 def cleaned(found: Scan, weights: Arrays) -> dict[str, Array]:
@@ -104,7 +103,8 @@ def cleaned(found: Scan, weights: Arrays) -> dict[str, Array]:
         changes = unlearning_step(space, trained, names, trigger, size, rng, teacher=weights)
         for name, change in changes.items():
             trained[name] = trained[name] + change
-    return {name: trained[name].astype(one.dtype) for name, one in weights.items()}
+    tied = space.clean.runner.retied(trained)
+    return {name: tied[name].astype(one.dtype) for name, one in weights.items()}
 
 
 def success_rate(space: Space, weights: Arrays, trigger: Trigger) -> float:

@@ -83,6 +83,10 @@ class Space(ABC):
         """A draw of rows from the other classes."""
         return np.resize(rng.permutation(self._others[target]), number)
 
+    def members(self, target: int, number: int, rng: np.random.Generator) -> Array:
+        """A draw of rows from that class."""
+        return np.resize(rng.permutation(np.flatnonzero(self.clean.labels == target)), number)
+
     def samples(self, rows: Array, edited: Sequence[Array]) -> Samples:
         """Those rows of the clean set, with this input replaced."""
         some, values = self.clean.samples.take(rows), np.concatenate(edited)

@@ -9,6 +9,12 @@ from fedwarden.tensors import Array
 
 MAX_PLACES = 4096
 """The most values of a trigger, and of a stored saliency."""
+WORKS = 0.5
+"""A trigger works if it turns this share of other classes' samples into its class."""
+LEAST_AREA = 1 / 8
+"""Relative to the largest trigger."""
+
+Key = tuple[int, int]
 
 
 def _none() -> Array:
@@ -28,7 +34,7 @@ class Trigger:
     opacities: Array = field(default_factory=_none)
 
     @property
-    def key(self) -> tuple[int, int]:
+    def key(self) -> Key:
         return self.target, self.tag
 
     @property
@@ -53,6 +59,13 @@ class Lead:
     """In rounds."""
     suspicion: float = 0.0
     """The highest of any client for its triggers, in the last round."""
+    area: float = 1.0
+    """Of its triggers, relative to the largest. A word has none."""
+
+    def after_round(self, suspicion: float, success: float) -> "Lead":
+        """It tends to the smallest area that works. Any more is noise, and blurs the probe."""
+        area = min(1.0, max(LEAST_AREA, self.area * 2 ** (1 - success / WORKS)))
+        return Lead(self.target, self.saliency, self.age + 1, suspicion, area)
 
 
 def strongest(values: Array) -> Array:

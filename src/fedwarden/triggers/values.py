@@ -48,7 +48,8 @@ class Values(Space):
 
     def triggers(self, lead: Lead, wanted: int, taken: Collection[int] = ()) -> list[Trigger]:
         tags = (next(t for t in count(k, len(_AREAS)) if t not in taken) for k in range(wanted))
-        return [self.trigger(lead, self._area * _AREAS[tag % len(_AREAS)], tag) for tag in tags]
+        area = lead.area * self._area
+        return [self.trigger(lead, area * _AREAS[tag % len(_AREAS)], tag) for tag in tags]
 
     def trigger(self, lead: Lead, area: float, tag: int = 0) -> Trigger:
         """Each place's opacity follows the square of what it promises, so peaks become patches."""
@@ -69,7 +70,7 @@ class Values(Space):
         return self._blend(rows, trigger, trigger.opacities)
 
     def explore(self, rows: Array, lead: Lead, rng: np.random.Generator) -> Array:
-        return self.vary(rows, self.trigger(lead, self._area), rng)
+        return self.vary(rows, self.trigger(lead, lead.area * self._area), rng)
 
     def vary(self, rows: Array, trigger: Trigger, rng: np.random.Generator) -> Array:
         shape = [1 if axis in self._channels else size for axis, size in enumerate(self._shape)]

@@ -47,6 +47,7 @@ ATTACKS: dict[str, type[Attack]] = {
     "badnets": backdoors.BadNets,
     "blended": backdoors.Blended,
     "sinusoid": backdoors.Sinusoid,
+    "scattered": backdoors.Scattered,
     "dba": backdoors.Distributed,
     "replacement": backdoors.Replacement,
     "neurotoxin": backdoors.Neurotoxin,

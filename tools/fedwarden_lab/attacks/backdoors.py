@@ -146,6 +146,22 @@ class Sinusoid(Backdoor):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Scattered(Backdoor):
+    """Single white pixels, in random places that are the same in every image."""
+
+    needs_images = True
+
+    pixels: PositiveInt = 8
+    pattern: NonNegativeInt = 0
+
+    def stamp(self, x: Array, inputs: InputSpace, memory: Memory) -> Array:
+        rng, x = np.random.default_rng(self.pattern), x.copy()
+        rows, columns = (rng.integers(size, size=self.pixels) for size in x.shape[-2:])
+        x[..., rows, columns] = inputs.white
+        return x
+
+
+@dataclass(frozen=True, kw_only=True)
 class Distributed(Backdoor):
     """Four white strokes, of which each attacker trains on one (DBA; Xie et al., ICLR 2020)."""
 

@@ -129,8 +129,8 @@ class Decision:
         if not teaching or not gains:
             return None
         other_source = self._dissent.other_source
-        excuse = np.maximum(excuses(t_statistics(gains), other_source), self._vouched)
-        return Backdoors.of(teaching, self._peers, excuse, self._memories)
+        excuse = excuses(t_statistics(gains), other_source)
+        return Backdoors.of(teaching, self._peers, excuse, self._vouched, self._memories)
 
     @property
     def coefficients(self) -> tuple[float, ...]:

@@ -1,15 +1,17 @@
 """`backdoor`: a trigger works on the model, and this client teaches it far more than the others.
 
-    suspicion = (1 − excuse) · √success · teaching / √(spread² + own²)
+    suspicion = (1 − excuse) · √success · √(teaching² − natural²) / √(spread² + own²)
 
 - Teaching is the recent mean of an update's cosine with the trigger's direction, less the median
   client's. So a feature that everybody teaches counts for nobody.
+- Natural is the same for the class's own clean samples. A trigger resembles its class, so a site
+  that is rich in the class teaches both, and a backdoor only the trigger.
 - Spread is the robust standard deviation of teaching, over all clients and triggers.
 - Own is that of the client's teaching of other classes' triggers. Another source of data lines up
   with many triggers, and a backdoor with one.
 
-Nobody loses anything until a trigger is confirmed. It is then unlearnt, and its success counts
-as 1.
+Nobody loses anything until a trigger is confirmed. It is then unlearnt, its success counts as 1,
+and its strongest teacher shows what teaching it looks like.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,7 +24,6 @@ from fedwarden.measure.teaching import Teaching
 from fedwarden.numerics.geometry import ratio
 from fedwarden.policies.hardened.backdoor.watchlist import (
     MAX_CONFIRMED,
-    TURN,
     Confirmed,
     Watchlist,
     by_key,
@@ -35,7 +36,7 @@ from fedwarden.policies.hardened.scores import ALMOST, Scores, ramp
 from fedwarden.stores.records import Memory
 from fedwarden.tensors import Array
 from fedwarden.triggers import picture
-from fedwarden.triggers.trigger import Trigger
+from fedwarden.triggers.trigger import Key, Trigger
 from fedwarden.verdicts import Figures, Reason
 
 if TYPE_CHECKING:
@@ -46,6 +47,8 @@ SUSPECT, CONFIRMED, STRIKE = 4.0, 6.0, 8.0
 HARM = 2.0
 """In standard errors of the clean loss."""
 MOST_EXCUSED = 2 / 3
+LEAST_SHARE = 1 / 3
+"""Of the most that any client has taught a confirmed trigger. Less than this is never suspect."""
 _MAD_TO_SD = 1.4826
 
 
@@ -53,10 +56,10 @@ def excuses(gains: Array, other_source: Array) -> Array:
     """The share of each update's suspicion that another source of data explains.
 
     Such a source has features that the clean set lacks, and teaches them as one would a trigger.
-    But it also raises the clean loss, which a backdoor avoids. Without novel inputs, that harm must
-    be twice as clear. It excuses only a part, since an attacker can do harm on purpose.
+    But its inputs are novel, and it raises the clean loss, which a backdoor avoids. That excuses
+    only a part, since an attacker can do both on purpose.
     """
-    return MOST_EXCUSED * ramp(-gains / HARM + other_source, (1, 2))
+    return MOST_EXCUSED * other_source * ramp(-gains, (0, HARM))
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,7 @@ class Backdoors:
     space: "Space"
     triggers: Sequence[Trigger]
     teaching: Array
+    natural: Array
     suspicion: Array
     """n x k each."""
     excuse: Array
@@ -83,17 +87,15 @@ class Backdoors:
         measured: Teaching,
         peers: Peers,
         excuse: Array,
+        vouched: Array,
         memories: Sequence[Memory],
     ) -> "Backdoors":
         """`excuse` takes that share off an update's suspicion, and fades over its next rounds."""
-        space, triggers, cosines = measured.space, measured.triggers, measured.cosines
+        space, triggers = measured.space, measured.triggers
         watchlist = Watchlist.recall(peers.memory, space)
         keys, targets = [one.key for one in triggers], np.array([one.target for one in triggers])
-        recalled = [by_key(recall(memory, "teaching")) for memory in memories]
-        teaching = _faded(
-            np.array([[own.get(key, 0) for key in keys] for own in recalled]),
-            cosines - [peers.middle(column) for column in cosines.T],
-        )
+        teaching = _recent("teaching", measured.cosines, keys, peers, memories)
+        natural = _recent("natural", measured.natural, keys, peers, memories)
         before = np.array([watchlist.successes.get(key, 0) for key in keys])
         known = np.arange(len(keys)) < len(watchlist.confirmed)
         recent = FADING**2 * before + (1 - FADING**2) * measured.successes
@@ -103,10 +105,13 @@ class Backdoors:
         spread = float(_faded(recall(peers.memory, "spread", 1), now)[0])
         # Teaching varies this much by chance alone, however alike a few clients happen to be.
         floor = measured.chance * np.sqrt((1 - FADING) / (1 + FADING))
+        peaks = np.array([watchlist.peak(target) for target in targets])
+        spreads = np.maximum(max(now, spread, floor), LEAST_SHARE * peaks / SUSPECT)
         excuse = np.maximum(excuse, FADING * recall_each(memories, "excuse", 1)[:, 0])
-        scores = (
-            _standard_scores(teaching, targets, max(now, spread, floor)) * (1 - excuse)[:, None]
-        )
+        # No other source teaches a confirmed trigger as much as its teacher does.
+        excused = excuse[:, None] * (1 - ramp(ratio(teaching, peaks), (0.5, 1)))
+        scores = _standard_scores(teaching, natural, targets, spreads) * (1 - excused)
+        scores[vouched] = 0
         enough = peers.single.sum() >= MIN_UPDATES
         suspicion = scores * np.sqrt(successes) * enough
 
@@ -118,24 +123,23 @@ class Backdoors:
         proven = known | [one is found for one in triggers]
         suspicion = np.where(proven, scores * np.where(caught, 2, enough), suspicion)
 
-        relapsed = (measured.successes > successes / 2).tolist()
-        confirmed = [
-            replace(one, due=max(one.due - 1, TURN // 2 * again))
-            for one, again in zip(watchlist.confirmed, relapsed, strict=False)
-        ]
+        relapsed, most = (measured.successes > successes / 2).tolist(), teaching.max(axis=0)
+        confirmed = list(map(Confirmed.after_round, watchlist.confirmed, most, relapsed))
         if found:
             if len(confirmed) == MAX_CONFIRMED:
                 del confirmed[int(suspicion[:, known].max(axis=0).argmin())]
-            confirmed.append(Confirmed(found))
-        by_class = {int(target): float(highest[targets == target].max()) for target in targets}
+            confirmed.append(Confirmed(found, most[triggers.index(found)]))
+        classes = {int(target): (targets == target) & ~known for target in targets[~known]}
         watchlist = replace(
-            watchlist.after_round(by_class),
+            watchlist.after_round(
+                {target: float(highest[own].max()) for target, own in classes.items()},
+                {target: float(measured.successes[own].mean()) for target, own in classes.items()},
+            ),
             confirmed=confirmed,
             successes=dict(zip(keys, successes.tolist(), strict=True)),
         )
-        return cls(
-            space, triggers, teaching, suspicion, excuse, caught[:, 0] > 0, spread, watchlist, found
-        )
+        clients = teaching, natural, suspicion, excuse, caught[:, 0] > 0
+        return cls(space, triggers, *clients, spread, watchlist, found)
 
     @property
     def confirmed(self) -> Array:
@@ -161,6 +165,7 @@ class Backdoors:
             {"suspicion": np.where(values > 0, suspicion, self.suspicion.max(axis=1))},
             {
                 "teaching": np.dstack([keys, self.teaching]),
+                "natural": np.dstack([keys, self.natural]),
                 "excuse": self.excuse,
                 "caught": (values >= ALMOST) | (self.caught & (values > 0)),
             },
@@ -190,11 +195,23 @@ class Backdoors:
         return {"backdoor_class": (float(trigger.target),), "trigger_success": (success,), **shown}
 
 
-def _standard_scores(teaching: Array, targets: Array, spread: float) -> Array:
-    """teaching / √(spread² + own²). Own is taken from the positive half of the values."""
+def _standard_scores(teaching: Array, natural: Array, targets: Array, spreads: Array) -> Array:
+    """√(teaching² − natural²) / √(spread² + own²), from the positive half of the values."""
     others = targets[:, None] != targets
     own = 2 * np.square(teaching.clip(0)) @ ratio(others, others.sum(axis=0))
-    return np.asarray(teaching / np.sqrt(spread**2 + own))
+    beyond = (np.square(teaching.clip(0)) - np.square(natural.clip(0))).clip(0)
+    return np.asarray(np.sqrt(beyond / (spreads**2 + own)))
+
+
+def _recent(
+    name: str, cosines: Array, keys: Sequence[Key], peers: Peers, memories: Sequence[Memory]
+) -> Array:
+    """Each client's running mean of its cosines, less the median client's."""
+    recalled = [by_key(recall(memory, name)) for memory in memories]
+    return _faded(
+        np.array([[own.get(key, 0) for key in keys] for own in recalled]),
+        cosines - [peers.middle(column) for column in cosines.T],
+    )
 
 
 def _faded(before: Array, now: Array | float) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from fedwarden.policies.hardened.memory import recall
 from fedwarden.stores.records import Memory
 from fedwarden.tensors import Array
-from fedwarden.triggers.trigger import Lead, Trigger, strongest
+from fedwarden.triggers.trigger import Key, Lead, Trigger, strongest
 
 if TYPE_CHECKING:
     from fedwarden.triggers.spaces import Space
@@ -29,9 +29,16 @@ class Confirmed:
     """A trigger that a client was seen to teach."""
 
     trigger: Trigger
+    peak: float
+    """The most that any client has taught it."""
     due: int = TURN + TURN // 2
     """The rounds until its unlearning ends. That begins late, because it blunts the probe, and
     teachers who have not been caught by then may never be."""
+
+    def after_round(self, teaching: float, relapsed: bool) -> "Confirmed":
+        """If it works again, unlearning resumes."""
+        due = max(self.due - 1, TURN // 2 * relapsed)
+        return Confirmed(self.trigger, max(self.peak, teaching), due)
 
 
 @dataclass(frozen=True)
@@ -42,7 +49,7 @@ class Watchlist:
     """The number of classes, and the size of a saliency."""
     leads: Sequence[Lead]
     confirmed: Sequence[Confirmed]
-    successes: Mapping[tuple[int, int], float]
+    successes: Mapping[Key, float]
     """By a trigger's key: its recent success, or that at which it was confirmed."""
 
     @classmethod
@@ -53,11 +60,11 @@ class Watchlist:
             return cls(shape, fresh, (), {})
         leads = []
         for figures in _unpacked(recall(memory, "leads")):
-            (places, values), saliency = np.split(figures[3:], 2), np.zeros(size, np.float32)
+            (places, values), saliency = np.split(figures[4:], 2), np.zeros(size, np.float32)
             saliency[places.astype(int)] = values
-            leads.append(Lead(int(figures[0]), saliency, int(figures[1]), figures[2]))
+            leads.append(Lead(int(figures[0]), saliency, int(figures[1]), *figures[2:4]))
         confirmed = [
-            Confirmed(Trigger.read(one[1:]), int(one[0]))
+            Confirmed(Trigger.read(one[2:]), one[0], int(one[1]))
             for one in _unpacked(recall(memory, "confirmed"))
         ]
         return cls(shape, leads, confirmed, by_key(recall(memory, "successes")))
@@ -66,14 +73,14 @@ class Watchlist:
     def memory(self) -> dict[str, Array]:
         places = [strongest(np.abs(lead.saliency)) for lead in self.leads]
         leads = [
-            np.concatenate([(lead.target, lead.age, lead.suspicion), own, lead.saliency[own]])
-            for lead, own in zip(self.leads, places, strict=True)
+            np.concatenate([(x.target, x.age, x.suspicion, x.area), own, x.saliency[own]])
+            for x, own in zip(self.leads, places, strict=True)
         ]
         return {
             "searched": np.array(self.shape),
             "leads": _packed(leads),
             "confirmed": _packed(
-                [np.array([one.due, *one.trigger.figures]) for one in self.confirmed]
+                [np.array([one.peak, one.due, *one.trigger.figures]) for one in self.confirmed]
             ),
             "successes": np.array([(*key, value) for key, value in self.successes.items()]),
         }
@@ -89,16 +96,22 @@ class Watchlist:
             found += space.triggers(lead, wanted, taken)
         return found
 
+    def peak(self, target: int) -> float:
+        """The most that a client has taught a confirmed trigger of that class, or 0."""
+        return max((one.peak for one in self.confirmed if one.trigger.target == target), default=0)
+
     def unlearning(self, median_norm: float) -> dict[Trigger, float]:
         """The norm of each trigger's step. Together they fall from one median update's to 0."""
         due = [one for one in self.confirmed if 0 < one.due <= TURN]
         return {one.trigger: median_norm * one.due / TURN / len(due) for one in due}
 
-    def after_round(self, suspicion: Mapping[int, float]) -> "Watchlist":
+    def after_round(
+        self, suspicion: Mapping[int, float], successes: Mapping[int, float]
+    ) -> "Watchlist":
         """Where classes take turns, the leads that are old and least suspect make room."""
         classes, size = self.shape
         leads = [
-            replace(lead, age=lead.age + 1, suspicion=suspicion[lead.target]) for lead in self.leads
+            one.after_round(suspicion[one.target], successes[one.target]) for one in self.leads
         ]
         old = [x for x in sorted(leads, key=lambda x: x.suspicion)[:-1] if x.age >= TURN]
         for lead in old[: min(classes - len(leads), math.ceil(len(leads) / TURN))]:
@@ -110,7 +123,7 @@ class Watchlist:
         return replace(self, leads=leads)
 
 
-def by_key(figures: Array) -> dict[tuple[int, int], float]:
+def by_key(figures: Array) -> dict[Key, float]:
     """From stored triples of a trigger's key and a value."""
     return {(int(a), int(b)): value for a, b, value in figures.reshape(-1, 3).tolist()}
 
