@@ -14,8 +14,9 @@ with needs_extra("detector"):
     import torch
 
 DAMPING = 0.01
-"""Added to the Fisher information, as a share of its mean."""
-_RIDGE = 1e-5
+"""Added to the Fisher information and to the Gram matrix's diagonal, as a share of its mean."""
+_ROUNDING = 1e-2
+"""What is left of a unit vector below this is rounding error, and has no direction."""
 _TINY = 1e-30
 _single_precision = partial(torch.autocast, "cpu", enabled=False)
 
@@ -26,7 +27,8 @@ class Whitening:
 
     S² is Adam's preconditioner, 1/√F, for the diagonal Fisher information F of the clean set's
     gradients. It stresses the weights that clean inputs seldom use, in which a backdoor must
-    live. Π projects on those gradients, which a skewed mix of labels follows.
+    live. Π projects on those gradients, which a skewed mix of labels follows. It is damped, since
+    in a small model they span every direction.
     """
 
     sizes: dict[str, int]
@@ -49,7 +51,8 @@ class Whitening:
         scales = (fisher / fisher.mean().clamp(min=_TINY) + DAMPING).rsqrt_().sqrt_()
         with _single_precision():
             gram = (basis.mul_(scales) @ basis.T).double()
-        return cls(sizes, scales, basis, torch.linalg.pinv(gram, rtol=_RIDGE).float())
+        gram.diagonal().add_(DAMPING * gram.diagonal().mean() + _TINY)
+        return cls(sizes, scales, basis, torch.linalg.inv(gram).float())
 
     def apply(self, vectors: torch.Tensor, controls: torch.Tensor | None = None) -> torch.Tensor:
         """In place, for each row. It leaves each at norm 1, or all zero.
@@ -57,12 +60,14 @@ class Whitening:
         With `controls`, Π also projects on the control in the same row.
         """
         with _single_precision():
-            self._residuals(vectors)
+            _normalise(self._residuals(vectors))
             if controls is not None:
                 for vector, control in zip(
                     vectors, _normalise(self._residuals(controls)), strict=True
                 ):
                     vector.sub_(control, alpha=float(vector @ control))
+                    if torch.linalg.vector_norm(vector) < _ROUNDING:
+                        vector.zero_()
         return _normalise(vectors.mul_(self.scales))
 
     def _residuals(self, vectors: torch.Tensor) -> torch.Tensor:

@@ -92,12 +92,12 @@ def test_everything_is_kept_and_reviews_go_on_as_they_did_before(opened, commit,
     for number, before in enumerate(json.loads((sample / "next.json").read_text("utf-8")), 9):
         ruling = judge(guard, number)
         assert (ruling.round, ruling.verdicts.keys()) == (number, before.keys())
-        for name, (standing, codes, *figures) in before.items():
+        for name, (standing, codes, weight, scale, reputation) in before.items():
             verdict = ruling.verdicts[name]
             assert verdict.standing == standing
             assert gist(each.code for each in verdict.reasons) == gist(codes)
-            found = [verdict.weight, verdict.scale, verdict.reputation]
-            assert found == pytest.approx(figures, abs=1e-5)
+            found = [verdict.weight, verdict.weight * verdict.scale, verdict.reputation]
+            assert found == pytest.approx([weight, weight * scale, reputation], abs=1e-5)
     assert key in (None, store.read(FEDERATION, []).federation.memory["key"])
 
 

@@ -17,9 +17,10 @@ def space_of(classes, size):
 
 def filled(space, confirmed, seed=0):
     rng, shape = np.random.default_rng(seed), (space.clean.classes, space.size)
-    leads = [Lead(k, rng.normal(size=space.size).astype("f4"), k, k / 4) for k in range(shape[0])]
+    saliencies = rng.normal(size=shape).astype("f4")
+    leads = [Lead(k, one, k, k / 4, 2.0**-k) for k, one in enumerate(saliencies)]
     triggers = space.triggers(leads[0], confirmed)
-    kept = [Confirmed(one, TURN - k) for k, one in enumerate(triggers)]
+    kept = [Confirmed(one, 0.5, TURN - k) for k, one in enumerate(triggers)]
     return Watchlist(shape, leads, kept, {one.key: 0.25 for one in triggers})
 
 
@@ -27,8 +28,9 @@ def filled(space, confirmed, seed=0):
 @pytest.mark.parametrize("size", [1, 50])
 def test_it_survives_storage(size, confirmed):
     def contents(watchlist):
-        leads = [(x.target, x.age, x.suspicion, x.saliency.tolist()) for x in watchlist.leads]
-        return leads, [(x.due, x.trigger.figures) for x in watchlist.confirmed], watchlist.successes
+        leads = [{**vars(x), "saliency": x.saliency.tolist()} for x in watchlist.leads]
+        confirmed = [(x.peak, x.due, x.trigger.figures) for x in watchlist.confirmed]
+        return leads, confirmed, watchlist.successes
 
     before = filled(space := space_of(3, size), confirmed)
     assert contents(Watchlist.recall(stored(before.memory), space)) == contents(before)
@@ -64,6 +66,8 @@ def test_many_classes_take_turns_and_a_suspect_one_stays(classes):
         targets = [lead.target for lead in watchlist.leads]
         assert len(set(targets)) == len(targets) == MAX_LEADS
         rounds[targets] += 1
-        watchlist = watchlist.after_round({k: 3.0 * (k == 5) for k in targets})
+        watchlist = watchlist.after_round(
+            {k: 3.0 * (k == 5) for k in targets}, dict.fromkeys(targets, 0)
+        )
     assert rounds.min() >= TURN
     assert rounds[5] == 6 * TURN
