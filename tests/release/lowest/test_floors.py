@@ -13,6 +13,9 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from scripts.make_cli_reference import reference
 
@@ -56,11 +59,27 @@ def test_a_caller_has_a_round_reviewed(wheel, extra, tmp_path):
         assert [rejected(ruling) for ruling in rulings(server.address, "default")] == [{"z"}]
 
 
-def test_every_command_gives_its_help_and_the_demo_runs(wheel, tmp_path):
+def write_tables(folder):
+    """One table in each format that has a library of its own, and their paths."""
+    header = "age", "town", "ill"
+    rows = [(40.5 + n, ("Genève", "Zürich")[n % 2], ("no", "yes")[n % 2]) for n in range(20)]
+    text = "".join(",".join(map(str, row)) + "\n" for row in (header, *rows))
+    for encoding in ("cp1252", "utf-16"):
+        (folder / f"table-{encoding}.csv").write_text(text, encoding)
+    book = openpyxl.Workbook()
+    for row in (header, *rows):
+        book.active.append(row)
+    book.save(folder / "table.xlsx")
+    pq.write_table(pa.table([*zip(*rows, strict=True)], names=header), folder / "table.parquet")
+    return sorted(folder.glob("table*"))
+
+
+def test_every_command_gives_its_help_tables_are_read_and_the_demo_runs(wheel, tmp_path):
     lines = [f"fedwarden {name}" for name in re.findall(r"(?m)^##+ (.+)$", reference())]
     with lowest(wheel, "all") as python:
         output = python(USES, "helps", *lines, cwd=tmp_path)
         assert [line for line in lines if f"Usage: {line} " not in output] == [], output[-8000:]
+        python(USES, "tables", *write_tables(tmp_path), cwd=tmp_path)
         python("-m", "fedwarden_cli", "demo", "--rounds=1", "--out=results", cwd=tmp_path)
     summary = json.loads((tmp_path / "results/summary.json").read_text())
     assert summary["rounds"] == 1

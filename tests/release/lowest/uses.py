@@ -51,6 +51,16 @@ def helps(*lines):
             main([*line.split()[1:], "--help"])
 
 
+def tables(*paths):
+    from fedwarden.data import load_dataset
+
+    for path in paths:
+        data = load_dataset(path, label="ill")
+        assert data.schema.inputs[1].categories == ("Genève", "Zürich"), (path, data.schema)
+        assert data.x[:2].tolist() == [[40.5, 1, 0], [41.5, 0, 1]], (path, data.x)
+        assert data.y[:2].tolist() == [0, 1], (path, data.y)
+
+
 def _assert_defended(weights):
     assert abs(weights["b"] - 1.1).max() < 0.02, weights
 
