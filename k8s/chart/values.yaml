@@ -10,7 +10,7 @@ imagePullSecrets: []
 # The text of fedwarden.toml: --set-file settings=fedwarden.toml
 settings: |
   [reputation]
-  redis_url = "redis://redis:6379/0"
+  redis_url = "rediss://redis:6379/0"
 # Text files that lie beside it, by name: --set-file 'files.model\.py=model.py'
 files: {}
 

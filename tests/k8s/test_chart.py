@@ -93,7 +93,7 @@ def test_an_upgrade_applies_new_settings_adds_the_aggregator_and_keeps_the_reput
         assert not guard.judge(*small_round("a", "z")).verdicts["z"].accepted
 
     (folder / "fedwarden.toml").write_text(
-        '[aggregator]\nrounds = 7\n[reputation]\nredis_url = "redis://redis:6379/0"\n'
+        '[aggregator]\nrounds = 7\n[reputation]\nredis_url = "rediss://redis:6379/0"\n'
         '[detector.federations.default]\nmodel = "model.py:build"\n'
     )
     settings = f"--set-file=settings={folder}/fedwarden.toml"

@@ -86,8 +86,14 @@ def test_another_stack_gets_verdicts_from_the_detector_alone_until_it_is_revoked
     namespace.apply("overlays/detector")
     # Renewing the certificates must keep the authority and the password.
     tls = namespace.identity("stack", "flower")
+    uid = "get", "pod", *namespace.ready("redis", 1), "-o", "jsonpath={.metadata.uid}"
+    old_redis = namespace(*uid)
     namespace.make_secrets()
     assert namespace("get", "secret", "redis", "-o", "jsonpath={.data.password}") == password
+    # Redis has started again, with its new certificate, and answers only under TLS.
+    (redis,) = namespace.ready("redis", 1)
+    assert namespace(*uid) != old_redis
+    assert "PONG" not in namespace("exec", redis, "--", "sh", "-c", "redis-cli ping || true")
 
     rng, weights = np.random.default_rng(0), {"w": np.zeros(50, np.float32)}
     steps = dict(zip("abcde", rng.normal(1, 0.1, (5, 50)).astype(np.float32), strict=True))

@@ -26,7 +26,9 @@ spec:
           command: [redis-server]
           args: [--dir, /data, --appendonly, "yes", --appendfsync, always,
                  --maxmemory, {{ quote .Values.redis.maxmemory }}, --maxmemory-policy, noeviction,
-                 --requirepass, $(REDISCLI_AUTH)]
+                 --requirepass, $(REDISCLI_AUTH),
+                 --port, "0", --tls-port, "6379", --tls-auth-clients, "no",
+                 --tls-cert-file, /tls/tls.crt, --tls-key-file, /tls/tls.key]
           ports:
             - {name: redis, containerPort: 6379}
           env:
@@ -39,13 +41,17 @@ spec:
             failureThreshold: 6
           readinessProbe:
             exec:
-              command: [redis-cli, -e, ping]
+              command: [redis-cli, --tls, --cacert, /tls/ca.crt, -e, ping]
             periodSeconds: 5
             timeoutSeconds: 5
           resources: {{ toJson .Values.redis.resources }}
           {{- include "fedwarden.confined" . | nindent 10 }}
           volumeMounts:
             - {name: data, mountPath: /data}
+            - {name: tls, mountPath: /tls, readOnly: true}
+      volumes:
+        - name: tls
+          secret: {secretName: redis-tls, defaultMode: 0440}
   {{- include "fedwarden.claim" (list "data" .Values.redis) | nindent 2 }}
 ---
 {{ include "fedwarden.policy" "redis" }}

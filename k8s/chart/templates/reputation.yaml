@@ -22,8 +22,8 @@ spec:
                 secretKeyRef: {name: redis, key: password}
             {{- include "fedwarden.webhook" . | nindent 12 }}
             {{- if .Values.redis.enabled }}
-            # This chart's Redis has no TLS. The service's own port keeps its TLS.
-            - {name: FEDWARDEN_REPUTATION__INSECURE, value: "true"}
+            # The services' own authority signed this Redis's certificate.
+            - {name: FEDWARDEN_REPUTATION__REDIS_CA, value: /tls/ca.crt}
             {{- end }}
           lifecycle:
             preStop:

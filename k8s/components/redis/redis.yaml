@@ -36,7 +36,9 @@ spec:
           # A verdict is on disk before it is returned. Redis does not see the container's limit, so
           # without maxmemory it would be killed, and again on each start, rather than refuse writes.
           args: [--dir, /data, --appendonly, "yes", --appendfsync, always, --maxmemory, 1500mb,
-                 --maxmemory-policy, noeviction, --requirepass, $(REDISCLI_AUTH)]
+                 --maxmemory-policy, noeviction, --requirepass, $(REDISCLI_AUTH),
+                 --port, "0", --tls-port, "6379", --tls-auth-clients, "no",
+                 --tls-cert-file, /tls/tls.crt, --tls-key-file, /tls/tls.key]
           ports:
             - {name: redis, containerPort: 6379}
           env:
@@ -49,7 +51,7 @@ spec:
             failureThreshold: 6
           readinessProbe:
             exec:
-              command: [redis-cli, -e, ping]
+              command: [redis-cli, --tls, --cacert, /tls/ca.crt, -e, ping]
             periodSeconds: 5
             timeoutSeconds: 5
           resources:
@@ -61,6 +63,10 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: data, mountPath: /data}
+            - {name: tls, mountPath: /tls, readOnly: true}
+      volumes:
+        - name: tls
+          secret: {secretName: redis-tls, defaultMode: 0440}
   volumeClaimTemplates:
     - metadata:
         name: data
