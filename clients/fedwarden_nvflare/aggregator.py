@@ -28,10 +28,12 @@ from fedwarden.rules import Rule
 from fedwarden.tensor_names import match_names
 from fedwarden.tensors import Arrays, like
 from fedwarden.updates import first_of_each
+from fedwarden_nvflare.model_selection import hold_back_selectors, select
 from fedwarden_nvflare.partial_updates import merge_by_senders
 from fedwarden_nvflare.results import mean_metrics, steps
 from fedwarden_nvflare.sent_model import SentModel
 from fedwarden_nvflare.weight_diff import diff_to_weights, rebase, weights_to_diff
+from fedwarden_nvflare.withholding import Withholding, addressee
 
 # FLARE's console shows only its own loggers and those under "custom".
 _log = logging.getLogger("custom.fedwarden")
@@ -108,9 +110,11 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
         self._sent_model: SentModel | None = None
         self._previous: Arrays | None = None
         self._results: list[FLModel] = []
+        self._merged: list[FLModel] = []
+        self._selectors: list[Any] = []
 
     def make_guard(self) -> Guard:
-        """Called once on the server, before the first review."""
+        """Called once on the server, before the first round."""
         tls = None
         if self.tls_ca and self.tls_cert and self.tls_key:
             tls = TLS(self.tls_ca, self.tls_cert, self.tls_key)
@@ -132,17 +136,39 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
             average_unreviewed=self.average_unreviewed,
         )
 
+    @cached_property
+    def _withholding(self) -> Withholding:
+        return Withholding(lambda: self._adapter)
+
     def handle_event(self, event_type: str, fl_ctx: FLContext) -> None:
         super().handle_event(event_type, fl_ctx)
+        try:
+            self._handle(event_type, fl_ctx)
+        except Exception as error:  # FLARE would only log it, and go on.
+            self.system_panic(f"fedwarden: {error}", fl_ctx)
+            raise
+
+    def _handle(self, event_type: str, fl_ctx: FLContext) -> None:
+        if event_type == EventType.START_RUN:
+            self._selectors = hold_back_selectors(fl_ctx)
+        elif event_type == AppEventType.ROUND_STARTED:
+            self._withholding.look_up(site.name for site in fl_ctx.get_engine().get_clients())
+        elif event_type == EventType.BEFORE_TASK_DATA_FILTER:
+            self._withholding.filter_task(fl_ctx)
+        elif event_type == AppEventType.AFTER_AGGREGATION:
+            merged, self._merged = self._merged, []
+            for selector in self._selectors:
+                select(selector, merged, fl_ctx)
         # The task is the one place with the global model: without a persistor, the first round
         # has no GLOBAL_MODEL.
-        if event_type == AppEventType.BEFORE_TRAIN_TASK and self._sent_model is None:
+        elif event_type == AppEventType.BEFORE_TRAIN_TASK and self._sent_model is None:
             task = from_shareable(fl_ctx.get_prop(AppConstants.TRAIN_SHAREABLE))
             self._sent_model = SentModel(dict(task.data))
         elif event_type == EventType.AFTER_TASK_DATA_FILTER and (sent_model := self._sent_model):
             with suppress(ValueError):  # Another workflow's task may hold no model.
                 task = from_shareable(fl_ctx.get_prop(FLContextKey.TASK_DATA))
-                sent_model.record(_peer(fl_ctx), task, fl_ctx)
+                if (site := addressee(fl_ctx)) not in self._withholding.sites:
+                    sent_model.record(site, task, fl_ctx)
         elif event_type == EventType.END_RUN and "_adapter" in vars(self):
             self._adapter.guard.close()
 
@@ -162,6 +188,8 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
         return True
 
     def accept_model(self, model: FLModel) -> None:
+        if model.meta["client_name"] in self._withholding.sites:
+            return  # It was trained from zeros.
         sent = model.params if isinstance(model.params, Mapping) else {}
         sent = {str(name): value for name, value in sent.items()}
         names = match_names(sent, self._sent_model.model if self._sent_model else ())
@@ -187,6 +215,7 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
         updates = [_update(result, sent_model, base) for result in self._results]
         decision = self._adapter.decide({**trained, **base}, updates)
         results = {result.meta["client_name"]: result for result in reversed(self._results)}
+        self._merged = [results[site] for site in decision.merged]
         kind = self._choose_kind(results, decision.merged)
         # A difference is the sites' step from what they received, and FLARE adds it to its own.
         start = {**sent_model.model, **base} if kind == ParamsType.DIFF else sent_model.model

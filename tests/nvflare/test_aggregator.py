@@ -17,13 +17,13 @@ from nvflare.app_common.utils.fl_model_utils import FLModelUtils
 from nvflare.app_common.workflows.fedavg import FedAvg
 from nvflare.job_config.api import FedJob
 
-from fedwarden import InputError, LocalGuard, UnavailableError, Update
+from fedwarden import InputError, LocalGuard, UnavailableError, Update, admin
 from fedwarden.rules import Rule
 from fedwarden_nvflare import GuardedAggregator
 from support.certs import Certs, tls_table
 from support.detector import detector
 from support.examples import EXAMPLES
-from support.flare import context_of, play, send_out
+from support.flare import context_of, deliver, gather, play, send_out
 from support.steps import Scripted, dead_address, small_model, stepping
 from support.tensors import assert_same
 
@@ -247,3 +247,14 @@ def test_every_argument_survives_an_export_and_the_rebuilt_aggregator_uses_tls(t
 def test_a_wrong_argument_is_refused_before_the_job_is_submitted(arguments, message):
     with pytest.raises(InputError, match=message):
         GuardedAggregator(**arguments)
+
+
+def test_a_banned_site_gets_zeros_whatever_name_it_claims_and_others_get_the_model():
+    aggregator, model = Local(), small_model() | {"half": torch.ones(2, dtype=torch.bfloat16)}
+    admin.ban(aggregator._adapter.guard.store, "default", "b", operator="me", reason="It left.")
+    broadcast = send_out(aggregator, model)
+    blank, whole = (deliver(aggregator, broadcast, site) for site in "bc")
+    assert_same(blank, {name: tensor - tensor for name, tensor in model.items()})
+    assert_same(whole, model)
+    sent = [FLModel(params=whole, meta={"client_name": site}) for site in "bc"]
+    assert gather(aggregator, model, sent)[0].metrics["fedwarden-rejected"] == 0
