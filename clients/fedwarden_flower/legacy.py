@@ -26,7 +26,7 @@ from fedwarden.guards.adapter import GuardAdapter
 from fedwarden.tensors import Arrays
 from fedwarden_flower.client_filter import Answers, ClientFilter, node_names
 from fedwarden_flower.reviewed_round import ReviewedRound, read_arrays, read_update
-from fedwarden_flower.wrappers import CentralDP, nested_strategies
+from fedwarden_flower.wrappers import CentralDP, nested_strategies, refuse_dp_around
 
 _log = logging.getLogger("flwr")
 
@@ -86,6 +86,7 @@ class GuardedLegacyStrategy(Strategy):
     def configure_fit(
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
     ) -> list[tuple[ClientProxy, FitIns]]:
+        refuse_dp_around(self)
         if self._tensor_names and len(self._tensor_names) != len(parameters.tensors):
             raise InputError(
                 f"names has {len(self._tensor_names)} entries, and the global model has "

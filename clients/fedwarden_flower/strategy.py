@@ -18,7 +18,7 @@ from fedwarden_flower.replies import ReplyFormat, align_metrics, as_record, blob
 from fedwarden_flower.reviewed_round import ReviewedRound, read_arrays
 from fedwarden_flower.sampling import EligibleGrid, redirect_to_eligible
 from fedwarden_flower.screening import RECORD, SCREEN_ACTION
-from fedwarden_flower.wrappers import CentralDP, nested_attribute
+from fedwarden_flower.wrappers import CentralDP, nested_attribute, refuse_dp_around
 
 _log = logging.getLogger("flwr")
 
@@ -78,6 +78,7 @@ class GuardedStrategy(Strategy):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
+        refuse_dp_around(self)
         self._base = read_arrays(blobs(arrays))
         if self._dp:
             self._dp.check(self._base)

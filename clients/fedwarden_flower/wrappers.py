@@ -1,7 +1,8 @@
-"""Inner strategies that wrap a further one, such as those of central differential privacy."""
+"""Strategies that wrap a further one, such as those of central differential privacy."""
 
 import logging
 import math
+import traceback
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,6 +26,18 @@ def nested_attribute(strategy: Any, name: str, default: Any) -> Any:
     return next(
         (getattr(one, name) for one in nested_strategies(strategy) if hasattr(one, name)), default
     )
+
+
+def refuse_dp_around(guarded: object) -> None:
+    """A wrapper leaves no mark on the strategy inside it, so it is sought among the callers."""
+    for frame, _ in traceback.walk_stack(None):
+        caller = frame.f_locals.get("self")
+        if frame.f_code.co_name.startswith("configure_") and hasattr(caller, "noise_multiplier"):
+            outer, ours = type(caller).__name__, type(guarded).__name__
+            raise InputError(
+                f"{outer} is around {ours}, so its noise would be sized for equal weights, which "
+                f"a review changes, and its epsilon would be untrue. Put it inside {ours}."
+            )
 
 
 class CentralDP:

@@ -125,3 +125,12 @@ def test_momentum_inside_the_wrapper_survives_a_lost_first_round():
     nodes = {name: Node(lambda sent: stepping(next(sizes))(sent)) for name in NAMES}
     strategy = private(api, model, inner=api.inner("FedAvgM", model, server_momentum=0.9))
     assert run(api, strategy, nodes, model, rounds=2)["w"].mean() > 0.01
+
+
+@pytest.mark.parametrize("kind", ARGUMENTS)
+def test_a_privacy_wrapper_around_ours_is_refused_before_any_node_trains(api, kind):
+    model, nodes = {"w": np.zeros(3, "f4")}, nodes_that_send()
+    guarded = api.wrap(api.inner("FedAvg", model), LocalGuard(), nodes, model)
+    with pytest.raises(InputError, match=f"{kind}Clipping is around Guarded.*Put it inside"):
+        api.run(private(api, model, kind, inner=guarded), nodes, model)
+    assert not nodes["a"].configs
