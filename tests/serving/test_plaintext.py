@@ -64,6 +64,7 @@ def test_a_client_is_refused_before_it_connects(client, untouched):
         "clients --address",
         "ban a --reason why --address",
         "dashboard --address",
+        "bench hardened --ray",
         "worker --client-id a --model m.py:m --data d.npz --aggregator",
         "serve detector --listen 127.0.0.1:0 --reputation",
     ],

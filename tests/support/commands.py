@@ -6,6 +6,7 @@ import shlex
 from contextlib import redirect_stderr, redirect_stdout
 from typing import NamedTuple
 
+import structlog
 from structlog.testing import capture_logs
 
 from fedwarden_cli.__main__ import main
@@ -33,10 +34,13 @@ class Result(NamedTuple):
 def fedwarden(line, *more):
     """`line` is split as a shell would; `more` are arguments as they are."""
     out, error, code = io.StringIO(), io.StringIO(), 0
+    logging = structlog.get_config()
     # Servers on other threads would otherwise log into the command's output.
     with capture_logs(), redirect_stdout(out), redirect_stderr(error):
         try:
             main([*shlex.split(line), *map(str, more)])
         except SystemExit as stop:
             code = stop.code
+        finally:  # A service's or a worker's command sets up logging for the whole process.
+            structlog.configure(**logging)
     return Result(code, out.getvalue(), error.getvalue())

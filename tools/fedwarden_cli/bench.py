@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
+from fedwarden.config.addresses import require_ray_tls
 from fedwarden.errors import FedwardenError, InputError
 from fedwarden.files import expanded
 from fedwarden.numerics.executors import usable_cores
+from fedwarden_cli.options import Insecure
 
 if TYPE_CHECKING:
     from fedwarden_lab.runner import Finished
@@ -58,6 +60,7 @@ def bench(
     ray: Annotated[
         str | None, Option(metavar="HOST:PORT", help="Run on the Ray cluster at this address.")
     ] = None,
+    insecure: Insecure = False,
     cache: Annotated[
         Path, Option(help="Where runs that use no policy are kept, for every --out to reuse.")
     ] = Path("~/.cache/fedwarden/results"),
@@ -75,6 +78,8 @@ def bench(
     if show:
         print(_catalogue())
         return
+    if ray:
+        require_ray_tls(ray, insecure=insecure)
     part = _shard(shard)
     if not re.fullmatch(r"(\d+(, *\d+)*)?", seeds):
         raise InputError(f"--seeds must be whole numbers, as in 1,2,3; got {seeds!r}.")

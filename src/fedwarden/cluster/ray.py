@@ -18,7 +18,7 @@ from importlib.metadata import version
 from itertools import chain, islice
 from typing import Any, TypeVar, cast
 
-from fedwarden.config.addresses import require_tls, split_address
+from fedwarden.config.addresses import require_ray_tls, split_address
 from fedwarden.errors import FedwardenError, InputError, UnavailableError, needs_extra
 from fedwarden.numerics.executors import Threads
 from fedwarden.numerics.jobs import Job
@@ -182,9 +182,7 @@ class RayExecutor:
     insecure: bool = False
 
     def __post_init__(self) -> None:
-        encrypted = os.environ.get("RAY_USE_TLS", "").lower() in ("1", "true")
-        remedy = "turn on Ray's TLS, with RAY_USE_TLS=1"
-        require_tls(self.address, encrypted, insecure=self.insecure, remedy=remedy)
+        require_ray_tls(self.address, insecure=self.insecure)
 
     def map(self, work: Callable[[_Job], _Result], jobs: Iterable[_Job]) -> Iterator[_Result]:
         jobs = iter(jobs)

@@ -1,6 +1,7 @@
 """Addresses of services, as `host:port`, and which of them may be dialled without TLS."""
 
 import ipaddress
+import os
 import re
 from urllib.parse import urlsplit
 
@@ -43,6 +44,13 @@ def require_tls(
             f"change what is sent: {remedy}. On a network that you trust, pass --insecure, or "
             "set `insecure` to true."
         )
+
+
+def require_ray_tls(address: str, *, insecure: bool) -> None:
+    """The same for a Ray cluster's head, whose TLS is set in the environment."""
+    encrypted = os.environ.get("RAY_USE_TLS", "").lower() in ("1", "true")
+    remedy = "turn on Ray's TLS, with RAY_USE_TLS=1"
+    require_tls(address, encrypted, insecure=insecure, remedy=remedy)
 
 
 def require_tls_of_url(url: str, plain_scheme: str, *, insecure: bool) -> None:
