@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
-from fedwarden.errors import InputError, RequestReusedError
+from fedwarden.errors import InputError
 from fedwarden.files import expanded
 from fedwarden.guards.base import Guard
 from fedwarden.layout import Layout
 from fedwarden.numerics.executors import Executor
 from fedwarden.policies import DEFAULT_POLICY, Policy
-from fedwarden.review.fingerprint import fingerprint, matches
-from fedwarden.review.reviewer import Reviewer, Submissions
+from fedwarden.review.fingerprint import fingerprint, matches, samples_fingerprint
+from fedwarden.review.reviewer import OTHER_CLEAN_SET, Reviewer, Submissions, reused
 from fedwarden.stores import SqliteStore, Store
 from fedwarden.stores.base import retry_conflicts
 from fedwarden.stores.data_loss import raise_if_on_hold
@@ -115,6 +115,7 @@ class LocalGuard(Guard):
         elif clean is not None or test is not None:
             raise InputError("A clean set or a test set needs the model that is run on it.")
         self._reviewer = Reviewer(Policy.of(policy), clean_set, enforce=not observe_only)
+        self._clean_digest = samples_fingerprint(clean_set.samples) if clean_set else ""
         if caution := self._reviewer.policy.caution(clean_set):
             warnings.warn(caution, stacklevel=2)
         self.forgets = store is None
@@ -199,16 +200,17 @@ class LocalGuard(Guard):
     def _record(self, request_id: str, content: str, sent: Submissions) -> Ruling:
         snapshot = self._store.read(self._federation, list(sent.updates), request_id)
         if (entry := snapshot.recorded) is not None and isinstance(entry.event, Ruling):
-            if not matches(entry.digest, content, sent):
-                raise RequestReusedError(
-                    f"The request id {request_id!r} names the review of round "
-                    f"{entry.event.round}, which had other content."
-                )
+            judged, _, clean = entry.digest.partition("/")
+            if not matches(judged, content, sent):
+                raise reused(entry.event, "which had other content")
+            if clean and clean != self._clean_digest:
+                raise reused(entry.event, OTHER_CLEAN_SET)
             return self._reviewer.repeated(entry.event, sent)
         ruling, federation, clients = self._reviewer(request_id, sent, snapshot)
         version = self._reviewer.policy.evidence_version
         recorded = replace(ruling, correction=None)
-        entry = Entry(federation.revision, self._clock(), recorded, content, version)
+        digest = f"{content}/{self._clean_digest}" if content and ruling.coefficients else content
+        entry = Entry(federation.revision, self._clock(), recorded, digest, version)
         change = Change(snapshot.federation.revision, federation, clients, (entry,))
         self._store.commit(self._federation, change)
         return ruling

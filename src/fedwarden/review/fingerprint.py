@@ -6,6 +6,7 @@ read at the speed of memory. It is stored with each review, so a new input needs
 
 import json
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xxhash
@@ -14,6 +15,9 @@ from fedwarden.review.reviewer import Submissions
 from fedwarden.stored_weights import specs_of
 from fedwarden.tensors import DTYPES, Arrays
 from fedwarden.updates import Update, first_of_each
+
+if TYPE_CHECKING:
+    from fedwarden.tasks.samples import Samples
 
 _VERSION = "2:"
 _CODES = {dtype: f"{dtype.name} " for dtype in DTYPES}
@@ -35,6 +39,15 @@ def fingerprint(sent: Submissions) -> str:
         add([name, update.num_examples, update.fault and update.fault.code], update.weights)
     state.update(stats.hashes.astype("<u8").tobytes())
     return _VERSION + state.hexdigest()
+
+
+def samples_fingerprint(samples: "Samples") -> str:
+    """Of a clean set, from which a repeated review computes its correction again."""
+    inputs = samples.inputs if isinstance(samples.inputs, dict) else {"": samples.inputs}
+    state = xxhash.xxh3_64()
+    for array in (samples.targets, *(inputs[name] for name in sorted(inputs))):
+        state.update(np.ravel(array).view(np.uint8).data)
+    return state.hexdigest()
 
 
 def matches(recorded: str, content: str, sent: Submissions) -> bool:

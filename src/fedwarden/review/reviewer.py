@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from fedwarden.tasks.group_gradients import GroupGradients
     from fedwarden.triggers.probes import TriggerProbes
 
+OTHER_CLEAN_SET = "whose repairs were made with another clean set"
 _NO_EXAMPLES = Reason("no_examples", "It was trained on 0 examples.")
 _PROBATION = Reason("probation", "The client is on probation: its update is judged but not used.")
 _NOBODY = Reason("nobody_accepted", "No update was accepted, so the model stays as it was.")
@@ -153,6 +154,13 @@ class Reviewer:
         return federation.memory
 
 
+def reused(ruling: Ruling, difference: str) -> RequestReusedError:
+    return RequestReusedError(
+        f"The request id {ruling.request_id!r} names the review of round {ruling.round}, "
+        f"{difference}."
+    )
+
+
 def _corrected(
     ruling: Ruling, probes: "GroupGradients | None", trigger_probes: "TriggerProbes | None"
 ) -> Ruling:
@@ -161,10 +169,7 @@ def _corrected(
         return ruling
     groups, triggers = len(ruling.coefficients) - len(ruling.triggers), ruling.triggers
     if not probes or len(probes.grouping.halves) != groups or (triggers and not trigger_probes):
-        raise RequestReusedError(
-            f"The request id {ruling.request_id!r} names the review of round {ruling.round}, "
-            "whose repairs were made with another clean set."
-        )
+        raise reused(ruling, OTHER_CLEAN_SET)
     correction = probes.combine(ruling.coefficients[:groups])
     for figures, norm in zip(triggers, ruling.coefficients[groups:], strict=True):
         assert trigger_probes is not None

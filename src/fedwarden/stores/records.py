@@ -87,7 +87,10 @@ class Entry:
     """Seconds since the Unix epoch."""
     event: Ruling | Action
     digest: str = ""
-    """For a review, a hash of its content, which tells a retry from a reused request id."""
+    """For a review, a hash of its content, which tells a retry from a reused request id.
+
+    If it repaired updates, a slash and a hash of the clean set follow.
+    """
     evidence_version: int = 0
     """For a review, its policy's `evidence_version`."""
 
