@@ -47,13 +47,23 @@ def test_format_1_gains_an_identity_and_checksums_and_no_model_is_rewritten(stat
             folder.current_model(None)
 
 
-def test_training_goes_on_from_format_3_with_its_bookmark_and_an_export(tmp_path):
+@pytest.mark.parametrize(
+    ("folder", "reputations", "revoked"),
+    [
+        ("aggregator-3", "reputations-1-lineage.json", False),
+        ("aggregator-4", "reputations-5.json", True),
+    ],
+)
+def test_training_goes_on_from_a_later_format_with_its_bookmark_and_an_export(
+    tmp_path, folder, reputations, revoked
+):
     """In its one finished round, "a" sent ones."""
-    shutil.copytree(FIXTURE.with_name("aggregator-3"), tmp_path / "state")
+    shutil.copytree(FIXTURE.with_name(folder), tmp_path / "state")
     with InProcess(tmp_path, rounds=2, quorum=1) as federation:
         federation.wait_for(lambda status: "Rounds hold" in status.problem)
-        export = FIXTURE.with_name("reputations-1-lineage.json").read_text()
+        export = FIXTURE.with_name(reputations).read_text()
         admin.import_federation(federation.store, "default", export)
+        assert federation.store.read("default", ["gone"]).client("gone").revoked == revoked
         assert federation.site("a").play(lambda task: ({"weight": 2 * task.weights["weight"]}, 1))
         federation.wait_for_round(2)
         np.testing.assert_array_equal(federation.checkpoint(2)["weight"], [2, 2, 2])

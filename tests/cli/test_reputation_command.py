@@ -51,7 +51,7 @@ def test_an_export_of_format_1_is_read_after_windows_saved_it(tmp_path):
     [
         (lambda text: text[:500], "not a whole export"),
         (lambda text: "{}", "no format_version"),
-        (lambda text: json.dumps(json.loads(text) | {"format_version": 5, "x": 1}), "version 5"),
+        (lambda text: json.dumps(json.loads(text) | {"format_version": 6, "x": 1}), "version 6"),
     ],
 )
 def test_a_damaged_or_newer_export_is_refused_and_imports_nothing(tmp_path, change, named):

@@ -10,7 +10,7 @@ from fedwarden.stores.migrations import migrate_export
 from fedwarden.stores.records import Entry, Snapshot
 from fedwarden.v1 import record_pb2
 
-ARCHIVE_VERSION = 4
+ARCHIVE_VERSION = 5
 """`migrations` lists the versions."""
 
 
@@ -60,7 +60,7 @@ def read_archive(text: str) -> tuple[Snapshot, tuple[Entry, ...]]:
         if not archive.format_version:
             raise ValueError("it has no format_version")
         json_format.Parse(text, record_pb2.Archive())
-        if archive.format_version < ARCHIVE_VERSION:
+        if archive.format_version < 4:
             migrate_export(archive)
         entries = tuple(map(messages.ENTRY.decode, archive.entries))
         return messages.SNAPSHOT.decode(archive.snapshot), entries

@@ -3,12 +3,15 @@
 Stores, in SQLite and in Redis
     1   `vouched` lies outside a client's record. SQLite may lack the tables for lineage and outbox.
     2   `vouched` is in the record, and a review has its `evidence_version`.
+        A record may have `revoked`. A reader that drops it loses nothing: the revocation list is
+        what refuses a certificate, and the aggregator copies it here again at each start.
 
 Exports
     1   The lineage, if there is one, is hidden among the policy's state.
     2   Adds `vouched`.
     3   Adds `refusals`.
     4   The lineage is in its own field, and a review has its `evidence_version`.
+    5   Adds `revoked`.
 """
 
 import sqlite3

@@ -22,7 +22,7 @@ def file(tmp_path):
 
 def test_a_file_of_format_1_is_read_and_written_on(file):
     expected = json.loads((FIXTURES / "reputations-1.json").read_text("utf-8"))
-    expected["format_version"], expected["snapshot"]["lineage"] = 4, {}
+    expected["format_version"], expected["snapshot"]["lineage"] = 5, {}
     with closing(SqliteStore(file)) as store:
         assert json.loads(admin.export_federation(store, "les cliniques")) == expected
         store.commit("les cliniques", review_change(3))
