@@ -20,6 +20,7 @@ from fedwarden.errors import FedwardenError, UnavailableError
 from fedwarden.verdicts import Standing
 from fedwarden.wire.progress import Activity, Phase, Status, Summary
 from fedwarden.wire.request_ids import new_request_id
+from fedwarden.wording import some_of
 from fedwarden_aggregator.checkpoint_store import RecoveryError
 from fedwarden_aggregator.checkpoints import save_model
 from fedwarden_aggregator.detector_client import DetectorClient
@@ -38,7 +39,6 @@ from fedwarden_serving.update_store import StoredUpdate, UpdateStore
 
 _TICK_SECONDS = 1.0
 _LONGEST_PAUSE_SECONDS = 8.0
-_MOST_NAMED = 10
 _log = structlog.get_logger()
 
 
@@ -321,6 +321,5 @@ class Coordinator:
 
 
 def _waiting_for(client_ids: Iterable[str]) -> str:
-    names = sorted(client_ids)
-    more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
-    return f" Waiting for {', '.join(map(repr, names[:_MOST_NAMED]))}{more}." * bool(names)
+    names = some_of(map(repr, sorted(client_ids)))
+    return names and f" Waiting for {names}."

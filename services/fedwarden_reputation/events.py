@@ -8,6 +8,7 @@ from fedwarden.stores.data_loss import hold_reason
 from fedwarden.stores.numbering import Start
 from fedwarden.stores.records import Action, Change, Snapshot
 from fedwarden.verdicts import Reason, Ruling, Screening, Standing
+from fedwarden.wording import some_of
 from fedwarden_serving.events import Event, Kind
 
 BACKDOOR = "backdoor"
@@ -102,7 +103,6 @@ def _backdoors(federation: str, ruling: Ruling) -> Iterator[Event]:
         if reason.code == BACKDOOR
     ]
     if suspects:
-        names = ", ".join(repr(each["client"]) for each in suspects[:10])
-        more = f" and {len(suspects) - 10} more" * (len(suspects) > 10)
-        message = f"In round {number} the policy suspects a backdoor from {names}{more}."
+        names = some_of(repr(each["client"]) for each in suspects)
+        message = f"In round {number} the policy suspects a backdoor from {names}."
         yield Event(Kind.BACKDOOR, federation, message, {**about, "suspects": suspects})

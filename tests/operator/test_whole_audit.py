@@ -27,6 +27,12 @@ def test_the_audit_is_whole_after_1100_reviews(tmp_path, kind):
             store.commit("default", review_change(number))
         told = fedwarden("history --address", address, "--out", tmp_path / "audit.csv")
         assert "no longer" not in told.out
+        listed = fedwarden("clients --address", address).out
+        assert "cover the latest 1,000 of 1,100 history entries" in " ".join(listed.split())
+        for flags, counted in (("", 1000), ("--last 2000", REVIEWS)):
+            found = fedwarden(f"clients --json {flags} --address", address).json
+            assert found["clients"][0]["rejected"] == counted
+            assert found["uncounted_entries"] == REVIEWS - counted
         assert store.read("default", [], "request-1").recorded.revision == 1
         if kind == "redis":
             with closing(redis.Redis.from_url(settings["redis_url"])) as client:

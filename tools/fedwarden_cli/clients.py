@@ -17,7 +17,7 @@ from fedwarden_cli.options import App
 from fedwarden_cli.terminal import AsJson, print_json, print_table, say
 from fedwarden_operator.client_history import reputation_note
 from fedwarden_operator.outcomes import codes_of, downweighted
-from fedwarden_operator.overview import history
+from fedwarden_operator.overview import RECENT_ENTRIES, history
 
 app = App()
 
@@ -52,6 +52,9 @@ def clients(
         bool,
         typer.Option("--exit-code", help="Exit with 3 if a listed client is excluded or banned."),
     ] = False,
+    last: Annotated[
+        int, typer.Option(min=1, help="Count verdicts in this many of the latest history entries.")
+    ] = RECENT_ENTRIES,
     as_json: AsJson = False,
     *,
     source: StoreOptions,
@@ -60,8 +63,8 @@ def clients(
     with open_reader(source) as reader:
         name, overview = reader.federation, reader.read(rounds=1, brief=True)
         snapshot, numbering = overview.snapshot, Numbering(restart=overview.restart)
-        entries = history(reader.store, name, 0, snapshot.federation.revision)
-        counts = _count_verdicts(entries, numbering)
+        end = snapshot.federation.revision
+        counts = _count_verdicts(history(reader.store, name, max(0, end - last), end), numbering)
     everyone = {*overview.client_ids, *counts}
     if source.federation and not everyone:
         raise nothing_recorded(source.federation)
@@ -77,7 +80,8 @@ def clients(
     )
     if as_json:
         rows = [client_json(snapshot, each) | _json(counts[each], numbering) for each in listed]
-        print_json({"federation": name, "enforced": not overview.observe_only, "clients": rows})
+        head = {"federation": name, "enforced": not overview.observe_only}
+        print_json(head | {"uncounted_entries": max(0, end - last), "clients": rows})
     elif listed:
         print_table(
             (_row(snapshot, each, counts[each], numbering) for each in listed),
@@ -86,6 +90,8 @@ def clients(
         )
         for note in filter(None, (reputation_note(snapshot), overview.source)):
             say(note)
+        if end > last:
+            say(f"The counts cover the latest {last:,} of {end:,} history entries: see --last.")
         if overview.observe_only:
             say(
                 "The federation only observes: this is what enforcement would have done. Only bans "

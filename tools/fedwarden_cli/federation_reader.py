@@ -101,7 +101,7 @@ class FederationReader:
         if progress and (latest := overview.latest) and restart_after(latest[1], progress):
             # Or the review is merely newer than that status.
             newer, _ = self._progress(1)
-            overview = replace(overview, restart=newer and restart_after(latest[1], newer))
+            overview = replace(overview, restart=restart_after(latest[1], newer) if newer else None)
         problems += overview.problems
         # A store that can only be read answers all of the above, and takes no review.
         if not problems and isinstance(self.store, RemoteStore):

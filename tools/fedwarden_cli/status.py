@@ -15,7 +15,7 @@ from fedwarden_cli.terminal import AsJson, print_json, print_table
 from fedwarden_operator import Overview
 from fedwarden_operator.backdoors import BackdoorLog, confirmed_triggers, not_searched
 from fedwarden_operator.metrics import site_tables
-from fedwarden_operator.overview import history
+from fedwarden_operator.overview import RECENT_ENTRIES, history
 from fedwarden_operator.repairs import tally_of
 from fedwarden_operator.silent_workers import silent_lines
 from fedwarden_operator.summary import repairs, standings, summary, warnings
@@ -28,10 +28,10 @@ def status(as_json: AsJson = False, aggregator: Aggregator = None, *, source: St
     """Show a federation's progress, metrics and problems. Exit with 3 if it is stalled."""
     with open_reader(source, aggregator, fail_fast=True) as reader:
         overview = reader.read(rounds=1, allow_partial=True)
-        classes = reader.classes or ()
-        record = overview.snapshot.federation
+        classes, record = reader.classes, overview.snapshot.federation
         end = record.revision if confirmed_triggers(record) else 0
-        backdoors = BackdoorLog(history(reader.store, reader.federation, 0, end)).found(record)
+        recent = history(reader.store, reader.federation, max(0, end - RECENT_ENTRIES), end)
+        backdoors = BackdoorLog(recent).found(record)
     unsearched = not_searched(overview)
     if source.federation and not (overview.client_ids or overview.progress or overview.problems):
         raise nothing_recorded(source.federation)

@@ -21,7 +21,7 @@ class Backdoor:
     """A trigger that a review confirmed."""
 
     round: int | None
-    """None if that review has left the history."""
+    """None if that review was not read."""
     message: str
     last_unlearnt: int | None = None
     """The latest round, from that one on, whose correction unlearnt triggers."""
@@ -56,7 +56,7 @@ class BackdoorLog:
             self._unlearnt = ruling.round
 
     def found(self, federation: FederationRecord) -> list[Backdoor]:
-        gone = Backdoor(None, "A backdoor was found in a round that is not in this history.")
+        gone = Backdoor(None, "A backdoor was found before the oldest review that was read.")
         found = [gone] * (confirmed_triggers(federation) > len(self._found))
         number, fate = self._numbering.number, self._numbering.fate
         for review, message in self._found:

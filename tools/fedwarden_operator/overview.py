@@ -1,10 +1,9 @@
 """Reading a federation: its clients, its recent history and its aggregator's progress."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Self
 
-from fedwarden.review.observing import as_observed
 from fedwarden.stores import Store
 from fedwarden.stores.archive import all_client_ids
 from fedwarden.stores.data_loss import hold_reason
@@ -16,6 +15,8 @@ from fedwarden.wire.progress import Status
 from fedwarden_operator.metrics import best_problem
 
 DEFAULT_ROUNDS = 500
+RECENT_ENTRIES = 1000
+"""How far `status` and `clients` look back, so that they stay quick however long the history is."""
 _ENTRIES_PER_CALL = 20
 """Few, since an entry holds a verdict for each of up to thousands of clients."""
 
@@ -98,11 +99,5 @@ def history(store: Store, federation: str, after: int, end: int) -> Iterator[Ent
     """The retained entries whose revision is above `after` and at most `end`, a page at a time."""
     while after < end:
         page = store.history(federation, after, min(_ENTRIES_PER_CALL, end - after))
-        yield from (_worded(entry) for entry in page if entry.revision <= end)
+        yield from (entry for entry in page if entry.revision <= end)
         after = page[-1].revision if page else end
-
-
-def _worded(entry: Entry) -> Entry:
-    return (
-        replace(entry, event=as_observed(entry.event)) if isinstance(entry.event, Ruling) else entry
-    )

@@ -1,8 +1,7 @@
 """The workers that are not asking for work, in a few labelled lines."""
 
 from fedwarden.wire.progress import Activity, SilentWorker, Status
-
-_MOST_NAMED = 10
+from fedwarden.wording import some_of
 
 
 def silent_lines(status: Status) -> dict[str, str]:
@@ -12,7 +11,7 @@ def silent_lines(status: Status) -> dict[str, str]:
         "Not connected": _having(Activity.ABSENT, status),
         "Revoked": _having(Activity.REVOKED, status),
     }
-    return {label: _listed(items) for label, items in groups.items() if items}
+    return {label: some_of(items) for label, items in groups.items() if items}
 
 
 def _overdue(worker: SilentWorker) -> str:
@@ -24,8 +23,3 @@ def _overdue(worker: SilentWorker) -> str:
 
 def _having(activity: Activity, status: Status) -> list[str]:
     return sorted(repr(each.client_id) for each in status.silent if each.activity is activity)
-
-
-def _listed(items: list[str]) -> str:
-    more = f" and {len(items) - _MOST_NAMED} more" * (len(items) > _MOST_NAMED)
-    return ", ".join(items[:_MOST_NAMED]) + more

@@ -5,7 +5,7 @@ from dataclasses import replace
 from fedwarden.verdicts import Reason, Ruling
 
 _WOULD = {
-    "clipped": {"was scaled": "would be scaled", "was shortened": "would be shortened"},
+    "clipped": {"was scaled": "would be scaled"},
     "count_capped": {"which count as": "which would count as"},
     "downweighted": {
         "It has ": "It would have ",
