@@ -12,7 +12,6 @@ import pytest
 from scripts import make_patients
 
 from fedwarden.data import hold_out, load_dataset, positive_class, read_schema
-from fedwarden.errors import DataWarning
 from support.commands import fedwarden
 
 with make_patients.PATH.open(newline="") as _file:
@@ -270,12 +269,13 @@ def test_spellings_of_a_site_or_a_category_give_the_files_of_the_clean_table():
     assert contents("other") == contents("data")
 
 
-def test_a_code_page_is_named_beside_words_that_show_whether_it_is_right():
+@pytest.mark.filterwarnings("error::fedwarden.errors.DataWarning")
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_file_that_windows_saved_gives_the_same_files_without_a_warning(encoding):
     save("all.csv", [row | {"sex": row["sex"].replace("female", "féminin")} for row in ROWS])
-    Path("windows.csv").write_bytes(Path("all.csv").read_text("utf-8").encode("cp1252"))
+    Path("windows.csv").write_bytes(Path("all.csv").read_text("utf-8").encode(encoding))
     fedwarden(f"split all.csv {STUDY}")
-    with pytest.warns(DataWarning, match="Read as Windows-1252.*'féminin'"):
-        fedwarden(f"split windows.csv {STUDY} --out other")
+    assert fedwarden(f"split windows.csv {STUDY} --out other").code == 0
     assert contents("other") == contents("data")
 
 

@@ -1,7 +1,6 @@
 """The user's data: reading it from files, and bringing tables, images and labels into one form."""
 
 from fedwarden.data.dataset import Dataset, load_dataset, load_inputs
-from fedwarden.data.fingerprint import encoding_fingerprint
 from fedwarden.data.formats import is_table
 from fedwarden.data.holdout import hold_out
 from fedwarden.data.images import as_model_input
@@ -17,7 +16,6 @@ __all__ = [
     "TableSchema",
     "as_labels",
     "as_model_input",
-    "encoding_fingerprint",
     "hold_out",
     "is_table",
     "load_dataset",

@@ -1,14 +1,30 @@
-"""What a site, or the detector, says of how its data is encoded."""
+"""What a data set's numbers mean, in a form by which sites and the detector compare it."""
 
+import hashlib
+import json
 from collections.abc import Sequence
 
-from fedwarden.data.fingerprint import encoding_fingerprint
-from fedwarden.data.schema import TableSchema
+from fedwarden.data.labels import numbered, renumbered
+from fedwarden.data.schema import CategoryColumn, Column, TableSchema
 from fedwarden.wire.encoding import Encoding
 
 
-def encoding_of(schema: TableSchema | None, classes: Sequence[str] | None) -> Encoding:
-    """Without a schema the names are sent, since a site may lack the last of the classes."""
-    names = tuple(classes or ())
-    fingerprint = encoding_fingerprint(schema, names)
-    return Encoding(fingerprint) if schema or not fingerprint else Encoding(classes=names)
+def encoding_of(schema: TableSchema | None, classes: Sequence[str] | None = None) -> Encoding:
+    """A digest of a table's schema, or else the names of the classes, and never the rows.
+
+    Classes that are only the numbers 0, 1, 2 and so on say nothing that could be compared.
+    """
+    if schema is None:
+        names = tuple(classes or ())
+        return Encoding() if numbered(names) and not renumbered(names) else Encoding(classes=names)
+    meaning = [schema.kind, *([*map(_meaning, each)] for each in (schema.inputs, schema.labels))]
+    return Encoding(hashlib.sha256(json.dumps(meaning).encode()).hexdigest()[:16])
+
+
+def _meaning(column: Column) -> list[object]:
+    if isinstance(column, CategoryColumn):
+        return [column.name.casefold(), *column.categories]
+    fill = column.centre if column.fill is None else column.fill
+    # Adding 0.0 makes 1 and 1.0, and -0.0 and 0.0, the same text.
+    numbers = [each + 0.0 for each in (column.centre, column.scale, fill)]
+    return [column.name.casefold(), *numbers, column.flag_missing]

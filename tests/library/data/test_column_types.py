@@ -48,6 +48,10 @@ NOT_NAMES = {
     "blood pressures": [f"{age + 60}/{age}" for age in AGES],
     "dates of SAS": each(lambda n: f"{n % 28 + 1:02}{MONTHS[n % 3]}2024"),
     "dates with the month first": each(lambda n: f"{MONTHS[n % 3]} {n % 7 + 1}, 2024"),
+    "months": each(lambda n: f"{MONTHS[n % 3].title()}-24"),
+    "quarters": each(lambda n: f"Q{n % 4 + 1} 2024"),
+    "dates with dashes": each(lambda n: f"{n % 3 + 1}-12-24"),
+    "limits of detection": each(lambda n: ("<5", ">100", "negative")[n % 3]),
     "times of day": each(lambda n: f"{n % 12}:30"),
     "ids of several visits": each(lambda n: f"P{n // 10}"),
     "rare notes": each(lambda n: "" if n % 5 else "a" * (n + 1)),
@@ -63,6 +67,11 @@ MIXED = {
     "-999": (among(AGES, -999), "-999"),
     "-999 once": (among(AGES, -999, every=ROWS), "-999"),
     "-999 with decimals": (among(AGES, "-999.00"), "-999"),
+    "-888 once": (among(AGES, -888, every=ROWS), "-888"),
+    "-200 once": (among(AGES, -200, every=ROWS), "-200"),
+    "an integer's limit": (among(AGES, 2**31 - 1, every=ROWS), "2147483647"),
+    "-999 beside one value": (among([1] * ROWS, -999), "-999"),
+    "1000": (among(AGES, 1000), "1000"),
     "-1": (among(AGES, -1), "-1"),
     "999.9": (among(AGES, 999.9), "999.9"),
     "888": (among(AGES, 888), "888"),
@@ -78,6 +87,8 @@ NOT_MEASURED = {
     "long ids of several visits": each(lambda n: 100234 + n // 3),
     "ids by site": each(lambda n: 1000 * (n > 10) + 3000 * (n > 140) + n),
     "a sample of ids": np.random.default_rng(0).choice(9000, ROWS, replace=False).tolist(),
+    "ids, twenty of them twice": each(lambda n: 1000 + n % 130),
+    "times in milliseconds": each(lambda n: 1_704_067_200_000 + 86_400_000 * (n % 70)),
     "dates as numbers": each(lambda n: 20240101 + n % 28),
 }
 
@@ -96,6 +107,13 @@ def test_numbers_that_look_like_codes_can_be_declared_amounts(cells):
     np.testing.assert_allclose(load(cells, numeric="it").x[:, 0], [*map(float, cells)], rtol=1e-6)
 
 
+@pytest.mark.parametrize("name", ["PLZ", "zip_code", "wardId", "admission type id", "ICD9", "date"])
+def test_numbers_under_the_name_of_a_code_are_refused_unless_there_are_two(name):
+    with pytest.raises(InputError, match="is named as ids, codes and dates are"):
+        load_dataset(save([8001, 3011, 1201], name=name), label="ill")
+    assert load_dataset(save([1, 2], name=name), label="ill").x.tolist() == [[1], [2]]
+
+
 @pytest.mark.parametrize(("cells", "value"), MIXED.values(), ids=MIXED)
 def test_a_placeholder_is_named_and_then_read_as_a_gap(cells, value):
     with pytest.raises(InputError, match=f"--missing '?it={re.escape(value)}"):
@@ -106,6 +124,8 @@ def test_a_placeholder_is_named_and_then_read_as_a_gap(cells, value):
 
 def test_several_placeholders_are_found_at_once_or_in_turn():
     cells = among(each(lambda n: n % 5), 97, 98, 99)
+    with pytest.raises(InputError, match="holds 7, which stands apart"):
+        load(among(each(lambda n: n % 2 + 1), 7, 9))
     with pytest.raises(InputError, match="holds 97, which stands apart"):
         load(cells)
     assert load(cells, missing={"it": [97, 98, 99]}).x.max() == 4
@@ -140,12 +160,41 @@ def test_ordinary_measurements_raise_no_doubt(seed):
             "crp": rng.lognormal(1, 1.2, rows).round(1),
             "change": rng.normal(1, 3, rows).round(),
             "dose": rng.choice([0, 10, 20, 40, 80], rows),
+            "oxygen": rng.choice([21, 28, 35, 40, 100], rows),
+            "coma scale": rng.choice([3, 13, 14, 15], rows),
+            "lipid": rng.integers(3, 9, rows),
             "year": rng.integers(2015, 2025, rows),
             "ill": np.arange(rows) % 2,
         }
         table = np.column_stack([*columns.values()])
         np.savetxt("t.csv", table, "%.10g", ",", header=",".join(columns), comments="")
         np.testing.assert_allclose(load_dataset("t.csv", label="ill").x, table[:, :-1], rtol=1e-6)
+
+
+@pytest.mark.parametrize("rows", [500, 50_000])
+@pytest.mark.parametrize("mean", [52_000, 250_000, 1_500_000])
+def test_large_amounts_are_no_ids(mean, rows):
+    amounts = np.random.default_rng(0).normal(mean, mean / 8, rows).round().astype(int).tolist()
+    assert load(amounts).x[:, 0].tolist() == amounts
+
+
+def test_a_count_may_reach_9():
+    assert load(among(each(lambda n: n % 3), 9, every=ROWS)).x.max() == 9
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["<18", "18-64", ">64"],
+        [f"[{age}-{age + 5})" for age in range(0, 90, 5)],
+        ["(18.5, 25.0]", "(25.0, 30.0]"],
+        ["1st", "2nd", "3rd"],
+        ["negative", "1+", "2+"],
+        ["0+", "0-", "AB+"],
+    ],
+)
+def test_bands_and_grades_are_categories(names):
+    assert load(names * 5).schema.inputs == (CategoryColumn("it", tuple(sorted(names))),)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from fedwarden.data import (
-    encoding_fingerprint,
     hold_out,
     load_dataset,
     load_inputs,
@@ -20,6 +19,7 @@ from fedwarden.data import (
     tables,
     write_schema,
 )
+from fedwarden.data.site_encoding import encoding_of
 from fedwarden.errors import DataWarning, FormatError, InputError
 
 STORED = Path(__file__).parents[2] / "fixtures/schema-1.json"
@@ -99,14 +99,14 @@ def test_a_code_for_gaps_that_only_one_site_uses_is_warned_of():
 )
 def test_the_fingerprint_changes_only_with_what_the_numbers_mean(old, new, same):
     other = read_schema(saved(STORED.read_text("utf-8").replace(old, new), "s.json"))
-    assert encoding_fingerprint(read_schema(STORED)) == "b0df7aa9a645dcbf"
-    assert (encoding_fingerprint(other) == "b0df7aa9a645dcbf") == same
+    assert encoding_of(read_schema(STORED)).schema == "b0df7aa9a645dcbf"
+    assert (encoding_of(other).schema == "b0df7aa9a645dcbf") == same
 
 
 def test_without_a_schema_the_fingerprint_is_that_of_the_class_names():
     named = [("cat", "dog"), ("dog", "cat"), ("1", "0"), ("3", "5")]
-    assert len({encoding_fingerprint(None, classes) for classes in named} - {""}) == 4
-    assert encoding_fingerprint(None, ("0", "1")) == encoding_fingerprint(None) == ""
+    assert len({*filter(None, (encoding_of(None, classes) for classes in named))}) == 4
+    assert not any([encoding_of(None, ("0", "1")), encoding_of(None)])
 
 
 def test_new_rows_need_no_label():

@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedwarden.data import NumberColumn, TableSchema, hold_out, load_dataset
-from fedwarden.errors import DataWarning, InputError
+from fedwarden.errors import InputError
 
 CLEAN = "age,cost,sex,ill\n61,1234.5,female,yes\n45,,male,no\n-7,0.25,,no\n"
 X = [[61, 1234.5, 1, 0], [45, 617.375, 0, 1], [-7, 0.25, 0, 0]]
@@ -147,7 +147,7 @@ WESTERN = (
 )
 
 
-@pytest.mark.filterwarnings("ignore:.*Read as Windows-1252")
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16"])
 @pytest.mark.parametrize("rows", [1, 30_000], ids=["a short file", "the end of a long one"])
 def test_one_accented_word_keeps_its_spelling(encoding, rows):
@@ -156,9 +156,11 @@ def test_one_accented_word_keeps_its_spelling(encoding, rows):
         assert f"ward={word}" in load(text.encode(encoding)).schema.features
 
 
-def test_another_code_page_is_never_misread_in_silence():
-    with pytest.warns(DataWarning, match="Read as Windows-1252.*'£ódŸ'"):
-        load("ward,ill\nŁódź,yes\nA,no\n".encode("cp1250"))
+def test_a_category_in_another_code_page_is_not_taken_for_one_of_the_schemas():
+    text = "ward,ill\nŁódź,yes\nA,no\n"
+    schema = load(text).schema
+    with pytest.raises(InputError, match="'£ódŸ', which is not among its categories"):
+        load(text.encode("cp1250"), schema=schema)
 
 
 def workbook(**sheets):

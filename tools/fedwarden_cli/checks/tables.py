@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedwarden.data import Dataset, TableSchema, encoding_fingerprint, is_table, load_dataset
+from fedwarden.data import Dataset, TableSchema, is_table, load_dataset
+from fedwarden.data.site_encoding import encoding_of
 from fedwarden.errors import FedwardenError
 from fedwarden_cli.checks.distribution_shift import column_differences, label_agreement, moved_codes
 from fedwarden_cli.checks.report import CheckReport
@@ -38,11 +39,7 @@ def check_tables(
         _check_scales(data, str(path), "site", report)
     if not (schema := next((data.schema for data in sites.values() if data.schema), None)):
         return
-    if (
-        clean is not None
-        and clean.schema
-        and encoding_fingerprint(clean.schema) != encoding_fingerprint(schema)
-    ):
+    if clean is not None and clean.schema and encoding_of(clean.schema) != encoding_of(schema):
         message = "Its schema differs from the detector's: give both the same file."
         report.add("problem", "worker", message)
         return

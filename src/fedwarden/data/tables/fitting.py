@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedwarden.data.data_warnings import warn_about
 from fedwarden.data.positive import evident_positive, unsure_of_positive, with_positive
 from fedwarden.data.schema import CategoryColumn, Column, NumberColumn, TableSchema, TargetKind
 from fedwarden.data.tables.categories import find_categories
@@ -40,8 +39,6 @@ def fit_schema(
     hold out. Without `kind`, the labels' values decide it. Of two classes, the `positive` or
     else the evidently positive one is class 1; failing both, they are sorted.
     """
-    for sheet in sheets:
-        _warn_of_code_page(sheet)
     labels = sheets[0].require(labels)
     names = _input_names(sheets, labels, ignore, split)
     gaps: dict[str, tuple[str, ...]] = {}
@@ -84,18 +81,6 @@ def fit_schema(
     inputs = [replace(each, missing=gaps.get(each.name, ())) for each in inputs]
     targets = [replace(each, missing=gaps.get(each.name, ())) for each in targets]
     return TableSchema(tuple(inputs), tuple(targets), kind, split)
-
-
-def _warn_of_code_page(sheet: Spreadsheet) -> None:
-    """No byte proves a code page, and what is misread here would be written into the schema."""
-    if sheet.encoding and not sheet.encoding.lower().startswith(("utf", "ascii")):
-        cells = (text for each in sheet.columns if each for text in each.unique().to_pylist())
-        words = [text[:60] for text in (*sheet.names, *cells) if not text.isascii()]
-        warn_about(
-            sheet.path,
-            f'Read as {sheet.encoding}. Save it as "CSV UTF-8" if this is misspelt',
-            words,
-        )
 
 
 def _spelt(sheets: Sequence[Spreadsheet], name: str) -> str:

@@ -86,8 +86,7 @@ def _from_text(path: Path, wanted: set[str]) -> Spreadsheet:
         file.seek(0)
         for _ in range(above):
             next(file)
-        sheet = _from_records(path, _records(file, delimiter, above), delimiter)
-        return replace(sheet, encoding=file.encoding)
+        return _from_records(path, _records(file, delimiter, above), delimiter)
 
 
 def _filled(cells: Iterable[str]) -> bool:

@@ -38,7 +38,6 @@ class Spreadsheet:
     """None stands for a Parquet column of lists or the like."""
     rows: Array
     delimiter: str | None = None
-    encoding: str | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
