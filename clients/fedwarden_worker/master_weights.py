@@ -47,6 +47,9 @@ class MasterWeights:
 
     @torch.no_grad()
     def step(self, optimizer: torch.optim.Optimizer) -> None:
+        if isinstance(optimizer, torch.optim.SparseAdam):  # It takes no dense gradients.
+            for each in self.parameters:
+                each.grad = None if each.grad is None else each.grad.to_sparse(1)
         optimizer.step()
         for own, master in self._pairs:
             if master is not own:

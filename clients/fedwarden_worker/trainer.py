@@ -1,7 +1,8 @@
 """The built-in training function: a torch model, minimising its task's loss."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,8 @@ with needs_extra("worker"):
 
     from fedwarden.tasks.evaluator import Evaluator, MetricsFunction
     from fedwarden.tasks.objectives import Loss
-    from fedwarden.tasks.outputs import Head, Outputs
+    from fedwarden.tasks.outputs import widened
+    from fedwarden.tasks.precision import casting
     from fedwarden.tasks.runner import Runner, arguments, unwrapped
     from fedwarden.tasks.samples import Samples
     from fedwarden.tasks.saving import prepare_file
@@ -63,26 +65,20 @@ class TorchTrainer:
         metrics: MetricsFunction | None = None,
     ) -> None:
         # Some models give logits while they train, and probabilities afterwards.
-        own = _evaluator(Runner(model, device, training=True), x, y, loss, "data")
+        runner = partial(Runner, model, device, share_base=True)
+        own = _evaluator(runner(training=True), x, y, loss, "data")
         self._objective, self._samples = own.objective, own.samples
         self._test, self._metrics = None, metrics
         if test is not None:
-            self._test = _evaluator(Runner(model, device), *test, loss, "held-out data")
+            self._test = _evaluator(runner(), *test, loss, "held-out data")
             if metrics:  # A function that fails is better found now.
                 self._test.evaluate({}, metrics)
         self._model, self._device, self._optimizer = model.to(device), device, optimizer
         self._hyperparameters = Hyperparameters(epochs, batch_size, proximal_mu)
         self._check_batch_size(self._hyperparameters)
         self._loaded: Arrays = {}
-        tensors = [*model.parameters(), *model.buffers()]
-        floats = [each.dtype for each in tensors if each.is_floating_point()] or [torch.float32]
-        self._input_dtype = floats[0]
-        self._autocast: torch.dtype | None = None
-        try:
-            self._statistics = self._find_statistics()
-        except InputError:  # A float32 head on a half-precision base runs only under autocast.
-            self._autocast = next((each for each in floats if each.itemsize < 4), None)
-            self._statistics = self._find_statistics()
+        self._input_dtype, self._autocast = own.runner.input_dtype, own.runner.autocast
+        self._statistics = self._find_statistics()
 
     def __call__(self, task: Task) -> tuple[Weights, int]:
         return self.train(task)[:2]
@@ -182,10 +178,9 @@ class TorchTrainer:
     def _losses(self, model: torch.nn.Module, rows: Array) -> torch.Tensor:
         args, kwargs = arguments(self._samples, rows, self._device, self._input_dtype)
         targets = as_torch(self._samples.targets[rows]).to(self._device)
-        kind = torch.device(self._device).type
-        with torch.autocast(kind, self._autocast) if self._autocast else nullcontext():
+        with casting(self._device, self._autocast):
             outputs = model(*args, **kwargs)
-        return self._objective.losses(_widened(outputs), targets)
+        return self._objective.losses(widened(outputs), targets)
 
     def _batches(self, hyperparameters: Hyperparameters) -> Iterator[Array]:
         count = len(self._samples)
@@ -201,12 +196,6 @@ def _training_on(rows: Array) -> Iterator[None]:
         yield
     except (RuntimeError, ValueError) as error:
         raise InputError(f"The model cannot train on a batch of {len(rows)}: {error}") from error
-
-
-def _widened(outputs: Outputs) -> Outputs:
-    """With the main tensor in at least float32, as a loss gets it when a model is scored."""
-    head = Head(axis=None)
-    return head.outputs(head.scores(outputs), outputs)
 
 
 def _evaluator(runner: Runner, x: Any, y: Any, loss: Loss | str, what: str) -> Evaluator:

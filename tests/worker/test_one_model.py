@@ -8,6 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file, save_model
 from torch import nn
+from torch.nn.functional import cross_entropy
 from torch.nn.utils import parametrizations, prune
 
 from fedwarden import InputError, LocalGuard, Update
@@ -53,7 +54,7 @@ def tied_by_memory():
     return model
 
 
-def one_model(build, weights, folder, x=X, y=Y, optimizer=SGD, tolerance=1e-5):
+def one_model(build, weights, folder, x=X, y=Y, optimizer=SGD):
     """Train for three rounds. The site, the guard and the written file must agree on the loss."""
     model = build()
     site = TorchTrainer(model, x, y, optimizer, test=(x, y))
@@ -64,10 +65,10 @@ def one_model(build, weights, folder, x=X, y=Y, optimizer=SGD, tolerance=1e-5):
         weights = guard.review(weights, [Update("a", copied(update), count)]).weights
     loss = guard.evaluate(weights).loss
     assert loss < before
-    assert site.evaluate(Task(3, weights, 0))[1]["loss"] == pytest.approx(loss, abs=tolerance)
+    assert site.evaluate(Task(3, weights, 0))[1]["loss"] == pytest.approx(loss, abs=1e-5)
     site.save(folder / "site.safetensors")
     written = load_file(folder / "site.safetensors")
-    assert guard.evaluate(written).loss == pytest.approx(loss, abs=tolerance)
+    assert guard.evaluate(written).loss == pytest.approx(loss, abs=1e-5)
     build().load_state_dict(written)
     return weights, written
 
@@ -185,12 +186,31 @@ def test_a_model_in_half_precision_steps_as_in_float32(dtype, optimizer, options
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_a_float32_head_trains_on_a_half_base_which_is_not_widened(dtype, tmp_path):
+def test_a_float32_head_is_trained_and_scored_on_a_half_base_as_it_is_written(dtype, tmp_path):
     model = mlp()
     model[0].to(dtype).requires_grad_(False)
-    head = copied(model[2:].state_dict())
-    _, written = one_model(lambda: model, head, tmp_path)
+    bases = set()
+    model[0].register_forward_pre_hook(lambda layer, _: bases.add(layer.weight.data_ptr()))
+    site = TorchTrainer(
+        model, X, Y, SGD, test=(X, Y), metrics=lambda z, _: {"top": z.numpy().max()}
+    )
+    start = Task(0, copied(model[2:].state_dict()), 0)
+    trained = Task(1, copied(site(start)[0]), 0)
+    before, loss = (site.evaluate(task)[1]["loss"] for task in (start, trained))
+    assert loss < before
+    assert bases == {model[0].weight.data_ptr()}  # The site never ran a copy of the base.
+
+    site.save(tmp_path / "site.safetensors")
+    written = load_file(tmp_path / "site.safetensors")
     assert model[0].weight.dtype == written["0.weight"].dtype == dtype
+    (loaded := mlp()).load_state_dict(written, assign=True)
+    with torch.autocast("cpu", dtype):
+        logits = loaded(torch.from_numpy(X).to(dtype)).float()
+    assert loss == pytest.approx(cross_entropy(logits, torch.from_numpy(Y)).item(), abs=1e-6)
+    # The guard runs the same tensors in float32.
+    guard = LocalGuard(model, test=(X, Y), policy="none")
+    assert guard.evaluate(trained.weights).loss == guard.evaluate(written).loss
+    assert guard.evaluate(written).loss == pytest.approx(loss, rel=torch.finfo(dtype).eps)
 
 
 def test_a_frozen_tensor_goes_back_with_all_the_bits_that_it_came_with():
@@ -211,6 +231,17 @@ def test_a_sparse_embedding_trains_as_a_dense_one(optimizer):
         return step_of(model, optimizer, TOKENS, TOKENS[:, 0] % 2, proximal_mu=0.1)
 
     torch.testing.assert_close(step(True), step(False))
+
+
+def test_sparse_adam_moves_the_rows_that_were_looked_up():
+    model = nn.Sequential(nn.EmbeddingBag(9, 2, sparse=True))
+    step = step_of(model, torch.optim.SparseAdam, TOKENS, TOKENS[:, 0] % 2)
+    assert step.view(9, 2).all(1).tolist() == [True] * 8 + [False]
+
+
+def test_a_lazy_model_that_was_never_run_is_refused_with_that_cause():
+    with pytest.raises(InputError, match="LazyModule"):
+        TorchTrainer(nn.LazyLinear(2), X, Y, SGD)
 
 
 REPARAMETRISED = {

@@ -49,6 +49,12 @@ def main_tensor(outputs: Outputs) -> torch.Tensor:
     return tensor
 
 
+def widened(outputs: Outputs) -> Outputs:
+    """With the main tensor in at least float32, as losses and metrics need it."""
+    tensor = main_tensor(outputs)
+    return _replaced(outputs, tensor.float()) if tensor.itemsize < 4 else outputs
+
+
 def joined(batches: Sequence[Outputs]) -> Outputs:
     """The outputs of several batches as those of one, on the processor."""
     first = batches[0]

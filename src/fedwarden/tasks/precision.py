@@ -29,13 +29,18 @@ def full_precision(device: str) -> Iterator[None]:
             _restore.enter_context(_no_reduced_precision())
         _users += 1
     try:
-        with torch.autocast(torch.device(device).type, enabled=False):
+        with casting(device, None):
             yield
     finally:
         with _lock:
             _users -= 1
             if not _users:
                 _restore.close()
+
+
+def casting(device: str, dtype: torch.dtype | None) -> torch.autocast:
+    """Autocast to this dtype, or none at all."""
+    return torch.autocast(torch.device(device).type, dtype, enabled=dtype is not None)
 
 
 @contextmanager

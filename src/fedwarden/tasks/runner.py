@@ -2,7 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, TypeAlias, cast
@@ -12,8 +12,8 @@ import numpy as np
 from fedwarden.errors import InputError, needs_extra
 from fedwarden.tasks.carried import carried_tensors, check_fit
 from fedwarden.tasks.frozen import untrained
-from fedwarden.tasks.outputs import Outputs, main_tensor
-from fedwarden.tasks.precision import full_precision
+from fedwarden.tasks.outputs import Outputs, main_tensor, widened
+from fedwarden.tasks.precision import casting, full_precision
 from fedwarden.tasks.samples import Rows, Samples
 from fedwarden.tensor_names import match_names
 from fedwarden.tensors import Array, Arrays, as_torch
@@ -28,26 +28,43 @@ class Runner:
     """A private copy of a model. Tensors that a round omits keep its values.
 
     It is in evaluation mode, unless `training` asks what the model returns while it trains.
+    With `share_base`, the frozen parameters are the model's own and take no memory. Half precision
+    is widened to float32, unless the copy is in training mode or shares such parameters.
     """
 
     def __init__(
-        self, model: torch.nn.Module, device: str = "cpu", *, training: bool = False
+        self,
+        model: torch.nn.Module,
+        device: str = "cpu",
+        *,
+        training: bool = False,
+        share_base: bool = False,
     ) -> None:
         if not isinstance(model, torch.nn.Module):
             raise InputError(f"The model must be a torch.nn.Module; got {type(model).__name__}.")
         model = unwrapped(model)
+        base = [each for each in model.parameters() if share_base and not each.requires_grad]
         try:
             with torch.inference_mode(False):
-                self._model = _copied(model).to(device).train(training).requires_grad_(False)
-        except (RuntimeError, AssertionError) as error:
+                copied = _copied(model.to(device) if share_base else model, base)
+                self._model = copied.to(device).train(training).requires_grad_(False)
+        except (RuntimeError, AssertionError, ValueError) as error:
             raise InputError(f"The model cannot be copied to device {device!r}: {error}") from error
-        # Half precision would round a short step along an update away.
         tensors = [*self._model.parameters(), *self._model.buffers()]
-        self._widened = [(t, t.dtype) for t in tensors if t.is_floating_point() and t.itemsize < 4]
+        shared = set(map(id, base))
+        halves = [t for t in tensors if t.is_floating_point() and t.itemsize < 4]
+        # Half precision would round a short step along an update away.
+        widen = not training and shared.isdisjoint(map(id, halves))
+        self._widened = [(t, t.dtype) for t in halves if widen]
         for tensor, _ in self._widened:
             tensor.data = tensor.data.float()
+        self._half = halves[0].dtype if halves else None
+        self.autocast: torch.dtype | None = None
+        """The dtype of the autocast without which the model does not run."""
         # On a processor, convolutions run faster with the channels innermost.
-        self._kernels = [t for t in tensors if t.ndim == 4 and t.device.type == "cpu"]
+        self._kernels = [
+            t for t in tensors if t.ndim == 4 and t.device.type == "cpu" and id(t) not in shared
+        ]
         for tensor in self._kernels:
             tensor.data = tensor.data.to(memory_format=torch.channels_last)
         self.device = device
@@ -111,7 +128,7 @@ class Runner:
         `then` gets the outputs while the model still holds the tensors, which a backward pass
         needs if it recomputes activations.
         """
-        args, kwargs = arguments(samples, rows, self.device, self._first_float.dtype)
+        args, kwargs = arguments(samples, rows, self.device, self.input_dtype)
         # A quantisation observer writes to its buffers even in evaluation mode.
         tensors = {
             ours: tensors[theirs].clone() if ours in self.buffers else tensors[theirs]
@@ -121,12 +138,18 @@ class Runner:
         with (
             self._lock,
             full_precision(self.device),
+            casting(self.device, self.autocast),
             self._model.register_forward_hook(lambda _, __, outputs: then(outputs)),
         ):
             for norm in self._batch_norms:
                 norm.training = batch_statistics and id(norm.running_mean) in carried
                 norm.track_running_stats = not norm.training
-            return torch.func.functional_call(self._model, tensors, args, kwargs)
+            return widened(torch.func.functional_call(self._model, tensors, args, kwargs))
+
+    @property
+    def input_dtype(self) -> torch.dtype:
+        """The dtype in which the model gets inputs that are floats."""
+        return self._first_float.dtype
 
     def carries(self, weights: Arrays, path: str) -> bool:
         """Whether the weights set a tensor of the module at that path."""
@@ -215,6 +238,8 @@ class Runner:
                 for tensor, dtype in self._widened:
                     tensor.data = tensor.data.to(dtype)
                 self._widened = []
+            elif self.autocast != self._half:  # A float32 head on a base in half precision.
+                self.autocast = self._half
             else:
                 raise
         return self.dry_run(samples, rows)
@@ -237,7 +262,7 @@ class Runner:
             yield main_tensor(outputs)
 
 
-def _copied(model: torch.nn.Module) -> torch.nn.Module:
+def _copied(model: torch.nn.Module, shared: Iterable[torch.Tensor]) -> torch.nn.Module:
     """Pruning and `weight_norm` keep a computed weight on its module, which torch will not copy."""
     computed = {
         id(value): value.detach().clone()
@@ -245,7 +270,7 @@ def _copied(model: torch.nn.Module) -> torch.nn.Module:
         for value in vars(module).values()
         if isinstance(value, torch.Tensor) and not value.is_leaf
     }
-    return copy.deepcopy(model, computed)
+    return copy.deepcopy(model, computed | {id(each): each for each in shared})
 
 
 def unwrapped(model: torch.nn.Module) -> torch.nn.Module:
