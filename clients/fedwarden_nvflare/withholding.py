@@ -9,7 +9,7 @@ from contextlib import suppress
 from copy import deepcopy
 
 import numpy as np
-from nvflare.apis.dxo import DXO, from_shareable
+from nvflare.apis.dxo import DXO, DataKind, from_shareable
 from nvflare.apis.fl_constant import FLContextKey
 from nvflare.apis.fl_context import FLContext
 
@@ -37,6 +37,8 @@ class Withholding:
         site = addressee(fl_ctx)
         self.sites.add(site)
         try:
+            if not site:
+                return
             if site not in self._looked_up:
                 self.look_up([site])
             if (standing := self._adapter().standing(site)).eligible:
@@ -49,9 +51,10 @@ class Withholding:
 
 
 def addressee(fl_ctx: FLContext) -> str:
-    """The name that the server gave the task. The one in the peer's context is the site's claim."""
+    """The task's site, or "" if it was just cancelled. The peer's context has only a claim."""
     tasks = fl_ctx.get_prop(FLContextKey.RUNNER).current_wf.controller.communicator
-    return str(tasks.process_task_check(fl_ctx.get_prop(FLContextKey.TASK_ID), fl_ctx).client.name)
+    task = tasks.process_task_check(fl_ctx.get_prop(FLContextKey.TASK_ID), fl_ctx)
+    return str(task.client.name) if task else ""
 
 
 def _blank(fl_ctx: FLContext) -> None:
@@ -59,6 +62,8 @@ def _blank(fl_ctx: FLContext) -> None:
     task = fl_ctx.get_prop(FLContextKey.TASK_DATA)
     with suppress(ValueError):  # Another workflow's task may hold no model.
         shared = from_shareable(task)
+        if shared.data_kind not in (DataKind.WEIGHTS, DataKind.WEIGHT_DIFF):
+            return
         data = dict(shared.data)
         for name, value in shared.data.items():
             with suppress(InputError):  # It is no tensor.

@@ -78,8 +78,10 @@ def test_random_kills_end_in_the_same_model_and_counters(tmp_path):
             killed.kill(victim, number, rng.uniform(0, round_seconds))
         models, records, rulings, history = killed.outcome()
 
-    for model in models:
+    *trained, withheld = models
+    for model in trained:
         assert_same(model, expected_models[0])
+    assert (withheld is None) == (not records["poisoner"].standing(ROUNDS + 1).eligible)
     assert [records, rulings, history] == expected
     assert records["a"].reviews == ROUNDS
     assert records["poisoner"].excluded_from is not None
