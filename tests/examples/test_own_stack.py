@@ -14,7 +14,7 @@ from support.repairs import correction_of, make_detectors_repair
 
 
 def test_the_pytorch_loop_rejects_and_then_excludes_its_poisoners(capsys):
-    loop = runpy.run_path(EXAMPLES / "pytorch/loop.py")
+    loop = runpy.run_path(str(EXAMPLES / "pytorch/loop.py"))
     output = capsys.readouterr().out
 
     assert set(re.findall(r"rejected (\S+)", output)) == set(loop["POISONERS"])

@@ -17,6 +17,7 @@ from safetensors.numpy import load_file
 from scripts import make_patients
 
 from fedwarden.data import load_dataset
+from fedwarden.wire.request_ids import REQUEST_ID
 from support.image_folders import write_image_folder
 from support.installed import CHECKOUT, install
 
@@ -140,6 +141,5 @@ def test_the_tutorial_trains_a_model_and_explains_the_faulty_site(script, tmp_pa
     assert re.search(r"pardoned by .+ off by one", (project / "afterwards.txt").read_text())
     report = (project / "report.html").read_text()
     data = json.loads(re.search(r'type="application/json">(.*?)</script>', report)[1])
-    assert [number for _, number, accuracy in data["view"]["training"] if accuracy] == [
-        *range(1, 11)
-    ]
+    scored = [request_id for request_id, accuracy in data["view"]["training"] if accuracy]
+    assert [int(REQUEST_ID.fullmatch(each)["round"]) for each in scored] == [*range(1, 11)]
