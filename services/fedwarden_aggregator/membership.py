@@ -52,7 +52,10 @@ class Membership:
 
     def revoked(self) -> set[str]:
         """The members that last called with a certificate that is now revoked."""
-        return {name for name, each in self._members.items() if each.serial in self._revocations}
+        return set(filter(self.is_revoked, self._members))
+
+    def is_revoked(self, client_id: str) -> bool:
+        return client_id in self._members and self._members[client_id].serial in self._revocations
 
     async def join(
         self,

@@ -71,6 +71,7 @@ class AggregatorServicer:
         client_id = self._identify(caller, request.client_id)
         recipe = RECIPE.decode(request.recipe) if request.HasField("recipe") else None
         with self._writes.watching(client_id):
+            await self._uploads.discard_if_revoked(client_id)
             screening = await self._members.join(
                 client_id,
                 caller.serial,
@@ -91,6 +92,7 @@ class AggregatorServicer:
             return pb.AwaitTaskResponse(instruction=pb.INSTRUCTION_JOIN)
         self._members.seen(client_id)
         with self._writes.watching(client_id):
+            await self._uploads.discard_if_revoked(client_id)
             await self._members.update(client_id, caller.serial, request.evaluates)
         if coordinator.evaluation and not request.evaluates:
             coordinator.evaluation.withdraw(client_id)
@@ -154,6 +156,7 @@ class AggregatorServicer:
             raise InputError("An upload must begin with its header.")
         client_id = self._identify(caller, first.header.client_id)
         with self._writes.watching(client_id):
+            await self._uploads.discard_if_revoked(client_id)
             await self._members.update(client_id, caller.serial)
             stored = await self._uploads.receive(client_id, first.header, _chunks(requests))
         self._members.seen(client_id)

@@ -37,6 +37,15 @@ class UploadReceiver:
         self._committing = asyncio.Semaphore(settings.concurrent_uploads)
         self._under_way: set[tuple[str, str]] = set()
 
+    async def discard_if_revoked(self, client_id: str) -> None:
+        """Before a new certificate reinstates a member: what the old one sent must not count."""
+        coordinator = self._coordinator
+        current = coordinator.round
+        stored = current and not current.sealed and client_id in current.received
+        if current and stored and coordinator.members.is_revoked(client_id):
+            current.received.remove(client_id)
+            await self._disk.run(coordinator.updates.remove, current.request_id, client_id)
+
     async def receive(
         self, client_id: str, header: SubmissionHeader, chunks: AsyncIterator[Chunk]
     ) -> bool:

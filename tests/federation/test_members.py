@@ -2,6 +2,7 @@
 
 import threading
 
+import numpy as np
 import pytest
 
 from federation.poisoners import boosted
@@ -205,6 +206,24 @@ def test_an_update_that_was_stored_before_its_revocation_is_not_merged(tmp_path)
         wait_until(lambda: ("revoke", "a") in actions(federation))
     assert sorted(ruling.merged) == ["a", "b"]
     assert "revoked" in ruling.verdicts["thief"].reasons[0].message
+
+
+def test_a_new_certificate_does_not_bring_back_the_update_that_the_revoked_one_sent(tmp_path):
+    def sending(value):
+        return lambda task: ({"weight": np.full(3, value, "f4")}, 1)
+
+    certs, initial = Certs(tmp_path / "ca"), {"weight": np.zeros(3, "f4")}
+    with InProcess(tmp_path, certs=certs, initial=initial, quorum=2) as federation:
+        thief, other = federation.sites("ab")
+        assert thief.play(sending(100))
+        assert fedwarden("certs revoke worker a --dir", certs.folder).code == 0
+        wait_until(lambda: actions(federation))
+        owner = federation.site("a")
+        assert federation.status().received == 0
+        assert owner.play(sending(1))
+        assert other.play(sending(3))
+        federation.wait_for_round(1)
+        np.testing.assert_array_equal(federation.checkpoint(1)["weight"], [2, 2, 2])
 
 
 def test_a_banned_worker_gets_no_trained_model(tmp_path, caplog):
