@@ -1,5 +1,6 @@
 """Strategies that wrap a further one, such as those of central differential privacy."""
 
+import inspect
 import logging
 import math
 import traceback
@@ -30,7 +31,7 @@ def nested_attribute(strategy: Any, name: str, default: Any) -> Any:
 
 def refuse_dp_around(guarded: object) -> None:
     """A wrapper leaves no mark on the strategy inside it, so it is sought among the callers."""
-    for frame, _ in traceback.walk_stack(None):
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
         caller = frame.f_locals.get("self")
         if frame.f_code.co_name.startswith("configure_") and hasattr(caller, "noise_multiplier"):
             outer, ours = type(caller).__name__, type(guarded).__name__

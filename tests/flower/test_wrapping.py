@@ -54,7 +54,7 @@ def test_the_documented_local_guard_keeps_a_ban_for_a_run_in_another_folder(
     api, tmp_path, monkeypatch, caplog
 ):
     manual = (ROOT / "docs/how-to/flower.md").read_text()
-    (line,) = re.findall(r"^guard = (LocalGuard.*)", manual, re.MULTILINE)
+    (line,) = re.findall(r"`(LocalGuard\(store.*?)`", manual)
     monkeypatch.setenv("HOME", str(tmp_path))
     for run in ("first", "second"):
         (tmp_path / run).mkdir()

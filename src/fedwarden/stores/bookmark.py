@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from fedwarden.errors import FormatError, UnavailableError, check_format
-from fedwarden.files import write_atomically
+from fedwarden.files import expanded, write_atomically
 from fedwarden.stores import messages
 from fedwarden.stores.lineage import Position
 from fedwarden.v1 import lineage_pb2
@@ -19,7 +19,7 @@ class Bookmark:
     """One federation's position, in memory or also in a file. Safe to share between threads."""
 
     def __init__(self, file: str | os.PathLike[str] | None = None) -> None:
-        self._file = None if file is None else Path(file).absolute()
+        self._file = None if file is None else expanded(file).absolute()
         self._lock = threading.Lock()
         self.position = _read(self._file) if self._file and self._file.exists() else Position()
         self.losses = 0
