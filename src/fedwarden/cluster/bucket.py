@@ -140,6 +140,8 @@ class Bucket:
     @contextmanager
     def _request(self, verb: str, key: str) -> Iterator["S3Store"]:
         check_key(key)
+        # Only the package's own import waits for another thread that is still importing it.
+        import obstore  # noqa: F401
         from obstore.exceptions import BaseError
 
         try:
