@@ -13,13 +13,13 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from fedwarden.config.site_certificates import CLOCK_SKEW, key_bytes, new_key
 from fedwarden.config.tls import TLS
 from fedwarden.errors import InputError
 from fedwarden.files import write_atomically
 from fedwarden.updates import check_id
-from fedwarden_serving.identity import Role, identity_uris
+from fedwarden_serving.identity import Guest, Role, identity_uris
 
-_CLOCK_SKEW = timedelta(hours=1)
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _PEM = serialization.Encoding.PEM
 
@@ -32,15 +32,18 @@ class CertificateAuthority:
     key: ec.EllipticCurvePrivateKey
 
     @classmethod
-    def create(cls, folder: Path, *, now: datetime, days: float) -> Self:
+    def create(
+        cls, folder: Path, *, now: datetime, days: float, title: str = "fedwarden CA"
+    ) -> Self:
         """Write `ca.crt` and `ca.key`. An existing authority is never replaced."""
         if any((folder / name).exists() for name in ("ca.crt", "ca.key")):
             raise InputError(f"{folder} already holds an authority: choose another folder.")
-        key = ec.generate_private_key(ec.SECP256R1())
+        key = new_key()
         # A name of its own lets an old and a new authority be trusted side by side.
-        name = _name(f"fedwarden CA {os.urandom(4).hex()}")
-        certificate = _begin(name, name, key, now, days, is_ca=True).sign(key, hashes.SHA256())
-        _write(folder / "ca.key", _key_bytes(key), 0o600)
+        name = _name(f"{title} {os.urandom(4).hex()}")
+        root = _begin(name, name, key.public_key(), now, days, is_ca=True)
+        certificate = root.sign(key, hashes.SHA256())
+        _write(folder / "ca.key", key_bytes(key), 0o600)
         _write(folder / "ca.crt", certificate.public_bytes(_PEM), 0o644)
         return cls(certificate, key)
 
@@ -71,6 +74,31 @@ class CertificateAuthority:
         days: float,
     ) -> TLS:
         """Write or renew `ca.crt`, `tls.crt` and `tls.key`. Only a service's can serve."""
+        key = new_key()
+        certificate = self.sign(
+            key.public_key(), name, role, federations, hosts, now=now, days=days
+        )
+        root = self.certificate.public_bytes(_PEM)
+        ca = folder / "ca.crt"
+        # A bundle that already has this root may hold others, during a change of authority.
+        if not ca.exists() or root not in ca.read_bytes():
+            _write(ca, root, 0o644)
+        _write(folder / "tls.key", key_bytes(key), 0o600)
+        _write(folder / "tls.crt", certificate.public_bytes(_PEM), 0o644)
+        return TLS(ca, folder / "tls.crt", folder / "tls.key")
+
+    def sign(
+        self,
+        key: ec.EllipticCurvePublicKey,
+        name: str,
+        role: Role | Guest,
+        federations: Collection[str] | None,
+        hosts: Collection[str] = (),
+        *,
+        now: datetime,
+        days: float,
+    ) -> x509.Certificate:
+        """A certificate for whoever holds the private half of `key`."""
         check_id(name, "certificate's id")
         for federation in federations or ():
             check_id(federation, "federation name")
@@ -85,30 +113,25 @@ class CertificateAuthority:
             uses.append(ExtendedKeyUsageOID.SERVER_AUTH)
         elif hosts:
             raise InputError("Only a service's certificate has host names.")
-        key = ec.generate_private_key(ec.SECP256R1())
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self.key.public_key())
         # The id stays out of the subject, which is short and which TLS may take for a host name.
-        certificate = (
+        return (
             _begin(_name(f"fedwarden {role}"), self.certificate.subject, key, now, days)
             .add_extension(x509.SubjectAlternativeName(names), critical=False)
             .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
             .add_extension(issuer, critical=False)
             .sign(self.key, hashes.SHA256())
         )
-        root = self.certificate.public_bytes(_PEM)
-        ca = folder / "ca.crt"
-        # A bundle that already has this root may hold others, during a change of authority.
-        if not ca.exists() or root not in ca.read_bytes():
-            _write(ca, root, 0o644)
-        _write(folder / "tls.key", _key_bytes(key), 0o600)
-        _write(folder / "tls.crt", certificate.public_bytes(_PEM), 0o644)
-        return TLS(ca, folder / "tls.crt", folder / "tls.key")
+
+    def days_left(self, now: datetime) -> float:
+        """The longest that a new certificate can be valid."""
+        return (self.certificate.not_valid_after_utc - now - timedelta(seconds=1)) / timedelta(1)
 
 
 def _begin(
     subject: x509.Name,
     issuer: x509.Name,
-    key: ec.EllipticCurvePrivateKey,
+    key: ec.EllipticCurvePublicKey,
     now: datetime,
     days: float,
     *,
@@ -129,13 +152,13 @@ def _begin(
         x509.CertificateBuilder()
         .subject_name(subject)
         .issuer_name(issuer)
-        .public_key(key.public_key())
+        .public_key(key)
         .serial_number(x509.random_serial_number())
-        .not_valid_before(now - _CLOCK_SKEW)
+        .not_valid_before(now - CLOCK_SKEW)
         .not_valid_after(now + timedelta(days))
         .add_extension(x509.BasicConstraints(is_ca, 0 if is_ca else None), critical=True)
         .add_extension(usage, critical=True)
-        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)
     )
 
 
@@ -154,10 +177,6 @@ def _host(host: str) -> x509.GeneralName:
         return x509.DNSName(host)
 
 
-def _key_bytes(key: ec.EllipticCurvePrivateKey) -> bytes:
-    return key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-
-
 def _write(path: Path, data: bytes, mode: int) -> None:
     """Replace the file at once, since a running service may read it at any moment."""
-    write_atomically(path, data, mode=mode, parents=True)
+    write_atomically(path, data, mode=mode, parents=True, durable=True)

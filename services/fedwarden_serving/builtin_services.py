@@ -12,7 +12,7 @@ from fedwarden.errors import DeniedError
 from fedwarden.wire.status import CAUSE, shortened, status_of
 from fedwarden_serving.calls import Endpoint, allow, certificate_of
 from fedwarden_serving.health import Health
-from fedwarden_serving.identity import Caller, Role
+from fedwarden_serving.identity import Caller, Role, has_role
 from fedwarden_serving.revocation import Revocations
 
 HEALTH = health_pb2.DESCRIPTOR.services_by_name["Health"]
@@ -38,16 +38,16 @@ def health_handler(
 ) -> grpc.GenericRpcHandler:
     """A check holds nothing and is not counted, so that a full server is not taken for a dead one.
 
-    Without `revocations` the port is open to anyone, and is not told the cause.
+    Without `revocations` the port is open to anyone, and is not told the cause. Nor is a guest.
     """
 
     async def check(request: health_pb2.HealthCheckRequest, context: Any) -> Any:
         if revocations:
             try:
-                revocations.check(certificate_of(context))
+                revocations.check(certificate := certificate_of(context))
             except DeniedError as error:
                 await context.abort(*status_of(error))
-            if health.cause:
+            if health.cause and (certificate is None or has_role(certificate)):
                 context.set_trailing_metadata([(CAUSE, shortened(health.cause).encode())])
         answer = health.answer(request.service)
         if answer.status == answer.SERVICE_UNKNOWN:

@@ -21,7 +21,7 @@ from fedwarden.errors import FedwardenError, InputError, UnavailableError
 from fedwarden.wire.framing import parser
 from fedwarden.wire.status import ANSWERED, shortened, status_of, trailer_of
 from fedwarden_serving.call_limiter import CallLimiter
-from fedwarden_serving.identity import Caller, Role, identify
+from fedwarden_serving.identity import Caller, Guest, Role, identify
 from fedwarden_serving.metrics import CallMetrics
 from fedwarden_serving.revocation import Revocations
 from fedwarden_serving.settings import ServerSettings
@@ -33,7 +33,7 @@ Result = TypeVar("Result")
 _log = structlog.get_logger()
 
 
-def allow(*roles: Role) -> Callable[[Method], Method]:
+def allow(*roles: Role | Guest) -> Callable[[Method], Method]:
     """State who may call a servicer's method. A server refuses to start with one unmarked."""
 
     def mark(method: Method) -> Method:
@@ -109,8 +109,8 @@ class Endpoint:
         return await context.abort(code, details, (trailer,))
 
     def _crash(self, error: Exception, caller: Caller) -> str:
-        """The exception's text may tell of the clean set or other sites, so no worker gets it."""
-        text = "" if caller.role is Role.WORKER else f": {error!s:.400}"
+        """The exception's text may tell of the clean set or other sites, so no site gets it."""
+        text = "" if caller.role in (Role.WORKER, Guest.INVITEE) else f": {error!s:.400}"
         cause = f"{self._descriptor.name} failed with {type(error).__name__}{text}".rstrip(": .")
         return shortened(f"{cause}. The server's log has the traceback.")
 

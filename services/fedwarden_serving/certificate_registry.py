@@ -48,9 +48,14 @@ class CertificateRegistry:
     def keep(self, path: Path) -> None:
         """Keep a copy of the certificate in this file, if there is one of ours."""
         with suppress(InputError):
-            certificate = self.load(path)
-            copy = self.folder / "issued" / f"{certificate.serial_number:x}.crt"
-            write_atomically(copy, certificate.public_bytes(Encoding.PEM), parents=True)
+            self.add(self.load(path))
+
+    def add(self, certificate: x509.Certificate) -> None:
+        data = certificate.public_bytes(Encoding.PEM)
+        write_atomically(self.copy_of(certificate.serial_number), data, parents=True, durable=True)
+
+    def copy_of(self, serial_number: int) -> Path:
+        return self.folder / "issued" / f"{serial_number:x}.crt"
 
     def issued_to(self, role: Role, name: str) -> set[x509.Certificate]:
         found = self._found("*.crt")

@@ -15,8 +15,14 @@ from fedwarden_serving.metrics import CERTIFICATE_EXPIRY
 _log = structlog.get_logger()
 
 
-def renewing_credentials(server: str, tls: TLS) -> grpc.ServerCredentials:
-    """Credentials that look at the files again before each handshake."""
+def renewing_credentials(
+    server: str, tls: TLS, also_trusted: bytes = b""
+) -> grpc.ServerCredentials:
+    """Credentials that look at the files again before each handshake.
+
+    Args:
+        also_trusted: The PEM root of more callers, which this server's own calls do not trust.
+    """
     pem = read_tls(tls)
     try:
         identify(pem.cert, datetime.now(UTC)).require_role([Role.SERVICE], f"the {server}")
@@ -26,7 +32,8 @@ def renewing_credentials(server: str, tls: TLS) -> grpc.ServerCredentials:
     def configuration() -> grpc.ServerCertificateConfiguration:
         expiry = x509.load_pem_x509_certificate(pem.cert).not_valid_after_utc
         CERTIFICATE_EXPIRY.labels(server).set(expiry.timestamp())
-        return grpc.ssl_server_certificate_configuration([(pem.key, pem.cert)], pem.ca)
+        roots = also_trusted + pem.ca
+        return grpc.ssl_server_certificate_configuration([(pem.key, pem.cert)], roots)
 
     def renew() -> Any:  # A new configuration, or None to keep the current one.
         nonlocal pem

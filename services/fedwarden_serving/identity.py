@@ -16,6 +16,7 @@ from urllib.parse import quote, unquote
 
 from cryptography import x509
 
+from fedwarden.config.site_certificates import from_site_authority
 from fedwarden.errors import DeniedError
 
 _PREFIX = "urn:fedwarden:"
@@ -35,6 +36,13 @@ class Role(StrEnum):
     """An operator."""
 
 
+class Guest(StrEnum):
+    """A holder that has no role yet, and so may make only the calls that name it."""
+
+    INVITEE = "invitee"
+    """Whoever has an invitation. Its id is the invitation's."""
+
+
 class Serial(NamedTuple):
     """What names a certificate."""
 
@@ -51,12 +59,12 @@ class Caller:
     """The other end of a call. Without TLS it is the default, which may do anything."""
 
     name: str | None = None
-    role: Role | None = None
+    role: Role | Guest | None = None
     federations: frozenset[str] | None = None
     """None permits every federation."""
     serial: Serial | None = field(default=None, compare=False)
 
-    def require_role(self, roles: Collection[Role], call: str) -> None:
+    def require_role(self, roles: Collection[Role | Guest], call: str) -> None:
         if self.role is not None and self.role not in roles:
             raise DeniedError(
                 f"{self.name!r} has the role {self.role}, and {call} needs {' or '.join(roles)}."
@@ -77,7 +85,7 @@ class Caller:
         return self.name
 
 
-def identity_uris(name: str, role: Role, federations: Collection[str] | None) -> list[str]:
+def identity_uris(name: str, role: Role | Guest, federations: Collection[str] | None) -> list[str]:
     """The URIs that a certificate needs to make its holder this caller."""
     own = f"{_PREFIX}{role}:{quote(name, safe='')}"
     if federations is None:
@@ -96,6 +104,14 @@ def identify(certificate: bytes, now: datetime) -> Caller:
     return caller
 
 
+def has_role(certificate: bytes) -> bool:
+    """Whether a PEM certificate names one of the roles."""
+    try:
+        return isinstance(_read(certificate)[0].role, Role)
+    except DeniedError:
+        return False
+
+
 def holder(certificate: x509.Certificate) -> Caller:
     """Whom a certificate names, whether or not it is valid."""
     try:
@@ -105,7 +121,7 @@ def holder(certificate: x509.Certificate) -> Caller:
             uri.removeprefix(_PREFIX).split(":", 1) for uri in uris if uri.startswith(_PREFIX)
         ]
         texts = [(kind, unquote(text, errors="strict")) for kind, text in claims]
-        ((role, name),) = [(Role(kind), text) for kind, text in texts if kind != "federation"]
+        ((role, name),) = [(_role(kind), text) for kind, text in texts if kind != "federation"]
         if not name:
             raise ValueError("the id is empty")
     except (ValueError, x509.ExtensionNotFound) as error:
@@ -113,9 +129,15 @@ def holder(certificate: x509.Certificate) -> Caller:
             f"The certificate needs exactly one URI name like {_PREFIX}ROLE:ID, "
             f"where ROLE is {', '.join(Role)}."
         ) from error
+    if from_site_authority(certificate) and role not in (Role.WORKER, Guest.INVITEE):
+        raise DeniedError(f"The sites' authority cannot grant the role {role}.")
     federations = frozenset(text for kind, text in texts if kind == "federation")
     permitted = None if _EVERY_FEDERATION in uris else federations
     return Caller(name, role, permitted, serial_of(certificate))
+
+
+def _role(kind: str) -> Role | Guest:
+    return Guest.INVITEE if kind == Guest.INVITEE else Role(kind)
 
 
 @functools.lru_cache(maxsize=16_384)

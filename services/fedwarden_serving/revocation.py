@@ -41,32 +41,67 @@ def read_lists(path: Path) -> list[x509.CertificateRevocationList]:
         ) from error
 
 
+def revoked_in(path: Path) -> frozenset[Serial]:
+    return frozenset(
+        Serial(each.issuer.rfc4514_string(), entry.serial_number)
+        for each in read_lists(path)
+        for entry in each
+    )
+
+
+class _ListFile:
+    """One file's revocations, as last read."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._version = self._stat()
+        self.revoked = revoked_in(path)
+
+    def refresh(self) -> bool:
+        """Take a new version, if there is one. One that is gone or damaged readmits nobody."""
+        if (version := self._stat()) == self._version:
+            return False
+        self._version = version
+        try:
+            if version is None:
+                raise InputError(f"The revocation list {self._path} is gone.")
+            self.revoked = revoked_in(self._path)
+        except InputError as error:
+            _log.error("revocation_list_kept", cause=str(error))
+            return False
+        _log.info("revocation_list_read", file=str(self._path), revoked=len(self.revoked))
+        return True
+
+    def _stat(self) -> tuple[int, int, int] | None:
+        try:
+            found = self._path.stat()
+        except OSError:
+            return None
+        return found.st_ino, found.st_size, found.st_ctime_ns
+
+
 class Revocations:
     """The certificates that one server refuses. It belongs to one event loop."""
 
-    def __init__(self, server: str, settings: ServerSettings) -> None:
-        self._server, self._path = server, settings.revocation_list
-        if self._path and not settings.tls:
+    def __init__(self, server: str, settings: ServerSettings, *more_lists: Path) -> None:
+        self._server, path = server, settings.revocation_list
+        if path and not settings.tls:
             raise InputError(
                 f"{server}.revocation_list needs [{server}.tls]: it has no effect alone."
             )
-        if self._path and not self._path.exists():
-            raise InputError(
-                f"There is no file {self._path}, which {server}.revocation_list names."
-            )
-        if settings.tls and not self._path:
-            self._path = settings.tls.ca.with_name(LIST_NAME)
-        self._version = self._file()
-        self._revoked = self._read()
+        if path and not path.exists():
+            raise InputError(f"There is no file {path}, which {server}.revocation_list names.")
+        paths = [path or settings.tls.ca.with_name(LIST_NAME), *more_lists] if settings.tls else []
+        self._files = list(map(_ListFile, paths))
         self._open: dict[asyncio.Timeout, Serial] = {}
 
     def __contains__(self, serial: Serial | None) -> bool:
-        return serial in self._revoked
+        return any(serial in file.revoked for file in self._files)
 
     def check(self, certificate: bytes | None) -> None:
         """Raise `DeniedError` if the PEM certificate is revoked."""
-        if certificate and (serial := _serial(certificate)) in self._revoked:
-            raise _refusal(serial)
+        if certificate and (serial := _serial(certificate)) in self:
+            raise refusal(serial)
 
     @asynccontextmanager
     async def watching(self, certificate: bytes) -> AsyncIterator[None]:
@@ -79,47 +114,23 @@ class Revocations:
                 yield
         except TimeoutError:
             if end.expired():
-                raise _refusal(self._open[end]) from None
+                raise refusal(self._open[end]) from None
             raise
         finally:
             del self._open[end]
 
     async def follow(self) -> None:
-        """Take each new version of the file. One that is gone or damaged readmits nobody."""
-        while self._path:
-            REVOKED.labels(self._server).set(len(self._revoked))
+        """Take each new version of the files, and end the calls that it revokes."""
+        while self._files:
+            REVOKED.labels(self._server).set(sum(len(file.revoked) for file in self._files))
             await asyncio.sleep(_POLL_SECONDS)
-            if (version := self._file()) == self._version:
-                continue
-            self._version = version
-            try:
-                if version is None:
-                    raise InputError(f"The revocation list {self._path} is gone.")
-                self._revoked = self._read()
-            except InputError as error:
-                _log.error("revocation_list_kept", cause=str(error))
-                continue
-            _log.info("revocation_list_read", file=str(self._path), revoked=len(self._revoked))
-            for end, serial in self._open.items():
-                if serial in self._revoked and end.when() is None:
-                    end.reschedule(0)
-
-    def _file(self) -> tuple[int, int, int] | None:
-        try:
-            found = self._path.stat() if self._path else None
-        except OSError:
-            return None
-        return found and (found.st_ino, found.st_size, found.st_ctime_ns)
-
-    def _read(self) -> frozenset[Serial]:
-        return frozenset(
-            Serial(each.issuer.rfc4514_string(), entry.serial_number)
-            for each in (read_lists(self._path) if self._path else ())
-            for entry in each
-        )
+            if [file for file in self._files if file.refresh()]:
+                for end, serial in self._open.items():
+                    if serial in self and end.when() is None:
+                        end.reschedule(0)
 
 
-def _refusal(serial: Serial) -> DeniedError:
+def refusal(serial: Serial) -> DeniedError:
     return DeniedError(
         f"This certificate (serial number {serial.number:x}) is revoked: ask for a new one."
     )

@@ -68,6 +68,7 @@ class Server:
         settings: ServerSettings,
         services: Sequence[Service],
         revocations: Revocations | None = None,
+        also_trusted: bytes = b"",
     ) -> None:
         host, _ = split_address(settings.listen)
         self._title = "reputation service" if name == "reputation" else name
@@ -88,6 +89,7 @@ class Server:
         self._names = [service.descriptor.full_name for service in services]
         self._health = Health(self._names)
         self._revocations = revocations or Revocations(name, settings)
+        self._also_trusted = also_trusted
 
     async def __aenter__(self) -> Self:
         settings = self._settings
@@ -162,7 +164,8 @@ class Server:
             if tls is None:
                 port = server.add_insecure_port(address)
             else:
-                port = server.add_secure_port(address, renewing_credentials(self.name, tls))
+                credentials = renewing_credentials(self.name, tls, self._also_trusted)
+                port = server.add_secure_port(address, credentials)
         await server.start()
         return f"{split_address(address)[0]}:{port}"
 

@@ -1,5 +1,6 @@
 """The settings that every server has."""
 
+from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
@@ -49,6 +50,17 @@ class Limits(Section):
         check_limit(f"The length of a {kind}", size, "max_id_bytes", self.max_id_bytes)
         check_id(name, kind)
         return name
+
+
+class EnrolmentSettings(Section):
+    """How sites join by invitation."""
+
+    address: Address | None = None
+    """The address that sites dial, which each invitation holds."""
+    dir: Location = Path("certs/sites")
+    """The folder of the invitations, and of the authority that signs the sites' certificates."""
+    certificate_days: float = Field(default=365.0, gt=0, le=3650)
+    """How long a site's certificate is valid. The site renews it after a third of that."""
 
 
 class ServerSettings(Section):
