@@ -1,5 +1,6 @@
 """The `[worker]` section."""
 
+from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import (
@@ -13,6 +14,10 @@ from pydantic import (
 
 from fedwarden.config.losses import LossSetting
 from fedwarden.config.settings import Address, Channels, Location, Reference, Section, TLSSettings
+from fedwarden_worker.hyperparameters import KEYS
+from fedwarden_worker.limits import MIN_ROWS
+from fedwarden_worker.sent_log import SentLog
+from fedwarden_worker.site_folder import SENT_LOG, STATE_DIR, site_folder
 
 
 class ConnectionSettings(Section):
@@ -28,13 +33,23 @@ class ConnectionSettings(Section):
     """Allow an aggregator beyond loopback without TLS. Anyone on the way can then read updates."""
     timeout_seconds: PositiveFloat | None = None
     """How long to wait for an unavailable aggregator. By default, for ever."""
+    state_dir: Location = STATE_DIR
+    """It holds a folder for each site, with its record of what it sent and its results."""
+
+    def folder(self) -> Path:
+        """This site's own folder."""
+        return site_folder(self.state_dir, self.client_id, self.tls.cert if self.tls else None)
+
+    def sent_log(self) -> SentLog:
+        return SentLog(self.folder() / SENT_LOG)
 
 
 class WorkerSettings(ConnectionSettings):
     """One site, with the built-in trainer."""
 
-    model: Reference
-    """A function that returns the torch model: `file.py:name` or `package.module:name`."""
+    model: Reference | None = None
+    """A function that returns the torch model: `file.py:name` or `package.module:name`. A site
+    with a table may leave it out, and gets the federation's built-in model."""
     base_weights: Location | None = None
     """A safetensors file with the tensors that rounds do not carry, such as a frozen base."""
     loss: LossSetting | None = None
@@ -76,6 +91,22 @@ class WorkerSettings(ConnectionSettings):
     """A safetensors file for the trained model."""
     bit_depth: int | None = Field(default=None, ge=1, le=16)
     """How many bits of 16-bit images are in use, such as 12. Give every site the same."""
+    min_rows: PositiveInt = MIN_ROWS
+    """No update, metric or count that rests on [fewer rows](../how-to/site.md) leaves the site."""
+    rounds_may_set: tuple[str, ...] = KEYS
+    """The settings that the aggregator's `task_config` may change. The site's own hold otherwise."""
+    keep_local: tuple[str, ...] = ()
+    """Tensors that stay at the site, as in FedBN: their names, modules, or patterns with `*`."""
+    compare_seconds: NonNegativeFloat = 600.0
+    """The most time to spend at the end on training models to compare the shared one with. With 0,
+    none is trained."""
+
+    @field_validator("rounds_may_set")
+    @classmethod
+    def _known(cls, keys: tuple[str, ...]) -> tuple[str, ...]:
+        if unknown := sorted(set(keys) - set(KEYS)):
+            raise ValueError(f"it may name {', '.join(KEYS)}; it names {unknown[0]!r}")
+        return keys
 
     @field_validator("pixel_range")
     @classmethod

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from fedwarden.cluster.bucket import StorageError
 from fedwarden.errors import FormatError, InputError, check_format
+from fedwarden.v1 import evaluation_pb2
 from fedwarden.wire.progress import Summary
-from fedwarden.wire.site_metrics import SiteMetrics, SiteReport
+from fedwarden.wire.site_metrics import FINAL_EVALUATION, FinalEvaluation, SiteMetrics, SiteReport
 from fedwarden_aggregator import journal_rows as rows
 from fedwarden_aggregator.migrations import JOURNAL_STEPS, migrate_journal
 
@@ -230,6 +231,28 @@ class Journal:
             rows.write_figures(db, number, rows.HELD_OUT, figures)
         return self.summaries_of([number])[0]
 
+    def put_final_evaluation(self, client_id: str, evaluation: FinalEvaluation) -> bool:
+        """Replace the site's own, if this one is of the last round's model. Return whether so."""
+        packed = FINAL_EVALUATION.encode(evaluation).SerializeToString()
+        with self._transaction() as db:
+            (finished,) = db.execute("SELECT finished FROM progress").fetchone()
+            if evaluation.round != finished:
+                return False
+            db.execute(
+                "REPLACE INTO final_evaluations VALUES (?, ?, ?)", (client_id, finished, packed)
+            )
+        return True
+
+    def final_evaluations(self) -> dict[str, FinalEvaluation]:
+        """What each site has said of the last round's model, once it was the trained one."""
+        with self._transaction() as db:
+            found = db.execute(
+                "SELECT client_id, evaluation FROM final_evaluations, progress "
+                "WHERE round = finished ORDER BY client_id"
+            ).fetchall()
+        parse = evaluation_pb2.FinalEvaluation.FromString
+        return {name: FINAL_EVALUATION.decode(parse(packed)) for name, packed in found}
+
     def roll_back(self, number: int) -> None:
         """Forget the open round and every round after `number`."""
         with self._transaction() as db:
@@ -240,6 +263,7 @@ class Journal:
                 "DELETE FROM rollback_points WHERE round >= ? AND kind = 'merged'", (number,)
             )
             db.execute("UPDATE rollback_points SET round = min(round, ?)", (number,))
+            db.execute("DELETE FROM final_evaluations WHERE round > ?", (number,))
             _move_to(db, number)
             _forget(db, "number > ?", number)
 

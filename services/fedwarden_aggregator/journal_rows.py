@@ -75,22 +75,24 @@ def write_reports(
     db: sqlite3.Connection, number: int, kind: str, reports: Mapping[str, SiteReport], conflict: str
 ) -> None:
     db.executemany(
-        f"INSERT OR {conflict} INTO claims VALUES (?, ?, ?, ?, ?, ?)",
-        (
-            (number, kind, name, report.num_examples, _json(report.metrics), report.counted)
-            for name, report in reports.items()
-        ),
+        f"INSERT OR {conflict} INTO claims VALUES (?, ?, ?, ?, ?, ?, ?)",
+        ((number, kind, name, *_columns(report)) for name, report in reports.items()),
     )
+
+
+def _columns(report: SiteReport) -> tuple[int, str, bool, str]:
+    return report.num_examples, _json(report.metrics), report.counted, json.dumps(report.withheld)
 
 
 def read_reports(db: sqlite3.Connection, number: int, kind: str) -> dict[str, SiteReport]:
     rows = db.execute(
-        "SELECT client_id, num_examples, metrics, counted FROM claims "
+        "SELECT client_id, num_examples, metrics, counted, withheld FROM claims "
         "WHERE round = ? AND kind = ? ORDER BY client_id",
         (number, kind),
     )
     return {
-        name: SiteReport(count, json.loads(text), bool(flag)) for name, count, text, flag in rows
+        name: SiteReport(count, json.loads(metrics), bool(counted), tuple(json.loads(withheld)))
+        for name, count, metrics, counted, withheld in rows
     }
 
 

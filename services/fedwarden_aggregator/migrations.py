@@ -63,6 +63,12 @@ JOURNAL_STEPS = (
         PRIMARY KEY (client_id, kind)
     ) WITHOUT ROWID;
     """,
+    """
+    ALTER TABLE claims ADD COLUMN withheld TEXT NOT NULL DEFAULT '[]';
+    CREATE TABLE final_evaluations (
+        client_id TEXT PRIMARY KEY, round INTEGER NOT NULL, evaluation BLOB NOT NULL
+    );
+    """,
 )
 """The step at index n leads from version n to the next. A new journal takes them all.
 
@@ -70,7 +76,8 @@ Metrics are JSON objects, and `claims` holds the sites' reports. `excused` is th
 review that the run ignores, or NULL for the reputation store's last one at the next start.
 A member's `serial` is its certificate's issuer and number, as JSON. `rollback_points` has the round
 before each client's first "merged" update, and before its first "suspect" one, whose kind gains
-a suffix when the client is excluded.
+a suffix when the client is excluded. `withheld` is a JSON list of names, and a final evaluation is
+a serialized `fedwarden.v1.FinalEvaluation`.
 """
 
 _FILE_1, _OBJECT_1 = b"\1\0\0\0fwupdate", b"\1\0\0\0fwobject"

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x66\x65\x64warden/v1/evaluation.proto\x12\x0c\x66\x65\x64warden.v1\"\xaa\x01\n\nEvaluation\x12\x10\n\x08\x61\x63\x63uracy\x18\x01 \x01(\x01\x12\x0c\n\x04loss\x18\x02 \x01(\x01\x12\x14\n\x0cnum_examples\x18\x03 \x01(\x04\x12\x36\n\x07metrics\x18\x04 \x03(\x0b\x32%.fedwarden.v1.Evaluation.MetricsEntry\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x66\x65\x64warden/v1/evaluation.proto\x12\x0c\x66\x65\x64warden.v1\"\xaa\x01\n\nEvaluation\x12\x10\n\x08\x61\x63\x63uracy\x18\x01 \x01(\x01\x12\x0c\n\x04loss\x18\x02 \x01(\x01\x12\x14\n\x0cnum_examples\x18\x03 \x01(\x04\x12\x36\n\x07metrics\x18\x04 \x03(\x0b\x32%.fedwarden.v1.Evaluation.MetricsEntry\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"4\n\x08\x45stimate\x12\r\n\x05value\x18\x01 \x01(\x01\x12\x0b\n\x03low\x18\x02 \x01(\x01\x12\x0c\n\x04high\x18\x03 \x01(\x01\"K\n\x0e\x43\x61librationBin\x12\x14\n\x0cnum_examples\x18\x01 \x01(\x04\x12\x11\n\tpredicted\x18\x02 \x01(\x01\x12\x10\n\x08observed\x18\x03 \x01(\x01\"\xae\x05\n\x0f\x46inalEvaluation\x12\r\n\x05round\x18\x01 \x01(\x04\x12\x10\n\x08min_rows\x18\x02 \x01(\x04\x12\x14\n\x0cnum_examples\x18\x03 \x01(\x04\x12\x14\n\x0c\x63lass_counts\x18\x04 \x03(\x04\x12\x39\n\x06shared\x18\x05 \x03(\x0b\x32).fedwarden.v1.FinalEvaluation.SharedEntry\x12\x37\n\x05local\x18\x06 \x03(\x0b\x32(.fedwarden.v1.FinalEvaluation.LocalEntry\x12;\n\x07\x61\x64\x61pted\x18\x07 \x03(\x0b\x32*.fedwarden.v1.FinalEvaluation.AdaptedEntry\x12\x31\n\x0b\x63\x61libration\x18\x08 \x03(\x0b\x32\x1c.fedwarden.v1.CalibrationBin\x12\x13\n\x0bgain_metric\x18\t \x01(\t\x12+\n\x0bshared_gain\x18\n \x01(\x0b\x32\x16.fedwarden.v1.Estimate\x12,\n\x0c\x61\x64\x61pted_gain\x18\x0b \x01(\x0b\x32\x16.fedwarden.v1.Estimate\x12\x10\n\x08withheld\x18\x0c \x03(\t\x12\x13\n\x0bkeeps_local\x18\r \x01(\x08\x1a\x45\n\x0bSharedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.fedwarden.v1.Estimate:\x02\x38\x01\x1a\x44\n\nLocalEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.fedwarden.v1.Estimate:\x02\x38\x01\x1a\x46\n\x0c\x41\x64\x61ptedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.fedwarden.v1.Estimate:\x02\x38\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,8 +33,26 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_EVALUATION_METRICSENTRY']._loaded_options = None
   _globals['_EVALUATION_METRICSENTRY']._serialized_options = b'8\001'
+  _globals['_FINALEVALUATION_SHAREDENTRY']._loaded_options = None
+  _globals['_FINALEVALUATION_SHAREDENTRY']._serialized_options = b'8\001'
+  _globals['_FINALEVALUATION_LOCALENTRY']._loaded_options = None
+  _globals['_FINALEVALUATION_LOCALENTRY']._serialized_options = b'8\001'
+  _globals['_FINALEVALUATION_ADAPTEDENTRY']._loaded_options = None
+  _globals['_FINALEVALUATION_ADAPTEDENTRY']._serialized_options = b'8\001'
   _globals['_EVALUATION']._serialized_start=48
   _globals['_EVALUATION']._serialized_end=218
   _globals['_EVALUATION_METRICSENTRY']._serialized_start=172
   _globals['_EVALUATION_METRICSENTRY']._serialized_end=218
+  _globals['_ESTIMATE']._serialized_start=220
+  _globals['_ESTIMATE']._serialized_end=272
+  _globals['_CALIBRATIONBIN']._serialized_start=274
+  _globals['_CALIBRATIONBIN']._serialized_end=349
+  _globals['_FINALEVALUATION']._serialized_start=352
+  _globals['_FINALEVALUATION']._serialized_end=1038
+  _globals['_FINALEVALUATION_SHAREDENTRY']._serialized_start=827
+  _globals['_FINALEVALUATION_SHAREDENTRY']._serialized_end=896
+  _globals['_FINALEVALUATION_LOCALENTRY']._serialized_start=898
+  _globals['_FINALEVALUATION_LOCALENTRY']._serialized_end=966
+  _globals['_FINALEVALUATION_ADAPTEDENTRY']._serialized_start=968
+  _globals['_FINALEVALUATION_ADAPTEDENTRY']._serialized_end=1038
 # @@protoc_insertion_point(module_scope)

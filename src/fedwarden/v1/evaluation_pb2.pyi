@@ -63,3 +63,192 @@ class Evaluation(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["accuracy", b"accuracy", "loss", b"loss", "metrics", b"metrics", "num_examples", b"num_examples"]) -> None: ...
 
 global___Evaluation = Evaluation
+
+@typing.final
+class Estimate(google.protobuf.message.Message):
+    """A figure with its 95% confidence interval."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    VALUE_FIELD_NUMBER: builtins.int
+    LOW_FIELD_NUMBER: builtins.int
+    HIGH_FIELD_NUMBER: builtins.int
+    value: builtins.float
+    """The figure."""
+    low: builtins.float
+    """The interval's lower end. NaN if there is no interval."""
+    high: builtins.float
+    """Its upper end. NaN if there is no interval."""
+    def __init__(
+        self,
+        *,
+        value: builtins.float = ...,
+        low: builtins.float = ...,
+        high: builtins.float = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["high", b"high", "low", b"low", "value", b"value"]) -> None: ...
+
+global___Estimate = Estimate
+
+@typing.final
+class CalibrationBin(google.protobuf.message.Message):
+    """Rows to which a model gave similar probabilities."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NUM_EXAMPLES_FIELD_NUMBER: builtins.int
+    PREDICTED_FIELD_NUMBER: builtins.int
+    OBSERVED_FIELD_NUMBER: builtins.int
+    num_examples: builtins.int
+    """How many they are."""
+    predicted: builtins.float
+    """The mean probability of the positive class or, of more than two, of the predicted class."""
+    observed: builtins.float
+    """The share of them that are of that class."""
+    def __init__(
+        self,
+        *,
+        num_examples: builtins.int = ...,
+        predicted: builtins.float = ...,
+        observed: builtins.float = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["num_examples", b"num_examples", "observed", b"observed", "predicted", b"predicted"]) -> None: ...
+
+global___CalibrationBin = CalibrationBin
+
+@typing.final
+class FinalEvaluation(google.protobuf.message.Message):
+    """What a site says of the trained model, on its held-out rows. No verdict depends on it."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class SharedEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        @property
+        def value(self) -> global___Estimate: ...
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: global___Estimate | None = ...,
+        ) -> None: ...
+        def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    @typing.final
+    class LocalEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        @property
+        def value(self) -> global___Estimate: ...
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: global___Estimate | None = ...,
+        ) -> None: ...
+        def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    @typing.final
+    class AdaptedEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        @property
+        def value(self) -> global___Estimate: ...
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: global___Estimate | None = ...,
+        ) -> None: ...
+        def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    ROUND_FIELD_NUMBER: builtins.int
+    MIN_ROWS_FIELD_NUMBER: builtins.int
+    NUM_EXAMPLES_FIELD_NUMBER: builtins.int
+    CLASS_COUNTS_FIELD_NUMBER: builtins.int
+    SHARED_FIELD_NUMBER: builtins.int
+    LOCAL_FIELD_NUMBER: builtins.int
+    ADAPTED_FIELD_NUMBER: builtins.int
+    CALIBRATION_FIELD_NUMBER: builtins.int
+    GAIN_METRIC_FIELD_NUMBER: builtins.int
+    SHARED_GAIN_FIELD_NUMBER: builtins.int
+    ADAPTED_GAIN_FIELD_NUMBER: builtins.int
+    WITHHELD_FIELD_NUMBER: builtins.int
+    KEEPS_LOCAL_FIELD_NUMBER: builtins.int
+    round: builtins.int
+    """The round that gave the model."""
+    min_rows: builtins.int
+    """The fewest rows on which the site lets a figure rest."""
+    num_examples: builtins.int
+    """How many rows it scored, or 0 if that is withheld."""
+    gain_metric: builtins.str
+    """The metric in which the gains are measured."""
+    keeps_local: builtins.bool
+    """Whether the site keeps some of the model's tensors local."""
+    @property
+    def class_counts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """How many of them are of each class. Empty if withheld, or if the task has no classes."""
+
+    @property
+    def shared(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, global___Estimate]:
+        """The shared model's figures, with the site's own values of any tensors that it keeps local."""
+
+    @property
+    def local(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, global___Estimate]:
+        """Those of a model trained on the site's rows alone. Empty if it trained none."""
+
+    @property
+    def adapted(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, global___Estimate]:
+        """Those of the shared model after one more round at the site. Empty if it trained none."""
+
+    @property
+    def calibration(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___CalibrationBin]:
+        """The shared model's calibration, by rising probability."""
+
+    @property
+    def shared_gain(self) -> global___Estimate:
+        """By how much the shared model is better than the local one. Positive is better."""
+
+    @property
+    def adapted_gain(self) -> global___Estimate:
+        """By how much the adapted model is better than the shared one."""
+
+    @property
+    def withheld(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The metrics, and the fields of this message, that rest on too few rows to be sent."""
+
+    def __init__(
+        self,
+        *,
+        round: builtins.int = ...,
+        min_rows: builtins.int = ...,
+        num_examples: builtins.int = ...,
+        class_counts: collections.abc.Iterable[builtins.int] | None = ...,
+        shared: collections.abc.Mapping[builtins.str, global___Estimate] | None = ...,
+        local: collections.abc.Mapping[builtins.str, global___Estimate] | None = ...,
+        adapted: collections.abc.Mapping[builtins.str, global___Estimate] | None = ...,
+        calibration: collections.abc.Iterable[global___CalibrationBin] | None = ...,
+        gain_metric: builtins.str = ...,
+        shared_gain: global___Estimate | None = ...,
+        adapted_gain: global___Estimate | None = ...,
+        withheld: collections.abc.Iterable[builtins.str] | None = ...,
+        keeps_local: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["adapted_gain", b"adapted_gain", "shared_gain", b"shared_gain"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["adapted", b"adapted", "adapted_gain", b"adapted_gain", "calibration", b"calibration", "class_counts", b"class_counts", "gain_metric", b"gain_metric", "keeps_local", b"keeps_local", "local", b"local", "min_rows", b"min_rows", "num_examples", b"num_examples", "round", b"round", "shared", b"shared", "shared_gain", b"shared_gain", "withheld", b"withheld"]) -> None: ...
+
+global___FinalEvaluation = FinalEvaluation

@@ -1,18 +1,22 @@
 """The figures that sites give of themselves, their limits, and their messages."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from fedwarden.errors import InputError, LimitError
-from fedwarden.v1 import aggregator_pb2
-from fedwarden.wire.codec import DICT, Codec, dict_of, message_codec
+from fedwarden.v1 import aggregator_pb2, evaluation_pb2
+from fedwarden.wire.codec import DICT, TUPLE, Codec, dict_of, message_codec, tuple_of
 
 Metrics: TypeAlias = Mapping[str, float]
 
 MAX_METRICS = 32
 MAX_NAME_BYTES = 64
+MAX_CLASSES = 1000
+MAX_BINS = 20
+COUNT, CLASS_COUNTS, CALIBRATION = "num_examples", "class_counts", "calibration"
+"""What `withheld` may name besides metrics."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,8 @@ class SiteReport:
     metrics: Metrics
     counted: bool = True
     """Whether they enter the overall ones."""
+    withheld: tuple[str, ...] = ()
+    """The figures that rest on too few rows to be sent. With `COUNT`, all do."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,63 @@ class SiteMetrics:
 
     overall: Metrics
     sites: Mapping[str, SiteReport] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A figure with its 95% confidence interval, whose ends are NaN if it has none."""
+
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class CalibrationBin:
+    """Rows with similar probabilities: of the positive class, or of many, of the predicted one."""
+
+    num_examples: int
+    predicted: float
+    observed: float
+
+
+@dataclass(frozen=True)
+class FinalEvaluation:
+    """The fields of the message `FinalEvaluation`, which evaluation.proto describes."""
+
+    round: int
+    min_rows: int
+    num_examples: int = 0
+    class_counts: tuple[int, ...] = ()
+    shared: Mapping[str, Estimate] = field(default_factory=dict)
+    local: Mapping[str, Estimate] = field(default_factory=dict)
+    adapted: Mapping[str, Estimate] = field(default_factory=dict)
+    calibration: tuple[CalibrationBin, ...] = ()
+    gain_metric: str = ""
+    shared_gain: Estimate | None = None
+    adapted_gain: Estimate | None = None
+    withheld: tuple[str, ...] = ()
+    keeps_local: bool = False
+
+
+def checked_names(names: Collection[str], what: str = "The withheld figures") -> tuple[str, ...]:
+    """Names within the limits of metrics, in order."""
+    return tuple(checked_metrics(dict.fromkeys(names, 0.0), what))
+
+
+def decode_final_evaluation(message: evaluation_pb2.FinalEvaluation) -> FinalEvaluation:
+    """A site's message, if it is within the limits."""
+    if len(message.class_counts) > MAX_CLASSES or len(message.calibration) > MAX_BINS:
+        raise LimitError(
+            f"An evaluation may have {MAX_CLASSES} classes and {MAX_BINS} calibration bins."
+        )
+    if len(message.withheld) > MAX_METRICS + 3:
+        raise LimitError(f"An evaluation may withhold {MAX_METRICS} metrics.")
+    for names in (message.shared, message.local, message.adapted):
+        checked_names(names, "The metrics")
+    for name in filter(None, [message.gain_metric, *message.withheld]):
+        checked_names([name], "The metrics")
+    return FINAL_EVALUATION.decode(message)
 
 
 def checked_metrics(metrics: object, what: str = "The metrics") -> dict[str, float]:
@@ -59,7 +122,23 @@ def _by_name(codec: Codec[Any, Any]) -> Codec[Any, Any]:
     return Codec(codec.encode, lambda message: dict(sorted(codec.decode(message).items())))
 
 
-_SITE_REPORT = message_codec(SiteReport, aggregator_pb2.SiteClaim, metrics=_by_name(DICT))
+_ESTIMATE = message_codec(Estimate, evaluation_pb2.Estimate)
+_ESTIMATES = _by_name(dict_of(_ESTIMATE))
+FINAL_EVALUATION = message_codec(
+    FinalEvaluation,
+    evaluation_pb2.FinalEvaluation,
+    class_counts=TUPLE,
+    shared=_ESTIMATES,
+    local=_ESTIMATES,
+    adapted=_ESTIMATES,
+    calibration=tuple_of(message_codec(CalibrationBin, evaluation_pb2.CalibrationBin)),
+    shared_gain=_ESTIMATE,
+    adapted_gain=_ESTIMATE,
+    withheld=TUPLE,
+)
+_SITE_REPORT = message_codec(
+    SiteReport, aggregator_pb2.SiteClaim, ["withheld"], metrics=_by_name(DICT)
+)
 SITE_METRICS = message_codec(
     SiteMetrics,
     aggregator_pb2.SiteFigures,

@@ -1,0 +1,28 @@
+"""Where a site keeps what is its own. Sites that share a `state_dir` each have a folder in it.
+
+sent.jsonl                    all that it has sent
+keep_local.safetensors        its values of the tensors that it keeps local
+rounds.json                   the rounds that it trained for
+initial.safetensors           the global model of round 1
+comparison.json               whether joining paid
+shared.safetensors            the trained model
+adapted.safetensors           the trained model after one more round at this site
+"""
+
+from hashlib import sha256
+from pathlib import Path
+from urllib.parse import quote
+
+STATE_DIR = Path("state/sites")
+SENT_LOG = "sent.jsonl"
+_LONGEST_NAME = 200
+
+
+def site_folder(state_dir: Path, client_id: str | None, certificate: Path | None = None) -> Path:
+    """It is named after the site's id or, without one, after the place of its certificate."""
+    if not client_id and certificate:
+        client_id = f"{certificate.absolute().parent.name}-{certificate.stem}"
+    name = quote(client_id or "site", safe="").replace(".", "%2E")
+    if len(name) > _LONGEST_NAME:
+        name = f"{name[:100]}-{sha256(name.encode()).hexdigest()}"
+    return state_dir / name
