@@ -22,7 +22,7 @@ from fedwarden.wire.progress import Activity, Phase, Status, Summary
 from fedwarden.wire.request_ids import new_request_id
 from fedwarden.wording import some_of
 from fedwarden_aggregator.checkpoint_store import RecoveryError
-from fedwarden_aggregator.checkpoints import save_model
+from fedwarden_aggregator.checkpoints import Model, save_model
 from fedwarden_aggregator.detector_client import DetectorClient
 from fedwarden_aggregator.membership import Membership
 from fedwarden_aggregator.merging import Merger
@@ -33,6 +33,7 @@ from fedwarden_aggregator.rounds import OpenRound
 from fedwarden_aggregator.settings import AggregatorSettings
 from fedwarden_aggregator.site_evaluation import EvaluationRound
 from fedwarden_aggregator.state import StateFolder
+from fedwarden_aggregator.study import Study
 from fedwarden_aggregator.threads import ThreadPool
 from fedwarden_aggregator.write_failures import WriteFailures
 from fedwarden_serving.update_store import StoredUpdate, UpdateStore
@@ -52,12 +53,14 @@ class Coordinator:
         members: Membership,
         detector: DetectorClient,
         disk: ThreadPool,
+        study: Study | None = None,
     ) -> None:
         self._settings, self._state, self._detector, self._disk = settings, state, detector, disk
         self.rules = settings.round_rules()
         self.metrics = RoundMetrics(settings.federation, settings.deadline_seconds)
-        self.model = state.current_model(settings.initial_model)
-        self.updates = UpdateStore(state.folder, state.bucket, self.model.arrays)
+        self.study = study
+        has_model = study is None or state.checkpoints.rounds()
+        self._start_from(state.current_model(settings.initial_model) if has_model else Model({}))
         self.model_id = uuid.uuid4().hex
         self._merger = Merger(settings, state)
         self._history = RoundHistory(settings, state)
@@ -82,6 +85,11 @@ class Coordinator:
         self._problem = self._shortage = self._no_quorum = ""
         self._run, self._folder_checked = progress.run, False
         self._store_losses, self._started = 0, time.monotonic()
+
+    def _start_from(self, model: Model) -> None:
+        self.model = model
+        """It has no tensors until a study's schema is fixed."""
+        self.updates = UpdateStore(self._state.folder, self._state.bucket, model.arrays)
 
     async def run(self) -> None:
         """Run every round, then follow revocations. A failure is shown and retried."""
@@ -172,6 +180,7 @@ class Coordinator:
             # Workers leave once the training has finished.
             silent=tuple(one for one in silent if not finished or one.activity != Activity.ABSENT),
             checkpoints=tuple(each for each in kept if each <= finished_rounds),
+            findings=self.study.findings if self.study else (),
         )
 
     async def _step(self) -> None:
@@ -181,7 +190,9 @@ class Coordinator:
             await self._disk.run(require_own_review, self._state.journal, last_review)
             self._folder_checked = True
         await self.members.record_revocations()
-        if self.finished:
+        if self.study and not (self.study.fixed.is_set() and self.model.arrays):
+            await self._collect_statistics(self.study)
+        elif self.finished:
             await asyncio.sleep(_TICK_SECONDS)
         elif self.round is not None:
             await (self._review if self.round.sealed else self._collect)(self.round)
@@ -197,6 +208,19 @@ class Coordinator:
             self.finished = True
             self.notify_workers()
 
+    async def _collect_statistics(self, study: Study) -> None:
+        self.wake_up.clear()
+        if shortage := await study.close_round():
+            await self._wait_for(shortage, 1)
+        elif not self.model.arrays:
+            self._start_from(await self._disk.run(self._state.current_model, None))
+
+    async def _wait_for(self, shortage: str, number: int) -> None:
+        if shortage != self._shortage:
+            _log.info("waiting", round=number, cause=shortage)
+        self._shortage = shortage
+        await self._sleep(_TICK_SECONDS)
+
     async def _open(self) -> None:
         self.wake_up.clear()
         number = self.finished_rounds + 1
@@ -211,12 +235,12 @@ class Coordinator:
             shortage = self.rules.too_few_active(self.standings)
             active = sum(standing is Standing.ACTIVE for standing in self.standings.values())
             self._no_quorum = self.rules.quorum_problem(number, active)
-        if shortage and shortage != self._shortage:
-            _log.info("waiting", round=number, cause=shortage)
-        self._shortage = shortage
+        if self.study and number == 1:
+            shortage = self.study.awaited(self.members) or shortage
         if shortage:
-            await self._sleep(_TICK_SECONDS)
+            await self._wait_for(shortage, number)
             return
+        self._shortage = ""
         selected = self.rules.select(number, self.standings)
         request_id = new_request_id(self._run, number, self._settings.rounds)
         await self._disk.run(self._state.journal.record_round, request_id, selected, sealed=False)

@@ -24,6 +24,10 @@ class Presence:
         if task:
             self._tasks[client_id] = task
 
+    def mark_gone(self, client_id: str, now: float) -> None:
+        """The member has said that it stops, so it is absent without the usual wait."""
+        self.mark_seen(client_id, now - self._absent_after)
+
     def forget(self, client_id: str) -> None:
         self._last_seen.pop(client_id, None)
         self._tasks.pop(client_id, None)

@@ -15,7 +15,12 @@ from fedwarden.v1.verdict_pb2 import Verdict
 from fedwarden.wire.encoding import ENCODING
 from fedwarden.wire.framing import framed_chunks
 from fedwarden.wire.progress import STATUS, Activity
-from fedwarden.wire.site_metrics import SiteReport, checked_metrics
+from fedwarden.wire.site_metrics import (
+    SiteReport,
+    checked_metrics,
+    checked_names,
+    decode_final_evaluation,
+)
 from fedwarden.wire.task_config import encode_config
 from fedwarden.wire.tensors import manifest_of
 from fedwarden.wire.verdicts import RECIPE, SCREENING, STANDING
@@ -70,6 +75,8 @@ class AggregatorServicer:
     async def Join(self, request: pb.JoinRequest, caller: Caller) -> pb.JoinResponse:
         client_id = self._identify(caller, request.client_id)
         recipe = RECIPE.decode(request.recipe) if request.HasField("recipe") else None
+        if study := self._coordinator.study:
+            study.require_encoding(client_id, ENCODING.decode(request.encoding))
         with self._writes.watching(client_id):
             await self._uploads.discard_if_revoked(client_id)
             screening = await self._members.join(
@@ -107,6 +114,7 @@ class AggregatorServicer:
             response.standing = STANDING.encode(standing)
         if coordinator.finished:
             response.instruction = pb.INSTRUCTION_FINISH
+            response.round = coordinator.finished_rounds
         elif (current := coordinator.round or coordinator.evaluation) and (
             task_id := self._task_of(client_id)
         ):
@@ -171,7 +179,8 @@ class AggregatorServicer:
         client_id, coordinator = self._identify(caller, request.client_id), self._coordinator
         if fault := count_fault(request.num_examples):
             raise InputError(fault.message)
-        report = SiteReport(request.num_examples, checked_metrics(request.metrics), counted=False)
+        metrics, withheld = checked_metrics(request.metrics), checked_names(request.withheld)
+        report = SiteReport(request.num_examples, metrics, counted=False, withheld=withheld)
         evaluation = coordinator.evaluation
         due = evaluation and evaluation.task_id == request.task_id and client_id in evaluation.asked
         request_id = request.task_id.removeprefix(TASK_PREFIX)
@@ -183,6 +192,27 @@ class AggregatorServicer:
             evaluation.receive(client_id)
             coordinator.wake_up.set()
         return pb.SubmitEvaluationResponse(receipt=pb.RECEIPT_STORED if stored else pb.RECEIPT_LATE)
+
+    @allow(Role.WORKER)
+    async def SubmitFinalEvaluation(
+        self, request: pb.SubmitFinalEvaluationRequest, caller: Caller
+    ) -> pb.SubmitFinalEvaluationResponse:
+        client_id = self._identify(caller, request.client_id)
+        evaluation = decode_final_evaluation(request.evaluation)
+        if client_id not in self._members:
+            raise DeniedError(f"The figures of {client_id!r} are refused: it has not joined.")
+        if not (standing := (await self._coordinator.look_up([client_id]))[client_id]).eligible:
+            raise DeniedError(f"The figures of {client_id!r} are refused: it is {standing}.")
+        stored = await self._disk.run(self._journal.put_final_evaluation, client_id, evaluation)
+        receipt = pb.RECEIPT_STORED if stored else pb.RECEIPT_LATE
+        return pb.SubmitFinalEvaluationResponse(receipt=receipt)
+
+    @allow(Role.WORKER)
+    async def Leave(self, request: pb.LeaveRequest, caller: Caller) -> pb.LeaveResponse:
+        if (client_id := self._identify(caller, request.client_id)) in self._members:
+            self._members.presence.mark_gone(client_id, time.monotonic())
+            _log.warning("too_few_rows", client=client_id, min_rows=request.min_rows)
+        return pb.LeaveResponse()
 
     @allow(Role.WORKER)
     async def GetVerdict(

@@ -11,10 +11,12 @@ from fedwarden.rules import Rule
 from fedwarden.updates import check_id
 from fedwarden_aggregator.best_round import BestRoundSelector
 from fedwarden_aggregator.metric_direction import lower_is_better
+from fedwarden_aggregator.mlflow_settings import MlflowSettings
 from fedwarden_aggregator.rounds import RoundRules
 from fedwarden_aggregator.site_evaluation import MIN_SITES_FOR_MEDIAN
+from fedwarden_aggregator.study_settings import StudySettings
 from fedwarden_aggregator.task_config import TaskConfig
-from fedwarden_serving.settings import RoundSettings
+from fedwarden_serving.settings import EnrolmentSettings, RoundSettings
 
 
 class AggregatorSettings(RoundSettings):
@@ -37,7 +39,8 @@ class AggregatorSettings(RoundSettings):
     quorum: PositiveInt = 3
     """The fewest updates from active workers with which a round closes."""
     min_clients: PositiveInt | None = None
-    """How many must join before round 1. At least `quorum`; by default `clients_per_round`."""
+    """How many must join before round 1. At least `quorum`; by default `clients_per_round`.
+    Unless it is set, a study also waits for every site that is invited."""
     deadline_seconds: PositiveFloat = 600.0
     """After this long, a round that has its quorum stops waiting. So does an evaluation."""
     absent_seconds: PositiveFloat = 60.0
@@ -71,6 +74,13 @@ class AggregatorSettings(RoundSettings):
     up to twice as many [rollback points](../how-to/recovery.md#limit-what-is-kept)."""
     keep_rounds: int = Field(10_000, ge=1, le=100_000)
     """For how many rounds to keep the metrics and the counts."""
+    study: StudySettings | None = None
+    """The columns of [a study](../how-to/tables.md), whose schema and model then follow from the
+    sites' statistics."""
+    enrolment: EnrolmentSettings | None = None
+    """Lets sites [join by invitation](../how-to/joining.md). It needs `tls`."""
+    mlflow: MlflowSettings | None = None
+    """Log rounds and metrics [to MLflow](../how-to/monitoring.md#log-to-mlflow)."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -82,6 +92,8 @@ class AggregatorSettings(RoundSettings):
                 f"the rule {self.rule!r} starts from the model's last step, which a "
                 "server_optimizer changes: choose one of the two"
             )
+        if self.study and self.initial_model:
+            raise ValueError("a study's model follows from its schema: leave initial_model out")
         if self.server_optimizer_options and not self.server_optimizer:
             raise ValueError("server_optimizer_options needs a server_optimizer")
         if not self.best_metric and (self.best_source or self.best_direction or self.patience):

@@ -3,6 +3,8 @@
 lock                       held by the one process that may use the folder
 journal.sqlite             the run's id, members, the open round, results, checksums
 store.json                 how far the reputation store had come
+cohorts.json               in a study, each site's statistics
+schema.json                in a study, the schema that was built from them
 webhook.json               the events that wait for the webhook, if there is one
 checkpoints/N.safetensors  the model after round N; 0 is the initial one
 optimizer/N.safetensors    the server optimiser's state after round N

@@ -1,6 +1,7 @@
 """One guard for each federation, built from the settings before the detector listens."""
 
 import sys
+import threading
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fedwarden.config.factories import build_model, call_factory, load_function, load_loss
-from fedwarden.data import Dataset, as_model_input, read_schema
+from fedwarden.data import Dataset, TableSchema, as_model_input, read_schema
 from fedwarden.data.labels import numbered
 from fedwarden.data.site_encoding import encoding_of
 from fedwarden.data.vocabulary import read_vocabulary
-from fedwarden.errors import FedwardenError, InputError
+from fedwarden.errors import FedwardenError, InputError, UnavailableError
 from fedwarden.guards.local import LocalGuard
 from fedwarden.numerics.executors import Executor
 from fedwarden.policies import Policy
@@ -42,16 +43,38 @@ class FederationGuards:
         executor: Executor | None = None,
     ) -> None:
         self._settings, self._store, self._executor = settings, store, executor
-        self._guards = {}
-        self._encodings = {}
+        self._guards: dict[str, LocalGuard] = {}
+        self._encodings: dict[str, Encoding] = {}
+        self._schemas: dict[str, TableSchema] = {}
+        self._loading = threading.Lock()
         for name, each in settings.items():
-            try:
-                samples = _samples(each)
-                self._guards[name] = build_guard(name, each, store, executor, samples)
-                schema = read_schema(each.schema_file) if each.schema_file else None
-                self._encodings[name] = encoding_of(schema, samples[1])
-            except FedwardenError as error:
-                raise type(error)(f"Federation {name!r}: {error}") from error
+            self._encodings[name] = self._load(name, each.before_schema() if each.study else each)
+
+    def _load(self, name: str, settings: FederationSettings) -> Encoding:
+        try:
+            samples = _samples(settings)
+            self._guards[name] = build_guard(name, settings, self._store, self._executor, samples)
+            schema = read_schema(settings.schema_file) if settings.schema_file else None
+        except FedwardenError as error:
+            raise type(error)(f"Federation {name!r}: {error}") from error
+        return encoding_of(schema, samples[1])
+
+    def follow_schema(self, name: str) -> None:
+        """Load a study's model and data, unless they were loaded by this schema. It may block."""
+        each = self._settings.get(name)
+        if not (each and each.study and each.schema_file):
+            return
+        if not (each.clean_set or each.clean_set_factory or self.has_test_set(name)):
+            return
+        if not each.schema_file.exists():
+            raise UnavailableError(
+                f"The detector needs the study's schema as {each.schema_file}: copy schema.json "
+                "there from the aggregator's state folder."
+            )
+        with self._loading:
+            if (schema := read_schema(each.schema_file)) != self._schemas.get(name):
+                self._load(name, each)
+                self._schemas[name] = schema
 
     def guard(self, name: str) -> LocalGuard:
         if not self._guards:

@@ -116,7 +116,7 @@ class DetectorServicer:
         first = await anext(requests, pb.EvaluateRequest())
         if not first.HasField("header"):
             raise InputError("The first message must be the header.")
-        guard = self._guard(first.header.federation, caller)
+        guard = await self._loaded_guard(first.header.federation, caller)
         layout = self._limits.layout(first.header.manifest)
         if not self._federations.has_test_set(first.header.federation):
             return pb.EvaluateResponse()
@@ -137,7 +137,7 @@ class DetectorServicer:
         if not first.HasField("header"):
             raise InputError("The first message must be the header.")
         header = first.header
-        guard = self._guard(header.federation, caller)
+        guard = await self._loaded_guard(header.federation, caller)
         if header.request_id:
             self._limits.checked_id(header.request_id, "request id")
         await asyncio.to_thread(check_position, guard.store, header)
@@ -159,6 +159,12 @@ class DetectorServicer:
             return ruling, position
 
         return await run_in(self._review_pool, judge)
+
+    async def _loaded_guard(self, federation: str, caller: Caller) -> LocalGuard:
+        """The guard with the model and the data that a study's schema calls for."""
+        self._guard(federation, caller)
+        await asyncio.to_thread(self._federations.follow_schema, federation)
+        return self._federations.guard(federation)
 
     def _guard(self, federation: str, caller: Caller) -> LocalGuard:
         caller.require_federation(self._limits.checked_id(federation, "federation name"))

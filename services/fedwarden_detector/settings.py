@@ -27,6 +27,9 @@ class FederationSettings(Section):
     """A function from the outputs and targets of the test set to more figures by name."""
     schema_file: Location | None = Field(default=None, alias="schema")
     """For tables: the file that says how all sites encode and scale them."""
+    study: bool = False
+    """The aggregator writes `schema` after a study's round of statistics. The model and the data
+    are then loaded at the first review, and only if there is a clean set or a test set."""
     clean_set: Location | None = None
     """A few trusted samples, of each class if any: a table, an `.npz` file or an image folder."""
     clean_set_factory: Reference | None = None
@@ -75,6 +78,8 @@ class FederationSettings(Section):
         for key in ("clean_set", "test_set"):
             if getattr(self, key) and getattr(self, f"{key}_factory"):
                 raise ValueError(f"give {key} or {key}_factory, not both")
+        if self.study and not self.schema_file:
+            raise ValueError("study needs a schema: the file that the aggregator will write")
         if self.vocabulary and self.schema_file:
             raise ValueError("give schema for a table or vocabulary for text, not both")
         for key in (
@@ -87,6 +92,11 @@ class FederationSettings(Section):
             if getattr(self, key) and not self.model:
                 raise ValueError(f"{key} needs a model")
         return self
+
+    def before_schema(self) -> Self:
+        """A study's settings, without all that needs its schema."""
+        keys = ("model", "schema_file", "clean_set", "clean_set_factory", "test_set")
+        return self.model_copy(update=dict.fromkeys((*keys, "test_set_factory", "base_weights")))
 
 
 class DetectorSettings(RoundSettings):

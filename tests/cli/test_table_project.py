@@ -213,6 +213,7 @@ def test_check_warns_of_a_site_that_disagrees_with_the_clean_set(columns, messag
 def test_peers_expose_a_large_site_whose_fault_got_into_the_clean_set():
     save("all.csv", changed("central", **INVERTED))
     fedwarden(f"init . --data all.csv {STUDY}")
+    save("data/clean.csv", changed("central", **INVERTED)[::5])
     (remark,) = remarks()
     assert remark.startswith("warning: data/site-central.csv disagrees with 3 of the 3 other sites")
 

@@ -89,18 +89,8 @@ def export(
     folder, federation = settings().state_dir, settings().federation
     bucket = settings().bucket(federation)
     with closing(read_journal(folder, federation if best else None, bucket)) as journal:
-        checkpoints = CheckpointStore(storage_of(folder, bucket), journal)
-        number = _chosen_round(folder, number, checkpoints, journal.progress().finished)
-        if chosen := _best(settings(), journal, checkpoints.rounds()) if best else None:
-            number = chosen.summary.round if chosen.summary else number
-        exported = checkpoints.model(number)
-    if model or base_weights:
-        try:
-            exported = _whole(out, exported, _named(model), base_weights)
-        except FedwardenError as error:
-            if base_weights:
-                raise
-            say(f"The file holds only the tensors that rounds carry. {error}")
+        number, chosen, carried = stored_model(settings(), journal, number, best=best)
+    exported, _ = model_to_write(out, carried, model, base_weights)
     _write(out, f"the model after round {number}", exported)
     configured = _configured(federation, config)
     classes = configured.classes or ()
@@ -113,6 +103,33 @@ def export(
     if not no_scan:
         sys.stdout.flush()  # The file is ready, and a scan takes a while.
         say(_scanned(exported, configured))
+
+
+def stored_model(
+    settings: AggregatorSettings, journal: Journal, number: int | None, *, best: bool
+) -> tuple[int, Best | None, Model]:
+    """The round that is asked for, why it is the best if that was asked, and its checkpoint."""
+    folder, bucket = settings.state_dir, settings.bucket(settings.federation)
+    checkpoints = CheckpointStore(storage_of(folder, bucket), journal)
+    number = _chosen_round(folder, number, checkpoints, journal.progress().finished)
+    if chosen := _best(settings, journal, checkpoints.rounds()) if best else None:
+        number = chosen.summary.round if chosen.summary else number
+    return number, chosen, checkpoints.model(number)
+
+
+def model_to_write(
+    out: Path, carried: Model, factory: str | None, base_weights: Path | None
+) -> tuple[Model, bool]:
+    """What the file `out` is to hold, and False if the model that completes it cannot be built."""
+    if not (factory or base_weights):
+        return carried, True
+    try:
+        return _whole(out, carried, _named(factory), base_weights), True
+    except FedwardenError as error:
+        if base_weights:
+            raise
+        say(f"The file holds only the tensors that rounds carry. {error}")
+        return carried, False
 
 
 def _whole(out: Path, trained: Model, factory: str, base_weights: Path | None) -> Model:
@@ -218,7 +235,7 @@ def ensure_initial_model(settings: AggregatorSettings, config: Path | None) -> N
     """
     first = checkpoint_path(settings.state_dir, 0)
     bucket = settings.bucket(settings.federation)
-    if settings.initial_model or checkpoint_rounds(settings.state_dir, bucket):
+    if settings.study or settings.initial_model or checkpoint_rounds(settings.state_dir, bucket):
         return
     if stored_rounds(Folder(settings.state_dir)):  # They have yet to move into the bucket.
         return

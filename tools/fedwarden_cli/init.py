@@ -2,16 +2,18 @@
 
 import json
 import shlex
+from collections.abc import Callable
 from importlib.resources import files
 from pathlib import Path
 from string import Template
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import Annotated, NamedTuple
 
 import typer
 
+from fedwarden.config.addresses import split_address
 from fedwarden.data import as_model_input, load_dataset
 from fedwarden.data.images import looks_like_images
-from fedwarden.errors import InputError
+from fedwarden.errors import InputError, needs_extra
 from fedwarden.files import expanded, write_atomically
 from fedwarden.policies import DEFAULT_POLICY
 from fedwarden_cli.options import DEFAULT_CONFIG, App, BitDepth, Size
@@ -19,12 +21,10 @@ from fedwarden_cli.partitioning import SITES, SplitOptions, existing_split_files
 from fedwarden_cli.table_options import ColumnRoles, say_positive_class
 from fedwarden_cli.terminal import say
 
-if TYPE_CHECKING:
-    from fedwarden_cli.table_split import TableSplit
-
 app = App()
 
 _NAMES = (str(DEFAULT_CONFIG), "model.py", "README.md")
+_ADDRESS = "localhost:50050"
 _SERVE = "fedwarden serve all 2> services.log &"
 _TASKS = {
     "classes": ("auc", "A score for each class."),
@@ -41,7 +41,7 @@ class _ProjectPlan(NamedTuple):
     templates: tuple[str, str, str]
     values: dict[str, object]
     commands: list[str]
-    table_split: "TableSplit | None" = None
+    describe: Callable[[], None] = lambda: None
 
 
 @app.command()
@@ -51,11 +51,29 @@ def init(
         list[Path] | None,
         typer.Option(
             help="Your data set, from which the model's shape and the settings are derived. A "
-            "table is also split into DIR/data. Repeat it to give one table for each site.",
+            "table is your own, and starts a study. With --by or --sites, or repeated with one "
+            "table for each site, it is split into DIR/data for a rehearsal.",
             show_default="the demo's Fashion-MNIST images",
         ),
     ] = None,
     size: Size = None,
+    columns: Annotated[
+        Path | None,
+        typer.Option(
+            help="Start a study from a list of the sites' columns: a header alone, or one name on "
+            "each line."
+        ),
+    ] = None,
+    address: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT", help="Where a study's sites reach you.", show_default=_ADDRESS
+        ),
+    ] = None,
+    sites: Annotated[
+        int | None,
+        typer.Option(min=1, help="Rehearse with this many sites, dealt by chance from one table."),
+    ] = None,
     *,
     roles: ColumnRoles,
     bit_depth: BitDepth = None,
@@ -72,8 +90,21 @@ def init(
         )
     if size and not (sources and sources[0].is_dir()):
         raise InputError("--size resizes the images of a folder: name one with --data.")
-    if roles.validate_for(sources):
-        plan = _for_tables(sources, roles, folder / "data")
+    if columns and (sources or roles.by or sites):
+        raise InputError(
+            "--columns starts a study from no rows: leave out --data, --by and --sites."
+        )
+    table = bool(columns) or roles.validate_for(sources)
+    pooled = bool(roles.by or len(sources) > 1)
+    if sites and (pooled or not table):
+        raise InputError("--sites deals the rows of one table by chance: give one, and no --by.")
+    if table and not (pooled or sites):
+        source = expanded(columns) if columns else sources[0]
+        plan = _for_study(source, roles, folder, address or _ADDRESS, own_rows=not columns)
+    elif address:
+        raise InputError("--address is for a study: give --columns, or your own table and no --by.")
+    elif table:
+        plan = _for_rehearsal(sources, roles, folder / "data", sites or SITES)
     else:
         plan = _for_arrays(sources[0] if sources else None, size, bit_depth, roles)
     values = plan.values | {"policy": DEFAULT_POLICY, "commands": "\n".join(plan.commands)}
@@ -85,20 +116,57 @@ def init(
                 folder / name, Template(text).substitute(values).encode(), parents=True
             )
             written.append(name)
-    if plan.table_split:
-        plan.table_split.describe(folder / "data")
+    plan.describe()
     say(f"Wrote {', '.join(written)} in {folder.resolve()}. Next:")
     enter = [f"cd {shlex.quote(str(folder))}"] * (folder != Path())
     print("", *enter, *plan.commands, sep="\n    ")
 
 
-def _for_tables(sources: list[Path], roles: ColumnRoles, out: Path) -> _ProjectPlan:
+def _for_study(
+    source: Path, roles: ColumnRoles, folder: Path, address: str, *, own_rows: bool
+) -> _ProjectPlan:
+    """Make the study's certificates, and its clean set if the coordinator has rows."""
+    with needs_extra("aggregator"):
+        from fedwarden_cli.invite import create_authority, listen_address
+    from fedwarden_cli.study_project import plan_study
+
+    if roles.trusted:
+        raise InputError(
+            "--trusted is for a rehearsal, since in a study no site's rows reach the server. For a "
+            "clean set, give rows of your own as --data."
+        )
+    listen, study = listen_address(address), plan_study(source, roles, own_rows=own_rows)
+    clean = folder / "data/clean.csv"
+    for path in (folder / "certs", *[clean] * own_rows):
+        if path.exists():
+            raise InputError(f"{path} exists already: choose another folder.")
+    keys = (f"{key} = {_toml(value)}" for key, value in study.settings().items())
+    values = {
+        "listen": _toml(listen),
+        "local": _toml(listen if listen == address else f"localhost:{split_address(address)[1]}"),
+        "study": "\n".join(keys),
+        "if_clean": "# " * (not study.clean),
+        "tls": create_authority(folder, address).rstrip(),
+    }
+    if study.clean:
+        write_atomically(clean, study.clean, parents=True)
+
+    def describe() -> None:
+        study.describe()
+        advice = " Only this machine can: --address names another." * (listen == address)
+        say(f"Sites connect to {address}, with TLS.{advice}")
+
+    commands = ["fedwarden invite SITE...", "fedwarden serve all"]
+    return _ProjectPlan(("study.toml", "study.py", "study.md"), values, commands, describe)
+
+
+def _for_rehearsal(sources: list[Path], roles: ColumnRoles, out: Path, dealt: int) -> _ProjectPlan:
     """Split the tables into `out`, and fit the project to them."""
     from fedwarden_cli.table_split import plan_table_split
 
     if earlier := existing_split_files(out, sources, table=True):
         raise InputError(f"{earlier[0]} exists already: choose another folder.")
-    table_split = plan_table_split(sources, roles, options := SplitOptions())
+    table_split = plan_table_split(sources, roles, options := SplitOptions(dealt))
     out.mkdir(parents=True, exist_ok=True)
     table_split.write(out)
     schema, sites, tested = table_split.schema, list(table_split.sites), table_split.tested.any()
@@ -113,6 +181,7 @@ def _for_tables(sources: list[Path], roles: ColumnRoles, out: Path) -> _ProjectP
         "quorum": len(sites) - len(sites) // 3,
         "data": _toml(f"data/site-{sites[0]}.csv"),
         "test_share": options.test_share,
+        "if_clean": "# " * (not table_split.clean.any()),
         "if_tested": "# " * (not tested),
     }
     worker = "fedwarden worker --client-id $s --data data/site-$s.csv 2> site-$s.log"
@@ -125,7 +194,15 @@ def _for_tables(sources: list[Path], roles: ColumnRoles, out: Path) -> _ProjectP
         if tested
         else "fedwarden export last.safetensors",
     ]
-    return _ProjectPlan(("table.toml", "table.py", "table.md"), values, commands, table_split)
+
+    def describe() -> None:
+        table_split.describe(out)
+        say(
+            "This is a rehearsal: every site's rows are on this machine, and some are copied to "
+            "the server's clean set and test set. For a real study, start from --columns."
+        )
+
+    return _ProjectPlan(("table.toml", "table.py", "table.md"), values, commands, describe)
 
 
 def _for_arrays(
@@ -179,5 +256,7 @@ def _for_arrays(
 
 
 def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return f"{{ {', '.join(f'{_toml(key)} = {_toml(each)}' for key, each in value.items())} }}"
     # TOML reads JSON's values, but for a raw DEL and the surrogate pairs of ASCII-only JSON.
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

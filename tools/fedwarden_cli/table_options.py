@@ -3,15 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from fedwarden.data import Dataset, is_table, positive_class
 from fedwarden.data.positive import with_positive
 from fedwarden.data.schema import LOSSES, TargetKind
+from fedwarden.data.statistics.plan import SPLIT
+from fedwarden.data.texts import listed, normalize_text
 from fedwarden.errors import InputError
 from fedwarden_cli.terminal import say
+
+if TYPE_CHECKING:
+    from fedwarden.data.tables import Spreadsheet
 
 _KINDS = {loss: kind for kind, loss in LOSSES.items()}
 
@@ -62,6 +67,14 @@ class ColumnRoles:
             show_default="the evident one, such as yes, true or 1",
         ),
     ] = None
+    trusted: Annotated[
+        list[str] | None,
+        Option(
+            metavar="SITE",
+            help="In a rehearsal, a site whose rows may form the clean set. Repeatable.",
+            show_default="all that agree with the rest",
+        ),
+    ] = None
     loss: Annotated[
         str | None,
         Option(
@@ -88,6 +101,27 @@ class ColumnRoles:
             found.setdefault(name, []).append(value)
         return found
 
+    @property
+    def hints(self) -> dict[str, Any]:
+        """The arguments of `fit_schema` that say how to read the columns."""
+        return {
+            "ignore": [*filter(None, [self.by]), *(self.ignore or ())],
+            "categorical": self.categorical or (),
+            "numeric": self.numeric or (),
+            "missing": self.placeholders,
+        }
+
+    def labels_of(self, sheet: "Spreadsheet") -> list[str]:
+        """The label columns as this table spells them."""
+        if not self.labels:
+            raise sheet.error(f"Name the column to predict with --label: {listed(sheet.names)}.")
+        labels = sheet.require(self.labels)
+        if self.by and sheet.require([self.by])[0] in labels:
+            raise InputError(f"--by and --label both name {self.by!r}.")
+        if SPLIT in (normalize_text(name).casefold() for name in (*labels, self.by or "")):
+            raise InputError(f"A column {SPLIT!r} marks rows for training and testing: rename it.")
+        return labels
+
     def ordered(self, data: Dataset) -> Dataset:
         """Images or arrays with the class that --positive names as class 1."""
         if self.positive is None:
@@ -103,8 +137,8 @@ class ColumnRoles:
             raise InputError("Only tables can be given together, one for each site.")
         if any(vars(replace(self, positive=None)).values()):
             raise InputError(
-                "--label, --by, --ignore, --categorical, --numeric, --missing and --loss describe "
-                "a table: give a CSV, TSV or Parquet file, or a workbook."
+                "--label, --by, --ignore, --categorical, --numeric, --missing, --trusted and "
+                "--loss describe a table: give a CSV, TSV or Parquet file, or a workbook."
             )
         return False
 

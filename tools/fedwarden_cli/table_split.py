@@ -1,7 +1,7 @@
 """Tables as the files of a federation: a schema, a clean set, a test set and each site's rows."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,10 +9,13 @@ import numpy as np
 
 from fedwarden.data import CategoryColumn, Dataset, TableSchema, tables, write_schema
 from fedwarden.data.holdout import strata, stratified_mask
-from fedwarden.data.positive import evident_positive, unsure_of_positive
-from fedwarden.data.tables.categories import commonest_spellings, count_texts
+from fedwarden.data.statistics.disclosure import summarize
+from fedwarden.data.statistics.findings import Finding, compare_sites
+from fedwarden.data.statistics.fitting import require_settled_classes
+from fedwarden.data.statistics.plan import MIN_ROWS, SPLIT, TablePlan
+from fedwarden.data.tables.categories import count_texts
 from fedwarden.data.tables.cells import read_texts
-from fedwarden.data.tables.sheet import listed, normalize_text
+from fedwarden.data.texts import commonest_spellings, listed, normalize_text
 from fedwarden.errors import InputError
 from fedwarden.files import write_atomically
 from fedwarden.tensors import Array
@@ -21,9 +24,13 @@ from fedwarden_cli.table_options import ColumnRoles, say_positive_class
 from fedwarden_cli.terminal import print_table, say
 from fedwarden_lab import splits
 
-_SPLIT = "split"
 _CLEAN_SHARE = 0.2
 _MIN_ROWS = 2
+_Findings = Mapping[str, tuple[Finding, ...]]
+
+
+class _TooFewAgreeError(InputError):
+    """The table has enough rows for a clean set, but the sites that may feed it have not."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,10 +43,11 @@ class TableSplit:
     owner: Array
     tested: Array
     clean: Array
+    findings: _Findings
 
     def write(self, out: Path) -> None:
         write_schema(self.schema, out / SCHEMA)
-        marked = self.cells | {_SPLIT: np.where(self.tested, "test", "train")}
+        marked = self.cells | {SPLIT: np.where(self.tested, "test", "train")}
         parts = {"clean": (self.cells, self.clean), "test": (self.cells, self.tested)}
         for number, site in enumerate(self.sites):
             parts[f"site-{site}"] = marked, (self.owner == number) & ~self.clean
@@ -68,41 +76,46 @@ class TableSplit:
             counts = (str((use & (self.owner == number)).sum()) for use in uses)
             rows.append((name, str(out / f"site-{site}.csv"), *counts))
         print_table(rows, ("Site", "File", "Training", "Held out", "Clean set"), right=(2, 3, 4))
+        for name, findings in self.findings.items():
+            for each in findings:
+                say(f"{name!r} {each.message}")
+        if not self.clean.any():
+            say("There is no clean set: too few rows are of sites that agree with the rest.")
+        elif any(each.code != "empty_column" for found in self.findings.values() for each in found):
+            say("A site that disagrees with the rest gives no rows to the clean set.")
+        if rare := [
+            c.name for c in schema.inputs if isinstance(c, CategoryColumn) and not c.complete
+        ]:
+            say(f"Categories of {listed(rare)} with fewer than {MIN_ROWS} rows count as missing.")
 
 
 def plan_table_split(
     paths: Sequence[Path], roles: ColumnRoles, options: SplitOptions
 ) -> TableSplit:
     """Read and check everything, and write nothing."""
-    by, ignore = [roles.by] if roles.by else [], list(roles.ignore or ())
-    sheets = [tables.read_table(path, [*(roles.labels or ()), *by]) for path in paths]
-    if not roles.labels:
-        raise sheets[0].error(
-            f"Name the column to predict with --label: {listed(sheets[0].names)}."
-        )
-    if by and sheets[0].require(by)[0] in sheets[0].require(roles.labels):
-        raise InputError(f"--by and --label both name {roles.by!r}.")
-    if _SPLIT in (normalize_text(name).casefold() for name in (*roles.labels, *by)):
-        raise InputError(f"A column {_SPLIT!r} marks rows for training and testing: rename it.")
-    own_split = None if _SPLIT in (normalize_text(name).casefold() for name in ignore) else _SPLIT
+    sheets = [tables.read_table(path, [*(roles.labels or ()), roles.by or ""]) for path in paths]
+    ignored = (normalize_text(name).casefold() for name in roles.ignore or ())
+    own_split = None if SPLIT in ignored else SPLIT
     schema = tables.fit_schema(
         sheets,
-        roles.labels,
-        ignore=[*by, *ignore],
-        categorical=roles.categorical or (),
-        numeric=roles.numeric or (),
-        missing=roles.placeholders,
+        roles.labels_of(sheets[0]),
         positive=roles.positive,
         kind=roles.kind,
         split=own_split,
+        min_rows=MIN_ROWS,
+        **roles.hints,
     )
     x = np.concatenate([tables.encode_inputs(sheet, schema) for sheet in sheets])
     y = np.concatenate([tables.encode_labels(sheet, schema) for sheet in sheets])
     if (y == y[0]).all():
-        raise sheets[0].error(f"Every row has the same {listed(roles.labels)}: nothing to learn.")
-    if len(classes := schema.classes) == 2 and not (roles.positive or evident_positive(classes)):
-        role = "the positive class, which sensitivity describes"
-        raise sheets[0].error(unsure_of_positive(schema.labels[0].name, classes, role))
+        labels = listed([each.name for each in schema.labels])
+        raise sheets[0].error(f"Every row has the same {labels}: nothing to learn.")
+    try:
+        require_settled_classes(
+            schema, plan := replace(TablePlan.of(schema), positive=roles.positive)
+        )
+    except InputError as error:
+        raise sheets[0].error(str(error)) from error
     rng, data = np.random.default_rng(options.seed), Dataset(x, y, schema.classes, schema)
     names, owner = _sites(sheets, roles.by, data, options, rng)
     ranks = np.unique(strata(data), return_inverse=True)[1]
@@ -114,7 +127,18 @@ def plan_table_split(
         tested[rows] = (
             stratified_mask(keys[rows], options.test_share, rng) if marks is None else marks
         )
-    clean = _clean(data, keys, ~tested, options, rng)
+    findings: dict[str, tuple[Finding, ...]] = {}
+    if roles.by or len(sheets) > 1:  # Sites that were dealt by chance differ only by chance.
+        typed = tables.read_typed(sheets, plan)
+        sites = {name: summarize(typed.take(owner == at)) for at, name in enumerate(names)}
+        findings = compare_sites(sites)
+    feeding = np.isin(owner, _clean_set_sources(names, roles.trusted, findings))
+    try:
+        clean = _clean(data, keys, ~tested, feeding, options, rng)
+    except _TooFewAgreeError:
+        if roles.trusted:
+            raise
+        clean = np.zeros(len(y), bool)
     trained = np.bincount(owner[~tested & ~clean], minlength=len(names))
     if trained.min() < _MIN_ROWS:
         raise InputError(
@@ -123,8 +147,29 @@ def plan_table_split(
         )
     parts = [tables.normalized_columns(sheet, schema) for sheet in sheets]
     cells = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    schema = replace(schema, split=_SPLIT)
-    return TableSplit(schema, cells, _client_ids(names), owner, tested, clean)
+    schema = replace(schema, split=SPLIT)
+    return TableSplit(schema, cells, _client_ids(names), owner, tested, clean, findings)
+
+
+def _clean_set_sources(
+    names: Sequence[str], trusted: Sequence[str] | None, findings: _Findings
+) -> list[int]:
+    """The sites that may feed the clean set. One that disagrees with the rest never does."""
+    disagreeing = {
+        name: each.message
+        for name in findings
+        for each in findings[name]
+        if each.code != "empty_column"
+    }
+    if not trusted:
+        return [at for at, name in enumerate(names) if name not in disagreeing]
+    known = _client_ids(names) | {name: name for name in names}
+    for given in trusted:
+        if given not in known:
+            raise InputError(f"--trusted names {given!r}, and the sites are {listed(names)}.")
+        if (name := known[given]) in disagreeing:
+            raise InputError(f"{name!r} cannot feed the clean set: it {disagreeing[name]}")
+    return [names.index(known[given]) for given in trusted]
 
 
 def _sites(
@@ -177,10 +222,15 @@ def _client_ids(names: Sequence[str]) -> dict[str, str]:
 
 
 def _clean(
-    data: Dataset, keys: Array, pool: Array, options: SplitOptions, rng: np.random.Generator
+    data: Dataset,
+    keys: Array,
+    trained: Array,
+    feeding: Array,
+    options: SplitOptions,
+    rng: np.random.Generator,
 ) -> Array:
-    """Training rows from every site in proportion, with enough of each class."""
-    clean = np.zeros(len(data), bool)
+    """Training rows from every feeding site in proportion, with enough of each class."""
+    clean, pool = np.zeros(len(data), bool), trained & feeding
     if options.clean_per_class is None:
         share = min(_CLEAN_SHARE, CLEAN_SAMPLES / max(pool.sum(), 1))
         clean[pool] = stratified_mask(keys[pool], share, rng)
@@ -188,15 +238,21 @@ def _clean(
         raise InputError("--clean-per-class needs a label of classes.")
     wanted = options.clean_per_class or MIN_CLEAN_PER_CLASS
     for number, name in enumerate(data.classes):
-        members = pool & (data.y == number)
-        if members.sum() <= wanted:
+        if (count := (trained & (data.y == number)).sum()) <= wanted:
             raise InputError(
-                f"The class {name!r} has too few training rows ({members.sum()}): the clean set "
+                f"The class {name!r} has too few training rows ({count}): the clean set "
                 f"takes {wanted} of each class, and the sites need more. If the label is a "
                 "quantity, pass --loss mse."
+            )
+    for number, name in enumerate(data.classes):
+        if (members := pool & (data.y == number)).sum() < wanted:
+            raise _TooFewAgreeError(
+                f"The clean set takes {wanted} rows of the class {name!r}, and the trusted sites "
+                f"have {members.sum()}."
             )
         lacking = max(0, wanted - (members & clean).sum())
         clean[rng.choice(np.flatnonzero(members & ~clean), lacking, replace=False)] = True
     if clean.sum() < MIN_CLEAN_PER_CLASS:
-        raise InputError(f"{pool.sum()} training rows are too few for a clean set and the sites.")
+        kind = InputError if feeding.all() else _TooFewAgreeError
+        raise kind(f"{pool.sum()} training rows are too few for a clean set and the sites.")
     return clean

@@ -2,32 +2,25 @@
 
 import logging
 import signal
-from functools import partial
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from fedwarden.config.addresses import require_tls
-from fedwarden.config.factories import build_model, load_function, load_loss
-from fedwarden.config.settings import load_settings, tls_of
-from fedwarden.data import hold_out
-from fedwarden.errors import DeniedError, InputError
+from fedwarden.config.factories import build_model
+from fedwarden.config.settings import load_settings
+from fedwarden.data import hold_out, is_table, table_model
+from fedwarden.errors import InputError
 from fedwarden.tasks.frozen import unloaded_base
 from fedwarden.tasks.reading import loss_of, read_samples
-from fedwarden.tensors import Weights
 from fedwarden_cli.logs import configure_logging
 from fedwarden_cli.options import Config, Insecure
-from fedwarden_worker import Task, Worker
-from fedwarden_worker.hyperparameters import KEYS
+from fedwarden_worker.renewal import renewing
 from fedwarden_worker.settings import WorkerSettings
 
-if TYPE_CHECKING:
-    import torch
-
-    from fedwarden.data import Dataset
-    from fedwarden_worker.trainer import MakeOptimizer, TorchTrainer
-
+_ALONE = nullcontext()
 _log = logging.getLogger("fedwarden.worker")
 app = typer.Typer()
 
@@ -60,71 +53,37 @@ def worker(
     settings = load_settings(
         WorkerSettings, "worker", config, out=out, insecure=insecure or None, **flags
     )
+    run_site(settings)
+
+
+def run_site(settings: WorkerSettings, turn: AbstractContextManager[object] = _ALONE) -> None:
+    """Sites that share a process hold the same `turn` whenever they use torch."""
     require_tls(settings.aggregator, bool(settings.tls), insecure=settings.insecure)
     if settings.client_id is None and settings.tls is None:
         raise InputError("A worker needs an id: give --client-id, or a certificate in worker.tls.")
     if settings.out and not settings.out.parent.is_dir():
         raise InputError(f"The folder of {settings.out} does not exist.")
-    dataset, held_out = hold_out(read_samples(settings.data, settings), settings.test_share)
-    module = build_model(settings.model, settings.base_weights, extra="worker")
-    if warning := unloaded_base(module, settings):
-        _log.warning("%s", warning)
-    trainer = _trainer(settings, module, dataset, held_out)
-    known = set(KEYS)
+    if settings.model is None and (settings.schema_file or not is_table(settings.data)):
+        raise InputError(
+            "A worker needs a model: give --model, or set worker.model. Only a site with a table "
+            "and no schema gets its model from a study."
+        )
+    with renewing(settings):
+        if settings.model:
+            data, held_out = hold_out(read_samples(settings.data, settings), settings.test_share)
+            loss = loss_of(settings)
+            with turn:
+                module = build_model(settings.model, settings.base_weights, extra="worker")
+        else:
+            from fedwarden_worker.study import study_data
 
-    def train(task: Task) -> tuple[Weights, int, dict[str, float]]:
-        if unused := sorted(set(task.config) - known):
-            _log.warning("The trainer ignores %s of task_config; it reads %s.", unused, list(KEYS))
-            known.update(unused)
-        return trainer.train(task)
+            schema, data, held_out = study_data(settings)
+            loss = settings.loss or schema.loss
+            with turn:
+                module = table_model(schema)
+        if warning := unloaded_base(module, settings):
+            _log.warning("%s", warning)
+        from fedwarden_worker import builtin
 
-    trained = Worker(
-        settings.aggregator,
-        train,
-        evaluate=None if held_out is None else trainer.evaluate,
-        client_id=settings.client_id,
-        images=dataset.x,
-        pixel_range=settings.pixel_range,
-        schema=dataset.schema,
-        classes=dataset.classes,
-        tls=tls_of(settings.tls),
-        insecure=settings.insecure,
-        timeout=settings.timeout_seconds,
-    ).run()
-    if settings.out:
-        if trained is None:
-            raise DeniedError(
-                f"This site gets no trained model, so {settings.out} was not written."
-            )
-        trainer.load(trained)
-        trainer.save(settings.out)
-        print(f"Wrote the trained model to {settings.out}.")
-
-
-def _trainer(
-    settings: WorkerSettings, model: "torch.nn.Module", data: "Dataset", held_out: "Dataset | None"
-) -> "TorchTrainer":
-    from fedwarden_worker.trainer import TorchTrainer
-
-    return TorchTrainer(
-        model,
-        data.x,
-        data.y,
-        _optimizer(settings),
-        epochs=settings.epochs,
-        batch_size=settings.batch_size,
-        device=settings.device,
-        loss=load_loss(loss_of(settings)),
-        proximal_mu=settings.proximal_mu,
-        test=None if held_out is None else (held_out.x, held_out.y),
-        metrics=load_function(settings.metrics) if settings.metrics else None,
-    )
-
-
-def _optimizer(settings: WorkerSettings) -> "MakeOptimizer":
-    from torch.optim import SGD, AdamW
-
-    rate, decay = settings.learning_rate, settings.weight_decay
-    if settings.optimizer == "adamw":
-        return partial(AdamW, lr=rate, weight_decay=decay)
-    return partial(SGD, lr=rate, momentum=settings.momentum, weight_decay=decay)
+        for line in builtin.run_site(settings, module, data, held_out, loss, turn):
+            print(line)

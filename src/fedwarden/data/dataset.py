@@ -211,6 +211,7 @@ def _encoded(sheet: "Spreadsheet", schema: TableSchema, split: str) -> Dataset:
     from fedwarden.data import tables
 
     sheet.require([column.name for column in (*schema.labels, *schema.inputs)])
+    sheet = tables.without_rare_classes(sheet, schema)
     x, y = tables.encode_inputs(sheet, schema), tables.encode_labels(sheet, schema)
     data = Dataset(x, y, schema.classes, schema)
     if (tested := tables.tested_rows(sheet, schema.split)) is None:

@@ -47,11 +47,15 @@ class NumberColumn:
 
 @dataclass(frozen=True)
 class CategoryColumn:
-    """One input for each category: 1 for the row's own, and 0 for the rest or a missing cell."""
+    """One input for each category: 1 for the row's own, and 0 for the rest or a missing cell.
+
+    Unless it is `complete`, rare categories were left out, and are read as missing cells.
+    """
 
     name: str
     categories: tuple[str, ...]
     missing: tuple[str, ...] = ()
+    complete: bool = True
 
     def __post_init__(self) -> None:
         if not self.categories or len(set(self.categories)) < len(self.categories):

@@ -13,7 +13,7 @@ from fedwarden.errors import FormatError, InputError, check_format
 from fedwarden.files import expanded, write_atomically
 
 FORMAT = "fedwarden-schema"
-VERSION = 2
+VERSION = 3
 
 _T = TypeVar("_T")
 _KINDS = {str: "text", list: "a list", dict: "an object", float: "a number", bool: "true or false"}
@@ -21,6 +21,10 @@ _KINDS = {str: "text", list: "a list", dict: "an object", float: "a number", boo
 
 def write_schema(schema: TableSchema, path: str | PathLike[str]) -> None:
     """Write one column a line. The file appears whole or not at all."""
+    write_atomically(Path(path), schema_text(schema).encode())
+
+
+def schema_text(schema: TableSchema) -> str:
     heading = {"format": FORMAT, "version": VERSION, "kind": schema.kind, "split": schema.split}
     if not schema.durations_in_seconds:
         heading["durations_in_seconds"] = False
@@ -28,13 +32,21 @@ def write_schema(schema: TableSchema, path: str | PathLike[str]) -> None:
     for key, columns in (("labels", schema.labels), ("inputs", schema.inputs)):
         lines = ",\n".join(f"    {_json(_entry(column))}" for column in columns)
         parts.append(f'  "{key}": [\n{lines}\n  ]')
-    write_atomically(Path(path), ("{\n" + ",\n".join(parts) + "\n}\n").encode())
+    return "{\n" + ",\n".join(parts) + "\n}\n"
 
 
 def read_schema(path: str | PathLike[str]) -> TableSchema:
     source = expanded(path)
     try:
-        text = source.read_text(encoding="utf-8-sig")
+        return parse_schema(source.read_bytes(), source)
+    except OSError as error:
+        raise InputError(f"The schema {source} cannot be read: {error.strerror}.") from error
+
+
+def parse_schema(content: bytes, source: object) -> TableSchema:
+    """`source` names it in an error."""
+    try:
+        text = content.decode("utf-8-sig")
         found = json.loads(text, parse_int=float, object_pairs_hook=_object)
         if not isinstance(found, dict) or found.get("format") != FORMAT:
             raise InputError(f'It lacks "format": "{FORMAT}"; `fedwarden init` writes a schema.')
@@ -49,8 +61,6 @@ def read_schema(path: str | PathLike[str]) -> TableSchema:
             split=None if found.get("split") is None else _get(found, "split", str),
             durations_in_seconds=_get(found, "durations_in_seconds", bool),
         )
-    except OSError as error:
-        raise InputError(f"The schema {source} cannot be read: {error.strerror}.") from error
     except InputError as error:
         raise FormatError(f"The schema {source} is faulty. {error}") from error
     except (ValueError, OverflowError, RecursionError) as error:
@@ -72,8 +82,9 @@ def _column(entry: object) -> Column:
     name = _get(entry, "name", str)
     missing = _texts(entry, "missing") if "missing" in entry else ()
     if "categories" in entry:
-        _only(entry, {"name", "categories", "missing"})
-        return CategoryColumn(name, class_names(_texts(entry, "categories")), missing)
+        _only(entry, {"name", "categories", "missing", "complete"})
+        complete = _get(entry, "complete", bool) if "complete" in entry else True
+        return CategoryColumn(name, class_names(_texts(entry, "categories")), missing, complete)
     kinds = {"name": str, "centre": float, "scale": float, "fill": float, "flag_missing": bool}
     _only(entry, {*kinds, "missing"})
     values: dict[str, Any] = {key: _get(entry, key, kinds[key]) for key in kinds if key in entry}

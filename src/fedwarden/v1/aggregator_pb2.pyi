@@ -365,7 +365,7 @@ class AwaitTaskResponse(google.protobuf.message.Message):
     instruction: global___Instruction.ValueType
     """What to do."""
     round: builtins.int
-    """For a task: the round to train for, or whose model to score, from 1."""
+    """For a task: the round to train for, or whose model to score, from 1. At the end, the last."""
     task_id: builtins.str
     """For a task: names this attempt at the round. After a rollback, a round has a new one."""
     seed: builtins.int
@@ -570,6 +570,7 @@ class SubmitEvaluationRequest(google.protobuf.message.Message):
     TASK_ID_FIELD_NUMBER: builtins.int
     NUM_EXAMPLES_FIELD_NUMBER: builtins.int
     METRICS_FIELD_NUMBER: builtins.int
+    WITHHELD_FIELD_NUMBER: builtins.int
     client_id: builtins.str
     """The worker's id."""
     task_id: builtins.str
@@ -580,6 +581,12 @@ class SubmitEvaluationRequest(google.protobuf.message.Message):
     def metrics(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
         """Its figures: at most 32, with names of 1 to 64 bytes."""
 
+    @property
+    def withheld(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The names of figures that rest on too few rows to be sent, within the same limits. It has
+        "num_examples" if the count does, which is then 0.
+        """
+
     def __init__(
         self,
         *,
@@ -587,8 +594,9 @@ class SubmitEvaluationRequest(google.protobuf.message.Message):
         task_id: builtins.str = ...,
         num_examples: builtins.int = ...,
         metrics: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
+        withheld: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["client_id", b"client_id", "metrics", b"metrics", "num_examples", b"num_examples", "task_id", b"task_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["client_id", b"client_id", "metrics", b"metrics", "num_examples", b"num_examples", "task_id", b"task_id", "withheld", b"withheld"]) -> None: ...
 
 global___SubmitEvaluationRequest = SubmitEvaluationRequest
 
@@ -609,6 +617,83 @@ class SubmitEvaluationResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["receipt", b"receipt"]) -> None: ...
 
 global___SubmitEvaluationResponse = SubmitEvaluationResponse
+
+@typing.final
+class SubmitFinalEvaluationRequest(google.protobuf.message.Message):
+    """What a worker says of the trained model."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CLIENT_ID_FIELD_NUMBER: builtins.int
+    EVALUATION_FIELD_NUMBER: builtins.int
+    client_id: builtins.str
+    """The worker's id."""
+    @property
+    def evaluation(self) -> fedwarden.v1.evaluation_pb2.FinalEvaluation:
+        """Its figures."""
+
+    def __init__(
+        self,
+        *,
+        client_id: builtins.str = ...,
+        evaluation: fedwarden.v1.evaluation_pb2.FinalEvaluation | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["evaluation", b"evaluation"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["client_id", b"client_id", "evaluation", b"evaluation"]) -> None: ...
+
+global___SubmitFinalEvaluationRequest = SubmitFinalEvaluationRequest
+
+@typing.final
+class SubmitFinalEvaluationResponse(google.protobuf.message.Message):
+    """The acknowledgement of a final evaluation."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RECEIPT_FIELD_NUMBER: builtins.int
+    receipt: global___Receipt.ValueType
+    """It is late if its model is no longer the trained one."""
+    def __init__(
+        self,
+        *,
+        receipt: global___Receipt.ValueType = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["receipt", b"receipt"]) -> None: ...
+
+global___SubmitFinalEvaluationResponse = SubmitFinalEvaluationResponse
+
+@typing.final
+class LeaveRequest(google.protobuf.message.Message):
+    """A worker's notice that it will send no update."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CLIENT_ID_FIELD_NUMBER: builtins.int
+    MIN_ROWS_FIELD_NUMBER: builtins.int
+    client_id: builtins.str
+    """The worker's id."""
+    min_rows: builtins.int
+    """The fewest rows on which it lets an update rest."""
+    def __init__(
+        self,
+        *,
+        client_id: builtins.str = ...,
+        min_rows: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["client_id", b"client_id", "min_rows", b"min_rows"]) -> None: ...
+
+global___LeaveRequest = LeaveRequest
+
+@typing.final
+class LeaveResponse(google.protobuf.message.Message):
+    """The acknowledgement of that notice."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___LeaveResponse = LeaveResponse
 
 @typing.final
 class GetVerdictRequest(google.protobuf.message.Message):
@@ -702,6 +787,7 @@ class SiteClaim(google.protobuf.message.Message):
     NUM_EXAMPLES_FIELD_NUMBER: builtins.int
     METRICS_FIELD_NUMBER: builtins.int
     COUNTED_FIELD_NUMBER: builtins.int
+    WITHHELD_FIELD_NUMBER: builtins.int
     num_examples: builtins.int
     """How many examples it says lie behind them."""
     counted: builtins.bool
@@ -710,14 +796,19 @@ class SiteClaim(google.protobuf.message.Message):
     def metrics(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
         """Its figures, which need not be finite."""
 
+    @property
+    def withheld(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The names of the figures that it withheld."""
+
     def __init__(
         self,
         *,
         num_examples: builtins.int = ...,
         metrics: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
         counted: builtins.bool = ...,
+        withheld: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["counted", b"counted", "metrics", b"metrics", "num_examples", b"num_examples"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["counted", b"counted", "metrics", b"metrics", "num_examples", b"num_examples", "withheld", b"withheld"]) -> None: ...
 
 global___SiteClaim = SiteClaim
 
@@ -913,6 +1004,7 @@ class GetStatusResponse(google.protobuf.message.Message):
     BEST_FIELD_NUMBER: builtins.int
     SILENT_FIELD_NUMBER: builtins.int
     CHECKPOINTS_FIELD_NUMBER: builtins.int
+    FINDINGS_FIELD_NUMBER: builtins.int
     federation: builtins.str
     """The federation's name."""
     phase: global___Phase.ValueType
@@ -949,6 +1041,10 @@ class GetStatusResponse(google.protobuf.message.Message):
     def checkpoints(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """The rounds that have a checkpoint, to which a rollback can go, in rising order."""
 
+    @property
+    def findings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """In a study: how a site's table differs from the others', a sentence each."""
+
     def __init__(
         self,
         *,
@@ -966,8 +1062,9 @@ class GetStatusResponse(google.protobuf.message.Message):
         best: global___BestRound | None = ...,
         silent: collections.abc.Iterable[global___SilentWorker] | None = ...,
         checkpoints: collections.abc.Iterable[builtins.int] | None = ...,
+        findings: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["best", b"best"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["best", b"best", "checkpoints", b"checkpoints", "connected", b"connected", "federation", b"federation", "finished_rounds", b"finished_rounds", "history", b"history", "members", b"members", "phase", b"phase", "problem", b"problem", "received", b"received", "selected", b"selected", "silent", b"silent", "total_rounds", b"total_rounds", "waiting_for", b"waiting_for"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["best", b"best", "checkpoints", b"checkpoints", "connected", b"connected", "federation", b"federation", "findings", b"findings", "finished_rounds", b"finished_rounds", "history", b"history", "members", b"members", "phase", b"phase", "problem", b"problem", "received", b"received", "selected", b"selected", "silent", b"silent", "total_rounds", b"total_rounds", "waiting_for", b"waiting_for"]) -> None: ...
 
 global___GetStatusResponse = GetStatusResponse

@@ -65,6 +65,16 @@ class AggregatorServiceStub(object):
                 request_serializer=fedwarden_dot_v1_dot_aggregator__pb2.SubmitEvaluationRequest.SerializeToString,
                 response_deserializer=fedwarden_dot_v1_dot_aggregator__pb2.SubmitEvaluationResponse.FromString,
                 _registered_method=True)
+        self.SubmitFinalEvaluation = channel.unary_unary(
+                '/fedwarden.v1.AggregatorService/SubmitFinalEvaluation',
+                request_serializer=fedwarden_dot_v1_dot_aggregator__pb2.SubmitFinalEvaluationRequest.SerializeToString,
+                response_deserializer=fedwarden_dot_v1_dot_aggregator__pb2.SubmitFinalEvaluationResponse.FromString,
+                _registered_method=True)
+        self.Leave = channel.unary_unary(
+                '/fedwarden.v1.AggregatorService/Leave',
+                request_serializer=fedwarden_dot_v1_dot_aggregator__pb2.LeaveRequest.SerializeToString,
+                response_deserializer=fedwarden_dot_v1_dot_aggregator__pb2.LeaveResponse.FromString,
+                _registered_method=True)
         self.GetVerdict = channel.unary_unary(
                 '/fedwarden.v1.AggregatorService/GetVerdict',
                 request_serializer=fedwarden_dot_v1_dot_aggregator__pb2.GetVerdictRequest.SerializeToString,
@@ -128,6 +138,20 @@ class AggregatorServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SubmitFinalEvaluation(self, request, context):
+        """Takes what the worker says of the trained model. Its latest answer counts.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Leave(self, request, context):
+        """Says that the worker has too few rows to train on. Nobody waits for it until it calls again.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetVerdict(self, request, context):
         """Returns the verdict on the worker's own latest reviewed update.
         """
@@ -174,6 +198,16 @@ def add_AggregatorServiceServicer_to_server(servicer, server):
                     servicer.SubmitEvaluation,
                     request_deserializer=fedwarden_dot_v1_dot_aggregator__pb2.SubmitEvaluationRequest.FromString,
                     response_serializer=fedwarden_dot_v1_dot_aggregator__pb2.SubmitEvaluationResponse.SerializeToString,
+            ),
+            'SubmitFinalEvaluation': grpc.unary_unary_rpc_method_handler(
+                    servicer.SubmitFinalEvaluation,
+                    request_deserializer=fedwarden_dot_v1_dot_aggregator__pb2.SubmitFinalEvaluationRequest.FromString,
+                    response_serializer=fedwarden_dot_v1_dot_aggregator__pb2.SubmitFinalEvaluationResponse.SerializeToString,
+            ),
+            'Leave': grpc.unary_unary_rpc_method_handler(
+                    servicer.Leave,
+                    request_deserializer=fedwarden_dot_v1_dot_aggregator__pb2.LeaveRequest.FromString,
+                    response_serializer=fedwarden_dot_v1_dot_aggregator__pb2.LeaveResponse.SerializeToString,
             ),
             'GetVerdict': grpc.unary_unary_rpc_method_handler(
                     servicer.GetVerdict,
@@ -349,6 +383,60 @@ class AggregatorService(object):
             '/fedwarden.v1.AggregatorService/SubmitEvaluation',
             fedwarden_dot_v1_dot_aggregator__pb2.SubmitEvaluationRequest.SerializeToString,
             fedwarden_dot_v1_dot_aggregator__pb2.SubmitEvaluationResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SubmitFinalEvaluation(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedwarden.v1.AggregatorService/SubmitFinalEvaluation',
+            fedwarden_dot_v1_dot_aggregator__pb2.SubmitFinalEvaluationRequest.SerializeToString,
+            fedwarden_dot_v1_dot_aggregator__pb2.SubmitFinalEvaluationResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Leave(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedwarden.v1.AggregatorService/Leave',
+            fedwarden_dot_v1_dot_aggregator__pb2.LeaveRequest.SerializeToString,
+            fedwarden_dot_v1_dot_aggregator__pb2.LeaveResponse.FromString,
             options,
             channel_credentials,
             insecure,

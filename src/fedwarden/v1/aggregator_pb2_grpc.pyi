@@ -73,6 +73,18 @@ class AggregatorServiceStub:
     ]
     """Takes what the worker says of a model on its own held-out data. Its first answer counts."""
 
+    SubmitFinalEvaluation: grpc.UnaryUnaryMultiCallable[
+        fedwarden.v1.aggregator_pb2.SubmitFinalEvaluationRequest,
+        fedwarden.v1.aggregator_pb2.SubmitFinalEvaluationResponse,
+    ]
+    """Takes what the worker says of the trained model. Its latest answer counts."""
+
+    Leave: grpc.UnaryUnaryMultiCallable[
+        fedwarden.v1.aggregator_pb2.LeaveRequest,
+        fedwarden.v1.aggregator_pb2.LeaveResponse,
+    ]
+    """Says that the worker has too few rows to train on. Nobody waits for it until it calls again."""
+
     GetVerdict: grpc.UnaryUnaryMultiCallable[
         fedwarden.v1.aggregator_pb2.GetVerdictRequest,
         fedwarden.v1.aggregator_pb2.GetVerdictResponse,
@@ -131,6 +143,18 @@ class AggregatorServiceAsyncStub:
         fedwarden.v1.aggregator_pb2.SubmitEvaluationResponse,
     ]
     """Takes what the worker says of a model on its own held-out data. Its first answer counts."""
+
+    SubmitFinalEvaluation: grpc.aio.UnaryUnaryMultiCallable[
+        fedwarden.v1.aggregator_pb2.SubmitFinalEvaluationRequest,
+        fedwarden.v1.aggregator_pb2.SubmitFinalEvaluationResponse,
+    ]
+    """Takes what the worker says of the trained model. Its latest answer counts."""
+
+    Leave: grpc.aio.UnaryUnaryMultiCallable[
+        fedwarden.v1.aggregator_pb2.LeaveRequest,
+        fedwarden.v1.aggregator_pb2.LeaveResponse,
+    ]
+    """Says that the worker has too few rows to train on. Nobody waits for it until it calls again."""
 
     GetVerdict: grpc.aio.UnaryUnaryMultiCallable[
         fedwarden.v1.aggregator_pb2.GetVerdictRequest,
@@ -202,6 +226,22 @@ class AggregatorServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[fedwarden.v1.aggregator_pb2.SubmitEvaluationResponse, collections.abc.Awaitable[fedwarden.v1.aggregator_pb2.SubmitEvaluationResponse]]:
         """Takes what the worker says of a model on its own held-out data. Its first answer counts."""
+
+    @abc.abstractmethod
+    def SubmitFinalEvaluation(
+        self,
+        request: fedwarden.v1.aggregator_pb2.SubmitFinalEvaluationRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[fedwarden.v1.aggregator_pb2.SubmitFinalEvaluationResponse, collections.abc.Awaitable[fedwarden.v1.aggregator_pb2.SubmitFinalEvaluationResponse]]:
+        """Takes what the worker says of the trained model. Its latest answer counts."""
+
+    @abc.abstractmethod
+    def Leave(
+        self,
+        request: fedwarden.v1.aggregator_pb2.LeaveRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[fedwarden.v1.aggregator_pb2.LeaveResponse, collections.abc.Awaitable[fedwarden.v1.aggregator_pb2.LeaveResponse]]:
+        """Says that the worker has too few rows to train on. Nobody waits for it until it calls again."""
 
     @abc.abstractmethod
     def GetVerdict(

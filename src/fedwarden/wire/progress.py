@@ -91,6 +91,7 @@ class Status:
     best: Best | None = None
     silent: tuple[SilentWorker, ...] = ()
     checkpoints: tuple[int, ...] = ()
+    findings: tuple[str, ...] = ()
 
     def latest_site_metrics(self) -> dict[str, tuple[int, SiteMetrics]]:
         """The round and the figures of the latest "held_out" and "training", where there are any.
@@ -125,6 +126,7 @@ STATUS = message_codec(
     best=message_codec(Best, aggregator_pb2.BestRound, summary=_SUMMARY),
     silent=tuple_of(_SILENT),
     checkpoints=TUPLE,
+    findings=TUPLE,
 )
 
 

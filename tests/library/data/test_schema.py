@@ -65,7 +65,17 @@ def test_a_schema_of_version_2_encodes_a_site():
     assert (data.y.tolist(), data.y.dtype, data.classes) == ([[1, 3], [0, 4], [1, 5]], "f", ())
 
 
-@pytest.mark.parametrize("name", ["schema-1.json", "schema-2.json"])
+def test_a_schema_of_version_3_reads_what_was_too_rare_to_be_listed():
+    text = "ward,ill\nnorth,yes\nattic,no\nsouth,perhaps\nsouth,no\n"
+    with pytest.warns(DataWarning) as warned:
+        data = load_dataset(saved(text), schema=STORED.with_name("schema-3.json"))
+    assert (data.x.tolist(), data.y.tolist()) == ([[1, 0], [0, 0], [0, 1]], [1, 0, 0])
+    assert [str(each.message).split(": ")[-1] for each in warned] == ["'perhaps'.", "'attic'."]
+    with pytest.raises(InputError, match="'perhaps', which is not among its categories"):
+        load_dataset(saved(text + "north,perhaps\n" * 9), schema=data.schema)
+
+
+@pytest.mark.parametrize("name", ["schema-1.json", "schema-2.json", "schema-3.json"])
 def test_a_stored_schema_is_the_same_when_it_is_written_again(name):
     write_schema(schema := read_schema(STORED.with_name(name)), "again.json")
     assert read_schema("again.json") == schema
@@ -164,7 +174,7 @@ def test_a_schema_saved_on_windows_is_the_same():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 3, "more": 0', "has format version 3"),
+        ('"version": 1', '"version": 4, "more": 0', "has format version 4"),
         ("fedwarden-schema", "other", 'It lacks "format"'),
         ('"centre": 50', '"center": 50', "The key 'center' is not one of"),
         ('"centre": 50', '"centre": "50"', "'centre' of 'âge' must be a number"),

@@ -51,7 +51,7 @@ def require_loaded_base(settings: "DetectorSettings", config: Path | None) -> No
         ours = settings.federations.get(aggregator.federation)
         if not (ours and ours.model and (ours.clean_set or ours.clean_set_factory)):
             return
-        if same_source(ours, worker):
+        if worker.model is None or same_source(ours, worker):
             return
         model, carried = build_model(ours.model, ours.base_weights, extra="detector"), None
         if start := starting_model(aggregator):

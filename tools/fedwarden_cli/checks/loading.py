@@ -11,7 +11,7 @@ from warnings import catch_warnings, simplefilter
 import numpy as np
 
 from fedwarden.config.factories import build_model, call_factory, load_function, load_loss
-from fedwarden.data import Dataset, as_model_input
+from fedwarden.data import Dataset, as_model_input, is_table
 from fedwarden.data.images import channels_first, looks_like_images
 from fedwarden.errors import DataWarning, InputError
 from fedwarden.stores import SqliteStore
@@ -126,7 +126,7 @@ def check_start(
         from fedwarden_aggregator.task_config import TaskConfig
 
         found, home = starting_model(settings), ""
-        if found is None and not (loaded.settings and loaded.settings.model):
+        if found is None and not settings.study and not (loaded.settings and loaded.settings.model):
             raise InputError(
                 "It has no model: set aggregator.initial_model, or the detector's model."
             )
@@ -152,9 +152,23 @@ def check_start(
         schedule = (
             f"{settings.rounds} rounds, once {settings.round_rules().min_clients} workers join"
         )
+        if settings.study and settings.min_clients is None:
+            schedule += " and every invited site has sent its statistics"
         report.add("ok", "aggregator", f"{schedule}; it {start}")
     if loaded.module is not None and loaded.settings and loaded.carried is not None:
         check_detectors_base(loaded.module, loaded.settings, loaded.carried, worker, report)
+
+
+def check_study_site(sites: Sequence[Path], report: CheckReport) -> None:
+    """Without a model or a schema, all that a site can know is whether its table reads."""
+    for path in sites:
+        with report.catching_errors("site"):
+            if not is_table(path):
+                raise InputError(f"{path} is not a table, so the site needs worker.model.")
+            from fedwarden.data.tables import read_table
+
+            rows = count(len(read_table(path, ())), "row")
+            report.add("ok", "site", f"{path}: {rows}. The study names the columns when it joins.")
 
 
 def check_worker(

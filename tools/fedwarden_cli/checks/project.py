@@ -17,6 +17,7 @@ from fedwarden_cli.checks.loading import (
     LoadedFederation,
     check_federation,
     check_start,
+    check_study_site,
     check_worker,
 )
 from fedwarden_cli.checks.quorum import check_quorum
@@ -50,12 +51,15 @@ def inspect_project(config: Path, sites: Sequence[Path]) -> CheckReport:
         report.add("warning", "settings", f"{variable} names no section, and has no effect.")
     check_connections(sections, report)
 
-    federations = sections["detector"].federations if "detector" in sections else {}
+    federations = dict(sections["detector"].federations) if "detector" in sections else {}
     aggregator, worker = sections.get("aggregator"), sections.get("worker")
     joined = aggregator.federation if aggregator else "default"
     loaded = {}
     for name, each in federations.items():
         prefix = f"{name}: " * (len(federations) > 1)
+        if each.study and not (each.schema_file and each.schema_file.exists()):
+            each = federations[name] = each.before_schema()
+            report.add("ok", f"{prefix}model", "It will follow from the sites' statistics.")
         scale = worker.pixel_range if worker and name == joined else None
         loaded[name] = check_federation(name, each, prefix, scale, report)
     for name in ("aggregator", "operator"):
@@ -71,13 +75,18 @@ def inspect_project(config: Path, sites: Sequence[Path]) -> CheckReport:
     trained = loaded.get(joined, LoadedFederation())
     if aggregator:
         check_start(aggregator, trained, report, worker)
-        check_quorum(aggregator, federations.get(joined), len(sites), report)
+        if not aggregator.study:  # It waits for all the sites that are invited.
+            check_quorum(aggregator, federations.get(joined), len(sites), report)
     paths = sites or ([worker.data] if worker else [])
-    if worker:
+    if worker and worker.model is None:
+        check_study_site(paths, report)
+    elif worker:
         check_worker(worker, paths, trained, report)
     elif sites:
         report.add("problem", "worker", "Checking a site's data needs a valid [worker] section.")
-    check_tables(federations.get(joined), worker, paths, report)
+    check_tables(
+        federations.get(joined), worker if worker and worker.model else None, paths, report
+    )
     return report
 
 

@@ -1,8 +1,7 @@
 """Warnings about data that loads well and would still train badly."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,8 +9,11 @@ import numpy as np
 
 from fedwarden.data import Dataset, TableSchema, is_table, load_dataset
 from fedwarden.data.site_encoding import encoding_of
+from fedwarden.data.statistics.disclosure import summarize
+from fedwarden.data.statistics.findings import compare_sites
+from fedwarden.data.statistics.plan import TablePlan
+from fedwarden.data.statistics.summary import TableSummary
 from fedwarden.errors import FedwardenError
-from fedwarden_cli.checks.distribution_shift import column_differences, label_agreement, moved_codes
 from fedwarden_cli.checks.report import CheckReport
 
 if TYPE_CHECKING:
@@ -44,11 +46,20 @@ def check_tables(
         report.add("problem", "worker", message)
         return
     # A clean set that was drawn from all sites shares their faults, so peers are asked as well.
-    trusted = clean if clean is not None and clean.schema else None
-    differing = {path: _check_columns(path, sites, trusted, schema, report) for path in sites}
-    # Within one site a quantity may well run against the trend. A wrong sign shifts its median.
-    if schema.kind != "numbers":
-        _check_labels(sites, trusted, schema, differing, report)
+    summaries = {str(path): _summary(path, schema) for path in sites}
+    trusted = federation.clean_set if federation and clean is not None and clean.schema else None
+    for name, findings in compare_sites(summaries, trusted and _summary(trusted, schema)).items():
+        for finding in findings:
+            report.add("warning", "site", f"{name} {finding.message}")
+
+
+def _summary(path: Path, schema: TableSchema) -> TableSummary:
+    """Exact, since it stays on this machine."""
+    from fedwarden.data import tables
+
+    plan = TablePlan.of(schema)
+    names, seconds = [*plan.labels, *plan.inputs], schema.durations_in_seconds
+    return summarize(tables.read_typed([tables.read_table(path, names, in_seconds=seconds)], plan))
 
 
 def _load(path: Path | None, schema: Path | None) -> Dataset | None:
@@ -66,14 +77,6 @@ def _load(path: Path | None, schema: Path | None) -> Dataset | None:
 def _pooled(parts: Sequence[Dataset]) -> Dataset:
     x, y = np.concatenate([each.x for each in parts]), np.concatenate([each.y for each in parts])
     return Dataset(x, y, parts[0].classes, parts[0].schema)
-
-
-def _others(sites: Mapping[Path, Dataset], path: Path) -> Dataset:
-    return _pooled([data for each, data in sites.items() if each != path])
-
-
-def _some(clauses: Sequence[str]) -> str:
-    return "; ".join(clauses[:3]) + f"; and {len(clauses) - 3} more" * (len(clauses) > 3)
 
 
 def _check_scales(data: Dataset, what: str, part: str, report: CheckReport) -> None:
@@ -98,59 +101,3 @@ def _check_scales(data: Dataset, what: str, part: str, report: CheckReport) -> N
             f"{usual.max():.3g}, and {small} at most {greatest.min():.3g}. {remedy}"
         )
         report.add("warning", part, message)
-
-
-def _check_columns(
-    path: Path,
-    sites: Mapping[Path, Dataset],
-    clean: Dataset | None,
-    schema: TableSchema,
-    report: CheckReport,
-) -> set[str]:
-    """Warn of the columns in which one site differs, and return them."""
-    references = {"the clean set": clean} if clean is not None else {}
-    if len(sites) > 2:
-        references["the other sites"] = _others(sites, path)
-    differing: set[str] = set()
-    for what, other in references.items():
-        found = column_differences(sites[path], other, schema)
-        if clauses := [clause for name, clause in found.items() if name not in differing]:
-            message = (
-                f"{path} differs from {what}: {_some(clauses)}. Compare their codes and units."
-            )
-            report.add("warning", "site", message)
-        differing |= found.keys()
-    return differing
-
-
-def _check_labels(
-    sites: Mapping[Path, Dataset],
-    clean: Dataset | None,
-    schema: TableSchema,
-    differing: Mapping[Path, set[str]],
-    report: CheckReport,
-) -> None:
-    opposed: dict[Path, list[float]] = {path: [] for path in sites}
-    for a, b in combinations(sites, 2):
-        if (
-            agreement := label_agreement(sites[a], sites[b], schema, differing[a] | differing[b])
-        ) < 0:
-            opposed[a].append(agreement)
-            opposed[b].append(agreement)
-    for path, data in sites.items():
-        agreement = 0 if clean is None else label_agreement(data, clean, schema, differing[path])
-        if clean is not None and agreement < 0:
-            whom, other = "the clean set", clean
-        elif 2 * len(opposed[path]) > len(sites) - 1 and (len(sites) > 2 or agreement == 0):
-            whom = f"{len(opposed[path])} of the {len(sites) - 1} other sites"
-            agreement, other = float(np.mean(opposed[path])), _others(sites, path)
-        else:
-            continue
-        message = (
-            f"{path} disagrees with {whom}: the same inputs go with the opposite "
-            f"{schema.labels[0].name!r} (a correlation of {agreement:.2f}). Is its label inverted?"
-        )
-        moved = moved_codes(data, other, schema)
-        if clauses := [clause for name, clause in moved.items() if name not in differing[path]]:
-            message += f" If so, other codes may be swapped too: {_some(clauses)}."
-        report.add("warning", "site", message)

@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedwarden.data.tables.patterns import NO_NUMBER, NUMBER, TRUTHS, among, matches
-from fedwarden.data.tables.sheet import Spreadsheet, normalize_text
+from fedwarden.data.tables.patterns import NO_NUMBER, NUMBER, among, matches
+from fedwarden.data.tables.sheet import Spreadsheet
+from fedwarden.data.texts import TRUTHS, normalize_text
 from fedwarden.errors import InputError
 from fedwarden.tensors import Array
 

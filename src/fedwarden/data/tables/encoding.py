@@ -6,10 +6,12 @@ import numpy as np
 
 from fedwarden.data.data_warnings import warn_about
 from fedwarden.data.schema import CategoryColumn, Column, NumberColumn, TableSchema
+from fedwarden.data.statistics.plan import MIN_ROWS
 from fedwarden.data.tables.categories import is_missing, loosest_spelling
 from fedwarden.data.tables.cells import read_numbers, read_texts, without_placeholders
 from fedwarden.data.tables.inference import placeholder
-from fedwarden.data.tables.sheet import Spreadsheet, listed
+from fedwarden.data.tables.sheet import Spreadsheet
+from fedwarden.data.texts import listed
 from fedwarden.tensors import Array
 
 SPLITS = dict.fromkeys(("train", "training"), False) | dict.fromkeys(
@@ -18,6 +20,7 @@ SPLITS = dict.fromkeys(("train", "training"), False) | dict.fromkeys(
 """The words of a split column, and whether each holds its row out."""
 
 _UNLABELLED = ": every row needs its label. Fill it in, or remove the row."
+_UNLISTED = -2
 _FAR = 10
 """In scales from the centre: where a number may be a code that the schema has not met."""
 
@@ -87,22 +90,55 @@ def tested_rows(sheet: Spreadsheet, split: str | None) -> Array | None:
     return np.asarray(np.array([SPLITS[word] for word in words])[rows])
 
 
+def training_rows(sheet: Spreadsheet, split: str | None) -> Array:
+    """Which rows the split column, if there is one, does not hold out."""
+    tested = tested_rows(sheet, split)
+    return np.ones(len(sheet), bool) if tested is None else ~tested
+
+
+def without_rare_classes(sheet: Spreadsheet, schema: TableSchema) -> Spreadsheet:
+    """Less the rows whose class was too rare to enter the schema. A common one is an error."""
+    label = schema.labels[0]
+    if not isinstance(label, CategoryColumn) or label.complete:
+        return sheet
+    texts, rows = read_texts(own := prepared(sheet, [label]), label.name)
+    unlisted = _places(own, label) == _UNLISTED
+    common = np.bincount(rows, unlisted, len(texts)) >= MIN_ROWS
+    _refuse(own, label.name, common[rows] | unlisted.all(), _not_listed(label))
+    what = f"{unlisted.sum()} rows are left out, since the schema lacks their {label.name!r}"
+    warn_about(sheet.path, what, [texts[at] for at in np.unique(rows[unlisted])])
+    return sheet.take(np.flatnonzero(~unlisted)) if unlisted.any() else sheet
+
+
 def category_places(sheet: Spreadsheet, column: CategoryColumn) -> Array:
     """Each row's place among the categories, or -1 where its cell is missing."""
+    places = _places(sheet, column)
+    if column.complete:
+        _refuse(sheet, column.name, places == _UNLISTED, _not_listed(column))
+    elif (unlisted := places == _UNLISTED).any():
+        texts, rows = read_texts(sheet, column.name)
+        what = f"These categories of {column.name!r} are not in the schema, and are read as missing"
+        warn_about(sheet.path, what, [texts[at] for at in np.unique(rows[unlisted])])
+    return np.asarray(np.maximum(places, -1))
+
+
+def _places(sheet: Spreadsheet, column: CategoryColumn) -> Array:
     texts, rows = read_texts(sheet, column.name)
     key = loosest_spelling(column.categories)
     known = {key(name): at for at, name in enumerate(column.categories)}
     written = {name: at for at, name in enumerate(column.categories)}
     found = [
-        written.get(text, -1 if is_missing(text) else known.get(key(text), -2)) for text in texts
+        written.get(text, -1 if is_missing(text) else known.get(key(text), _UNLISTED))
+        for text in texts
     ]
-    places = np.array(found, np.int64)[rows]
-    message = (
+    return np.asarray(np.array(found, np.int64)[rows])
+
+
+def _not_listed(column: CategoryColumn) -> str:
+    return (
         f", which is not among its categories: {listed(column.categories)}. "
         "Correct it, or add it to the schema before training starts."
     )
-    _refuse(sheet, column.name, places == -2, message)
-    return np.asarray(places)
 
 
 def _warn_of_placeholder(sheet: Spreadsheet, column: NumberColumn, values: Array) -> None:

@@ -16,10 +16,11 @@ from shlex import quote
 import numpy as np
 import pyarrow as pa
 
-from fedwarden.data.tables.categories import count_texts, folded, is_missing
+from fedwarden.data.tables.categories import count_texts, is_missing
 from fedwarden.data.tables.cells import read_numbers
-from fedwarden.data.tables.patterns import TRUTHS, among, matches, numeric_and_missing
-from fedwarden.data.tables.sheet import UNNAMED, Spreadsheet, listed
+from fedwarden.data.tables.patterns import among, matches, numeric_and_missing
+from fedwarden.data.tables.sheet import UNNAMED, Spreadsheet
+from fedwarden.data.texts import TRUTHS, folded, listed
 from fedwarden.errors import InputError
 from fedwarden.tensors import Array
 
@@ -45,6 +46,10 @@ _GRADE = re.compile(r"(?i)\d([-+]+$|(st|nd|rd|th|[abc])\b)")
 
 class UncertainTypeError(InputError):
     """A column's cells do not show its type. The message names the flags that settle it."""
+
+    def __init__(self, message: str, columns: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.columns = columns
 
 
 def holds_amounts(sheets: Sequence[Spreadsheet], name: str, *, label: bool = False) -> bool:

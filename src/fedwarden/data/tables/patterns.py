@@ -10,8 +10,6 @@ MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?")
 NO_NUMBER = (*MISSING, "none", "n.a.", ".", "-", "--", "–", "—")
 """In a column of text, "none" and "-" are categories like any other."""
 
-TRUTHS = {"true": 1.0, "false": 0.0}
-
 _SPACES = " '’\u00a0\u202f"
 
 

@@ -14,9 +14,10 @@ import pyarrow.compute as pc
 
 from fedwarden.data.formats import PARQUET, WORKBOOKS
 from fedwarden.data.tables.patterns import matches
-from fedwarden.data.tables.sheet import UNNAMED, Spreadsheet, listed, normalize_text
+from fedwarden.data.tables.sheet import UNNAMED, Spreadsheet
 from fedwarden.data.tables.sources import as_text, open_text, read_parquet, read_workbook
 from fedwarden.data.tables.stray_rows import refuse_totals, refuse_units
+from fedwarden.data.texts import listed, normalize_text
 from fedwarden.errors import InputError
 
 _DELIMITERS = ",;\t|"
@@ -32,6 +33,27 @@ def read_table(path: Path, expected: Sequence[str], *, in_seconds: bool = True) 
 
     Without `in_seconds`, a Parquet duration is a count of whichever unit the file stores.
     """
+    if not len(sheet := _read(path, expected, in_seconds)):
+        raise sheet.error("It has no rows below its header.")
+    return sheet
+
+
+def read_header(path: Path, expected: Sequence[str]) -> Spreadsheet:
+    """A list of columns as a table without rows: a header alone, or one name on each line."""
+    sheet = _read(path, (), True)
+    if len(sheet.names) == 1:
+        listed_names = [*sheet.names, *map(normalize_text, sheet.cells(sheet.names[0]).to_pylist())]
+        names = tuple(listed_names[listed_names[0].casefold() in ("column", "columns") :])
+        empty = pa.array([], pa.large_string())
+        return Spreadsheet(path, names, [empty] * len(names), sheet.rows[:0])
+    if len(sheet := _read(path, expected, True)):
+        raise sheet.error(
+            "It holds rows. A list of columns is a header alone, or one name on each line."
+        )
+    return sheet
+
+
+def _read(path: Path, expected: Sequence[str], in_seconds: bool) -> Spreadsheet:
     wanted = {normalize_text(name).casefold() for name in expected}
     try:
         if path.suffix.lower() in PARQUET:
@@ -46,8 +68,6 @@ def read_table(path: Path, expected: Sequence[str], *, in_seconds: bool = True) 
         raise InputError(f'{path} is damaged text ({error}): save it as "CSV UTF-8".') from error
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror or error}.") from error
-    if not len(sheet):
-        raise sheet.error("It has no rows below its header.")
     return sheet
 
 

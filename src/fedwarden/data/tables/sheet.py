@@ -1,7 +1,6 @@
 """A table's cells as text, whichever format held them."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
@@ -11,16 +10,12 @@ from pathlib import Path
 import pyarrow as pa
 
 from fedwarden.data.tables.patterns import marks_shown
+from fedwarden.data.texts import listed, normalize_text
 from fedwarden.errors import InputError
 from fedwarden.tensors import Array
 
 UNNAMED = "(unnamed)"
 """The name of a first column that has none in the header."""
-
-
-def normalize_text(text: str) -> str:
-    """Text in NFC with single spaces, and without the quote that `escape_formula` adds."""
-    return re.sub(r"^'+(?=[-+=@])", "", " ".join(unicodedata.normalize("NFC", text).split()))
 
 
 def escape_formula(text: str) -> str:
@@ -98,8 +93,3 @@ class Spreadsheet:
         cell = self.cells(name)[place].as_py()
         held = f"holds {cell[:60]!r}" if cell else "is empty"
         return self.error(f"In row {self.rows[place]}, the column {name!r} {held}{message}")
-
-
-def listed(names: Sequence[str], most: int = 12) -> str:
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(repr(name[:60]) for name in names[:most]) + rest

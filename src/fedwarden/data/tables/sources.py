@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetVisibleEnum
 
-from fedwarden.data.tables.sheet import Spreadsheet, normalize_text
+from fedwarden.data.tables.sheet import Spreadsheet
+from fedwarden.data.texts import normalize_text
 from fedwarden.errors import InputError
 
 _TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}

@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 from fedwarden.data.tables.categories import is_missing
 from fedwarden.data.tables.cells import read_numbers
 from fedwarden.data.tables.patterns import matches, numeric_and_missing
-from fedwarden.data.tables.sheet import Spreadsheet, listed
+from fedwarden.data.tables.sheet import Spreadsheet
+from fedwarden.data.texts import listed
 from fedwarden.errors import InputError
 from fedwarden.tensors import Array
 

@@ -1,0 +1,132 @@
+"""A site's part in a study's round of statistics: it sends a summary, and gets the schema."""
+
+import logging
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedwarden.config.settings import tls_of
+from fedwarden.data import Dataset, TableSchema, hold_out, load_dataset, tables, write_schema
+from fedwarden.data.schema_file import parse_schema
+from fedwarden.data.statistics.disclosure import summarize
+from fedwarden.data.statistics.messages import OBSTACLE, PLAN, SUMMARY
+from fedwarden.data.statistics.plan import TablePlan
+from fedwarden.data.statistics.summary import Obstacle, TableSummary
+from fedwarden.data.tables.inference import UncertainTypeError
+from fedwarden.errors import ConflictError, InputError
+from fedwarden.v1 import statistics_pb2 as pb
+from fedwarden.v1.statistics_pb2_grpc import StatisticsServiceStub
+from fedwarden.wire.channel import Connection
+from fedwarden_worker.session import Session
+from fedwarden_worker.settings import WorkerSettings
+
+_CALL_SECONDS = 120.0
+_QUIET_SECONDS = 1.5
+_TEST_SHARE = 0.25
+_log = logging.getLogger("fedwarden.worker")
+
+
+class _ObstacleError(InputError):
+    """The message stays at the site, since it may quote a cell. Only the obstacle is sent."""
+
+    def __init__(self, message: str, obstacle: Obstacle) -> None:
+        super().__init__(message)
+        self.obstacle = obstacle
+
+
+class _StatisticsSession(Session):
+    """The calls of `StatisticsService`, which wait for the aggregator as all others do."""
+
+    def __init__(self, settings: WorkerSettings) -> None:
+        address, tls, insecure = settings.aggregator, tls_of(settings.tls), settings.insecure
+        super().__init__(
+            address, settings.client_id or "", tls, settings.timeout_seconds, insecure=insecure
+        )
+        self._connection.close()
+        stub: Any = StatisticsServiceStub
+        self._connection = Connection(stub, address, tls, _QUIET_SECONDS, insecure=insecure)
+
+    def ask(self, method: str, request: Any) -> Any:
+        request.client_id = self._client_id
+        return self._call(lambda stub: getattr(stub, method)(request, _CALL_SECONDS))
+
+
+def study_data(settings: WorkerSettings) -> tuple[TableSchema, Dataset, Dataset | None]:
+    """The study's schema, and the site's training and held-out rows as it encodes them."""
+    with closing(_StatisticsSession(settings)) as session:
+        while True:
+            rows = _send_statistics(session, settings)
+            answer = pb.AwaitSchemaResponse()
+            while not (answer.schema or answer.needs_statistics):
+                answer = session.ask("AwaitSchema", pb.AwaitSchemaRequest())
+            if answer.schema:
+                break
+    schema = parse_schema(answer.schema, "from the aggregator")
+    settings.folder().mkdir(parents=True, exist_ok=True)
+    write_schema(schema, settings.folder() / "schema.json")
+    _log.info("Got the study's schema: %d inputs.", len(schema.features))
+    data, share = load_dataset(settings.data, schema=schema), settings.test_share
+    if "test_share" not in settings.model_fields_set:
+        share = _TEST_SHARE * (_TEST_SHARE * len(data) >= settings.min_rows)
+    training, held_out = hold_out(data, share)
+    # An update's count is sent too, and must not show by subtraction how many rows had a class too
+    # rare for the schema. So other rows stand in for them.
+    if (left_out := rows - len(data)) > 0:
+        training = training.take(np.arange(len(training) + left_out) % len(training))
+    return schema, training, held_out
+
+
+def summarize_table(path: Path, plan: TablePlan, min_rows: int) -> TableSummary:
+    """All that a site would say of its training rows."""
+    names = [*plan.labels, *plan.inputs]
+    obstacle = Obstacle("unreadable")
+    try:
+        sheet = tables.read_table(path, names)
+        if lacking := tuple(name for name in names if sheet.find(name) is None):
+            obstacle = Obstacle("missing_column", lacking)
+        table = tables.read_typed([sheet], plan).take(tables.training_rows(sheet, plan.split))
+    except UncertainTypeError as error:
+        raise _ObstacleError(
+            f"{error} In a study, those options are the coordinator's, who has been told which "
+            "columns are in doubt. Correct the cells or ask the coordinator, then run this again.",
+            Obstacle("uncertain_type", error.columns),
+        ) from error
+    except InputError as error:
+        raise _ObstacleError(str(error), obstacle) from error
+    if len(table) < min_rows:
+        raise _ObstacleError(
+            f"{path} has {len(table)} rows to train on, and this site's min_rows is {min_rows}. "
+            "Nothing that rests on fewer rows leaves a site, so it cannot take part.",
+            Obstacle("too_few_rows"),
+        )
+    return summarize(table, min_rows)
+
+
+def _send_statistics(session: _StatisticsSession, settings: WorkerSettings) -> int:
+    """Answer the study's plan, and return how many rows the answer is of."""
+    while True:
+        study = session.ask("GetStudy", pb.GetStudyRequest())
+        request = pb.SubmitStatisticsRequest(plan_id=study.plan_id)
+        try:
+            try:
+                summary = summarize_table(settings.data, PLAN.decode(study.plan), settings.min_rows)
+            except _ObstacleError as error:
+                settings.sent_log().record("obstacle", **asdict(error.obstacle))
+                request.obstacle.CopyFrom(OBSTACLE.encode(error.obstacle))
+                session.ask("SubmitStatistics", request)
+                raise
+            # Two summaries that were a few rows apart would tell of those rows by subtraction.
+            if not 0 < abs(summary.rows - study.summarized_rows) < settings.min_rows:
+                sentence = (
+                    f"Counts and sums of {len(summary.columns)} columns, over {summary.rows} rows."
+                )
+                settings.sent_log().record("statistics", summary=sentence, **asdict(summary))
+                request.summary.CopyFrom(SUMMARY.encode(summary))
+                session.ask("SubmitStatistics", request)
+                _log.info("Sent statistics of %d rows. Waiting for the schema.", summary.rows)
+        except ConflictError:
+            continue  # The plan has changed meanwhile.
+        return summary.rows
