@@ -1,12 +1,16 @@
 """`fedwarden certs`: a certificate authority, and the certificates that it issues and revokes."""
 
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import quote
 
 import typer
+from cryptography import x509
 
+from fedwarden.config.locks import locked
+from fedwarden.config.site_certificates import from_site_authority
 from fedwarden.errors import InputError
 from fedwarden_operator.formatting import count
 from fedwarden_serving.authority import CertificateAuthority
@@ -78,21 +82,44 @@ def revoke(
     folder: Folder = Path("certs"),
 ) -> None:
     """Revoke all of a holder's certificates by listing them in ca.crl, which services reload."""
-    registry = CertificateRegistry(folder, CertificateAuthority.load(folder))
-    if cert and role is None:
-        found = {registry.load(cert)}
-    elif role and name is not None and not cert:
-        if not (found := registry.issued_to(role, name)):
+    if (role, name).count(None) != (2 if cert else 0):
+        raise InputError("Give ROLE and NAME, or --cert.")
+    # Sites that joined by invitation have their certificates from the aggregator's own authority.
+    folders = [folder, *([folder / "sites"] if (folder / "sites/ca.crt").exists() else [])]
+    registries = [CertificateRegistry(each, CertificateAuthority.load(each)) for each in folders]
+    with ExitStack() as stack:
+        for each in folders:  # So that no renewal slips between the search and the revocation.
+            stack.enter_context(locked(each))
+        found = [_issuer(registries, cert)] if cert else []
+        if role and name is not None:
+            found = [(each, one) for each in registries for one in each.issued_to(role, name)]
+        if not found:
             raise InputError(
                 f"{folder} has no certificate of the {role} {name!r}: check the role and the id, "
                 "or name the certificate's file with --cert."
             )
-    else:
-        raise InputError("Give ROLE and NAME, or --cert.")
-    if keep and not (found := found - {registry.load(keep)}):
-        raise InputError(f"Nothing is left to revoke apart from {keep}.")
-    services = registry.revoke(found, datetime.now(UTC))
-    print(f"Revoked {count(len(found), 'certificate')}, in {registry.list_file}.")
+        kept = _issuer(registries, keep) if keep else None
+        if not (found := [each for each in found if each != kept]):
+            raise InputError(f"Nothing is left to revoke apart from {keep}.")
+        for registry in registries:
+            if own := {one for issuer, one in found if issuer is registry}:
+                _revoke(registry, own)
+
+
+def _issuer(
+    registries: list[CertificateRegistry], path: Path
+) -> tuple[CertificateRegistry, x509.Certificate]:
+    """The certificate in a file, with the authority that issued it."""
+    for registry in registries[1:]:
+        with suppress(InputError):
+            return registry, registry.load(path)
+    return registries[0], registries[0].load(path)
+
+
+def _revoke(registry: CertificateRegistry, certificates: set[x509.Certificate]) -> None:
+    services = registry.revoke(certificates, datetime.now(UTC))
+    print(f"Revoked {count(len(certificates), 'certificate')}, in {registry.list_file}.")
     for service in services:
         print(f"Copied the list to {service}, for the service that uses that folder.")
-    print("Copy it beside the ca.crt of every other service. None needs a restart.")
+    if not from_site_authority(registry.authority.certificate):
+        print("Copy it beside the ca.crt of every other service. None needs a restart.")
