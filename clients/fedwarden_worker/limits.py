@@ -39,13 +39,9 @@ class SiteLimits:
         """What rests on no row tells of none."""
         return 0 < count < self.min_rows
 
-    def report(
-        self, count: int, metrics: Mapping[str, float], withheld: Collection[str]
-    ) -> SiteReport:
+    def released(self, report: SiteReport) -> SiteReport:
         """The part of an evaluation that may leave."""
-        if self.too_few(count):
-            return SiteReport(0, {}, withheld=(COUNT,))
-        return SiteReport(count, metrics, withheld=tuple(withheld))
+        return SiteReport(0, {}, withheld=(COUNT,)) if self.too_few(report.num_examples) else report
 
     def allowed(self, config: Mapping[str, Any]) -> dict[str, Any]:
         """A round's settings, without those that the site keeps to itself."""

@@ -1,11 +1,12 @@
 """Checking what a site's functions return, so that a mistake is named at the site."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from fedwarden.errors import InputError
 from fedwarden.tensors import Array, as_arrays
 from fedwarden.updates import count_fault
-from fedwarden.wire.site_metrics import checked_metrics
+from fedwarden.wire.site_metrics import SiteReport, checked_metrics, checked_names
 
 
 def check_train_result(result: object) -> tuple[dict[str, Array], int, dict[str, float]]:
@@ -19,14 +20,20 @@ def check_train_result(result: object) -> tuple[dict[str, Array], int, dict[str,
     return as_arrays(result[0]), *_count_and_metrics("training", result[1], metrics)
 
 
-def check_evaluate_result(result: object) -> tuple[int, dict[str, float]]:
-    """The count and the metrics of an evaluation function."""
+def check_evaluate_result(result: object) -> SiteReport:
+    """The count and the metrics of an evaluation function, which withholds those that are None."""
     if not isinstance(result, tuple) or len(result) != 2:
         raise InputError(
             "The evaluation function must return (num_examples, metrics); "
             f"it returned {_kind(result)}."
         )
-    return _count_and_metrics("evaluation", *result)
+    (count, metrics), withheld = result, []
+    if isinstance(metrics, Mapping):
+        withheld = [name for name, value in metrics.items() if value is None]
+        checked_names(metrics, "The evaluation function's metrics")
+        metrics = {name: value for name, value in metrics.items() if value is not None}
+    count, metrics = _count_and_metrics("evaluation", count, metrics)
+    return SiteReport(count, metrics, withheld=tuple(sorted(withheld)))
 
 
 def _count_and_metrics(function: str, count: Any, metrics: object) -> tuple[int, dict[str, float]]:

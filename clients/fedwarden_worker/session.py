@@ -4,7 +4,7 @@ import logging
 import random
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from fedwarden.config.tls import TLS
@@ -16,7 +16,7 @@ from fedwarden.v1.aggregator_pb2_grpc import AggregatorServiceStub as Stub
 from fedwarden.wire.channel import Connection
 from fedwarden.wire.encoding import ENCODING, Encoding
 from fedwarden.wire.framing import framed_chunks, framing
-from fedwarden.wire.site_metrics import Metrics
+from fedwarden.wire.site_metrics import FINAL_EVALUATION, FinalEvaluation, Metrics
 from fedwarden.wire.tensors import PayloadLayout, assemble, manifest_of
 from fedwarden.wire.verdicts import RECIPE
 
@@ -114,13 +114,31 @@ class Session:
 
         return self._call(upload).receipt == pb.RECEIPT_STORED
 
-    def submit_evaluation(self, task_id: str, num_examples: int, metrics: Metrics) -> bool:
+    def submit_evaluation(
+        self, task_id: str, num_examples: int, metrics: Metrics, withheld: Sequence[str] = ()
+    ) -> bool:
         """Return whether the figures were stored, rather than late."""
         request = pb.SubmitEvaluationRequest(
-            client_id=self._client_id, task_id=task_id, num_examples=num_examples, metrics=metrics
+            client_id=self._client_id,
+            task_id=task_id,
+            num_examples=num_examples,
+            metrics=metrics,
+            withheld=withheld,
         )
         response = self._call(lambda stub: stub.SubmitEvaluation(request, _CALL_SECONDS))
         return response.receipt == pb.RECEIPT_STORED
+
+    def submit_final_evaluation(self, evaluation: FinalEvaluation) -> bool:
+        """Return whether the figures were stored, rather than late."""
+        request = pb.SubmitFinalEvaluationRequest(
+            client_id=self._client_id, evaluation=FINAL_EVALUATION.encode(evaluation)
+        )
+        response = self._call(lambda stub: stub.SubmitFinalEvaluation(request, _CALL_SECONDS))
+        return response.receipt == pb.RECEIPT_STORED
+
+    def leave(self, min_rows: int) -> None:
+        request = pb.LeaveRequest(client_id=self._client_id, min_rows=min_rows)
+        self._call(lambda stub: stub.Leave(request, _CALL_SECONDS))
 
     def close(self) -> None:
         self._connection.close()

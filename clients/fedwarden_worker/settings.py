@@ -94,7 +94,7 @@ class WorkerSettings(ConnectionSettings):
     min_rows: PositiveInt = MIN_ROWS
     """No update, metric or count that rests on [fewer rows](../how-to/site.md) leaves the site."""
     rounds_may_set: tuple[str, ...] = KEYS
-    """The settings that the aggregator's `task_config` may change. The site's own hold otherwise."""
+    """The settings that the aggregator's `task_config` may change. Others stay the site's."""
     keep_local: tuple[str, ...] = ()
     """Tensors that stay at the site, as in FedBN: their names, modules, or patterns with `*`."""
     compare_seconds: NonNegativeFloat = 600.0

@@ -1,9 +1,9 @@
 """Where a site keeps what is its own. Sites that share a `state_dir` each have a folder in it.
 
 sent.jsonl                    all that it has sent
-keep_local.safetensors        its values of the tensors that it keeps local
+keep_local.npz                its values of the tensors that it keeps local
 rounds.json                   the rounds that it trained for
-initial.safetensors           the global model of round 1
+initial.safetensors           the model from which it would have started alone
 comparison.json               whether joining paid
 shared.safetensors            the trained model
 adapted.safetensors           the trained model after one more round at this site
@@ -13,8 +13,11 @@ from hashlib import sha256
 from pathlib import Path
 from urllib.parse import quote
 
+from fedwarden.errors import InputError
+from fedwarden.files import write_atomically
+
 STATE_DIR = Path("state/sites")
-SENT_LOG = "sent.jsonl"
+SENT_LOG, KEEP_LOCAL = "sent.jsonl", "keep_local.npz"
 _LONGEST_NAME = 200
 
 
@@ -26,3 +29,11 @@ def site_folder(state_dir: Path, client_id: str | None, certificate: Path | None
     if len(name) > _LONGEST_NAME:
         name = f"{name[:100]}-{sha256(name.encode()).hexdigest()}"
     return state_dir / name
+
+
+def write_file(path: Path, content: bytes) -> None:
+    """Replace a file of the folder, wholly or not at all."""
+    try:
+        write_atomically(path, content, parents=True, durable=True)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from error

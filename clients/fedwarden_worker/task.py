@@ -31,5 +31,5 @@ class Task:
 
 Train: TypeAlias = Callable[[Task], tuple[Weights, int] | tuple[Weights, int, Metrics]]
 """Returns the whole trained weights, NumPy or torch, the number of examples, and any metrics."""
-Evaluate: TypeAlias = Callable[[Task], tuple[int, Metrics]]
-"""Returns the number of held-out examples, and the metrics of the task's model on them."""
+Evaluate: TypeAlias = Callable[[Task], tuple[int, Mapping[str, float | None]]]
+"""Returns the number of held-out examples, and the model's metrics on them. None withholds one."""

@@ -1,5 +1,6 @@
 """The built-in training function: a torch model, minimising its task's loss."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -14,7 +15,8 @@ from fedwarden.errors import InputError, needs_extra
 from fedwarden.tasks.carried import carried_tensors, load_into
 from fedwarden.tensor_names import match_names
 from fedwarden.tensors import Array, Arrays, Weights, as_arrays, as_torch
-from fedwarden_worker.hyperparameters import Hyperparameters
+from fedwarden_worker.hyperparameters import Hyperparameters, batch_cuts
+from fedwarden_worker.limits import MIN_ROWS
 from fedwarden_worker.task import Task
 
 with needs_extra("worker"):
@@ -22,7 +24,8 @@ with needs_extra("worker"):
     from safetensors import SafetensorError
     from safetensors.torch import save_file
 
-    from fedwarden.tasks.evaluator import Evaluator, MetricsFunction
+    from fedwarden.tasks.disclosure import withheld_metrics
+    from fedwarden.tasks.evaluator import Evaluator, MetricsFunction, Outcomes
     from fedwarden.tasks.objectives import Loss
     from fedwarden.tasks.outputs import widened
     from fedwarden.tasks.precision import casting
@@ -33,6 +36,7 @@ with needs_extra("worker"):
     from fedwarden_worker.master_weights import MasterWeights
 
 MakeOptimizer = Callable[[Iterable[torch.nn.Parameter]], torch.optim.Optimizer]
+_log = logging.getLogger("fedwarden.worker")
 
 
 class TorchTrainer:
@@ -47,6 +51,8 @@ class TorchTrainer:
         loss: As for `LocalGuard`, and so is `metrics`.
         proximal_mu: μ of FedProx (Li et al., 2020), which adds μ/2 ‖w − w_global‖² to the loss.
         test: The site's held-out `(x, y)`, for `evaluate`.
+        min_rows: `evaluate` withholds a figure that rests on fewer rows, and no round's `config`
+            can make an update rest on fewer.
     """
 
     def __init__(
@@ -63,12 +69,16 @@ class TorchTrainer:
         proximal_mu: float = 0.0,
         test: tuple[Any, Any] | None = None,
         metrics: MetricsFunction | None = None,
+        min_rows: int = MIN_ROWS,
     ) -> None:
         # Some models give logits while they train, and probabilities afterwards.
         runner = partial(Runner, model, device, share_base=True)
         own = _evaluator(runner(training=True), x, y, loss, "data")
         self._objective, self._samples = own.objective, own.samples
-        self._test, self._metrics = None, metrics
+        self.counted_rows = own.objective.counted_rows(own.samples.targets)
+        """The training rows that have a target which counts."""
+        self._test, self._metrics, self._min_rows = None, metrics, min_rows
+        self._overruled: Hyperparameters | None = None
         if test is not None:
             self._test = _evaluator(runner(), *test, loss, "held-out data")
             if metrics:  # A function that fails is better found now.
@@ -88,7 +98,6 @@ class TorchTrainer:
     ) -> tuple[Weights, int, dict[str, float]]:
         """The same, with the mean loss over the round's steps."""
         hyperparameters = self._hyperparameters.overridden_by(task.config)
-        self._check_batch_size(hyperparameters)
         self.load(task.weights)
         state = self._model.state_dict(keep_vars=True)
         carried = carried_tensors(task.weights, state)
@@ -97,15 +106,17 @@ class TorchTrainer:
         if not trained:
             raise InputError("The global model carries none of this model's trainable parameters.")
         masters = MasterWeights(self._model, [(each, starts[id(each)]) for each in trained])
+        optimizer = self._optimizer(masters.parameters)
+        hyperparameters = self._limited(hyperparameters, optimizer)
+        self._check_batch_size(hyperparameters)
         self._model.train()
         for module, names in self._statistics.items():
             if not any(id(module.get_buffer(name)) in carried for name in names):
                 module.training = False
         torch.manual_seed(task.seed)
         with buffers_restored(self._model, carried):
-            loss = self._descend(
-                masters, hyperparameters, islice(self._batches(hyperparameters), max_steps)
-            )
+            batches = islice(self._batches(hyperparameters), max_steps)
+            loss = self._descend(masters, optimizer, hyperparameters, batches)
         # A frozen parameter goes back as it came, since the module may hold it in fewer bits.
         ends = {key: starts[key] for key in map(id, self._model.parameters()) if key in starts}
         ends |= dict(zip(map(id, trained), masters.parameters, strict=True))
@@ -117,13 +128,25 @@ class TorchTrainer:
         self._loaded = as_arrays(weights)
         return weights, len(self._samples), {"loss": loss}
 
-    def evaluate(self, task: Task) -> tuple[int, Mapping[str, float]]:
+    def evaluate(self, task: Task) -> tuple[int, Mapping[str, float | None]]:
         """An `Evaluate` function: the task's model, scored on the held-out data."""
+        outcomes = self.outcomes(task.weights)
+        metrics = outcomes.metrics()
+        withheld = sorted(withheld_metrics(outcomes, metrics, self._min_rows))
+        return len(outcomes.losses), {**metrics, **dict.fromkeys(withheld)}
+
+    def outcomes(self, weights: Arrays) -> Outcomes:
+        """What a model makes of each held-out row."""
         if self._test is None:
             raise InputError("The trainer has no held-out data: give it `test`.")
-        self.load(task.weights)  # It names what is wrong with another model's weights.
-        score = self._test.evaluate(task.weights, self._metrics)
-        return score.num_examples, score.metrics
+        self.load(weights)  # It names what is wrong with another model's weights.
+        return self._test.outcomes(weights, self._metrics)
+
+    def own_values(self, weights: Arrays) -> dict[str, Array]:
+        """The module's present values of the tensors that the global model carries."""
+        state = self._model.state_dict()
+        names = match_names(weights, state).items()
+        return as_arrays({sent: state[name] for sent, name in names if name in state})
 
     def load(self, weights: Arrays) -> None:
         """Put the global model's tensors into the module."""
@@ -138,6 +161,22 @@ class TorchTrainer:
             save_file({name: as_torch(array.copy()) for name, array in arrays.items()}, path)
         except SafetensorError as error:
             raise InputError(f"Cannot write {path}: {error}.") from error
+
+    def _limited(self, asked: Hyperparameters, optimizer: torch.optim.Optimizer) -> Hyperparameters:
+        own, rows = self._hyperparameters, len(self._samples)
+        allowed = asked.within(own, rows, self._min_rows, optimizer.defaults)
+        if allowed != asked and asked != self._overruled:
+            self._overruled = asked
+            _log.warning(
+                "With the round's %s, an update could rest on fewer rows than min_rows, which is "
+                "%d. This site trains with %s.",
+                *(
+                    ("batch_size", self._min_rows, f"batches of {allowed.batch_size}")
+                    if allowed.batch_size != asked.batch_size
+                    else ("learning_rate, weight_decay and proximal_mu", self._min_rows, "its own")
+                ),
+            )
+        return allowed
 
     def _check_batch_size(self, hyperparameters: Hyperparameters) -> None:
         if self._objective.name == "cox" and hyperparameters.batch_size == 1:
@@ -154,10 +193,14 @@ class TorchTrainer:
         return changed
 
     def _descend(
-        self, masters: MasterWeights, hyperparameters: Hyperparameters, batches: Iterable[Array]
+        self,
+        masters: MasterWeights,
+        optimizer: torch.optim.Optimizer,
+        hyperparameters: Hyperparameters,
+        batches: Iterable[Array],
     ) -> float:
         """Take a step for each batch, and return the mean loss."""
-        optimizer, mu = self._optimizer(masters.parameters), hyperparameters.proximal_mu
+        mu = hyperparameters.proximal_mu
         for group in optimizer.param_groups:
             group.update(
                 {key: value for key, value in hyperparameters.optimizer.items() if key in group}
@@ -184,8 +227,7 @@ class TorchTrainer:
 
     def _batches(self, hyperparameters: Hyperparameters) -> Iterator[Array]:
         count = len(self._samples)
-        # A last batch of one sample joins the one before, as batch normalisation needs two.
-        cuts = list(range(hyperparameters.batch_size, count - 1, hyperparameters.batch_size))
+        cuts = batch_cuts(count, hyperparameters.batch_size)
         for _ in range(hyperparameters.epochs):
             yield from (rows.numpy() for rows in torch.randperm(count).tensor_split(cuts))
 

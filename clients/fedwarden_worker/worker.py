@@ -1,25 +1,39 @@
 """The worker's loop: join, then train whenever asked, until the federation has finished."""
 
 import logging
-from collections.abc import Sequence
-from contextlib import suppress
+import os
+from collections.abc import Collection, Sequence
+from contextlib import closing, suppress
+from functools import partial
+from pathlib import Path
+from typing import NoReturn
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from fedwarden.config.tls import TLS
 from fedwarden.data import TableSchema, positive_class
 from fedwarden.data.site_encoding import encoding_of
-from fedwarden.errors import ConflictError, DeniedError, InputError
+from fedwarden.errors import ConflictError, DeniedError, InputError, UnavailableError
+from fedwarden.files import expanded
 from fedwarden.tensors import Array
 from fedwarden.updates import check_id
 from fedwarden.v1 import aggregator_pb2 as pb
 from fedwarden.verdicts import OBSERVE_ONLY, Reason, Screening, Standing, Verdict
+from fedwarden.wire.site_metrics import COUNT, FinalEvaluation
 from fedwarden.wire.task_config import decode_config
 from fedwarden.wire.verdicts import SCREENING, STANDING, VERDICT
+from fedwarden_worker import sent_facts
+from fedwarden_worker.keep_local import LocalTensors
+from fedwarden_worker.limits import MIN_ROWS, SiteLimits, too_few_rows
 from fedwarden_worker.results import check_evaluate_result, check_train_result
+from fedwarden_worker.sent_log import SentLog
 from fedwarden_worker.session import Session, StoppedError
+from fedwarden_worker.site_folder import KEEP_LOCAL, SENT_LOG, STATE_DIR, site_folder
 from fedwarden_worker.task import Evaluate, Task, Train
 
+_REPORT_SECONDS = 30.0
+"""How long to wait for an aggregator that has finished, and so may have been stopped."""
 _log = logging.getLogger("fedwarden.worker")
 
 
@@ -38,6 +52,12 @@ class Worker:
         tls: The files for mutual TLS.
         insecure: Allow an aggregator beyond loopback without `tls`, which is otherwise refused.
         timeout: For how many seconds to wait for an unavailable aggregator. By default, for ever.
+        min_rows: No update, metric or count that rests on fewer rows leaves the site.
+        num_examples: The rows that `train` has. If they are too few, `run` says so at once.
+        rounds_may_set: The keys of `task_config` that reach the functions. By default, all.
+        keep_local: Tensors that stay at the site: their names, modules, or patterns with `*`.
+        state_dir: It gets a folder for this site, with the record that `fedwarden sent` lists and
+            the local tensors. With None, as in a simulation, nothing is written.
     """
 
     def __init__(
@@ -54,6 +74,11 @@ class Worker:
         tls: TLS | None = None,
         insecure: bool = False,
         timeout: float | None = None,
+        min_rows: int = MIN_ROWS,
+        num_examples: int | None = None,
+        rounds_may_set: Collection[str] | None = None,
+        keep_local: Sequence[str] = (),
+        state_dir: str | os.PathLike[str] | None = STATE_DIR,
     ) -> None:
         if client_id is not None:
             check_id(client_id)
@@ -61,7 +86,17 @@ class Worker:
             raise InputError("A worker needs a client id, or a TLS certificate that gives one.")
         self.screening: Screening | None = None
         """The judgement of its data, once it has joined a federation that screens."""
-        self._session = Session(address, client_id or "", tls, timeout, insecure=insecure)
+        self.last_round = 0
+        """The round that gave the trained model, once `run` has returned it."""
+        self._connect = partial(Session, address, client_id or "", tls, insecure=insecure)
+        self._address, self._session = address, self._connect(timeout)
+        self._limits, self._num_examples = SiteLimits(min_rows, rounds_may_set), num_examples
+        folder = None
+        if state_dir is not None:
+            certificate = Path(tls.cert) if tls else None
+            folder = site_folder(expanded(state_dir).absolute(), client_id, certificate)
+        self._sent = SentLog(folder / SENT_LOG) if folder else None
+        self._local = LocalTensors(keep_local, folder / KEEP_LOCAL if folder else None)
         self._train, self._images, self._pixel_range = train, images, pixel_range
         self._evaluate, self._encoding = evaluate, encoding_of(schema, classes)
         self._positive = positive_class(schema.classes if schema else classes or ())
@@ -77,6 +112,7 @@ class Worker:
 
         It outlasts restarts of the aggregator, and its own exclusion, which may be lifted.
         It returns None after `stop`, and if the site is excluded or banned at the end.
+        A site below `min_rows` tells the aggregator not to wait, and raises an `InputError`.
         """
         try:
             self._join()
@@ -90,6 +126,7 @@ class Worker:
                 elif awaited.instruction == pb.INSTRUCTION_EVALUATE and self._evaluate is not None:
                     self._run_evaluation(awaited, self._evaluate)
                 elif awaited.instruction == pb.INSTRUCTION_FINISH:
+                    self.last_round = awaited.round
                     # A conflict means that the aggregator has been given more rounds meanwhile.
                     with suppress(ConflictError):
                         return self._trained_model()
@@ -108,9 +145,35 @@ class Worker:
         response = self._session.verdict()
         return VERDICT.decode(response.verdict) if response.round else None
 
+    def report(self, evaluation: FinalEvaluation) -> bool:
+        """After `run`, send the trained model's figures. Return whether they were stored."""
+        if self._limits.too_few(evaluation.num_examples):
+            evaluation = FinalEvaluation(evaluation.round, self._limits.min_rows, withheld=(COUNT,))
+        self._record("final_evaluation", sent_facts.of_final_evaluation(evaluation))
+        try:
+            with closing(self._connect(_REPORT_SECONDS)) as session:
+                if session.submit_final_evaluation(evaluation):
+                    return True
+            cause = "It has another model by now."
+        except (UnavailableError, DeniedError) as error:
+            cause = str(error)
+        _log.warning(
+            "The aggregator lacks this site's final figures; run again to send them. %s", cause
+        )
+        return False
+
+    def _record(self, kind: str, facts: sent_facts.Facts) -> None:
+        if self._sent:
+            self._sent.record(kind, to=self._address, **facts)
+
+    def _leave(self, count: int) -> NoReturn:
+        self._record("leave", sent_facts.of_leaving(self._limits.min_rows))
+        self._session.leave(self._limits.min_rows)
+        raise too_few_rows(count, self._limits.min_rows)
+
     def _trained_model(self) -> dict[str, Array] | None:
         try:
-            return self._session.model("")
+            return self._local.put_into(self._session.model(""))
         except DeniedError as error:
             _log.warning("Training has finished. %s", error)
             return None
@@ -120,11 +183,16 @@ class Worker:
         if (recipe := self._session.recipe()) is not None:
             if self._images is None:
                 raise InputError("This federation screens its workers' data: give `images`.")
+            if self._limits.too_few(count := len(np.atleast_1d(self._images))):
+                self._leave(count)
             from fedwarden.waffle import embed
 
             embedding = embed(recipe, self._images, pixel_range=self._pixel_range).tolist()
+        self._record("join", sent_facts.of_join(self._encoding, embedding))
         response = self._session.join(recipe, embedding, self._encoding)
         _log.info("Joined as %r.", response.client_id)
+        if self._num_examples and self._limits.too_few(self._num_examples):
+            self._leave(self._num_examples)
         if response.HasField("screening"):
             self.screening = SCREENING.decode(response.screening)
             self._screen_reasons = () if self.screening.accepted else self.screening.reasons
@@ -132,14 +200,20 @@ class Worker:
                 _log.warning("This site's data passed the screen, with a remark: %s", reason)
 
     def _run_training(self, awaited: pb.AwaitTaskResponse) -> None:
-        if (task := self._download_task(awaited)) is None:
+        if (weights := self._download(awaited)) is None:
             return
-        arrays, count, metrics = check_train_result(self._train(task))
+        task = self._task(awaited, self._local.put_into(weights, afresh=awaited.round == 1))
+        trained, count, metrics = check_train_result(self._train(task))
+        if self._limits.too_few(count):
+            self._leave(count)
+        arrays, kept_local = self._local.take_out(trained)
+        self._record("update", sent_facts.of_update(task.round, arrays, count, metrics, kept_local))
         try:
             stored = self._session.submit(awaited.task_id, arrays, count, metrics)
         except DeniedError as error:
             _log.warning("Round %d: %s", awaited.round, error)
             return
+        self._local.keep_trained()
         if stored:
             _log.info("Round %d: sent an update from %d examples.", awaited.round, count)
             self._awaited_verdict_round = awaited.round
@@ -149,30 +223,39 @@ class Worker:
             )
 
     def _run_evaluation(self, awaited: pb.AwaitTaskResponse, evaluate: Evaluate) -> None:
-        if (task := self._download_task(awaited)) is None:
+        if (weights := self._download(awaited)) is None:
             return
         # The next round trains this same model, and the function is free to change its own.
         self._cached_model = {
-            awaited.model_id: {name: each.copy() for name, each in task.weights.items()}
+            awaited.model_id: {name: each.copy() for name, each in weights.items()}
         }
-        count, metrics = check_evaluate_result(evaluate(task))
-        if self._session.submit_evaluation(awaited.task_id, count, metrics):
+        own = check_evaluate_result(evaluate(self._task(awaited, self._local.put_into(weights))))
+        report, count, metrics = self._limits.released(own), own.num_examples, own.metrics
+        self._record("evaluation", sent_facts.of_evaluation(awaited.round, report))
+        sent = report.num_examples, report.metrics, report.withheld
+        if self._session.submit_evaluation(awaited.task_id, *sent):
             figures = "".join(f"; {name} {value:.4g}" for name, value in metrics.items())
             if self._positive and "sensitivity" in metrics:
                 figures += f" (positive class: {self._positive})"
+            if report.withheld:
+                what = "all figures" if COUNT in report.withheld else ", ".join(report.withheld)
+                figures += f"; withheld, as min_rows is {self._limits.min_rows}: {what}"
             _log.info("Round %d: scored its model on %d examples%s.", awaited.round, count, figures)
         else:
             _log.warning("Round %d: the evaluation was late.", awaited.round)
 
-    def _download_task(self, awaited: pb.AwaitTaskResponse) -> Task | None:
-        """The task with its model, unless it is over or no longer this worker's."""
+    def _download(self, awaited: pb.AwaitTaskResponse) -> dict[str, Array] | None:
+        """The task's model, unless the task is over or no longer this worker's."""
         weights, self._cached_model = self._cached_model.get(awaited.model_id), {}
         try:
-            weights = weights or self._session.model(awaited.task_id)
+            return weights or self._session.model(awaited.task_id)
         except (ConflictError, DeniedError) as error:
             _log.warning("Round %d: %s", awaited.round, error)
             return None
-        return Task(awaited.round, weights, awaited.seed, decode_config(awaited.config))
+
+    def _task(self, awaited: pb.AwaitTaskResponse, weights: dict[str, Array]) -> Task:
+        config = self._limits.allowed(decode_config(awaited.config))
+        return Task(awaited.round, weights, awaited.seed, config)
 
     def _log_outcome(self, awaited: pb.AwaitTaskResponse) -> None:
         """Log the last update's verdict, and any change of this worker's standing."""

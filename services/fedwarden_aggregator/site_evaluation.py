@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
@@ -21,7 +21,8 @@ def aggregate_reports(
     """Each metric's median over the trusted sites, if at least `minimum` of them have answered.
 
     Sites count equally, since their numbers of examples are self-reported. A metric needs a finite
-    value from most of them, so that a minority can neither invent one nor withhold it.
+    value from most of them, so that a minority can neither invent one nor withhold it. Sites
+    with too few rows for it are left out of that majority, if `minimum` others have a value.
     """
     sites = {
         name: replace(report, counted=name in trusted and report.num_examples > 0)
@@ -33,10 +34,11 @@ def aggregate_reports(
         for metric, value in report.metrics.items():
             if math.isfinite(value):
                 values[metric].append(value)
+    withheld = Counter(name for each in counted for name in {*each.withheld} - {*each.metrics})
     overall = {
         metric: median(found)
         for metric, found in sorted(values.items())
-        if 2 * len(found) > len(counted)
+        if 2 * len(found) > len(counted) - withheld[metric] * (len(found) >= minimum)
     }
     return SiteMetrics(overall, sites)
 

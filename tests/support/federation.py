@@ -157,7 +157,9 @@ class Federation(ExitStack):
     def run_worker(self, name, train=honest, **options):
         """A real worker in a thread, and the future of its `run`."""
         identity = {"tls": self.tls(name, "worker")} if self.certs else {"client_id": name}
-        worker = Worker(self.address, train, **identity, **options)
+        worker = Worker(
+            self.address, train, **identity, **{"state_dir": self.folder / "sites"} | options
+        )
         self.callback(worker.stop)
         return worker, in_background(worker.run)
 

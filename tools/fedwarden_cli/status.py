@@ -33,11 +33,16 @@ def status(as_json: AsJson = False, aggregator: Aggregator = None, *, source: St
         recent = history(reader.store, reader.federation, max(0, end - RECENT_ENTRIES), end)
         backdoors = BackdoorLog(recent).found(record)
     unsearched = not_searched(overview)
+    findings = list(overview.progress.findings) if overview.progress else []
+    # What the statistics round found can still be mended until a round has finished.
+    started = bool(overview.progress and overview.progress.finished_rounds)
+    problems = [*overview.problems, *([] if started else findings)]
     if source.federation and not (overview.client_ids or overview.progress or overview.problems):
         raise nothing_recorded(source.federation)
     if as_json:
         told = {"not_searched": unsearched or None, "found": list(map(asdict, backdoors))}
-        print_json(_json(overview) | {"backdoors": told, "positive_class": positive_class(classes)})
+        more = {"problems": problems, "backdoors": told, "positive_class": positive_class(classes)}
+        print_json(_json(overview) | more)
     else:
         rows = [("Federation", overview.federation), *summary(overview, classes).items()]
         if overview.progress:
@@ -48,11 +53,11 @@ def status(as_json: AsJson = False, aggregator: Aggregator = None, *, source: St
             rows.append(("Repairs", repaired))
         rows += [("Backdoors", unsearched)] * bool(unsearched)
         rows += [("Backdoor", one.text) for one in backdoors]
-        rows += [("Warning", text) for text in warnings(overview)]
-        print_table(rows + [("Problem", text) for text in overview.problems])
+        rows += [("Warning", text) for text in [*warnings(overview), *findings * started]]
+        print_table(rows + [("Problem", text) for text in problems])
         for table in site_tables(overview.progress, classes) if overview.progress else ():
             print_sites(table)
-    if overview.problems or _stalled(overview):
+    if problems or _stalled(overview):
         raise typer.Exit(NEEDS_ATTENTION)
 
 
@@ -83,5 +88,4 @@ def _json(overview: Overview) -> dict[str, Any]:
         "clients": standings(overview),
         "last_review": review,
         "aggregator": overview.progress and asdict(overview.progress),
-        "problems": overview.problems,
     }

@@ -2,15 +2,16 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from fedwarden.data import positive_class
 from fedwarden.wire.progress import Best, Phase, Status, Summary
-from fedwarden.wire.site_metrics import Metrics, SiteMetrics
+from fedwarden.wire.site_metrics import COUNT, Metrics, SiteMetrics, SiteReport
 
 _MOST_COLUMNS = 12
 _MOST_SITES = 100
+_WITHHELD = "withheld"
 _TITLES = {"held_out": "Held-out data at the sites", "training": "Training at the sites"}
 _OWNERS = {"detector": "the detector's", "sites": "the sites'"}
 _OF_A_POSITIVE_CLASS = {"f1", "npv", "ppv", "precision", "recall", "sensitivity", "specificity"}
@@ -61,6 +62,12 @@ def best_text(best: Best, history: Sequence[Summary], classes: Sequence[str] = (
     there = "; ".join(offers) or (
         "it needs a test set at the detector, or held-out data at three sites or a quorum"
     )
+    latest = [
+        report for each in history[-2:] if each.held_out for report in each.held_out.sites.values()
+    ]
+    kept_back = {name.casefold() for report in latest for name in report.withheld}
+    if kept_back & {best.metric.casefold(), COUNT}:
+        there += "; sites withhold it where it rests on fewer rows than their min_rows"
     return f"No kept round has an overall figure for {best.metric!r}: {there}"
 
 
@@ -79,26 +86,28 @@ def site_table(
     kind: str, number: int, figures: SiteMetrics, classes: Sequence[str] = ()
 ) -> SiteTable:
     """Sites choose the names, so the columns are the overall metrics and the commonest others."""
-    common = Counter(name for report in figures.sites.values() for name in report.metrics)
+    common = Counter(
+        name
+        for each in figures.sites.values()
+        for name in {*each.metrics, *each.withheld} - {COUNT}
+    )
     ranked = sorted(common, key=lambda name: (name not in figures.overall, -common[name], name))
     names = sorted(ranked[:_MOST_COLUMNS])
 
-    def row(label: str, examples: str, metrics: Metrics, note: str = "") -> list[str]:
-        cells = (_number(metrics[name]) if name in metrics else "-" for name in names)
-        return [label, examples, *cells, note]
+    def cells(metrics: Metrics, withheld: Collection[str] = ()) -> list[str]:
+        absent = {name: _WITHHELD if name in withheld else "-" for name in names}
+        return [_number(metrics[name]) if name in metrics else absent[name] for name in names]
 
-    rows = [
-        row(
-            name,
-            f"{report.num_examples:,}",
-            report.metrics,
-            "" if report.counted else "not counted",
-        )
-        for name, report in [*figures.sites.items()][:_MOST_SITES]
-    ]
+    def row(site: str, report: SiteReport) -> list[str]:
+        if COUNT in report.withheld:
+            return [site, _WITHHELD, *cells({}, names), "too few rows"]
+        examples, note = f"{report.num_examples:,}", "" if report.counted else "not counted"
+        return [site, examples, *cells(report.metrics, report.withheld), note]
+
+    rows = [row(*each) for each in [*figures.sites.items()][:_MOST_SITES]]
     if (more := len(figures.sites) - len(rows)) > 0:
         rows.append([f"{more:,} more", *[""] * (len(names) + 2)])
-    rows.append(row("Median", "", figures.overall, "" if figures.overall else "too few sites"))
+    rows.append(["Median", "", *cells(figures.overall), "" if figures.overall else "too few sites"])
     title = f"{_TITLES[kind]}, round {number}{positive_note(names, classes)}"
     return SiteTable(title, ["Site", "Examples", *names, ""], rows)
 

@@ -1,13 +1,12 @@
 """A model's loss and metrics on a data set, once the three are known to fit together."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from fedwarden.errors import InputError, needs_extra
-from fedwarden.tasks.metrics import IGNORED
 from fedwarden.tasks.objectives import Loss, Objective, objective_of
 from fedwarden.tasks.objectives.base import DryRun
 from fedwarden.tasks.outputs import Outputs, joined
@@ -21,6 +20,29 @@ with needs_extra("detector"):
 
 MetricsFunction: TypeAlias = Callable[[Any, torch.Tensor], Mapping[str, Any]]
 """From a model's outputs and the targets of a whole set to named figures."""
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """What a model made of each sample, from which the metrics of any choice of them follow."""
+
+    objective: Objective
+    losses: Array
+    summaries: Array
+    targets: Array
+    custom: Mapping[str, float] = field(default_factory=dict)
+    """The user's own metrics of the whole set."""
+
+    def metrics(self) -> dict[str, float]:
+        """The mean loss and the task's metrics, with the user's own over them."""
+        found = {"loss": self.losses[self.objective.counted(self.targets)].mean()}
+        found |= self.objective.metrics(self.summaries, self.targets)
+        return {name: float(value) for name, value in {**found, **self.custom}.items()}
+
+    def take(self, rows: Array) -> "Outcomes":
+        """The user's metrics are unknown for these rows, and so are NaN."""
+        parts = self.losses[rows], self.summaries[rows], self.targets[rows]
+        return Outcomes(self.objective, *parts, dict.fromkeys(self.custom, np.nan))
 
 
 @dataclass(frozen=True)
@@ -56,24 +78,21 @@ class Evaluator:
 
     def evaluate(self, weights: Arrays, metrics: MetricsFunction | None = None) -> Evaluation:
         """The mean loss and the task's metrics, with the user's own over them."""
+        figures = self.outcomes(weights, metrics).metrics()
+        accuracy = figures.get("accuracy", np.nan)
+        return Evaluation(accuracy, figures["loss"], len(self.samples), figures)
+
+    def outcomes(self, weights: Arrays, metrics: MetricsFunction | None = None) -> Outcomes:
         losses, summaries, kept = [], [], []
         for outputs, targets in self._outputs(weights):
             losses.append(self.objective.losses(outputs, targets))
             summaries.append(self.objective.summary(self.objective.scores(outputs), targets))
             kept += [joined([outputs])] if metrics else []
-        found = {"loss": self._mean(_gathered(losses))}
-        found |= self.objective.metrics(_gathered(summaries), self.samples.targets)
+        custom = {}
         if metrics:
-            found |= _custom_metrics(metrics, joined(kept), as_torch(self.given.copy()))
-        figures = {name: float(value) for name, value in found.items()}
-        accuracy = figures.get("accuracy", np.nan)
-        return Evaluation(accuracy, figures["loss"], len(self.samples), figures)
-
-    def _mean(self, losses: Array) -> float:
-        """Over the samples that have a target which counts."""
-        if self.objective.ignores:
-            losses = losses[(self.samples.targets != IGNORED).reshape(len(losses), -1).any(axis=1)]
-        return float(losses.mean())
+            custom = _custom_metrics(metrics, joined(kept), as_torch(self.given.copy()))
+        parts = _gathered(losses), _gathered(summaries), self.samples.targets
+        return Outcomes(self.objective, *parts, custom)
 
     def _outputs(
         self, weights: Arrays, batch_statistics: bool = False

@@ -137,7 +137,7 @@ FINAL_EVALUATION = message_codec(
     withheld=TUPLE,
 )
 _SITE_REPORT = message_codec(
-    SiteReport, aggregator_pb2.SiteClaim, ["withheld"], metrics=_by_name(DICT)
+    SiteReport, aggregator_pb2.SiteClaim, metrics=_by_name(DICT), withheld=TUPLE
 )
 SITE_METRICS = message_codec(
     SiteMetrics,

@@ -5,7 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeAlias
 
+import numpy as np
+
 from fedwarden.errors import InputError, needs_extra
+from fedwarden.tasks.metrics import IGNORED
 from fedwarden.tasks.outputs import Head, Outputs, main_tensor
 from fedwarden.tasks.runner import Runner
 from fedwarden.tasks.samples import Samples
@@ -85,6 +88,8 @@ class Objective(ABC):
     verb: ClassVar[str] = "be run on"
     ignores: ClassVar[bool] = False
     """Whether a target of −100 does not count."""
+    of_all_rows: ClassVar[frozenset[str]] = frozenset({"loss", "accuracy"})
+    """The metrics that rest on every row that counts. The others rest on the rarest group."""
 
     head: Head = field(default_factory=Head)
     classes: int = 0
@@ -112,12 +117,31 @@ class Objective(ABC):
     def metrics(self, summaries: Array, targets: Array) -> dict[str, float]:
         """The figures of a whole set. One that the set does not define is left out."""
 
+    def counted(self, targets: Array) -> Array:
+        """Which rows have a target that counts."""
+        if not self.ignores:
+            return np.ones(len(targets), bool)
+        return np.asarray((targets != IGNORED).reshape(len(targets), -1).any(axis=1))
+
+    def counted_rows(self, targets: Array) -> int:
+        return int(self.counted(targets).sum())
+
+    def rarest_group(self, targets: Array) -> int:
+        """How many rows the smallest group has that the metrics tell apart, such as a class."""
+        return rarest_class(targets) if self.classes else self.counted_rows(targets)
+
     @abstractmethod
     def _losses(self, scores: torch.Tensor, targets: torch.Tensor) -> torch.Tensor: ...
 
     def _as_scores(self, targets: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         """Targets in the shape of the outputs, brought to that of the scores."""
         return Head(self.head.axis).scores(targets.to(scores.dtype))
+
+
+def rarest_class(labels: Array) -> int:
+    """The rows of the rarest class that occurs. It is 0 if all rows are of one class."""
+    counts = np.unique(labels, return_counts=True)[1]
+    return int(counts.min()) if len(counts) > 1 else 0
 
 
 def same_but_for_ones(one: tuple[int, ...], other: tuple[int, ...]) -> bool:

@@ -8,7 +8,8 @@ import torch
 from torch.nn import functional
 
 from fedwarden.tasks import metrics
-from fedwarden.tasks.objectives.base import DryRun, Objective
+from fedwarden.tasks.metrics import IGNORED
+from fedwarden.tasks.objectives.base import DryRun, Objective, rarest_class
 from fedwarden.tasks.objectives.cross_entropy import CrossEntropy
 from fedwarden.tasks.objectives.masks import MaskObjective
 from fedwarden.tasks.objectives.targets import shares
@@ -36,6 +37,13 @@ class BinaryCrossEntropy(MaskObjective):
         if targets.ndim > 2:
             return super().metrics(summaries, targets)
         return metrics.of_labels(summaries, targets.reshape(summaries.shape))
+
+    def rarest_group(self, targets: Array) -> int:
+        if targets.ndim > 2:
+            return super().rarest_group(targets)
+        labels = targets.reshape(len(targets), -1).T
+        sizes = (rarest_class(label[label != IGNORED] > 0.5) for label in labels)
+        return min(filter(None, sizes), default=0)
 
     def _losses(self, scores: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         truth, counted = self._truth(targets, scores)

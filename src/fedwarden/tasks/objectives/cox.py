@@ -18,6 +18,7 @@ class Cox(Objective):
     """eᵢ (log Σ exp zⱼ − zᵢ), over the j of the batch with tⱼ ≥ tᵢ. The output is a log risk."""
 
     name: ClassVar[str] = "cox"
+    of_all_rows: ClassVar[frozenset[str]] = frozenset()
 
     def for_model(self, dry_run: DryRun) -> tuple[Objective, Array]:
         targets = dry_run.samples.targets
@@ -44,6 +45,9 @@ class Cox(Objective):
         # With everyone at risk, the loss does not depend on how the set was cut into batches.
         loss = self._losses(torch.from_numpy(summaries), torch.from_numpy(targets)).mean()
         return {"loss": float(loss), **metrics.of_risks(summaries[:, 0], *targets.T)}
+
+    def rarest_group(self, targets: Array) -> int:
+        return int(targets[:, 1].sum())  # Without an event, a row adds no term and no pair.
 
     def _losses(self, scores: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         risks, earliness = scores[:, 0], -targets[:, 0]

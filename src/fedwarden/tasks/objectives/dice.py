@@ -9,7 +9,7 @@ from torch.nn import functional
 from fedwarden.tasks import metrics
 from fedwarden.tasks.metrics import IGNORED
 from fedwarden.tasks.objectives.base import DryRun, Objective, same_but_for_ones
-from fedwarden.tasks.objectives.masks import MaskObjective, class_overlaps
+from fedwarden.tasks.objectives.masks import MaskObjective, class_overlaps, rows_with_foreground
 from fedwarden.tasks.objectives.targets import class_map, shares
 from fedwarden.tensors import Array
 
@@ -49,6 +49,9 @@ class ClassMapDice(Objective):
 
     def metrics(self, summaries: Array, targets: Array) -> dict[str, float]:
         return metrics.of_class_maps(summaries)
+
+    def rarest_group(self, targets: Array) -> int:
+        return rows_with_foreground(targets)
 
     def _losses(self, scores: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         counted = (targets != IGNORED)[..., None]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
+import numpy as np
 import torch
 
 from fedwarden.tasks import metrics
@@ -37,12 +38,22 @@ class MaskObjective(Objective):
             return metrics.of_class_maps(summaries)
         return metrics.of_masks(summaries, int((targets != IGNORED).sum()))
 
+    def rarest_group(self, targets: Array) -> int:
+        if self.one_hot and self.head.axis:  # The first channel is the background.
+            targets = np.delete(targets, 0, self.head.axis)
+        return rows_with_foreground(targets)
+
     def _truth(
         self, targets: torch.Tensor, scores: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """In the shape of the scores: the masks, with 0 where ignored, and which values count."""
         truth = self._as_scores(targets, scores)
         return truth.clamp(min=0), truth != IGNORED
+
+
+def rows_with_foreground(targets: Array) -> int:
+    """The rows on which a Dice rests."""
+    return int((targets > 0.5).reshape(len(targets), -1).any(axis=1).sum())
 
 
 def class_overlaps(scores: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:

@@ -10,7 +10,7 @@ from torch.nn import functional
 from fedwarden.tasks import metrics
 from fedwarden.tasks.metrics import IGNORED
 from fedwarden.tasks.objectives.base import DryRun, Objective
-from fedwarden.tasks.objectives.masks import class_overlaps
+from fedwarden.tasks.objectives.masks import class_overlaps, rows_with_foreground
 from fedwarden.tasks.objectives.targets import class_map
 from fedwarden.tasks.outputs import Outputs
 from fedwarden.tasks.samples import Samples
@@ -43,6 +43,9 @@ class PositionCrossEntropy(Objective):
         accuracy, loss = summaries.sum(axis=0) / (targets != IGNORED).sum()
         with np.errstate(over="ignore"):
             return {"accuracy": accuracy, "perplexity": np.exp(loss)}
+
+    def rarest_group(self, targets: Array) -> int:
+        return rows_with_foreground(targets) if targets.ndim > 2 else self.counted_rows(targets)
 
     def _losses(self, scores: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         counted = (targets != IGNORED).flatten(1).sum(1)
