@@ -226,10 +226,11 @@ class Coordinator:
         number = self.finished_rounds + 1
         if self.members and await self.members.drop_outdated():
             self.notify_workers()
-        shortage = self.rules.too_few_joined(len(self.members)) if number == 1 else ""
+        joined = self._presence.accounted_for()
+        shortage = self.rules.too_few_joined(joined) if number == 1 else ""
         if shortage:
             waited = time.monotonic() - self._started
-            self._no_quorum = self.rules.start_problem(len(self.members), waited)
+            self._no_quorum = self.rules.start_problem(joined, waited)
         else:
             self.standings = await self.look_up(self._presence.expected(time.monotonic()))
             shortage = self.rules.too_few_active(self.standings)

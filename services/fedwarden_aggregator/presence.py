@@ -14,6 +14,7 @@ class Presence:
         """The members that have not called since the aggregator started."""
         self._tasks: dict[str, tuple[Activity, int]] = {}
         self._absent_after = absent_after
+        self._left: set[str] = set()
 
     def mark_seen(
         self, client_id: str, now: float, task: tuple[Activity, int] | None = None
@@ -25,8 +26,14 @@ class Presence:
             self._tasks[client_id] = task
 
     def mark_gone(self, client_id: str, now: float) -> None:
-        """The member has said that it stops, so it is absent without the usual wait."""
-        self.mark_seen(client_id, now - self._absent_after)
+        """A worker has said that it stops, so it is absent without the usual wait."""
+        if client_id in self._last_seen:
+            self.mark_seen(client_id, now - self._absent_after - 1)
+        self._left.add(client_id)
+
+    def accounted_for(self) -> int:
+        """How many workers have joined, or have said that they cannot."""
+        return len(self._last_seen.keys() | self._left)
 
     def forget(self, client_id: str) -> None:
         self._last_seen.pop(client_id, None)

@@ -209,9 +209,9 @@ class AggregatorServicer:
 
     @allow(Role.WORKER)
     async def Leave(self, request: pb.LeaveRequest, caller: Caller) -> pb.LeaveResponse:
-        if (client_id := self._identify(caller, request.client_id)) in self._members:
-            self._members.presence.mark_gone(client_id, time.monotonic())
-            _log.warning("too_few_rows", client=client_id, min_rows=request.min_rows)
+        client_id = self._identify(caller, request.client_id)
+        self._members.presence.mark_gone(client_id, time.monotonic())
+        _log.warning("too_few_rows", client=client_id, min_rows=request.min_rows)
         return pb.LeaveResponse()
 
     @allow(Role.WORKER)

@@ -117,7 +117,7 @@ def test_names_stay_text_in_paths_and_cells():
     printed = fedwarden(f"init . --data all.csv {STUDY}").out
     assert all(f"\n{name}  " in printed for name in names)
     ids = ["x", "01", "1", "1-1", "Hôpital-Nord", "NA", "a-b-c", "a-b-c-2"]
-    assert f"for s in {' '.join(ids)};" in printed
+    assert all(f"data/site-{each}.csv" in printed for each in ids)
     assert site_files() == sorted(f"data/site-{each}.csv" for each in ids)
     assert ",'=1+1," in Path("data/clean.csv").read_text("utf-8")
     data = load_dataset("data/site-1-1.csv", schema="data/schema.json")

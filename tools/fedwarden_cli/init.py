@@ -184,12 +184,9 @@ def _for_rehearsal(sources: list[Path], roles: ColumnRoles, out: Path, dealt: in
         "if_clean": "# " * (not table_split.clean.any()),
         "if_tested": "# " * (not tested),
     }
-    worker = "fedwarden worker --client-id $s --data data/site-$s.csv 2> site-$s.log"
     commands = [
         "fedwarden check data/site-*.csv",
-        _SERVE,
-        f"(for s in {' '.join(sites)}; do OMP_NUM_THREADS=1 {worker} & done; wait)",
-        "fedwarden status",
+        "fedwarden rehearse",
         "fedwarden export best.safetensors --best"
         if tested
         else "fedwarden export last.safetensors",

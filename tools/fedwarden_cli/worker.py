@@ -70,10 +70,12 @@ def run_site(settings: WorkerSettings, turn: AbstractContextManager[object] = _A
         )
     with renewing(settings):
         if settings.model:
-            data, held_out = hold_out(read_samples(settings.data, settings), settings.test_share)
-            loss = loss_of(settings)
             with turn:
+                loss, share = loss_of(settings), settings.test_share
+                data, held_out = hold_out(read_samples(settings.data, settings), share)
                 module = build_model(settings.model, settings.base_weights, extra="worker")
+                if warning := unloaded_base(module, settings):
+                    _log.warning("%s", warning)
         else:
             from fedwarden_worker.study import study_data
 
@@ -81,8 +83,6 @@ def run_site(settings: WorkerSettings, turn: AbstractContextManager[object] = _A
             loss = settings.loss or schema.loss
             with turn:
                 module = table_model(schema)
-        if warning := unloaded_base(module, settings):
-            _log.warning("%s", warning)
         from fedwarden_worker import builtin
 
         for line in builtin.run_site(settings, module, data, held_out, loss, turn):

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 TRUTHS = {"true": 1.0, "false": 0.0}
 
@@ -21,6 +22,7 @@ def as_code(text: str) -> str:
     return text.lower() if text.lower() in TRUTHS else text
 
 
+@lru_cache(maxsize=4096)
 def folded(text: str) -> str:
     """A code without its case, its final stop and the characters that do not show."""
     shown = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", as_code(text))))

@@ -4,6 +4,7 @@ from dataclasses import astuple, dataclass
 
 from fedwarden.data.schema import LOSSES, TargetKind
 from fedwarden.data.statistics.plan import TablePlan
+from fedwarden.data.texts import normalize_text
 from fedwarden.errors import InputError, LimitError
 
 MAX_FEW_VALUES = 10
@@ -111,10 +112,14 @@ def _fault(column: ColumnSummary, rows: int) -> str | None:
         return "count more rows than the table has"
     if len({code.value for code in column.codes if code.value.strip()}) < len(column.codes):
         return "hold a category that is empty or repeated"
+    if any(code.value != normalize_text(code.value) for code in column.codes):
+        return "hold a category that is not in Unicode's form NFC, with single spaces"
     try:
         numbers = [float(code.value) for code in column.codes if column.numeric]
     except ValueError:
         return "hold text among its numbers"
+    if column.moments and not column.numeric:
+        return "hold a mean of categories"
     if column.moments:
         numbers += astuple(column.moments)
         if column.moments.deviation < 0:

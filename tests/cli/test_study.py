@@ -1,0 +1,390 @@
+"""A study whose sites have only their tables: init, the round of statistics, cohorts and export."""
+
+import csv
+import shutil
+import subprocess
+import sys
+import threading
+import tomllib
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from scripts import make_patients
+from sklearn.metrics import roc_auc_score
+
+from fedwarden.config.settings import load_settings, tls_of
+from fedwarden.data import load_dataset, read_schema, table_model
+from fedwarden.errors import FormatError, InputError
+from fedwarden.wire.progress import Phase, StatusClient
+from fedwarden_aggregator.cohort_store import read_cohorts
+from fedwarden_aggregator.settings import AggregatorSettings
+from fedwarden_cli.operator_common import OperatorSettings
+from fedwarden_cli.servers import serve_all
+from fedwarden_cli.worker import run_site
+from fedwarden_detector.settings import DetectorSettings
+from fedwarden_reputation.settings import ReputationSettings
+from fedwarden_worker.settings import WorkerSettings
+from fedwarden_worker.study import study_data
+from support.commands import fedwarden
+from support.serving import in_thread
+from support.waiting import wait_until
+
+with make_patients.PATH.open(newline="") as _file:
+    ROWS = list(csv.DictReader(_file))
+COLUMNS = [name for name in ROWS[0] if name != "hospital"]
+CONFIG = Path("fedwarden.toml")
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+INVERTED = {"readmitted": {"yes": "no", "no": "yes"}.get}
+START = "init . --columns columns.csv --label readmitted"
+
+
+def rows_of(site, **changes):
+    own = (row for row in ROWS if row["hospital"] == site)
+    return [{name: changes.get(name, str)(row[name]) for name in COLUMNS} for row in own]
+
+
+def save(path, rows):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with Path(path).open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+@pytest.fixture(autouse=True)
+def _columns(_empty_folder):
+    Path("columns.csv").write_text(",".join(COLUMNS) + "\n")
+
+
+class Study:
+    """The project's services on free ports, and its sites in threads, each in its own folder."""
+
+    def __init__(self, away):
+        self.away, self.address = away, "127.0.0.1:0"
+        self.threads, self._turn = ThreadPoolExecutor(8), threading.RLock()
+
+    @contextmanager
+    def serving(self, **changes):
+        free = {"listen": "127.0.0.1:0"}
+        changes = {"listen": self.address, "rounds": 2} | changes
+        services = serve_all(
+            load_settings(AggregatorSettings, "aggregator", CONFIG.resolve(), **changes),
+            load_settings(DetectorSettings, "detector", CONFIG.resolve(), **free),
+            load_settings(ReputationSettings, "reputation", CONFIG.resolve(), **free),
+        )
+        with in_thread(services) as server:
+            self.address = server.address
+            yield
+
+    def invite(self, *sites):
+        assert fedwarden(f"invite --address {self.address}", *sites).code == 0
+
+    def enrol(self, site, rows, **changes):
+        save(self.away / site / "rows.csv", rows)
+        if not (config := self.away / site / CONFIG).exists():
+            command = ["join", Path(f"{site}.invitation").resolve(), "--data", "rows.csv"]
+            with pytest.MonkeyPatch.context() as patch:
+                patch.chdir(config.parent)
+                assert fedwarden("", *command, "--enrol-only").code == 0
+        changes = {
+            "timeout_seconds": 30,
+            "compare_seconds": 0,
+            "data": config.with_name("rows.csv"),
+        } | changes
+        return load_settings(WorkerSettings, "worker", config, **changes)
+
+    def train(self, site, rows):
+        return self.threads.submit(run_site, self.enrol(site, rows), self._turn)
+
+    def prepare(self, site, rows, **changes):
+        return self.threads.submit(study_data, self.enrol(site, rows, **changes))
+
+    def status(self):
+        client = StatusClient(
+            self.address, tls_of(load_settings(OperatorSettings, "operator", CONFIG).tls)
+        )
+        try:
+            return client.read()
+        finally:
+            client.close()
+
+
+@pytest.fixture
+def study(tmp_path_factory):
+    return Study(tmp_path_factory.mktemp("sites"))
+
+
+def test_a_study_trains_and_exports_without_any_row_at_the_server(study):
+    assert fedwarden(START).code == 0
+    assert fedwarden("check").code == 0
+    tables = {site: rows_of(site) for site in make_patients.HOSPITALS}
+    tables["central"][0] |= {"admission": "airlifted", "creatinine": "73.0517"}
+    tables["central"][1] |= {"readmitted": "deceased"}
+    with study.serving(rounds=6):
+        study.invite(*tables)
+        for running in [study.train(*each) for each in tables.items()]:
+            running.result()
+        status = study.status()
+    assert (status.phase, status.findings) == (Phase.FINISHED, ())
+    assert [each.updates for each in status.history] == [4] * 6
+    for path in filter(Path.is_file, Path().rglob("*")):
+        assert not any(
+            each in path.read_bytes() for each in (b"airlifted", b"deceased", b"73.0517")
+        )
+    # The row of the rare class is not trained on, and no difference of two counts shows that.
+    assert status.history[-1].training.sites["central"].num_examples == 480 - 479 // 4
+
+    assert fedwarden("export best.safetensors --best").code == 0
+    net, data = (
+        table_model("best.schema.json"),
+        load_dataset(make_patients.PATH, schema="best.schema.json"),
+    )
+    net.load_state_dict(load_file("best.safetensors"))
+    assert roc_auc_score(data.y, net(torch.from_numpy(data.x)).softmax(1)[:, 1].detach()) > 0.8
+
+    shown = fedwarden("cohorts")
+    lines = [" ".join(line.split()) for line in shown.out.splitlines()]
+    assert (shown.code, lines[1]) == (0, "Training rows 480 320 240 160")
+    assert lines[-1] == "No site differs from the others."
+
+
+def test_the_coordinators_own_table_is_the_clean_set(study):
+    save("own.csv", rows_of("lakeview"))
+    assert "160 rows of your own table" in fedwarden("init . --data own.csv --label readmitted").out
+    assert fedwarden("check").code == 0
+    with study.serving():
+        study.invite(*(sites := ("central", "harbour", "hillside")))
+        for running in [study.train(site, rows_of(site)) for site in sites]:
+            running.result()
+    assert "hardened, with a clean set" in fedwarden("check").out
+    assert "It was not scanned" not in fedwarden("export last.safetensors").out
+
+
+def test_a_miscoded_site_is_named_before_the_first_round(study):
+    fedwarden(START)
+    with study.serving():
+        study.invite(*make_patients.HOSPITALS)
+        tables = {site: rows_of(site) for site in make_patients.HOSPITALS}
+        tables["central"] = rows_of("central", **INVERTED)
+        tables["hillside"] = rows_of("hillside", creatinine=lambda cell: int(cell) / 88.4)
+        for running in [study.prepare(*each) for each in tables.items()]:
+            running.result()
+        status = study.status()
+    assert status.finished_rounds == 0
+    assert [each.split()[:2] for each in status.findings] == [
+        ["'central'", "disagrees"],
+        ["'hillside'", "differs"],
+    ]
+    shown = fedwarden("cohorts --json")
+    found = {
+        one["site"]: [each["code"] for each in one["findings"]] for one in shown.json["cohorts"]
+    }
+    assert shown.code == 3
+    assert found == {
+        "central": ["inverted_label"],
+        "harbour": [],
+        "hillside": ["other_units"],
+        "lakeview": [],
+    }
+
+
+def test_restarts_lose_no_statistics_and_a_late_site_gets_the_same_schema(study):
+    fedwarden(START)
+    with study.serving():
+        study.invite("central", "harbour", "hillside")
+        early = [study.prepare(site, rows_of(site)) for site in ("central", "harbour")]
+        wait_until(lambda: study.status().waiting_for.startswith("2 of 3 sites"))
+        assert study.status().waiting_for.endswith("Waiting for 'hillside'.")
+    with study.serving():
+        early.append(study.prepare("hillside", rows_of("hillside")))
+        (schema,) = {each.result()[0] for each in early}
+    with study.serving():
+        study.invite("lakeview")
+        late = rows_of("lakeview", age=lambda cell: 12 * int(cell))
+        assert study.prepare("lakeview", late).result()[0] == schema
+        (finding,) = study.status().findings
+    assert finding.startswith("'lakeview' differs from the other sites: the median of 'age'")
+    assert read_schema("state/aggregator/schema.json") == schema
+    sent = study.enrol("central", rows_of("central")).sent_log().read()[0]
+    (facts,) = (each.facts for each in sent if each.kind == "statistics")
+    assert facts["inputs"][0]["moments"] == vars(
+        read_cohorts(Path("state/aggregator"))[0].summary.inputs[0].moments
+    )
+
+    Path("state/aggregator/schema.json").unlink()
+    with pytest.raises(FormatError, match="has checkpoints, and lacks the schema"), study.serving():
+        pass
+
+
+def test_a_site_that_cannot_take_part_is_told_why_and_so_is_the_coordinator(study):
+    fedwarden(START)
+    whole = rows_of("hillside")
+    with study.serving():
+        study.invite("central", "hillside", "tiny")
+        waiting = study.prepare("central", rows_of("central"))
+        with pytest.raises(
+            InputError, match="has 9 rows to train on, and this site's min_rows is 10"
+        ):
+            study.prepare("tiny", whole[:9]).result()
+        with pytest.raises(InputError, match="has no column 'age'"):
+            study.prepare(
+                "hillside", [{k: v for k, v in row.items() if k != "age"} for row in whole]
+            ).result()
+        assert study.status().findings == (
+            "'hillside' has a table that lacks 'age'.",
+            "'tiny' has fewer training rows than its min_rows, and takes no part.",
+        )
+        with pytest.raises(InputError, match="'days' holds numbers, but also 'see Smith' in row 2"):
+            study.prepare("hillside", [whole[0] | {"days": "see Smith"}, *whole[1:]]).result()
+        assert "the type of 'days' in doubt" in study.status().findings[0]
+        assert "Smith" not in Path("state/aggregator/cohorts.json").read_text()
+        assert not waiting.done()
+        assert study.prepare("hillside", whole).result()[0] == waiting.result()[0]
+
+
+def test_a_table_that_grew_by_one_row_is_not_summarised_again(study):
+    fedwarden(START)
+    rows = rows_of("central")
+    with study.serving(quorum=1):
+        study.invite("central")
+        told = []
+        for size in (400, 401, 410):
+            study.prepare("central", rows[:size]).result()
+            told.append(read_cohorts(Path("state/aggregator"))[0].rows)
+    assert told == [400, 400, 410]
+
+
+def test_what_the_statistics_leave_open_is_settled_in_the_settings(study):
+    fedwarden(START)
+    outcome = {"readmitted": {"yes": "died", "no": "survived"}.get}
+    with study.serving():
+        study.invite("central", "harbour")
+        waiting = [study.prepare(site, rows_of(site, **outcome)) for site in ("central", "harbour")]
+        wait_until(lambda: "--positive died or --positive survived" in study.status().problem)
+    with study.serving(study={"positive": "died"}):
+        assert {each.result()[0].classes for each in waiting} == {("survived", "died")}
+
+
+@pytest.mark.parametrize(
+    ("labels", "kind"),
+    [("--label creatinine", "numbers"), ("--label days --label readmitted", "survival")],
+)
+def test_the_sites_labels_decide_the_task(study, labels, kind):
+    fedwarden(f"init . --columns columns.csv {labels}")
+    with study.serving(rounds=1):
+        study.invite("central", "harbour")
+        for running in [study.train(site, rows_of(site)) for site in ("central", "harbour")]:
+            running.result()
+        assert study.status().history[0].accepted == 2
+    assert read_schema("state/aggregator/schema.json").kind == kind
+
+
+@pytest.mark.parametrize(
+    "content", ["age\nsex\nill\n", "column\r\nage\r\nsex\r\nill", "\ufeffage;sex;split;ILL\r\n"]
+)
+def test_columns_are_a_header_or_one_name_on_each_line(content):
+    Path("columns.csv").write_text(content, "utf-8", newline="")
+    flags = "--label ill --missing age=-999 --address study.example.org:7000"
+    assert fedwarden(f"init . --columns columns.csv {flags}").code == 0
+    aggregator = tomllib.loads(CONFIG.read_text())["aggregator"]
+    assert (aggregator["listen"], "tls" in aggregator) == ("0.0.0.0:7000", True)
+    assert aggregator["study"]["inputs"] == ["age", "sex"]
+    assert aggregator["study"]["missing"] == {"age": ["-999"]}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--columns columns.csv", "Name the column to predict with --label: 'age'"),
+        ("--columns columns.csv --label readmited", "Is it 'readmitted'?"),
+        ("--columns nope.csv --label readmitted", "nope.csv cannot be read"),
+        ("--columns own.csv --label readmitted", "It holds rows"),
+        ("--columns columns.csv --data own.csv --label readmitted", "leave out --data"),
+        ("--columns columns.csv --label readmitted --trusted a", "no site's rows reach the server"),
+        ("--columns columns.csv --label readmitted --address nowhere", "nowhere"),
+        ("--data own.csv --label readmitted --by sex --address a:1", "--address is for a study"),
+        ("--data own.csv --label readmitted --by sex --sites 2", "--sites deals"),
+        (
+            "--data own.csv --label readmitted --by sex --trusted x",
+            "the sites are 'female', 'male'",
+        ),
+    ],
+)
+def test_a_mistake_is_one_line_and_writes_nothing(options, message):
+    save("own.csv", rows_of("central"))
+    assert message in fedwarden(f"init p {options}").refusal
+    assert not Path("p").exists()
+
+
+def clean_set_sources(rows):
+    schema = read_schema("data/schema.json")
+    whole, clean = (load_dataset(path, schema=schema) for path in ("all.csv", "data/clean.csv"))
+    site_of = {x.tobytes(): row["hospital"] for x, row in zip(whole.x, rows, strict=True)}
+    return {site_of[x.tobytes()] for x in clean.x}
+
+
+def test_in_a_rehearsal_a_site_that_disagrees_never_feeds_the_clean_set():
+    flip = INVERTED["readmitted"]
+    rows = [
+        r | {"readmitted": flip(r["readmitted"])} if r["hospital"] == "central" else r for r in ROWS
+    ]
+    save("all.csv", rows)
+    command = "init . --data all.csv --label readmitted --by hospital"
+    assert (
+        "'central' cannot feed the clean set" in fedwarden(f"{command} --trusted central").refusal
+    )
+    printed = fedwarden(command).out
+    assert "This is a rehearsal" in printed
+    assert "'central' disagrees with 3 of the 3 other sites" in printed
+    assert clean_set_sources(rows) == {"harbour", "hillside", "lakeview"}
+    fedwarden("split all.csv --label readmitted --by hospital --trusted harbour --force")
+    assert clean_set_sources(rows) == {"harbour"}
+
+
+def test_a_rehearsal_of_two_sites_that_disagree_has_no_clean_set():
+    save("a.csv", rows_of("central", **INVERTED))
+    save("b.csv", rows_of("harbour"))
+    assert "no clean set" in fedwarden("init . --data a.csv --data b.csv --label readmitted").out
+    assert "hardened, without a clean set" in fedwarden("check").out
+
+
+def test_a_rare_category_stays_out_of_a_rehearsals_schema_and_files():
+    save("all.csv", [ROWS[0] | {"admission": "airlifted"}, *ROWS[1:]])
+    assert (
+        fedwarden("init . --data all.csv --label readmitted --ignore hospital --sites 3").code == 0
+    )
+    assert len(written := list(Path("data").iterdir())) == 6
+    assert not any("airlifted" in path.read_text() for path in written)
+
+
+def test_stored_statistics_of_version_1_open():
+    Path("state").mkdir()
+    shutil.copy(FIXTURES / "cohorts-1.json", "state/cohorts.json")
+    found = {
+        one.site: (one.rows, [each.code for each in one.findings])
+        for one in read_cohorts(Path("state"))
+    }
+    assert found == {
+        "central": (480, []),
+        "harbour": (320, []),
+        "hillside": (240, ["inverted_label"]),
+        "tiny": (None, ["too_few_rows"]),
+    }
+    Path("state/cohorts.json").write_text('{"format": "fedwarden-cohorts", "version": 2}')
+    with pytest.raises(FormatError, match="has format version 2"):
+        read_cohorts(Path("state"))
+    Path("state/cohorts.json").write_text('{"format": "fedw')
+    with pytest.raises(FormatError, match="is damaged"):
+        read_cohorts(Path("state"))
+
+
+def test_the_aggregator_needs_neither_torch_nor_a_table_reader_for_a_study():
+    program = (
+        "import sys, fedwarden_aggregator.service, fedwarden_cli.cohorts;"
+        "print(sorted({'torch', 'pyarrow'} & set(sys.modules)))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
