@@ -47,7 +47,19 @@ class CheckpointMetadata:
 def save_model(path: Path, model: Model) -> None:
     """Write a model that `safetensors.torch.load_file` accepts."""
     with writing(path):
-        write_atomically(path, encode_model(model)[0], durable=True)
+        write_atomically(path, file_content(model), durable=True)
+
+
+def file_content(model: Model) -> bytes:
+    """What `save_model` writes. One model always gives the same bytes, and so one SHA-256."""
+    content = encode_model(model)[0]
+    end = _header_end(content)
+    # safetensors writes its metadata in a random order.
+    header = json.loads(content[8:end])
+    header["__metadata__"] = dict(sorted(header["__metadata__"].items()))
+    text = json.dumps(header, ensure_ascii=False, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return b"".join([len(text).to_bytes(8, "little"), text, memoryview(content)[end:]])
 
 
 def load_model(path: Path) -> Model:

@@ -40,7 +40,7 @@ COMMANDS = {
     "explain": Command("explain", "cli", "Explain a client's verdicts, with the evidence."),
     "history": Command("history", "cli", "Write a federation's history as CSV, for an audit."),
     "report": Command("report", "dashboard", "Write a federation's history as one HTML file."),
-    "card": Command("card", "dashboard", "Write a model card, as for an ethics board."),
+    "card": Command("card", "aggregator", "Write a model card, as for an ethics board."),
     "dashboard": Command(
         "dashboard", "dashboard", "Serve the HTML report as a live, read-only web page."
     ),

@@ -127,7 +127,7 @@ def open_reader(
         if aggregator:
             services["the aggregator"] = aggregator
         require_any_reachable(services, tls, insecure=insecure)
-    own = _own_store(source.config)
+    own = own_store(source.config)
     chosen = fail_fast or source.store_file or source.address
     if own and not chosen and _stopped(configured.address, configured):
         source = replace(source, store_file=own)
@@ -157,7 +157,7 @@ def open_reader(
         yield FederationReader(store, name, status, names, file, note)
 
 
-def _own_store(config: Path | None) -> Path | None:
+def own_store(config: Path | None) -> Path | None:
     """The SQLite file of the project's own services, if there is one."""
     settings = load_settings(_Reputation, "reputation", config)
     return (

@@ -86,12 +86,13 @@ def not_searched(overview: Overview) -> str:
     """A sentence if the last review did not look for backdoors, or else nothing."""
     for entry in reversed(overview.entries):
         if isinstance(entry.event, Ruling):
-            cause = _cause(entry.event, entry.evidence_version)
+            cause = why_not_searched(entry.event, entry.evidence_version)
             return cause and f"The last review did not search for backdoors: {cause}."
     return ""
 
 
-def _cause(ruling: Ruling, version: int) -> str:
+def why_not_searched(ruling: Ruling, version: int) -> str:
+    """Why this review did not look for backdoors, or nothing if it did."""
     keys = {key for verdict in ruling.verdicts.values() for key in verdict.evidence}
     if "suspicion" in keys:
         few = any(one.code == "few_updates" for one in ruling.warnings)

@@ -1,0 +1,1 @@
+"""A rehearsal: the services and all the sites of a project folder, on one machine."""
