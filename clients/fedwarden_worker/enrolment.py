@@ -145,6 +145,10 @@ def _ask(invitation: Invitation, csr: bytes, timeout: float | None) -> bytes:
                 f"{error}"
             )
         if not warned:
-            _log.warning("Waiting for the aggregator. No answer from %s", error)
+            _log.warning(
+                "Waiting for the aggregator. If it runs and can be reached, it is not the one "
+                "that wrote this invitation. No answer from %s",
+                error,
+            )
             warned = True
         time.sleep(_PAUSE_SECONDS)

@@ -31,8 +31,11 @@ reputation:
     limits: {cpu: "1", memory: 512Mi}
 
 aggregator:
-  # It needs a model in the settings.
+  # It needs a model or a study in the settings.
   enabled: false
+  # The settings are a study's, as `fedwarden init` wrote them. Its model follows from the sites'
+  # statistics, and its reputations are kept in the chart's Redis.
+  study: false
   # The Service `aggregator-public`, which workers dial.
   serviceType: LoadBalancer
   serviceAnnotations: {}

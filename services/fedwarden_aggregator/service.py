@@ -61,7 +61,7 @@ async def serve(
         more_lists = [sites.revocation_list] if sites else []
         revocations = Revocations("aggregator", settings, *more_lists)
         members = Membership(state.journal, detector, disk, revocations, settings.absent_seconds)
-        study = settings.study and Study(settings, settings.study, state, disk)
+        study = Study(settings, settings.study, state, disk) if settings.study else None
         coordinator = Coordinator(settings, state, members, detector, disk, study)
         servicer = AggregatorServicer(settings, coordinator, state.journal, detector, disk)
         descriptor = aggregator_pb2.DESCRIPTOR.services_by_name["AggregatorService"]

@@ -21,10 +21,11 @@ class Compose:
         self.variables = {"AGGREGATOR_PORT": "", "DETECTOR_PORT": ""}
         self.variables |= {"FEDWARDEN_WEBHOOK__URL": "", "FEDWARDEN_WEBHOOK__SECRET": ""}
         self.files = [ROOT / "deploy/compose.yaml"]
+        self.flags = []
 
     def __call__(self, *arguments):
         command = ["docker", "compose", "-p", self.name, *(f"--file={each}" for each in self.files)]
-        return run(*command, *arguments, env=os.environ | self.variables)
+        return run(*command, *self.flags, *arguments, env=os.environ | self.variables)
 
     def container(self, service):
         return self("ps", "--all", "--quiet", service).strip()

@@ -55,6 +55,13 @@ def test_a_restart_renews_after_a_third_of_the_year(joined, days, due):
     site.call()
 
 
+def test_join_renews_without_training(joined):
+    coordinator, site = joined
+    old = age(coordinator, site, 200)
+    assert site.join().code == 0
+    assert certificate_in(site.tls).not_valid_after_utc > old.not_valid_after_utc
+
+
 def test_a_renewal_whose_answer_was_lost_gives_the_same_certificate_again(joined):
     coordinator, site = joined
     old, now = age(coordinator, site, 200), datetime.now(UTC)

@@ -73,8 +73,8 @@ class Namespace:
         return list(poll(pods, lambda found: len(found) == count and all(found.values())))
 
     @contextmanager
-    def forward(self, target, port):
-        command = ["kubectl", "--namespace", self.name, "port-forward", target, f":{port}"]
+    def forward(self, target, port, local=""):
+        command = ["kubectl", "--namespace", self.name, "port-forward", target, f"{local}:{port}"]
         log = self.folder / f"forward-{uuid.uuid4().hex}.log"
         with log.open("w") as output, subprocess.Popen(command, stdout=output) as process:
             try:

@@ -8,9 +8,11 @@ from contextlib import closing
 
 import pytest
 import yaml
+from benchmarks.ports import free_address
 
 from fedwarden import RemoteGuard
 from fedwarden.stores.data_loss import hold_reason
+from support import deployed_study as study
 from support.deployed import ROOT, run
 from support.detector import small_round
 
@@ -21,6 +23,7 @@ WITH_AN_AGGREGATOR = (
     "--set=aggregator.enabled=true",
     rf"--set-file=files.model\.py={PRODUCTION}/model.py",
 )
+WITH_A_STUDY = ("--set=aggregator.enabled=true", "--set=aggregator.study=true")
 
 
 def objects(text):
@@ -70,14 +73,54 @@ def test_the_values_for_another_cluster_take_effect():
     assert made["Service", "aggregator-public"]["metadata"]["annotations"] == {"internal": "yes"}
 
 
-def test_an_upgrade_applies_new_settings_adds_the_aggregator_and_keeps_the_reputations(namespace):
+def test_a_study_needs_no_initial_model_and_keeps_its_sites_on_the_volume():
+    made = objects(run("helm", "template", CHART, *WITH_A_STUDY))
+    pod = made["StatefulSet", "aggregator"]["spec"]["template"]["spec"]
+    variables = {each["name"]: each.get("value") for each in pod["containers"][0]["env"]}
+    assert "initContainers" not in pod
+    assert "FEDWARDEN_AGGREGATOR__INITIAL_MODEL" not in variables
+    assert variables["FEDWARDEN_AGGREGATOR__ENROLMENT__DIR"].startswith("/var/lib/fedwarden/")
+    assert len(made["Service", "aggregator-public"]["spec"]["ports"]) == 1
+
+
+def small_release(namespace):
+    """The arguments of `helm install` for this cluster."""
     prefix, tag = os.environ.get("IMAGE_PREFIX", ""), os.environ.get("TAG", "local")
     images = {"full": f"{prefix}fedwarden:{tag}", "slim": f"{prefix}fedwarden-slim:{tag}"}
     images["redis"] = os.environ.get("REDIS_IMAGE", "redis:8")
     values = {"images": images, "detector": {"replicas": 1, "maxReplicas": 1}}
     values["aggregator"] = {"serviceType": "ClusterIP"}
     (folder := namespace.folder).joinpath("values.json").write_text(json.dumps(values))
-    release = "fedwarden", CHART, "--namespace", namespace.name, "--values", folder / "values.json"
+    return "fedwarden", CHART, "--namespace", namespace.name, "--values", folder / "values.json"
+
+
+def test_sites_invited_in_the_pod_join_a_study_across_its_replacement(namespace, tmp_path):
+    study.create(project := tmp_path / "study", address := free_address())
+    port, namespace.certs = address.rpartition(":")[2], project / "certs"
+    namespace.make_secrets()
+    settings = f"--set-file=settings={project}/fedwarden.toml"
+    release = *small_release(namespace), *WITH_A_STUDY, settings
+    run("helm", "install", *release, "--wait", "--timeout=10m")
+
+    (pod,) = namespace.ready("aggregator", 1)
+    invite = "exec", pod, "--", "fedwarden", "invite", "--out", "-"
+    invitations = {name: namespace(*invite, name) for name in study.SITES}
+    with namespace.forward(pod, 50050, port):
+        study.assert_all_finish(tmp_path, invitations, "--enrol-only")
+    namespace("delete", "pod", pod)
+    with namespace.forward(namespace.ready("aggregator", 1)[0], 50050, port):
+        study.assert_spent(tmp_path, invitations)
+        study.assert_all_finish(tmp_path, invitations)
+
+    (project / "state").mkdir(exist_ok=True)
+    namespace("cp", f"{pod}:/var/lib/fedwarden/state", project / "state/aggregator")
+    assert f"round {study.ROUNDS}" in run(
+        *study.FEDWARDEN, "export", "out.safetensors", cwd=project
+    )
+
+
+def test_an_upgrade_applies_new_settings_adds_the_aggregator_and_keeps_the_reputations(namespace):
+    folder, release = namespace.folder, small_release(namespace)
     namespace.make_secrets()
     namespace("label", "namespace", namespace.name, "pod-security.kubernetes.io/enforce=restricted")
     admin, stack = namespace.identity("admin", "tester"), namespace.identity("stack", "flower")

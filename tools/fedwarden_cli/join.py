@@ -19,6 +19,7 @@ from fedwarden.wire.invitation import Invitation
 from fedwarden_cli.logs import configure_logging
 from fedwarden_cli.options import DEFAULT_CONFIG
 from fedwarden_worker.enrolment import enrol
+from fedwarden_worker.renewal import renewing
 from fedwarden_worker.settings import WorkerSettings
 
 _CERTS = Path("certs")
@@ -73,7 +74,10 @@ def join(
         f"fingerprint {invited.fingerprint()}. This site's settings are in {DEFAULT_CONFIG}.",
         flush=True,
     )
-    if not enrol_only:
+    if enrol_only:
+        with renewing(load_settings(WorkerSettings, "worker", DEFAULT_CONFIG)):
+            pass
+    else:
         from fedwarden_cli.worker import worker
 
         worker(config=DEFAULT_CONFIG, data=data)

@@ -36,6 +36,7 @@ spec:
     metadata: {{- include "fedwarden.podMetadata" (list . "aggregator") | nindent 6 }}
     spec:
       {{- include "fedwarden.pod" (list . 10001) | nindent 6 }}
+      {{- if not $aggregator.study }}
       initContainers:
         - name: initial-model
           image: {{ quote .Values.images.full }}
@@ -49,12 +50,16 @@ spec:
             - {name: data, mountPath: /data, readOnly: true}
             - {name: state, mountPath: /var/lib/fedwarden}
             - {name: scratch, mountPath: /tmp}
+      {{- end }}
       containers:
         - image: {{ quote .Values.images.slim }}
           {{- include "fedwarden.server" (list "aggregator" 50050) | nindent 10 }}
             - {name: FEDWARDEN_AGGREGATOR__DETECTOR, value: "detector:50051"}
             - {name: FEDWARDEN_AGGREGATOR__STATE_DIR, value: /var/lib/fedwarden/state}
+            - {name: FEDWARDEN_AGGREGATOR__ENROLMENT__DIR, value: /var/lib/fedwarden/sites}
+            {{- if not $aggregator.study }}
             - {name: FEDWARDEN_AGGREGATOR__INITIAL_MODEL, value: /var/lib/fedwarden/initial.safetensors}
+            {{- end }}
             {{- include "fedwarden.webhook" . | nindent 12 }}
           resources: {{ merge $disk $aggregator.resources | toJson }}
           volumeMounts:

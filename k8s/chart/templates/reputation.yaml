@@ -24,6 +24,9 @@ spec:
             {{- if .Values.redis.enabled }}
             # The services' own authority signed this Redis's certificate.
             - {name: FEDWARDEN_REPUTATION__REDIS_CA, value: /tls/ca.crt}
+            {{- if .Values.aggregator.study }}
+            - {name: FEDWARDEN_REPUTATION__REDIS_URL, value: "rediss://redis:6379/0"}
+            {{- end }}
             {{- end }}
           lifecycle:
             preStop:

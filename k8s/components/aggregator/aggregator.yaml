@@ -71,6 +71,7 @@ spec:
             - {name: FEDWARDEN_AGGREGATOR__TLS__KEY, value: /tls/tls.key}
             - {name: FEDWARDEN_AGGREGATOR__DETECTOR, value: "detector:50051"}
             - {name: FEDWARDEN_AGGREGATOR__STATE_DIR, value: /var/lib/fedwarden/state}
+            - {name: FEDWARDEN_AGGREGATOR__ENROLMENT__DIR, value: /var/lib/fedwarden/sites}
             - {name: FEDWARDEN_AGGREGATOR__INITIAL_MODEL, value: /var/lib/fedwarden/initial.safetensors}
             - name: FEDWARDEN_WEBHOOK__URL
               valueFrom:
