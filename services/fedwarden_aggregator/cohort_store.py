@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
@@ -35,7 +35,7 @@ class Answers:
         return {site: each for site, each in found if isinstance(each, TableSummary)}
 
     def cohorts(self) -> tuple[Cohort, ...]:
-        findings, cohorts = compare_sites(_on_shared_columns(self.summaries)), []
+        findings, cohorts = compare_sites(self.summaries), []
         for site, answer in sorted(self.sites.items()):
             if isinstance(answer, TableSummary):
                 cohorts.append(Cohort(site, answer.rows, findings[site], answer))
@@ -44,17 +44,6 @@ class Answers:
                 finding = Finding(answer.code, next(iter(answer.columns), ""), message)
                 cohorts.append(Cohort(site, None, (finding,), None))
         return tuple(cohorts)
-
-
-def _on_shared_columns(summaries: Mapping[str, TableSummary]) -> dict[str, TableSummary]:
-    """A site that came after the schema says nothing of the inputs that the schema left out."""
-    tables = [each.columns for each in summaries.values()]
-    return {
-        site: replace(
-            each, inputs=tuple(c for c in each.inputs if all(c.name in t for t in tables))
-        )
-        for site, each in summaries.items()
-    }
 
 
 def read_cohorts(state_dir: Path) -> tuple[Cohort, ...]:

@@ -237,7 +237,7 @@ class Coordinator:
             active = sum(standing is Standing.ACTIVE for standing in self.standings.values())
             self._no_quorum = self.rules.quorum_problem(number, active)
         if self.study and number == 1:
-            shortage = self.study.awaited(self.members) or shortage
+            shortage = self.study.awaited(lambda site: site in self.members) or shortage
         if shortage:
             await self._wait_for(shortage, number)
             return

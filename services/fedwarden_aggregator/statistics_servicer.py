@@ -54,7 +54,8 @@ class StatisticsServicer:
         finally:
             for each in waits:
                 each.cancel()
-        return pb.AwaitSchemaResponse(schema=study.schema and schema_text(study.schema).encode())
+        text = schema_text(study.schema) if study.schema else ""
+        return pb.AwaitSchemaResponse(schema=text.encode())
 
     def _identify(self, caller: Caller, claimed: str) -> tuple[Study, str]:
         caller.require_federation(self._settings.federation)

@@ -7,7 +7,7 @@ never changes afterwards, so a site that comes late gets the same one.
 import asyncio
 import hashlib
 import time
-from collections.abc import Collection, Container
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import structlog
@@ -55,7 +55,7 @@ class Study:
         disk: ThreadPool,
     ) -> None:
         self._settings, self._state, self._disk = settings, state, disk
-        self._plan, self._path = columns.plan(), state.folder / SCHEMA
+        self.plan, self._path = columns.plan(), state.folder / SCHEMA
         self.schema = read_schema(self._path) if self._path.exists() else None
         if self.schema is None and state.checkpoints.rounds():
             raise FormatError(
@@ -63,21 +63,16 @@ class Study:
                 "were encoded. Restore it from a backup or from beside an exported model."
             )
         self._answers = read_answers(state.folder)
-        if self.schema is None and self._answers.plan_id != (plan_id := _id_of(self._plan)):
-            self._answers = Answers(plan_id)
+        self.plan_id = _id_of(self.plan)
+        if self.schema:
+            self._require_same_columns(self.schema)
+        elif self._answers.plan_id != self.plan_id:
+            self._answers = Answers(self.plan_id)
         self.findings = sentences(self._answers.cohorts())
         self.fixed = asyncio.Event()
         """Set when the sites may have the schema."""
         self._writing, self._fixed_at = asyncio.Lock(), time.monotonic()
         self._logged: set[str] = set()
-
-    @property
-    def plan(self) -> TablePlan:
-        return TablePlan.of(self.schema) if self.schema else self._plan
-
-    @property
-    def plan_id(self) -> str:
-        return _id_of(self.plan)
 
     def summarized_rows(self, site: str) -> int:
         answer = self._answers.sites.get(site)
@@ -120,11 +115,11 @@ class Study:
         self.fixed.set()
         return ""
 
-    def awaited(self, members: Container[str]) -> str:
+    def awaited(self, joined: Callable[[str], bool]) -> str:
         """Why round 1 waits, for up to a deadline: sites that sent statistics have yet to join."""
         if time.monotonic() - self._fixed_at > self._settings.deadline_seconds:
             return ""
-        names = some_of(repr(site) for site in self._answers.summaries if site not in members)
+        names = some_of(repr(site) for site in self._answers.summaries if not joined(site))
         return names and f"The schema is fixed. Waiting for {names} to join."
 
     def require_encoding(self, site: str, encoding: Encoding) -> None:
@@ -135,6 +130,24 @@ class Study:
             )
         if why := encoding.mismatch(encoding_of(self.schema), "the study"):
             raise InputError(f"{site!r} cannot join: {why}")
+
+    def _require_same_columns(self, schema: TableSchema) -> None:
+        """A column's type may still be declared, for a late site whose cells leave it in doubt."""
+        plan, fixed = self.plan, TablePlan.of(schema)
+        columns = [*fixed.inputs, *fixed.labels]
+        if (
+            set(plan.labels) != set(fixed.labels)
+            or not set(plan.inputs) >= set(fixed.inputs)
+            or any(plan.missing.get(name, ()) != fixed.missing.get(name, ()) for name in columns)
+            or any(
+                tuple(column.name for column in each.inputs) != plan.inputs
+                for each in self._answers.summaries.values()
+            )
+        ):
+            raise InputError(
+                "The inputs, labels or missing values of [aggregator.study] are not those with "
+                f"which {self._path} was fixed. Restore them, or start again with a new state_dir."
+            )
 
     def _waiting_for(self, names: Collection[str]) -> str:
         sent, least = self._answers.summaries, self._settings.round_rules().min_clients
@@ -152,15 +165,15 @@ class Study:
 
     def _fit(self) -> TableSchema:
         try:
-            schema = schema_from(self._plan, self._answers.summaries)
-            require_settled_classes(schema, self._plan)
+            schema = schema_from(self.plan, self._answers.summaries)
+            require_settled_classes(schema, self.plan)
         except InputError as error:
             raise InputError(
                 f"The schema cannot be fixed. {error} Each option of `init` is a key under "
                 "[aggregator.study]: edit it there, and restart the aggregator."
             ) from error
         kept = {column.name for column in schema.inputs}
-        if dropped := [name for name in self._plan.inputs if name not in kept]:
+        if dropped := [name for name in self.plan.inputs if name not in kept]:
             _log.warning("inputs_left_out", columns=dropped, cause="No site has enough values.")
         with writing(self._path):
             write_atomically(self._path, schema_text(schema).encode(), durable=True)

@@ -10,7 +10,7 @@ from fedwarden.data.statistics.plan import SPLIT, TablePlan
 
 
 class StudySettings(Section):
-    """The columns of a study. They count until its schema is fixed."""
+    """The columns of a study. Once its schema is fixed, no change reaches that."""
 
     inputs: tuple[str, ...] = Field(min_length=1)
     """The columns from which the model predicts. Every site's table must have them."""

@@ -215,6 +215,11 @@ def test_restarts_lose_no_statistics_and_a_late_site_gets_the_same_schema(study)
         read_cohorts(Path("state/aggregator"))[0].summary.inputs[0].moments
     )
 
+    with (
+        pytest.raises(InputError, match="not those with which"),
+        study.serving(study={"missing": {"age": ["0"]}}),
+    ):
+        pass
     Path("state/aggregator/schema.json").unlink()
     with pytest.raises(FormatError, match="has checkpoints, and lacks the schema"), study.serving():
         pass
@@ -359,6 +364,8 @@ def test_a_rare_category_stays_out_of_a_rehearsals_schema_and_files():
     )
     assert len(written := list(Path("data").iterdir())) == 6
     assert not any("airlifted" in path.read_text() for path in written)
+    refusal = fedwarden("init p --data all.csv --label admission --by hospital").refusal
+    assert "The class 'airlifted' has too few rows (1): it needs 10" in refusal
 
 
 def test_stored_statistics_of_version_1_open():

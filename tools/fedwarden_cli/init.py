@@ -99,8 +99,8 @@ def init(
     if sites and (pooled or not table):
         raise InputError("--sites deals the rows of one table by chance: give one, and no --by.")
     if table and not (pooled or sites):
-        source = expanded(columns) if columns else sources[0]
-        plan = _for_study(source, roles, folder, address or _ADDRESS, own_rows=not columns)
+        own = expanded(columns) if columns else sources[0]
+        plan = _for_study(own, roles, folder, address or _ADDRESS, own_rows=not columns)
     elif address:
         raise InputError("--address is for a study: give --columns, or your own table and no --by.")
     elif table:
@@ -141,7 +141,7 @@ def _for_study(
         if path.exists():
             raise InputError(f"{path} exists already: choose another folder.")
     keys = (f"{key} = {_toml(value)}" for key, value in study.settings().items())
-    values = {
+    values: dict[str, object] = {
         "listen": _toml(listen),
         "local": _toml(listen if listen == address else f"localhost:{split_address(address)[1]}"),
         "study": "\n".join(keys),

@@ -116,6 +116,13 @@ def plan_table_split(
         )
     except InputError as error:
         raise sheets[0].error(str(error)) from error
+    for number, name in enumerate(schema.classes):
+        if (count := (y == number).sum()) < MIN_ROWS:
+            raise sheets[0].error(
+                f"The class {name!r} has too few rows ({count}): it needs {MIN_ROWS} to be in the "
+                "schema, which every site gets. Remove those rows, or join the class to another. "
+                "If the label is a quantity, pass --loss mse."
+            )
     rng, data = np.random.default_rng(options.seed), Dataset(x, y, schema.classes, schema)
     names, owner = _sites(sheets, roles.by, data, options, rng)
     ranks = np.unique(strata(data), return_inverse=True)[1]

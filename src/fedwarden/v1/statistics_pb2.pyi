@@ -352,7 +352,7 @@ class GetStudyResponse(google.protobuf.message.Message):
     """The `rows` of this site's stored summary, or 0 if it has none."""
     @property
     def plan(self) -> global___TablePlan:
-        """Once the schema is fixed, it has the schema's columns and types."""
+        """The same for every site, however late it comes."""
 
     def __init__(
         self,

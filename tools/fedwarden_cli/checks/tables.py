@@ -48,7 +48,8 @@ def check_tables(
     # A clean set that was drawn from all sites shares their faults, so peers are asked as well.
     summaries = {str(path): _summary(path, schema) for path in sites}
     trusted = federation.clean_set if federation and clean is not None and clean.schema else None
-    for name, findings in compare_sites(summaries, trusted and _summary(trusted, schema)).items():
+    reference = _summary(trusted, schema) if trusted else None
+    for name, findings in compare_sites(summaries, reference).items():
         for finding in findings:
             report.add("warning", "site", f"{name} {finding.message}")
 

@@ -5,11 +5,12 @@ that among three or more sites no single one can move them beyond the others' ra
 """
 
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fedwarden.data.labels import class_names
 from fedwarden.data.positive import evident_positive, unsure_of_positive, with_positive
@@ -157,9 +158,10 @@ def _centre_and_scale(name: str, moments: Mapping[str, Moments]) -> tuple[float,
     return round(centre, digits), round(scale, digits)
 
 
-def robust_spread(values: Sequence[float] | np.ndarray) -> float:
+def robust_spread(values: ArrayLike) -> float:
     """The median absolute deviation, scaled to equal a normal distribution's deviation."""
-    return float(1.4826 * np.median(np.abs(values - np.median(values))))
+    array = np.asarray(values)
+    return float(1.4826 * np.median(np.abs(array - np.median(array))))
 
 
 def _categories(reports: _Reports, *, declared: bool) -> tuple[str, ...]:
