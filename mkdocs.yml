@@ -13,6 +13,11 @@ nav:
   - Tutorials:
       - tutorials/table.md
       - tutorials/own-model.md
+  - How to run a study:
+      - how-to/rehearse.md
+      - how-to/joining.md
+      - how-to/site.md
+      - how-to/card.md
   - How to train:
       - how-to/install.md
       - how-to/federation.md

@@ -31,4 +31,5 @@ if __name__ == "__main__":
         address,
         lambda task: (moved(task.weights, number, task.round), EXAMPLES),
         client_id=f"worker-{number}",
+        state_dir=None,
     ).run()

@@ -15,7 +15,7 @@ Facts = dict[str, Any]
 
 
 def of_join(encoding: Encoding, embedding: Sequence[float]) -> Facts:
-    summary = "The site's id" + ", how it encodes its data" * bool(encoding)
+    summary = "The site's id" + ", with its class names or its schema's checksum" * bool(encoding)
     if embedding:
         summary += f", and {len(embedding):,} statistics of its images"
     return {"summary": f"{summary}.", "encoding": asdict(encoding), "embedding": list(embedding)}

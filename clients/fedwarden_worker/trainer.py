@@ -98,6 +98,7 @@ class TorchTrainer:
     ) -> tuple[Weights, int, dict[str, float]]:
         """The same, with the mean loss over the round's steps."""
         hyperparameters = self._hyperparameters.overridden_by(task.config)
+        self._check_batch_size(hyperparameters)
         self.load(task.weights)
         state = self._model.state_dict(keep_vars=True)
         carried = carried_tensors(task.weights, state)
@@ -108,7 +109,6 @@ class TorchTrainer:
         masters = MasterWeights(self._model, [(each, starts[id(each)]) for each in trained])
         optimizer = self._optimizer(masters.parameters)
         hyperparameters = self._limited(hyperparameters, optimizer)
-        self._check_batch_size(hyperparameters)
         self._model.train()
         for module, names in self._statistics.items():
             if not any(id(module.get_buffer(name)) in carried for name in names):

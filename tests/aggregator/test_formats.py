@@ -84,7 +84,7 @@ def test_the_migration_keeps_every_row_and_the_sites_can_then_score(tmp_path, st
     version, before = dump(state)
     StateFolder(state, "default").close()
     migrated, after = dump(state)
-    assert (version, migrated) == (1, 4)
+    assert (version, migrated) == (1, 5)
     for name, rows in before.items():
         assert [new[: len(old)] for old, new in zip(rows, after[name], strict=True)] == rows
 
@@ -94,6 +94,7 @@ def test_the_migration_keeps_every_row_and_the_sites_can_then_score(tmp_path, st
             "b",
             lambda task: ({"weight": 4 * task.weights["weight"]}, 1, {"loss": 2}),
             evaluate=lambda task: (1, {"sum": task.weights["weight"].sum()}),
+            min_rows=1,
         )
         run.result(120)
         status = federation.status()

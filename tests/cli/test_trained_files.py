@@ -214,7 +214,7 @@ def test_steps_too_small_for_the_global_models_dtype_add_up(dtype, settings, tmp
     mask = np.array([0, -np.inf], dtype)
 
     def train(task):
-        return {"w": task.weights["w"].astype("f4") + np.float32(gap / 4), "mask": mask}, 1
+        return {"w": task.weights["w"].astype("f4") + np.float32(gap / 4), "mask": mask}, 10
 
     options = {"detector": {"policy": "none"}, "quorum": 1, "rounds": 8} | settings
     with InProcess(tmp_path, initial={"w": np.ones(3, dtype), "mask": mask}, **options) as run:

@@ -28,6 +28,8 @@ ALLOWED = {
     "AggregatorService/GetModel": {"worker"},
     "AggregatorService/SubmitUpdate": {"worker"},
     "AggregatorService/SubmitEvaluation": {"worker"},
+    "AggregatorService/SubmitFinalEvaluation": {"worker"},
+    "AggregatorService/Leave": {"worker"},
     "AggregatorService/GetVerdict": {"worker"},
     "AggregatorService/GetStatus": {"service", "admin"},
     "DetectorService/GetScreenRecipe": {"stack", "service", "admin"},

@@ -114,7 +114,7 @@ def test_every_dtype_and_a_tensor_above_the_message_limit_survive_a_round(tmp_pa
     }
     ones = {name: np.ones_like(array) for name, array in initial.items()}
     with InProcess(tmp_path, initial=initial, quorum=1) as federation:
-        _, future = federation.run_worker("a", lambda task: (dict(reversed(ones.items())), 1))
+        _, future = federation.run_worker("a", lambda task: (dict(reversed(ones.items())), 10))
         assert_same(future.result(), ones)
 
 

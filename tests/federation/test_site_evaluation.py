@@ -25,7 +25,7 @@ def test_every_model_is_scored_once_and_travels_once(tmp_path, monkeypatch):
         assert task.round not in seen
         seen[task.round] = {name: array.copy() for name, array in task.weights.items()}
         task.weights["bias"][:] = np.nan
-        return 5, {"sum": seen[task.round]["bias"].sum()}
+        return 50, {"sum": seen[task.round]["bias"].sum()}
 
     with InProcess(tmp_path, rounds=3, quorum=1) as federation:
         federation.run_worker("a", evaluate=spoiling)[1].result(120)
@@ -184,7 +184,7 @@ def test_prometheus_has_each_site_and_the_median_and_forgets_old_names(tmp_path)
 
     def renaming(task):
         wait_until(lambda: task.round != 2 or value("site_metric", client='d"', metric="m1") == 7)
-        return 1, {f"m{task.round}": 7, "auc": math.nan}
+        return 10, {f"m{task.round}": 7, "auc": math.nan}
 
     options = {"rounds": 8, "min_clients": 4, "best_metric": "auc", "patience": 1}
     with InProcess(tmp_path, metrics_listen=address, **options) as federation:

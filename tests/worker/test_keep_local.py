@@ -1,11 +1,20 @@
 """Tensors that stay at a site."""
 
+import copy
+from functools import partial
+
 import numpy as np
 import pytest
+import torch
+from torch import nn
 
+from fedwarden import LocalGuard, Update
 from fedwarden.errors import FormatError, InputError
-from fedwarden.tensors import BFLOAT16
+from fedwarden.tensors import BFLOAT16, as_arrays
+from fedwarden_worker import Task
 from fedwarden_worker.keep_local import LocalTensors, local_names
+from fedwarden_worker.trainer import TorchTrainer
+from support.fashion import fashion
 from support.federation import INITIAL, InProcess, honest
 
 
@@ -86,3 +95,28 @@ def test_the_file_keeps_any_dtype_and_is_refused_if_it_does_not_fit(tmp_path):
     path.write_bytes(path.read_bytes()[:40])
     with pytest.raises(FormatError, match="is damaged"):
         LocalTensors(["n"], path).put_into(start)
+
+
+@pytest.mark.parametrize("keepers", [1, 8])
+def test_the_review_holds_nothing_against_sites_that_keep_batch_normalisation(keepers):
+    """Each site has a contrast and a brightness of its own."""
+    torch.manual_seed(0)
+    x, y = fashion("train").x[:3300, ..., ::2, ::2].reshape(3300, -1) / 255, fashion("train").y[:3300]
+    x, model = x.astype(np.float32), nn.Sequential(nn.Linear(196, 32), nn.BatchNorm1d(32))
+    model.extend([nn.ReLU(), nn.Linear(32, 10)])
+    guard = LocalGuard(model, clean=(x[3200:], y[3200:]))
+    weights = {name: array.copy() for name, array in as_arrays(model.state_dict()).items()}
+    sites = []
+    for n, rows in enumerate(np.arange(3200).reshape(8, -1)):
+        own = x[rows] * (1 + 0.3 * n) + 0.2 * n, y[rows]
+        trainer = TorchTrainer(copy.deepcopy(model), *own, partial(torch.optim.SGD, lr=0.1))
+        sites.append((trainer, LocalTensors(["1"] * (n < keepers), None)))
+    for number in range(1, 9):
+        updates = []
+        for n, (trainer, local) in enumerate(sites):
+            trained, count = trainer(Task(number, local.put_into(weights), 8 * number + n))
+            updates.append(Update(str(n), local.take_out(as_arrays(trained))[0], count))
+            local.keep_trained()
+        review = guard.review(weights, updates)
+        weights = as_arrays(review.weights)
+        assert [verdict.reasons for verdict in review.verdicts.values()] == [()] * 8

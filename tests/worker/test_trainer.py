@@ -97,7 +97,7 @@ def test_fedprox_follows_its_update_rule_and_the_loss_is_reported_without_its_te
 
 
 def test_the_rounds_config_overrides_the_sites_settings_for_that_round_alone():
-    own = {"epochs": 2, "batch_size": 7, "proximal_mu": 0.5}
+    own = {"epochs": 2, "batch_size": 17, "proximal_mu": 0.5}
     steps = {"momentum": 0.5, "weight_decay": 0.1}
     expected = trainer("values", optimizer=partial(SGD, lr=0.02, **steps), **own)(start("values"))
     site, task = trainer("values"), start("values", learning_rate=0.02, other="x", **own, **steps)

@@ -104,4 +104,5 @@ def site(
         tls=tls_of(settings.tls),
         insecure=settings.insecure,
         timeout=settings.timeout_seconds,
+        state_dir=None,
     ).run()

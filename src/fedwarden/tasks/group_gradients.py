@@ -83,10 +83,13 @@ class GroupGradients:
     """Whether the model's bias is first fitted away, where the task allows it."""
 
     @cached_property
+    def _by_batch(self) -> bool:
+        """Where the sites keep their statistics local, the global model has none to use."""
+        return self.batch_statistics or self.clean.runner.lacks_statistics(self.weights)
+
+    @cached_property
     def grouping(self) -> Grouping:
-        return Grouping.of(
-            self.clean, mixed=self.batch_statistics or self.clean.runner.needs_batches
-        )
+        return Grouping.of(self.clean, mixed=self._by_batch or self.clean.runner.needs_batches)
 
     @property
     def held(self) -> int:
@@ -118,10 +121,10 @@ class GroupGradients:
     def _of(self, halves: Iterable[Array]) -> list[Direction]:
         with torch.inference_mode(False), torch.enable_grad():
             tensors = self.clean.runner.tensors(self.weights)
-            backward = Gradients(self.clean, tensors, self.names, self.batch_statistics)
+            backward = Gradients(self.clean, tensors, self.names, self._by_batch)
             errors = None
             if self.calibrated:
-                errors = calibrated_errors(self.clean, tensors, self.batch_statistics)
+                errors = calibrated_errors(self.clean, tensors, self._by_batch)
             # A lone sample is given twice, since a model that squeezes would lose the batch's axis.
             return [
                 self._descent(backward, np.resize(rows, max(2, len(rows))), errors)

@@ -100,6 +100,17 @@ class Runner:
         with self._lock:
             return untrained(self._model, weights)
 
+    def lacks_statistics(self, weights: Arrays) -> bool:
+        """Whether the weights carry running statistics that no batch has ever moved."""
+        with self._lock:
+            sent = {key: name for key, (name, _) in carried_tensors(weights, self._state).items()}
+            pairs = [(id(norm.running_mean), id(norm.running_var)) for norm in self._batch_norms]
+        return any(
+            not weights[sent[mean]].any() and (weights[sent[variance]] == 1).all()
+            for mean, variance in pairs
+            if mean in sent and variance in sent
+        )
+
     def tensors(self, weights: Arrays) -> Tensors:
         """A copy of the weights as `forward` takes them. A model may write to its own."""
         kernels = set(map(id, self._kernels))
