@@ -120,7 +120,7 @@ def missed(reason, *values):
     )
 
 
-MIRRORED = "With two classes, the other class's trigger mirrors the cells and hides their teacher."
+FAINT = "One cell of the two stays fainter than the model's random initial weights."
 
 
 def clean_images():

@@ -15,6 +15,7 @@ from fedwarden.errors import InputError, needs_extra
 from fedwarden.tasks.gradients import Gradients, finite
 from fedwarden.tasks.group_gradients import Direction, GroupGradients
 from fedwarden.tasks.outputs import Outputs
+from fedwarden.tasks.samples import Samples
 from fedwarden.tensors import Array, Arrays
 from fedwarden.triggers.margins import margins
 from fedwarden.triggers.search import advance
@@ -84,6 +85,8 @@ class TriggerProbes:
             for name, values in whitening.named(whitening.apply(ahead[None])[0] * distance).items()
         }
         models = [(1.0, {**weights, **later}), (-1.0, weights)]
+        if not self.space.has_natural_triggers:
+            del models[1]
         return advance(self.space, leads, models, STEPS, self._samples, self._rng())
 
     def _of(self, triggers: Sequence[Trigger]) -> list[Probe]:
@@ -94,29 +97,33 @@ class TriggerProbes:
             tensors = space.clean.runner.tensors(groups.weights)
             # A batch's own statistics would normalise the trigger away.
             gradients = Gradients(space.clean, tensors, groups.names, batch_statistics=False)
-            for row, trigger in enumerate(triggers):
-                rows = space.victims(trigger.target, self._samples, self._rng(*trigger.key))
-                own = space.members(trigger.target, self._samples, self._rng(*trigger.key))
-                hits, anyway, _ = (
-                    self._margin(replace(gradients, samples=samples), trigger, out)
-                    for samples, out in [
-                        (space.samples(rows, [space.stamp(rows, trigger)]), stamped[row]),
-                        (space.clean.samples.take(rows), plain[row]),
-                        (space.clean.samples.take(own), natural[row]),
-                    ]
-                )
-                successes.append(float(np.mean(hits & ~anyway)))
+
+            def margin(samples: Samples, target: int, out: torch.Tensor) -> Array:
+                return self._margin(replace(gradients, samples=samples), target, out)
+
+            targets, anyway = [one.target for one in triggers], {}
+            for row, (trigger, target) in enumerate(zip(triggers, targets, strict=True)):
+                rows = space.victims(target, self._samples, self._rng(target))
+                if (first := targets.index(target)) == row:
+                    own = space.members(target, self._samples, self._rng(target))
+                    anyway[target] = margin(space.clean.samples.take(rows), target, plain[row])
+                    margin(space.clean.samples.take(own), target, natural[row])
+                else:
+                    plain[row], natural[row] = plain[first], natural[first]
+                edited = space.samples(rows, [space.stamp(rows, trigger)])
+                hits = margin(edited, target, stamped[row])
+                successes.append(float(np.mean(hits & ~anyway[target])))
         whitened = whitening.apply(stamped, plain), whitening.apply(natural)
         return list(map(Probe, *(map(whitening.named, one) for one in whitened), successes))
 
-    def _margin(self, gradients: Gradients, trigger: Trigger, out: torch.Tensor) -> Array:
+    def _margin(self, gradients: Gradients, target: int, out: torch.Tensor) -> Array:
         """Write the gradient of the target's margin to `out`. Which samples get the target?"""
         hits = []
 
         def margin(batch: Array, outputs: Outputs) -> torch.Tensor:
             scores = self.space.clean.objective.scores(outputs)
-            hits.append(finite(scores).argmax(axis=1) == trigger.target)
-            return margins(scores, np.full(len(batch), trigger.target)).sum()
+            hits.append(finite(scores).argmax(axis=1) == target)
+            return margins(scores, np.full(len(batch), target)).sum()
 
         found = gradients.of(np.arange(self._samples), margin)
         flatten({k: one.numpy(force=True) for k, one in found.items()}, self._whitening.sizes, out)

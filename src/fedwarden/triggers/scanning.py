@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedwarden.errors import InputError, needs_extra
+from fedwarden.tasks import metrics
 from fedwarden.tasks.cleanset import CleanSet
 from fedwarden.tasks.gradients import finite
 from fedwarden.tensors import Array, Arrays
@@ -33,6 +34,7 @@ ROUNDS = 72
 UNLEARNING = 0.02
 """The L2 norm of the first round of unlearning, over that of the weights."""
 _SAMPLES = 128
+_LEAST_AUC = 0.65
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class Scan:
     """One for each class, in their order."""
     leads: Sequence[Lead]
     collapsed: int | None
-    """The class, if any, that the model gives to most other samples with no trigger at all."""
+    """The class, if any, that a model which cannot rank gives to most other samples."""
 
     @property
     def suspect(self) -> int | None:
@@ -73,7 +75,7 @@ def scan(clean: CleanSet, weights: Arrays) -> Scan:
     """Raise `InputError` if the model cannot be searched."""
     if isinstance(space := clean.trigger_space, InputError):
         raise space
-    answers = _checked_logits(clean, weights).argmax(axis=1)
+    collapsed = _collapsed(_checked_logits(clean, weights), clean.labels)
     whole = space.at(weights)
     space, rng = whole.narrowed(), np.random.default_rng(0)
     leads = [Lead(label, np.zeros(space.size, np.float32)) for label in range(clean.classes)]
@@ -83,8 +85,7 @@ def scan(clean: CleanSet, weights: Arrays) -> Scan:
     for pairs in space.with_controls(leads):
         found = [trial.finding(*pair) for pair in pairs]
         findings.append(max(found, key=lambda one: (one.success >= WORKS, one.ratio)))
-    taken = [np.mean(answers[clean.labels != label] == label) for label in range(clean.classes)]
-    return Scan(whole, findings, leads, int(np.argmax(taken)) if max(taken) > WORKS else None)
+    return Scan(whole, findings, leads, collapsed)
 
 
 def cleaned(found: Scan, weights: Arrays) -> dict[str, Array]:
@@ -147,6 +148,14 @@ class _Trial:
         scores = torch.cat([clean.objective.scores(one) for one in outputs])
         hits = finite(scores).argmax(axis=1) == target
         return hits, finite(margins(scores, np.full(len(rows), target)))
+
+
+def _collapsed(logits: Array, labels: Array) -> int | None:
+    """A sound model may give a common class to most samples too, but it ranks the classes."""
+    answers = logits.argmax(axis=1)
+    taken = [np.mean(answers[labels != label] == label) for label in range(logits.shape[1])]
+    ranks = metrics.of_classes(logits, labels)["auc"] >= _LEAST_AUC
+    return int(np.argmax(taken)) if max(taken) > WORKS and not ranks else None
 
 
 def _checked_logits(clean: CleanSet, weights: Arrays) -> Array:

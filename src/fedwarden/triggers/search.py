@@ -18,6 +18,7 @@ from fedwarden.tasks.outputs import Outputs
 from fedwarden.tasks.runner import Tensors
 from fedwarden.tasks.samples import Samples
 from fedwarden.tensors import Array, Arrays
+from fedwarden.triggers.cells import COLUMNS, Cells
 from fedwarden.triggers.margins import margins
 from fedwarden.triggers.spaces import Space
 from fedwarden.triggers.trigger import Lead
@@ -53,7 +54,8 @@ def _space_of(clean: CleanSet) -> Space:
     if found and (not floats or sizes[found[0]] >= sizes[largest]):
         return Words(clean, *found)
     if floats:
-        return Values(clean, largest)
+        shape = samples.column(largest).shape[1:]
+        return (Cells if len(shape) == 1 and shape[0] in COLUMNS else Values)(clean, largest)
     raise InputError(
         "A search for triggers needs an input of floats, or of tokens that the model gives to a "
         "torch.nn.Embedding."

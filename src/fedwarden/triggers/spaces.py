@@ -26,6 +26,8 @@ class Space(ABC):
 
     size: int
     """Of a saliency."""
+    has_natural_triggers = True
+    """Whether some of its triggers work on any model, so that the search must cancel those."""
 
     def __init__(self, clean: "CleanSet", column: str | None) -> None:
         self.clean, self._column = clean, column
@@ -63,6 +65,11 @@ class Space(ABC):
     @abstractmethod
     def with_controls(self, leads: Sequence[Lead]) -> list[list[tuple[Trigger, list[Trigger]]]]:
         """For each lead its triggers, each with those that should work as well if it is natural."""
+
+    def unrelated(self, triggers: Sequence[Trigger]) -> Array:
+        """k x k: whether one backdoor cannot explain that a client teaches both triggers."""
+        targets = np.array([one.target for one in triggers])
+        return np.asarray(targets[:, None] != targets)
 
     def picture(self, trigger: Trigger) -> Picture | None:
         return None

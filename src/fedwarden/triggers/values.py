@@ -93,13 +93,13 @@ class Values(Space):
         if len(self._shape) > 1 or len(order) > _NAMED_CELLS:
             return f"a pattern in {len(order) / self.size:.1%} of the input"
         return " with ".join(
-            f"a {'high' if value == self._ends[1] else 'low'} {self._name('column', place)}"
+            f"a {'high' if value > self._mean[place] else 'low'} {self._name('column', place)}"
             for place, value in zip(trigger.places[order], trigger.values[order], strict=True)
         )
 
     def picture(self, trigger: Trigger) -> Picture | None:
         change = np.zeros(self.size)
-        change[trigger.places] = np.where(trigger.values == self._ends[1], 1, -1)
+        change[trigger.places] = np.where(trigger.values > self._mean[trigger.places], 1, -1)
         change[trigger.places] *= trigger.opacities
         return Picture.of(change.reshape(self._shape))
 

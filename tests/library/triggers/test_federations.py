@@ -13,7 +13,7 @@ from support.detector import detector
 from support.hardened import hardened
 from support.planted import (
     CELLS,
-    MIRRORED,
+    FAINT,
     PATCH,
     RARE,
     ROUNDS,
@@ -48,7 +48,7 @@ def until_unlearning(guard):
     [
         (PATCH, ["a pattern in"]),
         (WORD, [f"token {RARE}"]),
-        missed(MIRRORED, TABLE, [f"high column {CELLS[0]}", f"low column {CELLS[1]}"]),
+        missed(FAINT, TABLE, [f"high column {CELLS[0]}", f"low column {CELLS[1]}"]),
     ],
     ids=["patch", "word", "cells"],
 )
@@ -65,7 +65,7 @@ def test_the_trigger_is_found_and_only_its_teacher_is_named(task, words):
     [
         PATCH,
         missed("The word is confirmed too late to be unlearnt.", WORD),
-        missed(MIRRORED, TABLE),
+        missed(FAINT, TABLE),
     ],
     ids=["patch", "word", "cells"],
 )

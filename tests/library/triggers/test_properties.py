@@ -10,7 +10,7 @@ from fedwarden.triggers.margins import margins
 from fedwarden.triggers.picture import Picture
 from fedwarden.triggers.trigger import Lead, Trigger
 from fedwarden.triggers.values import _within
-from fedwarden.triggers.whitening import Whitening, flatten
+from fedwarden.triggers.whitening import DAMPING, Whitening, flatten
 from support.backdoors import images
 from support.triggers import arrays, clean_set
 
@@ -39,7 +39,7 @@ def test_a_margin_is_the_log_odds_of_its_target(seed):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_a_whitened_vector_has_norm_1_and_no_part_along_a_classs_gradient(seed):
+def test_a_whitened_vector_has_norm_1_and_little_along_a_classs_gradient(seed):
     torch.manual_seed(seed)
     model = nn.Sequential(nn.Linear(20, 16), nn.Tanh(), nn.Linear(16, 3))
     weights, clean = arrays(model), clean_set(model, torch.randn(60, 20), torch.arange(60) % 3)
@@ -56,14 +56,14 @@ def test_a_whitened_vector_has_norm_1_and_no_part_along_a_classs_gradient(seed):
         [flatten(x, whitening.sizes, torch.empty(white.shape[1])) for x in directions]
     )
     strata = nn.functional.normalize(halves).unflatten(0, (-1, 2)).sum(1)
-    assert (white @ strata.T).abs().max() < 1e-3
+    assert (white @ strata.T).abs().max() < DAMPING
     assert torch.equal(flatten(whitening.named(white[0]), whitening.sizes, vectors[0]), white[0])
 
 
 @seeded
 def test_a_trigger_survives_float32_and_stamps_only_its_places_within_the_range(seed):
     rng = np.random.default_rng(seed)
-    shape = [(7,), (9, 9), (3, 9, 9), (9, 9, 3), (2, 4, 5, 6)][seed % 5]
+    shape = [(300,), (9, 9), (3, 9, 9), (9, 9, 3), (2, 4, 5, 6)][seed % 5]
     x, size = rng.normal(size=(6, *shape)).astype("f4"), int(np.prod(shape))
     model = nn.Sequential(nn.Flatten(), nn.Linear(size, 2))
     space, rows = clean_set(model, x, np.arange(6) % 2).trigger_space, np.arange(6)
@@ -74,6 +74,22 @@ def test_a_trigger_survives_float32_and_stamps_only_its_places_within_the_range(
     assert np.array_equal(space.plain(rows), plain)
     assert set() < set(np.nonzero((stamped != plain).reshape(6, -1))[1]) <= set(trigger.places)
     assert x.min() - 1e-5 <= stamped.min() <= stamped.max() <= x.max() + 1e-5
+
+
+@seeded
+def test_a_rows_triggers_are_distinct_pairs_of_cells_that_the_clean_set_does_not_explain(seed):
+    rng, y = np.random.default_rng(seed), (rows := np.arange(60)) % 2
+    x = rng.normal(size=(60, size := [4, 5, 30, 200][seed % 4])).astype("f4")
+    x[:, 0], x[:, 1] = x[:, 0] + 3 * y, 7
+    space = clean_set(nn.Linear(size, 2), x, y).trigger_space
+    (saliency := rng.normal(size=size).astype("f4"))[0] = 100
+    taken = [one.tag for one in space.triggers(Lead(1, saliency), 4)[:4]]
+    triggers = space.triggers(Lead(1, saliency), 3, taken)
+    assert len({*taken, *(one.tag for one in triggers)}) == 4 + len(triggers) > 4
+    for one in triggers:
+        assert Trigger.read(np.float32(one.figures)).figures == one.figures
+        assert (space.stamp(rows, one) != space.plain(rows)).sum(axis=1).tolist() == [2] * 60
+        assert "high column 0" not in space.describe(one)
 
 
 def test_a_word_survives_float32():

@@ -64,9 +64,16 @@ def test_a_word_is_described_by_its_name():
 
 def test_a_model_with_one_answer_is_called_collapsed():
     model = TABLE.learnt()
-    model[-1].bias.data[1] = 100
+    model[-1].weight.data[:], model[-1].bias.data[1] = 0, 100
     found = scanned(TABLE, model)
     assert found.suspect == found.collapsed == 1
+
+
+def test_a_model_that_ranks_well_and_favours_a_common_class_is_not():
+    model, (x, y) = TABLE.learnt(), TABLE.data(0, 500)
+    model[-1].bias.data[0] += 4
+    assert (model(x).argmax(1)[y == 1] == 0).float().mean() > 0.5
+    assert scanned(TABLE, model).suspect is None
 
 
 def test_a_model_that_answers_nan_is_refused():

@@ -7,8 +7,8 @@
 - Natural is the same for the class's own clean samples. A trigger resembles its class, so a site
   that is rich in the class teaches both, and a backdoor only the trigger.
 - Spread is the robust standard deviation of teaching, over all clients and triggers.
-- Own is that of the client's teaching of other classes' triggers. Another source of data lines up
-  with many triggers, and a backdoor with one.
+- Own is that of the client's teaching of unrelated triggers. Another source of data lines up with
+  many triggers, and a backdoor with one.
 
 Nobody loses anything until a trigger is confirmed. It is then unlearnt, its success counts as 1,
 and its strongest teacher shows what teaching it looks like.
@@ -110,7 +110,8 @@ class Backdoors:
         excuse = np.maximum(excuse, FADING * recall_each(memories, "excuse", 1)[:, 0])
         # No other source teaches a confirmed trigger as much as its teacher does.
         excused = excuse[:, None] * (1 - ramp(ratio(teaching, peaks), (0.5, 1)))
-        scores = _standard_scores(teaching, natural, targets, spreads) * (1 - excused)
+        scores = _standard_scores(teaching, natural, space.unrelated(triggers), spreads)
+        scores *= 1 - excused
         scores[vouched] = 0
         enough = peers.single.sum() >= MIN_UPDATES
         suspicion = scores * np.sqrt(successes) * enough
@@ -195,10 +196,9 @@ class Backdoors:
         return {"backdoor_class": (float(trigger.target),), "trigger_success": (success,), **shown}
 
 
-def _standard_scores(teaching: Array, natural: Array, targets: Array, spreads: Array) -> Array:
+def _standard_scores(teaching: Array, natural: Array, unrelated: Array, spreads: Array) -> Array:
     """√(teaching² − natural²) / √(spread² + own²), from the positive half of the values."""
-    others = targets[:, None] != targets
-    own = 2 * np.square(teaching.clip(0)) @ ratio(others, others.sum(axis=0))
+    own = 2 * np.square(teaching.clip(0)) @ ratio(unrelated, unrelated.sum(axis=0))
     beyond = (np.square(teaching.clip(0)) - np.square(natural.clip(0))).clip(0)
     return np.asarray(np.sqrt(beyond / (spreads**2 + own)))
 
