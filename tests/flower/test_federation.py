@@ -12,6 +12,11 @@ from support.fashion import pooled_screen
 from support.steps import dead_address
 
 
+@pytest.fixture(autouse=True)
+def home_for_the_bookmark(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(1200)
 def test_both_apis_reject_the_poisoners_and_beat_the_undefended_run(tmp_path):
@@ -24,9 +29,14 @@ def test_both_apis_reject_the_poisoners_and_beat_the_undefended_run(tmp_path):
     federation = runpy.run_path(app / "run.py")["federation"]
 
     pooled_screen().save(tmp_path / "screen.safetensors")
-    screen = {"FEDWARDEN_DETECTOR__FEDERATIONS__FLOWER__SCREEN": f"{tmp_path}/screen.safetensors"}
+    # With some secret samples, a poisoner's first update keeps 1% of its weight and is no strike.
+    flower = "FEDWARDEN_DETECTOR__FEDERATIONS__FLOWER"
+    settings = {
+        f"{flower}__SCREEN": f"{tmp_path}/screen.safetensors",
+        f"{flower}__POLICY_OPTIONS__KEY": "example",
+    }
 
-    with federation(tmp_path) as env, example_detector(tmp_path, **screen) as address:
+    with federation(tmp_path) as env, example_detector(tmp_path, **settings) as address:
 
         def flwr_run(folder, options):
             config = f'detector="{address}" {options}'
@@ -59,7 +69,7 @@ def test_both_apis_reject_the_poisoners_and_beat_the_undefended_run(tmp_path):
 def test_a_run_whose_detector_is_unreachable_ends_as_failed(tmp_path):
     app = shutil.copytree(EXAMPLES / "flower", tmp_path / "app")
     server = app / "fashion/server_app.py"
-    server.write_text(server.read_text().replace('"flower")', '"flower", timeout=1)'))
+    server.write_text(server.read_text().replace("=bookmark)", "=bookmark, timeout=1)"))
     federation = runpy.run_path(app / "run.py")["federation"]
     with federation(tmp_path, nodes=1) as env, dead_address() as address:
         command = ["flwr", "run", app, "--stream", "--run-config", f'detector="{address}"']

@@ -15,8 +15,9 @@ def conclusion(found: "Scan") -> str:
     name, finding = found.space.clean.class_names[suspect], found.findings[suspect]
     if found.collapsed is not None:
         return (
-            f"The model answers {name} for most clean samples of other classes, with no trigger. "
-            "It is untrained or broken, or the clean set is not prepared as its data was."
+            f"The model answers {name} for most clean samples of other classes, with no trigger, "
+            "and cannot rank the classes. It is untrained or broken, or the clean set is not "
+            "prepared as its data was."
         )
     return (
         f"The model looks backdoored toward {name}. The trigger is "

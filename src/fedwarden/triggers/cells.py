@@ -35,7 +35,12 @@ class Cells(Values):
         super().__init__(clean, column)
         deviations = self._inputs.std(axis=0)
         deviations[deviations == 0] = deviations.mean()
-        self._offsets = _both_ways(REACH * deviations).astype(np.float32)
+        # Whole numbers may be codes, which mean nothing beyond their range.
+        ends = np.column_stack([self._inputs.min(axis=0), self._inputs.max(axis=0)]).ravel()
+        whole = np.repeat((self._inputs % 1 == 0).all(axis=0), 2)
+        means = np.repeat(self._mean, 2)
+        self._cells = np.where(whole, ends, means + _both_ways(REACH * deviations))
+        self._offsets = self._cells - means
         self._natural = [
             _both_ways(_effect_sizes(self._inputs, clean.labels == label)) >= SUPPORT
             for label in range(clean.classes)
@@ -63,7 +68,7 @@ class Cells(Values):
 
     def _pair(self, target: int, first: int, second: int) -> Trigger:
         cells = np.array([first, second])
-        values = self._mean[cells // 2] + self._offsets[cells]
+        values = self._cells[cells].astype(np.float32)
         tag = int(first * 2 * self.size + second)
         return Trigger(target, tag, cells // 2, values, np.ones(2, np.float32))
 

@@ -80,7 +80,7 @@ def test_a_trigger_survives_float32_and_stamps_only_its_places_within_the_range(
 def test_a_rows_triggers_are_distinct_pairs_of_cells_that_the_clean_set_does_not_explain(seed):
     rng, y = np.random.default_rng(seed), (rows := np.arange(60)) % 2
     x = rng.normal(size=(60, size := [4, 5, 30, 200][seed % 4])).astype("f4")
-    x[:, 0], x[:, 1] = x[:, 0] + 3 * y, 7
+    x[:, 0], x[:, 1] = x[:, 0] + 3 * y, 7.5
     space = clean_set(nn.Linear(size, 2), x, y).trigger_space
     (saliency := rng.normal(size=size).astype("f4"))[0] = 100
     taken = [one.tag for one in space.triggers(Lead(1, saliency), 4)[:4]]

@@ -40,7 +40,8 @@ LEGEND: EvidenceSchema = {
     "suspicion": EvidenceField(
         "Backdoor suspicion",
         "How much more than the other clients its sender has lately taught one suspected trigger, "
-        "in standard deviations, times the square root of that trigger's success rate.",
+        "beyond what its class explains, in standard deviations, times the square root of that "
+        "trigger's success rate.",
         f"Confirms the trigger at {CONFIRMED:g}. Its success then counts as 1, and it costs "
         f"weight from {SUSPECT:g}, and rejects from {STRIKE:g}.",
         (CONFIRMED, STRIKE),

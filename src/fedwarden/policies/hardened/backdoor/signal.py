@@ -105,31 +105,32 @@ class Backdoors:
         spread = float(_faded(recall(peers.memory, "spread", 1), now)[0])
         # Teaching varies this much by chance alone, however alike a few clients happen to be.
         floor = measured.chance * np.sqrt((1 - FADING) / (1 + FADING))
-        peaks = np.array([watchlist.peak(target) for target in targets])
-        spreads = np.maximum(max(now, spread, floor), LEAST_SHARE * peaks / SUSPECT)
         excuse = np.maximum(excuse, FADING * recall_each(memories, "excuse", 1)[:, 0])
-        # No other source teaches a confirmed trigger as much as its teacher does.
-        excused = excuse[:, None] * (1 - ramp(ratio(teaching, peaks), (0.5, 1)))
-        scores = _standard_scores(teaching, natural, space.unrelated(triggers), spreads)
-        scores *= 1 - excused
-        scores[vouched] = 0
-        enough = peers.single.sum() >= MIN_UPDATES
-        suspicion = scores * np.sqrt(successes) * enough
+        unrelated, enough = space.unrelated(triggers), peers.single.sum() >= MIN_UPDATES
 
+        def scores(confirmed: Sequence[Confirmed]) -> Array:
+            peaks = np.array([_peak(confirmed, target) for target in targets])
+            spreads = np.maximum(max(now, spread, floor), LEAST_SHARE * peaks / SUSPECT)
+            # No other source teaches a confirmed trigger as much as its teacher does.
+            excused = excuse[:, None] * (1 - ramp(ratio(teaching, peaks), (0.5, 1)))
+            plain = _standard_scores(teaching, natural, unrelated, spreads)
+            return np.asarray(plain * (1 - excused) * ~vouched[:, None])
+
+        relapsed, most = (measured.successes > successes / 2).tolist(), teaching.max(axis=0)
+        confirmed = list(map(Confirmed.after_round, watchlist.confirmed, most, relapsed))
+        suspicion = scores(confirmed) * np.sqrt(successes) * enough
         highest = (suspicion * (peers.votes > 0)[:, None]).max(axis=0) * ~known
         found = triggers[int(highest.argmax())] if highest.max() >= CONFIRMED else None
+        if found:
+            if len(confirmed) == MAX_CONFIRMED:
+                del confirmed[int(suspicion[:, known].max(axis=0).argmin())]
+            confirmed.append(Confirmed(found, most[highest.argmax()]))
         # A confirmed trigger has shown that it works. Unlearning blunts its probe, so a client
         # that was caught is held to half the bar.
         caught = recall_each(memories, "caught", 1)
         proven = known | [one is found for one in triggers]
-        suspicion = np.where(proven, scores * np.where(caught, 2, enough), suspicion)
+        suspicion = np.where(proven, scores(confirmed) * np.where(caught, 2, enough), suspicion)
 
-        relapsed, most = (measured.successes > successes / 2).tolist(), teaching.max(axis=0)
-        confirmed = list(map(Confirmed.after_round, watchlist.confirmed, most, relapsed))
-        if found:
-            if len(confirmed) == MAX_CONFIRMED:
-                del confirmed[int(suspicion[:, known].max(axis=0).argmin())]
-            confirmed.append(Confirmed(found, most[triggers.index(found)]))
         classes = {int(target): (targets == target) & ~known for target in targets[~known]}
         watchlist = replace(
             watchlist.after_round(
@@ -194,6 +195,11 @@ class Backdoors:
         shown: Mapping[str, tuple[float, ...]] = {picture.KEY: drawn.figures} if drawn else {}
         success = self.watchlist.successes[trigger.key]
         return {"backdoor_class": (float(trigger.target),), "trigger_success": (success,), **shown}
+
+
+def _peak(confirmed: Sequence[Confirmed], target: int) -> float:
+    """The most that a client has taught a confirmed trigger of that class, or 0."""
+    return max((one.peak for one in confirmed if one.trigger.target == target), default=0)
 
 
 def _standard_scores(teaching: Array, natural: Array, unrelated: Array, spreads: Array) -> Array:

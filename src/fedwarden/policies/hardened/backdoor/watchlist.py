@@ -96,10 +96,6 @@ class Watchlist:
             found += space.triggers(lead, wanted, taken)
         return found
 
-    def peak(self, target: int) -> float:
-        """The most that a client has taught a confirmed trigger of that class, or 0."""
-        return max((one.peak for one in self.confirmed if one.trigger.target == target), default=0)
-
     def unlearning(self, median_norm: float) -> dict[Trigger, float]:
         """The norm of each trigger's step. Together they fall from one median update's to 0."""
         due = [one for one in self.confirmed if 0 < one.due <= TURN]
