@@ -16,6 +16,7 @@ from fedwarden import InputError, Reason, Update, aggregate
 from fedwarden.guards.adapter import RoundDecision, restricted, with_fraction_allowed
 from fedwarden.layout import Layout
 from fedwarden.numerics.jobs import working_dtype
+from fedwarden.numerics.rounding import round_like
 from fedwarden.review.aggregation import checked_correction
 from fedwarden.tensors import Array, Arrays, as_array, as_arrays
 from fedwarden.updates import conform, first_of_each, shape_fault
@@ -114,7 +115,8 @@ class ReviewedRound:
         for name in self._layout.variances:
             merged[name] = np.asarray(np.maximum(merged[name], 0))
         merged |= self._not_averaged
-        model = {name: merged[name].astype(array.dtype) for name, array in self._base.items()}
+        number = self._ruling.round
+        model = {name: round_like(merged[name], old, number) for name, old in self._base.items()}
         if not_finite := _not_finite(model, self._layout.floats):
             _log.error(
                 "fedwarden: the inner strategy's %r is not finite, so the last model is kept.",

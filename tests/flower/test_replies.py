@@ -95,3 +95,11 @@ def test_with_every_update_rejected_the_model_stays(api):
     result, (metrics,) = federate(api, LocalGuard(), nodes)
     assert_same(result, small_model())
     assert metrics["fedwarden-rejected"] == 3
+
+
+def test_a_float16_model_takes_steps_far_below_its_gap(api):
+    nodes = {name: Node(lambda model: {"w": model["w"].astype("f4") + 1e-4}) for name in "abc"}
+    start = {"w": np.ones(50_000, np.float16)}
+    result, _ = federate(api, LocalGuard(policy="none"), nodes, model=start)
+    assert result["w"].dtype == np.float16
+    assert result["w"].mean(dtype=float) - 1 == pytest.approx(1e-4, rel=0.05)

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import product
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +30,7 @@ matrix from the first pass, where it costs less than any second pass would."""
 TILE = 512
 """The most rows, and the most columns, of inner products that a job forms."""
 _ALIGNMENT = 64
+_own_dtype = attrgetter("dtype")
 
 
 @dataclass(frozen=True)
@@ -117,10 +120,15 @@ class Deltas:
         return replace(self, members=members, known_stats=self.stats.take(index))
 
     def step(
-        self, names: Iterable[str], reduce: Callable[[Array], Array], shift: Arrays | None = None
+        self,
+        names: Iterable[str],
+        reduce: Callable[[Array], Array],
+        shift: Arrays | None = None,
+        *,
+        wide: bool = False,
     ) -> dict[str, Array]:
-        """w + reduce(U) + shift for the given tensors, each rounded once to its own dtype."""
-        result = self._empty(names)
+        """w + reduce(U) + shift for the given tensors: in their own dtypes, or at least float32."""
+        result = self._empty(names, working_dtype if wide else _own_dtype)
         origins = {name: self.base[name].reshape(-1) for name in result}
         shifts = {name: one.reshape(-1) for name, one in (shift or {}).items() if name in result}
         for (name, columns), step in self._steps(result, reduce):
@@ -173,13 +181,16 @@ class Deltas:
     ) -> Iterator[Job]:
         return make_jobs(self.base, self.members, names, self.executor.job_bytes, height, extra)
 
-    def _empty(self, names: Iterable[str]) -> dict[str, Array]:
+    def _empty(
+        self, names: Iterable[str], dtype_of: Callable[[Array], np.dtype[Any]] = _own_dtype
+    ) -> dict[str, Array]:
         """Tensors like the model's, in one allocation: its huge pages take far fewer faults."""
         likes = {name: self.base[name] for name in names}
-        starts = np.cumsum([0, *(one.nbytes + -one.nbytes % _ALIGNMENT for one in likes.values())])
+        sizes = (one.size * dtype_of(one).itemsize for one in likes.values())
+        starts = np.cumsum([0, *(size + -size % _ALIGNMENT for size in sizes)])
         memory = np.empty(starts[-1], np.uint8)
         return {
-            name: np.ndarray(one.shape, one.dtype, memory.data, start)
+            name: np.ndarray(one.shape, dtype_of(one), memory.data, start)
             for (name, one), start in zip(likes.items(), starts, strict=False)
         }
 

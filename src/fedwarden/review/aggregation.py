@@ -13,6 +13,7 @@ from fedwarden.numerics.deltas import Deltas
 from fedwarden.numerics.executors import Executor, Threads
 from fedwarden.numerics.jobs import working_dtype
 from fedwarden.numerics.merging import clipped
+from fedwarden.numerics.rounding import round_like
 from fedwarden.rules import AcceptedUpdates, FedAvg, Rule
 from fedwarden.tensors import Array, Arrays, Weights, as_arrays, like
 from fedwarden.updates import Update, conform, first_of_each
@@ -33,7 +34,8 @@ def aggregate(
     With `fedavg` that is w + Σ weight · scale · (wᵢ − w). The ruling's `correction` is added to
     the result of every rule. Integer tensors and counters take the lower median of each element.
     With nobody accepted, the result is a copy of the global model. A ruling that is not enforced
-    gives the plain average of the well-formed updates.
+    gives the plain average of the well-formed updates. A tensor in half precision is rounded
+    stochastically, and alike whenever the call is repeated.
 
     A ruling that repaired updates but lacks its correction, as one from the history does, is an
     `InputError`.
@@ -52,6 +54,7 @@ def aggregate(
         correction = checked_correction(ruling, base, layout)
         deltas = Deltas(base, members, layout, executor=executor or Threads())
         merged = _merge(deltas, verdicts, rule, previous_weights, correction)
+        merged = {name: round_like(one, base[name], ruling.round) for name, one in merged.items()}
     return {
         name: like(merged[name] if name in merged else base[name].copy(), value)
         if name in base
@@ -117,8 +120,8 @@ def _merge(
         scales, buffer_scales = [*scales, 1], [*buffer_scales, 1]
     weights = np.array([verdict.weight for verdict in verdicts])
     reduce = rule.reducer(AcceptedUpdates(weights, lambda: deltas.gram * np.outer(scales, scales)))
-    merged |= deltas.step(layout.parameters, clipped(reduce, scales), correction)
-    merged |= deltas.step(layout.buffers, clipped(reduce, buffer_scales), correction)
+    merged |= deltas.step(layout.parameters, clipped(reduce, scales), correction, wide=True)
+    merged |= deltas.step(layout.buffers, clipped(reduce, buffer_scales), correction, wide=True)
     for name in layout.variances:
         merged[name][merged[name] < 0] = 0
     return merged

@@ -61,11 +61,13 @@ def test_it_is_added_once_however_the_round_is_cut_into_jobs(count, rows, column
 
 def test_a_narrow_tensor_is_rounded_once():
     for dtype in torch.bfloat16, torch.float16:
-        model, gap = {"w": torch.ones(1, dtype=dtype)}, torch.finfo(dtype).eps
-        # The step and the correction are each lost in a rounding of their own.
+        model, gap = {"w": torch.ones(99, dtype=dtype)}, torch.finfo(dtype).eps
+        # The step and the correction make one gap. Rounded apart, they could make none or two.
         updates = [Update("a", {"w": model["w"] + gap}, 3), Update("b", deepcopy(model), 5)]
         ruling = LocalGuard(policy="none").judge(model, updates)
-        merged = aggregate(model, updates, with_repairs(ruling, {"w": np.float32([gap * 3 / 8])}))
+        merged = aggregate(
+            model, updates, with_repairs(ruling, {"w": np.full(99, gap * 5 / 8, "f4")})
+        )
         assert_same(merged, {"w": model["w"] + gap})
 
 
