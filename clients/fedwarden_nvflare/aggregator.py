@@ -274,4 +274,6 @@ def _update(result: FLModel, sent_model: SentModel, base: Arrays) -> Update:
     else:
         update = rebase(update, sent_model.received(names, site), own)
     count = cast(int, steps(result))  # `GuardAdapter` accepts a fraction.
-    return replace(update, weights={**base, **update.weights}, num_examples=count)
+    # A guard refuses the whole round if an update is nothing but the global model's own memory.
+    rest = base if any(base[name].size for name in names) else deepcopy(base)
+    return replace(update, weights={**rest, **update.weights}, num_examples=count)

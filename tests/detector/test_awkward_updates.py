@@ -1,6 +1,7 @@
 """Updates as real federations send them, in process and over gRPC."""
 
 import uuid
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -208,7 +209,7 @@ def test_an_update_in_a_wider_dtype_is_merged_into_the_models_own(review):
 @pytest.mark.parametrize("idle", [1, len(NAMES)])
 def test_updates_equal_to_the_global_model_divide_nothing_by_zero(review, idle):
     updates = honest(base := model())
-    updates[:idle] = [replace(update, weights=base) for update in updates[:idle]]
+    updates[:idle] = [replace(update, weights=deepcopy(base)) for update in updates[:idle]]
     result = review(base, updates)
     for verdict in result.verdicts.values():
         figures = [verdict.weight, verdict.scale, verdict.reputation]

@@ -1,4 +1,5 @@
 from contextlib import closing
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 
@@ -68,7 +69,7 @@ def test_clients_are_counted_by_standing_whoever_wrote_them(server):
 def test_calls_errors_latency_and_bytes_are_counted_by_rpc(server):
     before, base = scrape(server.metrics_address), {"w": np.zeros(2**18, "f4")}
     with RemoteGuard(server.address, "calls") as good, RemoteGuard(server.address, "?") as bad:
-        good.judge(base, [Update("a", base)])
+        good.judge(base, [Update("a", deepcopy(base))])
         with pytest.raises(InputError):
             bad.judge(*small_round("a"))
     after = scrape(server.metrics_address)

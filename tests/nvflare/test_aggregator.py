@@ -104,6 +104,24 @@ def test_a_result_of_an_earlier_round_gets_no_verdict():
 
 
 @KINDS
+def test_a_bfloat16_model_takes_steps_far_below_its_gap(kind):
+    model = {"w": torch.ones(50_000, dtype=torch.bfloat16)}
+    results = [result(s, model, kind, lambda m: {"w": m["w"].float() + 1e-3}) for s in "cde"]
+    _, weights = play(Local(), model, results)
+    assert weights["w"].dtype == torch.bfloat16
+    assert weights["w"].double().mean() - 1 == pytest.approx(1e-3, rel=0.05)
+
+
+@KINDS
+def test_a_site_that_sends_only_an_empty_tensor_does_not_end_the_job(kind):
+    model = {"w": np.ones(4, "f4"), "empty": np.ones(0, "f4")}
+    results = [result(s, model, kind, lambda m: {k: v + 1 for k, v in m.items()}) for s in "cde"]
+    results.append(result("f", model, kind, lambda m: {"empty": m["empty"].copy()}))
+    _, weights = play(Local(), model, results)
+    assert weights["w"].tolist() == [2] * 4
+
+
+@KINDS
 def test_torch_tensors_come_back_as_torch_tensors_of_their_dtype(kind):
     model = {"w": torch.ones(4, dtype=torch.bfloat16), "count": torch.tensor(3)}
     results = [result(s, model, kind, lambda m: {k: v + 1 for k, v in m.items()}) for s in "cde"]

@@ -61,6 +61,11 @@ def resnet():
     return resnet18(num_classes=10)
 
 
+def seeded_mixed():
+    torch.manual_seed(0)
+    return Mixed()
+
+
 class Mixed(nn.Module):
     """Four float dtypes, batch normalisation, a bool mask, tied weights and an empty tensor."""
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from fedwarden.errors import InputError
 from fedwarden.numerics.executors import Executor
 from fedwarden.review.aggregation import aggregate
-from fedwarden.review.state_dict_warnings import state_dict_warnings
+from fedwarden.review.state_dict_checks import refuse_shared_memory, state_dict_warnings
 from fedwarden.rules import Rule
 from fedwarden.tensors import Arrays, Weights, as_arrays
 from fedwarden.updates import Update, check_id, conform
@@ -81,7 +81,8 @@ class Guard(ABC):
         self._check_count(len(updates))
         conformed = [conform(update, base) for update in updates]
         sound = [sent for sent, read in zip(updates, conformed, strict=True) if not read.fault]
-        noticed = state_dict_warnings(global_weights, sound)
+        refuse_shared_memory(global_weights, sound)
+        noticed = state_dict_warnings(global_weights)
         for caution in noticed:
             warnings.warn(caution.message, stacklevel=2)
         ruling = self._judge(base, conformed, request_id, frozenset(buffers))

@@ -3,6 +3,7 @@
 tests/detector/test_awkward_updates.py has the same cases for NumPy arrays and no model.
 """
 
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -32,7 +33,8 @@ def review(guard_for, remote):
     """Reviews one round in a federation with no history."""
 
     def review(base, updates, **options):
-        return guard_for("Mixed", "clean_images", remote=remote).review(base, updates, **options)
+        guard = guard_for("seeded_mixed", "clean_images", remote=remote)
+        return guard.review(base, updates, **options)
 
     return review
 
@@ -120,7 +122,7 @@ def test_a_head_is_judged_on_the_guards_own_frozen_base(review, a_round):
 @pytest.mark.parametrize("count", [0, 1, 2, 7])
 def test_any_number_of_updates_equal_to_the_global_model_leave_it_as_it_is(review, a_round, count):
     base, updates = a_round
-    result = review(base, [replace(update, weights=base) for update in updates[:count]])
+    result = review(base, [replace(update, weights=deepcopy(base)) for update in updates[:count]])
     assert_same(result.weights, base)
     assert np.isfinite([(v.weight, v.scale, v.reputation) for v in result.verdicts.values()]).all()
 
@@ -140,7 +142,7 @@ def test_a_model_of_600_mb(guard_for, remote):
     base = {name: np.zeros(shape, "f4") for name in "uvw"}
     step = np.full(shape, 0.5, "f4")
     step[-1, -1] = 0.25
-    updates = [Update(client, dict.fromkeys(base, step)) for client in "ab"]
+    updates = [Update(client, dict.fromkeys(base, step.copy())) for client in "ab"]
     result = guard_for(remote=remote).review(base, updates)
     assert not rejected(result)
     assert all(np.array_equal(tensor, step) for tensor in result.weights.values())

@@ -116,7 +116,7 @@ def test_the_guards_model_may_be_wrapped_otherwise_than_the_rounds():
     assert len({results[0].evaluate(review.weights).loss for review in reviews[:2]}) == 1
 
 
-def test_updates_that_are_views_of_one_live_model_are_warned_of(guard):
+def test_updates_that_are_views_of_one_live_model_are_refused_and_not_recorded(guard):
     model, judge = plain(), guard()
     base, live = copy.deepcopy(model.state_dict()), trained(model, 0)
     views = [Update(name, live.state_dict()) for name in "abcdef"]
@@ -126,11 +126,12 @@ def test_updates_that_are_views_of_one_live_model_are_warned_of(guard):
         ({"w": base["0.weight"]}, arrays, 2),
         (live.state_dict(), [*a_round(model), Update("z", live.state_dict())], 1),
     ):
-        with pytest.warns(UserWarning, match=f"{count} of the updates.* shared memory"):
-            assert "shared_memory" in codes(judge.judge(start, updates))
+        with pytest.raises(InputError, match=f"{count} of the updates.* shared memory"):
+            judge.review(start, updates)
+    assert judge.review(base, a_round(model)).round == 1
 
 
-def test_equal_copies_and_a_shared_frozen_tensor_are_not_warned_of(guard):
+def test_equal_copies_and_a_shared_frozen_tensor_are_accepted(guard):
     frozen = np.ones(3, "f4")
     steps = [Update(name, stepping(1)(small_model()) | {"frozen": frozen}) for name in "abc"]
     for own in (frozen, frozen.copy()):

@@ -1,10 +1,11 @@
-"""Warnings about the caller's `state_dict`s: shared memory, and entries that are no tensors."""
+"""Checks of the caller's `state_dict`s: shared memory, and entries that are no tensors."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
 import numpy as np
 
+from fedwarden.errors import InputError
 from fedwarden.stored_weights import StoredWeights
 from fedwarden.tensor_names import match_names
 from fedwarden.tensors import Weights, as_array, is_extra_state, memory_address
@@ -12,16 +13,18 @@ from fedwarden.updates import Update, first_of_each
 from fedwarden.verdicts import Reason
 
 
-def state_dict_warnings(global_weights: Weights, updates: Sequence[Update]) -> list[Reason]:
-    """The warnings for one round. The updates must be well-formed."""
-    found = []
+def refuse_shared_memory(global_weights: Weights, updates: Sequence[Update]) -> None:
+    """Such updates would be merged as zeros, or as copies of one. They must be well-formed."""
     if sharing := _sharing(global_weights, updates):
-        message = (
+        raise InputError(
             f"{len(sharing)} of the updates, such as that of {min(sharing)!r}, hold shared memory: "
             "the same tensors as another update or the global model. A `state_dict()` is a view "
             "of the live model, so pass `copy.deepcopy(model.state_dict())`."
         )
-        found.append(Reason("shared_memory", message))
+
+
+def state_dict_warnings(global_weights: Weights) -> list[Reason]:
+    found = []
     if extra := [name for name, value in global_weights.items() if is_extra_state(name, value)]:
         message = (
             f"{len(extra)} of the model's entries, such as {extra[0]!r}, are no tensors. They are "
