@@ -8,7 +8,7 @@ checkpoints/N.safetensors  the model after round N; 0 is the initial one
 optimizer/N.safetensors    the server optimiser's state after round N
 updates/                   the open round's updates
 model.safetensors          the trained model, once the last round has finished
-rolled-back/               the files that the last rollback set aside
+rolled-back/K/             the files that the Kth rollback set aside
 
 With a bucket, `checkpoints`, `optimizer`, `updates` and `rolled-back` lie there instead, and
 `bucket.txt` tells people where.
@@ -206,14 +206,12 @@ class StateFolder:
         undone = [key for key in self._files() if key[1] not in kept]
         present = [name for key in undone if self.storage.exists(name := file_name(*key))]
         Folder(self.folder).remove([TRAINED_MODEL])
-        if present:
-            self.storage.remove(
-                [f"{ROLLED_BACK}/{name}" for name in self.storage.names(ROLLED_BACK)]
-            )
+        earlier = (name.partition("/")[0] for name in self.storage.names(ROLLED_BACK))
+        count = 1 + max((int(name) for name in earlier if name.isdecimal()), default=0)
         # The files move first: a journal that names a missing one is refused, whatever it knew.
         for name in present:
             aside = name.removeprefix(f"{MODELS}/").replace("/", "-")
-            self.storage.move(name, f"{ROLLED_BACK}/{aside}")
+            self.storage.move(name, f"{ROLLED_BACK}/{count}/{aside}")
         self.journal.forget_files(undone)
         self.journal.roll_back(number)
         return before

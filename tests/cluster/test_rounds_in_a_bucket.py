@@ -209,7 +209,7 @@ def test_a_checkpoint_that_is_not_intact_is_refused_with_a_rollback_that_works(
         federation.start_aggregator()
         play(federation, 2, 3)
     assert_same(federation.checkpoint(3), on_disk[3])
-    assert "optimizer-000002.safetensors" in federation.bucket.names("rolled-back")
+    assert "1/optimizer-000002.safetensors" in federation.bucket.names("rolled-back")
 
 
 def test_a_run_outlives_its_state_folder(federation, on_disk):

@@ -136,7 +136,7 @@ def test_a_checkpoint_that_a_rollback_undid_is_not_taken_for_its_successor(train
     trained.run_worker("a")[1].result()
     trained.stop_aggregator()
     shutil.copy(
-        trained.state_dir / "rolled-back/000003.safetensors", trained.state_dir / "checkpoints"
+        trained.state_dir / "rolled-back/1/000003.safetensors", trained.state_dir / "checkpoints"
     )
     with pytest.raises(FormatError, match="not the one that this run wrote after round 3"):
         trained.start_aggregator()
@@ -215,10 +215,17 @@ def test_a_checkpoint_that_is_lost_during_a_review_gets_one_advice(tmp_path):
     assert re.findall("`fedwarden (.*?)`", problem) == ["rollback 0"]
 
 
+def test_a_second_rollback_keeps_what_the_first_set_aside(trained):
+    undone = [checkpoint_path(trained.state_dir, number).read_bytes() for number in (3, 2)]
+    assert [rollback(trained, number).code for number in (2, 1)] == [0, 0]
+    aside = sorted(trained.state_dir.glob("rolled-back/*/0*.safetensors"))
+    assert [path.read_bytes() for path in aside] == undone
+
+
 def test_a_rollback_keeps_reputations_and_the_undone_models_and_uses_new_ids(trained):
     undone = checkpoint_path(trained.state_dir, 3).read_bytes()
     assert "from round 3 to round 1" in rollback(trained, 1).out
-    assert (trained.state_dir / "rolled-back/000003.safetensors").read_bytes() == undone
+    assert (trained.state_dir / "rolled-back/1/000003.safetensors").read_bytes() == undone
     assert not (trained.state_dir / "model.safetensors").exists()
 
     trained.start_aggregator()

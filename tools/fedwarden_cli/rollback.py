@@ -33,4 +33,4 @@ def rollback(
         print(f"{moved} from round {before} to round {number}. Reputations are unchanged.")
         if before > number:
             aside = state.storage.where(ROLLED_BACK)
-            print(f"The later checkpoints are in {aside} until the next rollback.")
+            print(f"The later checkpoints are in the last numbered folder of {aside}.")

@@ -72,8 +72,9 @@ class Folder:
         path = self.root / key
         with writing(path.parent):
             if not path.parent.exists():
-                path.parent.mkdir()
-                sync(self.root)
+                path.parent.mkdir(parents=True)
+                for above in Path(key).parent.parents:
+                    sync(self.root / above)
         return path
 
 
