@@ -18,15 +18,24 @@ _QUALIFIER = re.compile(
     r"|micro|total|weighted|absolute|root|squared|character|word|rate|score"
 )
 """Words that say on what data, or how, a metric is taken, and never turn it round."""
+_REVERSING = re.compile(
+    r"|\d+|neg|negated|negative|minus|inv|inverse|inverted|reciprocal|over"
+    r"|delta|decrease|drop|gain|improvement|reduction"
+)
+"""Words that may turn a loss round. The empty one is what a leading minus sign leaves."""
 
 
 def lower_is_better(metric: str) -> bool:
-    """Every word must be known, since one such as `neg` or `reduction` reverses the rest."""
+    """Only a `*_loss` may have unknown words, since one such as `reduction` reverses the rest."""
     words = re.split(r"[ _/.-]", re.sub(r"top[_-]?\d+[ _-]?|@\d+$", "", metric.casefold()))
-    name = "_".join(word for word in words if not _QUALIFIER.fullmatch(word))
-    name, as_loss = re.subn(r"(?<!^log)_loss$", "", name)  # As in `dice_loss`.
-    if _LOWER.fullmatch(name) or _HIGHER.fullmatch(name):
-        return bool(as_loss or _LOWER.fullmatch(name))
+    words = [word for word in words if not _QUALIFIER.fullmatch(word)]
+    name = "_".join(words)
+    if _LOWER.fullmatch(name) or (
+        name.endswith("_loss") and not any(map(_REVERSING.fullmatch, words))
+    ):
+        return True
+    if _HIGHER.fullmatch(name):
+        return False
     raise InputError(
         f"the name of the best_metric {metric!r} does not tell whether a higher or a lower value "
         'is better: set best_direction to "higher" or "lower"'

@@ -14,6 +14,7 @@ LOWER = [
     *("loss", "val_loss", "eval/loss", "log_loss", "dice_loss", "cross-entropy loss", "RMSE"),
     *("perplexity", "mean error", "mean_squared_error", "top5_error", "brier_score", "hd95"),
     *("wer", "val_CER", "word_error_rate", "fpr", "ece"),
+    *("focal_loss", "kl_loss", "val/contrastive_loss", "top1_loss", "l2_loss"),
 ]
 HIGHER = [
     *("accuracy", "auc", "macro_f1", "sensitivity", "specificity", "dice", "r2", "concordance"),
@@ -23,6 +24,7 @@ UNSURE = [
     *("neg_val_loss", "neg_mean_squared_error", "-loss", "1-auc", "1/loss", "one_minus_dice"),
     *("error_reduction", "loss_improvement", "accuracy_drop", "auc_gap", "loss_accuracy"),
     *("score", "val", "cost", "glossary_recall", "损失"),
+    *("negative_focal_loss", "-kl_loss", "1/kl_loss", "inverse_kl_loss", "drop_in_loss"),
 ]
 
 
