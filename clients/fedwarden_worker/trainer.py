@@ -22,6 +22,7 @@ with needs_extra("worker"):
     from safetensors import SafetensorError
     from safetensors.torch import save_file
 
+    from fedwarden.config.ties import tie
     from fedwarden.tasks.evaluator import Evaluator, MetricsFunction
     from fedwarden.tasks.objectives import Loss
     from fedwarden.tasks.outputs import widened
@@ -64,6 +65,7 @@ class TorchTrainer:
         test: tuple[Any, Any] | None = None,
         metrics: MetricsFunction | None = None,
     ) -> None:
+        tie(model)
         # Some models give logits while they train, and probabilities afterwards.
         runner = partial(Runner, model, device, share_base=True)
         own = _evaluator(runner(training=True), x, y, loss, "data")

@@ -74,12 +74,25 @@ def one_model(build, weights, folder, x=X, y=Y, optimizer=SGD):
 
 
 @pytest.mark.parametrize("names", [["0.weight"], ["2.weight"], ["0.weight", "2.weight"]])
-@pytest.mark.parametrize("factory", ["tied", "tied_by_memory"])
-def test_a_tied_embedding_trains_under_any_of_its_names(factory, names, tmp_path):
-    build = partial(build_model, f"{__file__}:{factory}", None, extra="worker")
+@pytest.mark.parametrize(
+    "build",
+    [
+        tied,
+        tied_by_memory,
+        partial(build_model, f"{__file__}:tied_by_memory", None, extra="worker"),
+    ],
+)
+def test_a_tied_embedding_trains_under_any_of_its_names(build, names, tmp_path):
     start = copied(build().state_dict(), names.__contains__)
     weights, written = one_model(build, start, tmp_path, TOKENS, (TOKENS[:, 0] + 1) % 8)
     assert_same(as_arrays(written), dict.fromkeys(written, weights[names[0]]))
+
+
+def test_a_guard_ties_by_memory_in_its_own_copy_alone():
+    model, weights = tied_by_memory(), {"0.weight": X[:8, :4]}
+    ours, plain = (LocalGuard(each, test=(TOKENS, TOKENS[:, 0])) for each in (model, tied()))
+    assert ours.evaluate(weights).loss == plain.evaluate(weights).loss
+    assert model[2].weight is not model[0].weight
 
 
 def test_the_file_of_save_model_starts_a_tied_model(tmp_path):

@@ -23,12 +23,14 @@ def build_model(
         from safetensors import SafetensorError
         from safetensors.torch import load_file
 
+        from fedwarden.config.ties import tie
+
     # All processes must agree on any tensor that neither the rounds nor the base weights supply.
     torch.manual_seed(seed)
     model = call_factory(factory)
     if not isinstance(model, torch.nn.Module):
         raise InputError(f"{factory} must return a torch.nn.Module; got {type(model).__name__}.")
-    _tie(model)
+    tie(model)
     if base_weights:
         try:
             tensors = load_file(base_weights)
@@ -40,20 +42,6 @@ def build_model(
         if unknown:
             raise InputError(f"{base_weights} has a tensor {unknown[0]!r} that the model lacks.")
     return model
-
-
-def _tie(model: "torch.nn.Module") -> None:
-    """Make one parameter of those that view the same memory alike, or copies would part them."""
-    from torch.nn import Parameter
-
-    first: dict[object, Parameter] = {}
-    for module in model.modules():
-        for name, each in list(module.named_parameters(recurse=False)):
-            if type(each) is Parameter and not each.is_sparse and each.data_ptr():
-                view = each.device, each.data_ptr(), each.dtype, each.shape, each.stride()
-                if (kept := first.setdefault(view, each)) is not each:
-                    kept.requires_grad |= each.requires_grad
-                    setattr(module, name, kept)
 
 
 def call_factory(factory: str) -> Any:

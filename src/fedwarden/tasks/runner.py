@@ -21,6 +21,8 @@ from fedwarden.tensors import Array, Arrays, as_torch
 with needs_extra("detector"):
     import torch
 
+    from fedwarden.config.ties import aliases
+
 Tensors: TypeAlias = dict[str, torch.Tensor]
 
 
@@ -270,7 +272,10 @@ def _copied(model: torch.nn.Module, shared: Iterable[torch.Tensor]) -> torch.nn.
         for value in vars(module).values()
         if isinstance(value, torch.Tensor) and not value.is_leaf
     }
-    return copy.deepcopy(model, computed | {id(each): each for each in shared})
+    memo = computed | {id(each): each for each in shared}
+    for module, name, kept in aliases(model):
+        memo[id(module.get_parameter(name))] = copy.deepcopy(kept, memo)
+    return copy.deepcopy(model, memo)
 
 
 def unwrapped(model: torch.nn.Module) -> torch.nn.Module:
