@@ -20,7 +20,8 @@ parser.add_argument("--transfer", choices=["FULL", "DIFF"], default="FULL")
 parser.add_argument("--workspace", type=Path, default=Path("workspace"))
 args = parser.parse_args()
 
-aggregator = GuardedAggregator(args.detector, federation="nvflare")
+bookmark = "~/.fedwarden/nvflare.json"
+aggregator = GuardedAggregator(args.detector, federation="nvflare", bookmark=bookmark)
 if args.local:
     aggregator = LocalAggregator()
 recipe = NumpyFedAvgRecipe(

@@ -34,6 +34,11 @@ if __name__ == "__main__":
 """
 
 
+@pytest.fixture(autouse=True)
+def home_for_the_bookmark(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(1200)
 def test_the_job_rejects_the_poisoners_and_beats_the_undefended_run(tmp_path):
@@ -49,6 +54,7 @@ def test_the_job_rejects_the_poisoners_and_beats_the_undefended_run(tmp_path):
     assert [len(ruling.verdicts) for ruling in history] == [8] * ROUNDS, defended
     assert [rejected(ruling) for ruling in history] == [{"site-1", "site-2"}] * ROUNDS
     assert "rejected 'site-1'" in defended
+    assert (tmp_path / ".fedwarden/nvflare.json").exists()
     print(accuracy(defended), accuracy(undefended))
     assert accuracy(defended) > max(0.6, accuracy(undefended) + 0.2)
 
@@ -58,7 +64,7 @@ def test_the_job_rejects_the_poisoners_and_beats_the_undefended_run(tmp_path):
 def test_a_job_whose_detector_is_unreachable_fails_and_saves_no_model(tmp_path):
     folder = shutil.copytree(EXAMPLES / "nvflare", tmp_path / "job")
     for name, old, new in [
-        ("job.py", '"nvflare")', '"nvflare", timeout=1)'),
+        ("job.py", "=bookmark)", "=bookmark, timeout=1)"),
         ("site_script.py", "SITES = 8", "SITES = 1"),
     ]:
         (folder / name).write_text((folder / name).read_text().replace(old, new))

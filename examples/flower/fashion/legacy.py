@@ -41,7 +41,8 @@ def server_fn(context):
         initial_parameters=ndarrays_to_parameters(list(task.initial().values())),
     )
     if config["defended"]:
-        guard = RemoteGuard(config["detector"], federation="flower")
+        bookmark = "~/.fedwarden/flower.json"
+        guard = RemoteGuard(config["detector"], federation="flower", bookmark=bookmark)
         strategy = GuardedLegacyStrategy(strategy, guard, names=NAMES, screen=config["screen"])
     return ServerAppComponents(strategy=strategy, config=ServerConfig(config["rounds"]))
 

@@ -16,7 +16,8 @@ def main(grid, context):
     config = context.run_config
     strategy = FedAvg(min_train_nodes=task.NODES, fraction_evaluate=0.0)
     if config["defended"]:
-        guard = RemoteGuard(config["detector"], federation="flower")
+        bookmark = "~/.fedwarden/flower.json"
+        guard = RemoteGuard(config["detector"], federation="flower", bookmark=bookmark)
         strategy = GuardedStrategy(strategy, guard, screen=config["screen"])
 
     initial = ArrayRecord({name: Array(array) for name, array in task.initial().items()})
