@@ -75,7 +75,7 @@ class WorkerSettings(ConnectionSettings):
     out: Location | None = None
     """A safetensors file for the trained model."""
     bit_depth: int | None = Field(default=None, ge=1, le=16)
-    """How many bits of 16-bit images are in use, such as 12. Give every site the same."""
+    """How many bits of 16-bit images are in use, such as 12. A site with another is refused."""
 
     @field_validator("pixel_range")
     @classmethod

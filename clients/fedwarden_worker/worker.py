@@ -1,7 +1,7 @@
 """The worker's loop: join, then train whenever asked, until the federation has finished."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from numpy.typing import ArrayLike
@@ -35,6 +35,7 @@ class Worker:
         pixel_range: Their values of black and white, unless they are bytes or run from 0 to 1.
         schema: The schema of the site's table. `run` is refused if the federation has another.
         classes: Without a schema, the names of its labels in order, which are compared likewise.
+        shared: Other settings that all sites must share, by name, such as `{"bit_depth": 12}`.
         tls: The files for mutual TLS.
         insecure: Allow an aggregator beyond loopback without `tls`, which is otherwise refused.
         timeout: For how many seconds to wait for an unavailable aggregator. By default, for ever.
@@ -51,6 +52,7 @@ class Worker:
         pixel_range: tuple[float, float] | None = None,
         schema: TableSchema | None = None,
         classes: Sequence[str] | None = None,
+        shared: Mapping[str, object] | None = None,
         tls: TLS | None = None,
         insecure: bool = False,
         timeout: float | None = None,
@@ -63,7 +65,7 @@ class Worker:
         """The judgement of its data, once it has joined a federation that screens."""
         self._session = Session(address, client_id or "", tls, timeout, insecure=insecure)
         self._train, self._images, self._pixel_range = train, images, pixel_range
-        self._evaluate, self._encoding = evaluate, encoding_of(schema, classes)
+        self._evaluate, self._encoding = evaluate, encoding_of(schema, classes, shared)
         self._positive = positive_class(schema.classes if schema else classes or ())
         self._cached_model: dict[str, dict[str, Array]] = {}
         """The model that was last scored, by its id."""

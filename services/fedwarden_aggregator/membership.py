@@ -79,12 +79,13 @@ class Membership:
         return screening
 
     def _mismatch(self, client_id: str, encoding: Encoding, required: Encoding) -> str:
-        """Where the detector names no encoding, the members' own are the reference."""
-        if required or not encoding:
-            return encoding.mismatch(required, "the federation")
-        for name, member in self._members.items():
-            if name != client_id and (why := encoding.mismatch(member.encoding, "another member")):
-                return f"{why} If that member is wrong, set the detector's `schema` or `classes`."
+        """For what the detector does not name, the members' own encodings are the reference."""
+        if why := encoding.mismatch(required, "the federation"):
+            return why
+        if rest := encoding.beyond(required):
+            for name, member in self._members.items():
+                if name != client_id and (why := rest.mismatch(member.encoding, "another member")):
+                    return f"{why} If that member is wrong, give the detector the right setting."
         return ""
 
     async def update(

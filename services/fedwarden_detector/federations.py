@@ -1,14 +1,13 @@
 """One guard for each federation, built from the settings before the detector listens."""
 
 import sys
-import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fedwarden.config.factories import build_model, call_factory, load_function, load_loss
+from fedwarden.config.factories import build_model, call_factory, load_loss
 from fedwarden.data import Dataset, as_model_input, read_schema
 from fedwarden.data.labels import numbered
 from fedwarden.data.site_encoding import encoding_of
@@ -18,8 +17,8 @@ from fedwarden.guards.local import LocalGuard
 from fedwarden.numerics.executors import Executor
 from fedwarden.policies import Policy
 from fedwarden.stores import Store
-from fedwarden.tasks.frozen import unloaded_base
-from fedwarden.tasks.reading import loss_of, read_samples
+from fedwarden.tasks.frozen import RandomParameters
+from fedwarden.tasks.reading import loss_of, metrics_of, read_samples, shared_settings
 from fedwarden.waffle import Screen
 from fedwarden.wire.encoding import Encoding
 from fedwarden_detector.settings import FederationSettings
@@ -49,7 +48,8 @@ class FederationGuards:
                 samples = _samples(each)
                 self._guards[name] = build_guard(name, each, store, executor, samples)
                 schema = read_schema(each.schema_file) if each.schema_file else None
-                self._encodings[name] = encoding_of(schema, samples[1])
+                shared = shared_settings(each, runs_model=each.runs_model)
+                self._encodings[name] = encoding_of(schema, samples[1], shared)
             except FedwardenError as error:
                 raise type(error)(f"Federation {name!r}: {error}") from error
 
@@ -81,8 +81,7 @@ def build_guard(
     if settings.model:
         model = build_model(settings.model, settings.base_weights, extra="detector")
     (clean, test), classes = samples or _samples(settings)
-    if model is not None and (clean or test) and (caution := unloaded_base(model, settings)):
-        warnings.warn(caution, stacklevel=2)
+    random = RandomParameters(model, settings) if model is not None and (clean or test) else None
     return LocalGuard(
         model,
         clean,
@@ -93,12 +92,13 @@ def build_guard(
         observe_only=settings.observe_only,
         test=test,
         loss=load_loss(loss_of(settings)),
-        metrics=load_function(settings.metrics) if settings.metrics else None,
+        metrics=metrics_of(settings),
         device=settings.device,
         max_updates=_ANY_NUMBER,
         executor=executor,
         classes=classes,
         feature_names=_feature_names(settings),
+        check_weights=random.require_carried if random else None,
     )
 
 

@@ -52,10 +52,14 @@ class FederationSettings(Section):
     device: str = "cpu"
     """Where the model runs, such as `cuda`."""
     bit_depth: int | None = Field(default=None, ge=1, le=16)
-    """How many bits of 16-bit images are in use, such as 12. Give every site the same."""
+    """How many bits of 16-bit images are in use, such as 12. A site with another is refused."""
     vocabulary: Location | None = None
     """For text: a file with one token a line, in the order of their ids, as BERT's `vocab.txt`.
     A backdoor's trigger is then named by its word."""
+
+    @property
+    def runs_model(self) -> bool:
+        return any((self.clean_set, self.clean_set_factory, self.test_set, self.test_set_factory))
 
     @field_validator("policy")
     @classmethod

@@ -7,8 +7,10 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+from fedwarden import InputError
 from fedwarden.config.plugins import load_object
 from fedwarden.config.settings import load_settings
+from fedwarden.data import NumberColumn, TableSchema, write_schema
 from fedwarden.stores import SqliteStore
 from fedwarden_cli.checks.frozen_base import require_loaded_base
 from fedwarden_detector.federations import build_guard
@@ -36,6 +38,13 @@ def adapted():
 
     base = nn.Sequential(nn.Linear(4, 1750), nn.Linear(1750, 1750), nn.Linear(1750, 1))
     return get_peft_model(base, LoraConfig(r=2, target_modules=["1"]))
+
+def with_new_head():
+    from peft import LoraConfig, get_peft_model
+
+    base = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 1))
+    base[0].load_state_dict({"weight": torch.eye(4), "bias": torch.zeros(4)})
+    return get_peft_model(base, LoraConfig(r=2, target_modules=["0"], modules_to_save=["1"]))
 
 def absolute(outputs, targets):
     return (outputs[:, 0] - targets).abs()
@@ -101,29 +110,37 @@ def test_check_compares_the_bases_where_the_seed_hides_it():
 def test_a_base_that_is_loaded_fixed_or_carried_by_the_rounds_passes(sound):
     write(**sound)
     assert checked("problem") == []
-
-
-@pytest.mark.parametrize("service", ["detector", "all"])
-def test_the_services_do_not_start_on_a_random_base_that_is_not_the_workers(service):
-    write()
-    refusal = fedwarden(f"serve {service} --listen 127.0.0.1:0").refusal
-    assert "was never loaded" in refusal
-    assert "The workers have other values" in refusal
-
-
-def test_a_random_base_that_all_sides_share_is_only_a_warning():
-    write(worker="")
-    assert checked("problem") == []
-    assert any("never loaded" in each for each in checked("warning"))
     config = Path("fedwarden.toml")
     require_loaded_base(load_settings(DetectorSettings, "detector", config), config)
 
 
-def test_a_detector_that_cannot_know_the_workers_base_warns_and_fails_check():
-    with pytest.warns(UserWarning, match=r"never loaded.*head\.safetensors lacks them"):
-        unsure = guard(base_weights="head.safetensors")
+@pytest.mark.parametrize("service", ["detector", "all"])
+@pytest.mark.parametrize("worker", [LOADED, ""])
+def test_the_services_do_not_start_on_a_random_base(service, worker):
+    write(worker=worker)
+    assert "was never loaded" in fedwarden(f"serve {service} --listen 127.0.0.1:0").refusal
+    assert "never loaded" in checked("problem")[0]
+
+
+@pytest.mark.parametrize("model", ["frozen", "unmarked"])
+def test_a_detector_on_its_own_refuses_weights_that_leave_its_random_base_out(model):
+    unsure = guard(model=f"model.py:{model}", base_weights="head.safetensors", clean_set="data.npz")
+    for call in (lambda: unsure.judge(HEAD, []), lambda: unsure.evaluate(HEAD)):
+        with pytest.raises(InputError, match=r"never loaded.*head\.safetensors lacks them"):
+            call()
     assert unsure.evaluate(BASE | HEAD).loss == pytest.approx(0.25)
-    assert unsure.judge(HEAD, []).round == 1
+    assert unsure.judge(BASE | HEAD, []).round == 1
+    assert guard(model="model.py:seeded", clean_set="data.npz").judge(HEAD, []).round == 1
+
+
+@pytest.mark.slow
+def test_the_unused_original_of_a_head_that_peft_trains_is_no_random_base():
+    state = load_object("model.py:with_new_head")().state_dict()
+    trained = {name: state[name] for name in state if "lora_" in name or "modules_to_save" in name}
+    assert guard(model="model.py:with_new_head").evaluate(trained).loss > 0
+
+
+def test_check_finds_a_random_base_without_a_workers_section():
     write()
     Path("fedwarden.toml").write_text(Path("fedwarden.toml").read_text().partition("[worker]")[0])
     (problem,) = checked("problem")
@@ -151,11 +168,23 @@ def test_the_settings_name_a_loss_and_metrics_of_ones_own():
     assert own.evaluate(HEAD).metrics == pytest.approx({"loss": 0.5, "worst": 0.5})
 
 
+def test_a_tables_errors_are_in_the_unit_of_its_label():
+    inputs = tuple(map(NumberColumn, "abcd"))
+    write_schema(TableSchema(inputs, (NumberColumn("kg", 70, 10),), "numbers"), "schema.json")
+    Path("rows.csv").write_text("a,b,c,d,kg\n0,0,0,0,72\n1,0,0,0,99\n")  # HEAD says 75 and 95.
+    table = guard(schema="schema.json", test_set="rows.csv", metrics="model.py:worst")
+    figures = table.evaluate(BASE | HEAD).metrics
+    expected = {"mae": 3.5, "rmse": 12.5**0.5, "loss": 0.125, "worst": 0.4}
+    assert {name: figures[name] for name in expected} == pytest.approx(expected, rel=1e-5)
+
+
 def test_check_names_a_loss_that_is_unknown_unsuited_or_not_the_detectors():
     write(detector=LOADED, loss="huber")
     assert "worker.loss is not valid: choose from cross-entropy, bce" in checked("problem")[0]
     write(detector=LOADED, loss="bce")
-    assert "'bce' needs targets from 0 to 1" in checked("problem")[0]
+    joining, targets = checked("problem")[:2]
+    assert "could not join: its 'loss' is 'bce', and that of the detector is 'mse'" in joining
+    assert "'bce' needs targets from 0 to 1" in targets
     write(detector=LOADED, loss="model.py:absolute")
     assert checked("problem") == []
     assert any("the detector judges with 'mse'" in each for each in checked("warning"))

@@ -92,6 +92,35 @@ def test_a_site_whose_labels_name_other_classes_is_refused_and_one_may_lack_the_
         assert federation.run_worker("a", classes=["cat", "dog"])[1].result(120)
 
 
+@pytest.mark.parametrize(
+    ("name", "right", "wrong"),
+    [
+        ("bit_depth", 12, 16),
+        ("image_size", (8, 8), (9, 9)),
+        ("channels", 1, 3),
+        ("loss", "mse", "bce"),
+    ],
+)
+def test_a_site_with_another_setting_than_the_detector_is_refused(tmp_path, name, right, wrong):
+    with InProcess(tmp_path, detector={"policy": "none", name: right}, quorum=1) as federation:
+        with pytest.raises(InputError, match=rf"'odd' cannot join: its '{name}' .* the federation"):
+            federation.run_worker("odd", shared={name: wrong})[1].result(120)
+        assert federation.run_worker("a", shared={name: right})[1].result(120)
+
+
+def test_the_built_in_worker_is_compared_with_members_where_the_detector_is_silent(tmp_path):
+    np.savez(tmp_path / "site.npz", x=np.full((8, 4, 4), 4000, np.uint16), y=np.arange(8) % 2)
+    source = "from torch.nn import *\ndef build(): return Sequential(Flatten(), Linear(16, 2))\n"
+    (tmp_path / "deep.py").write_text(source)
+    files = {"model": "deep.py:build", "data": "site.npz", "bit_depth": 16}
+    with InProcess(tmp_path, detector={"policy": "none", "channels": 1}, quorum=2) as federation:
+        federation.run_worker("a", shared={"bit_depth": 12})
+        federation.wait_for(lambda status: status.members == 1)
+        worker = {"aggregator": federation.address, "client_id": "odd", **files}
+        result = fedwarden("worker --config", write_config(tmp_path / "s.toml", {"worker": worker}))
+    assert "its 'bit_depth' is '16', and that of another member is '12'" in result.error
+
+
 def test_a_member_is_refused_once_the_detector_has_another_schema(tmp_path):
     with InProcess(tmp_path, detector=judging(tmp_path, SCHEMA), quorum=2) as federation:
         _, run = federation.run_worker("a", schema=SCHEMA)

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedwarden.config.addresses import require_tls
-from fedwarden.config.factories import build_model, load_function, load_loss
+from fedwarden.config.factories import build_model, load_loss
 from fedwarden.config.settings import load_settings, tls_of
 from fedwarden.data import hold_out
 from fedwarden.errors import DeniedError, InputError
 from fedwarden.tasks.frozen import unloaded_base
-from fedwarden.tasks.reading import loss_of, read_samples
+from fedwarden.tasks.reading import loss_of, metrics_of, read_samples, shared_settings
 from fedwarden.tensors import Weights
 from fedwarden_cli.logs import configure_logging
 from fedwarden_cli.options import Config, Insecure
@@ -87,6 +87,7 @@ def worker(
         pixel_range=settings.pixel_range,
         schema=dataset.schema,
         classes=dataset.classes,
+        shared=shared_settings(settings),
         tls=tls_of(settings.tls),
         insecure=settings.insecure,
         timeout=settings.timeout_seconds,
@@ -117,7 +118,7 @@ def _trainer(
         loss=load_loss(loss_of(settings)),
         proximal_mu=settings.proximal_mu,
         test=None if held_out is None else (held_out.x, held_out.y),
-        metrics=load_function(settings.metrics) if settings.metrics else None,
+        metrics=metrics_of(settings),
     )
 
 

@@ -2,23 +2,33 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from fedwarden.data.labels import numbered, renumbered
 from fedwarden.data.schema import CategoryColumn, Column, TableSchema
 from fedwarden.wire.encoding import Encoding
 
 
-def encoding_of(schema: TableSchema | None, classes: Sequence[str] | None = None) -> Encoding:
+def encoding_of(
+    schema: TableSchema | None,
+    classes: Sequence[str] | None = None,
+    settings: Mapping[str, object] | None = None,
+) -> Encoding:
     """A digest of a table's schema, or else the names of the classes, and never the rows.
 
     Classes that are only the numbers 0, 1, 2 and so on say nothing that could be compared.
+    Nor does a setting that is None.
     """
+    shared = {
+        name: str(list(value) if isinstance(value, tuple) else value)
+        for name, value in (settings or {}).items()
+        if value is not None
+    }
     if schema is None:
         names = tuple(classes or ())
-        return Encoding() if numbered(names) and not renumbered(names) else Encoding(classes=names)
+        return Encoding("", () if numbered(names) and not renumbered(names) else names, shared)
     meaning = [schema.kind, *([*map(_meaning, each)] for each in (schema.inputs, schema.labels))]
-    return Encoding(hashlib.sha256(json.dumps(meaning).encode()).hexdigest()[:16])
+    return Encoding(hashlib.sha256(json.dumps(meaning).encode()).hexdigest()[:16], (), shared)
 
 
 def _meaning(column: Column) -> list[object]:

@@ -1,5 +1,6 @@
 """The defence in the caller's own process. The detector service wraps this same class."""
 
+import json
 import os
 import time
 import uuid
@@ -16,7 +17,13 @@ from fedwarden.guards.base import Guard
 from fedwarden.layout import Layout
 from fedwarden.numerics.executors import Executor
 from fedwarden.policies import DEFAULT_POLICY, Policy
-from fedwarden.review.fingerprint import fingerprint, matches, samples_fingerprint
+from fedwarden.review.fingerprint import (
+    fingerprint,
+    is_sketch_of,
+    matches,
+    samples_fingerprint,
+    sketch,
+)
 from fedwarden.review.reviewer import OTHER_CLEAN_SET, Reviewer, Submissions, reused
 from fedwarden.stores import SqliteStore, Store
 from fedwarden.stores.base import retry_conflicts
@@ -66,6 +73,7 @@ class LocalGuard(Guard):
         classes: The classes' names, for a verdict that speaks of one.
         feature_names: For a verdict that describes a backdoor's trigger: the names of a table's
             input columns, or a text model's tokens in the order of their ids.
+        check_weights: Gets each global model before `model` is run with it, and may raise.
     """
 
     def __init__(
@@ -87,6 +95,7 @@ class LocalGuard(Guard):
         executor: Executor | None = None,
         classes: Sequence[str] = (),
         feature_names: Sequence[str] = (),
+        check_weights: Callable[[Arrays], None] | None = None,
     ) -> None:
         check_id(federation, "federation name")
         if isinstance(feature_names, str | os.PathLike | Mapping):
@@ -95,6 +104,7 @@ class LocalGuard(Guard):
                 f"got a {type(feature_names).__name__}."
             )
         self._federation, self._screen, self._clock = federation, screen, clock
+        self._check_weights = check_weights or (lambda _: None)
         self._runner: Runner | None = None
         self._test: Evaluator | None = None
         self._measure, self._max_updates, self._executor = metrics, max_updates, executor
@@ -156,6 +166,7 @@ class LocalGuard(Guard):
             return None
         arrays = as_arrays(weights)
         self._test.runner.check(arrays)
+        self._check_weights(arrays)
         return self._test.evaluate(arrays, self._measure)
 
     def close(self) -> None:
@@ -190,6 +201,7 @@ class LocalGuard(Guard):
             self._runner.check(base)
             buffers |= set(match_names(self._runner.buffers, base).values())
         if self._reviewer.clean is not None:
+            self._check_weights(base)
             self._reviewer.clean.inspect_base(base)
         sent = Submissions.of(base, Layout.of(base, buffers), updates, self._executor)
         # Nobody can repeat an id that we make up, so only the caller's needs a digest.
@@ -200,17 +212,24 @@ class LocalGuard(Guard):
     def _record(self, request_id: str, content: str, sent: Submissions) -> Ruling:
         snapshot = self._store.read(self._federation, list(sent.updates), request_id)
         if (entry := snapshot.recorded) is not None and isinstance(entry.event, Ruling):
-            judged, _, clean = entry.digest.partition("/")
-            if not matches(judged, content, sent):
-                raise reused(entry.event, "which had other content")
-            if clean and clean != self._clean_digest:
-                raise reused(entry.event, OTHER_CLEAN_SET)
-            return self._reviewer.repeated(entry.event, sent)
+            return self._repeated(entry.event, entry.digest, content, sent)
         ruling, federation, clients = self._reviewer(request_id, sent, snapshot)
         version = self._reviewer.policy.evidence_version
-        recorded = replace(ruling, correction=None)
-        digest = f"{content}/{self._clean_digest}" if content and ruling.coefficients else content
+        recorded, digest = replace(ruling, correction=None), content
+        if content and ruling.coefficients:
+            digest += f"/{self._clean_digest}/{json.dumps(sketch(ruling.correction or {}))}"
         entry = Entry(federation.revision, self._clock(), recorded, digest, version)
         change = Change(snapshot.federation.revision, federation, clients, (entry,))
         self._store.commit(self._federation, change)
+        return ruling
+
+    def _repeated(self, recorded: Ruling, digest: str, content: str, sent: Submissions) -> Ruling:
+        judged, clean, sketched, *_ = *digest.split("/"), "", ""
+        if not matches(judged, content, sent):
+            raise reused(recorded, "which had other content")
+        if clean and clean != self._clean_digest:
+            raise reused(recorded, OTHER_CLEAN_SET)
+        ruling = self._reviewer.repeated(recorded, sent)
+        if sketched and not is_sketch_of(json.loads(sketched), ruling.correction or {}):
+            raise reused(recorded, "whose repairs were made with another model or loss")
         return ruling

@@ -5,6 +5,7 @@ read at the speed of memory. It is stored with each review, so a new input needs
 """
 
 import json
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from fedwarden.tasks.samples import Samples
 
 _VERSION = "2:"
+_SUMS = 7
+_TOLERANCE = 0.01
 _CODES = {dtype: f"{dtype.name} " for dtype in DTYPES}
 
 
@@ -48,6 +51,17 @@ def samples_fingerprint(samples: "Samples") -> str:
     for array in (samples.targets, *(inputs[name] for name in sorted(inputs))):
         state.update(np.ravel(array).view(np.uint8).data)
     return state.hexdigest()
+
+
+def sketch(correction: Arrays) -> list[float]:
+    """Its L2 norm and a few sums, which unlike a hash hardly change with the processor."""
+    flat = [np.ravel(correction[name]) for name in sorted(correction)]
+    sums = [sum(float(each[at::_SUMS].sum(dtype=float)) for each in flat) for at in range(_SUMS)]
+    return [math.hypot(*(float(np.linalg.norm(each)) for each in flat)), *sums]
+
+
+def is_sketch_of(recorded: Sequence[float], correction: Arrays) -> bool:
+    return math.dist(recorded, sketch(correction)) <= _TOLERANCE * math.hypot(*recorded)
 
 
 def matches(recorded: str, content: str, sent: Submissions) -> bool:

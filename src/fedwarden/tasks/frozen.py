@@ -1,14 +1,13 @@
-"""Catching a frozen base that was never loaded, on which honest updates would look harmful.
-
-A random base does no such harm where every side holds the same one, so alone it is a caution.
-"""
+"""Catching a frozen base that was never loaded, on which honest updates would look harmful."""
 
 from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from fedwarden.config.factories import build_model
+from fedwarden.errors import InputError
 from fedwarden.tasks.carried import carried_tensors
+from fedwarden.tensor_names import match_names
 
 if TYPE_CHECKING:
     import torch
@@ -52,24 +51,45 @@ def differing(
     ]
 
 
+class RandomParameters:
+    """The parameters that change with the seed under which a model is built. It keeps no tensor."""
+
+    def __init__(self, model: "torch.nn.Module", settings: ModelSettings) -> None:
+        assert settings.model is not None
+        twin = build_model(settings.model, settings.base_weights, extra="worker", seed=1)
+        # peft keeps the original of a module that it trains as a whole, and never runs it.
+        random = {name for name in differing(model, twin, ()) if ".original_module." not in name}
+        self._random = [names for names in left_out(model, ()) if names[0] in random]
+        self._names, self._settings = dict.fromkeys(model.state_dict()), settings
+
+    def require_carried(self, carried: Collection[str]) -> None:
+        if problem := self.unloaded(carried):
+            raise InputError(problem)
+
+    def unloaded(self, carried: Collection[str], *, known: bool = True) -> str | None:
+        """What to say if any of them is not carried. Unless `known`, that is only presumed."""
+        sent = set(match_names(carried, self._names).values())
+        if not (random := [names[0] for names in self._random if sent.isdisjoint(names)]):
+            return None
+        lacking = f", and {path} lacks them" if (path := self._settings.base_weights) else ""
+        return (
+            f"The frozen base of {self._settings.model} was never loaded: {len(random)} of its "
+            f"tensors, such as {random[0]!r}, are still random{lacking}. "
+            f"{'Rounds do not carry them:' if known else 'Unless rounds carry them,'} load them in "
+            "that function, or name a file that holds them as `base_weights`. If they are random "
+            "on purpose, call `torch.manual_seed(0)` in that function."
+        )
+
+
 def unloaded_base(
     model: "torch.nn.Module", settings: ModelSettings, carried: Collection[str] | None = None
 ) -> str | None:
-    """A caution if parameters `left_out` change with the seed under which the model is built."""
-    parameters = {name for name, *_ in left_out(model, carried)}
-    if settings.model is None or not parameters:
+    """What to say if parameters `left_out` are random."""
+    if settings.model is None or not (base := left_out(model, carried)):
         return None
-    twin = build_model(settings.model, settings.base_weights, extra="worker", seed=1)
-    if not (random := [name for name in differing(model, twin, carried) if name in parameters]):
-        return None
-    lacking = f", and {path} lacks them" if (path := settings.base_weights) else ""
-    known = carried is not None or settings.base_weights
-    return (
-        f"The frozen base of {settings.model} was never loaded: {len(random)} of its tensors, such "
-        f"as {random[0]!r}, are still random{lacking}. "
-        f"{'Rounds do not carry them:' if known else 'Unless rounds carry them,'} load them in "
-        "that function, or name a file that holds them as `base_weights`."
-    )
+    known = carried is not None or settings.base_weights is not None
+    rest = set(model.state_dict()).difference(*base)
+    return RandomParameters(model, settings).unloaded(rest, known=known)
 
 
 def untrained(model: "torch.nn.Module", carried: Collection[str]) -> list[str]:

@@ -4,15 +4,21 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from fedwarden.data import Dataset, load_dataset, read_schema
+from fedwarden.config.factories import LOSS_NAMES, load_function
+from fedwarden.data import Dataset, NumberColumn, load_dataset, read_schema
 from fedwarden.errors import InputError
+
+if TYPE_CHECKING:
+    from fedwarden.tasks.evaluator import MetricsFunction
 
 
 class DataSettings(Protocol):
     @property
     def loss(self) -> str | None: ...
+    @property
+    def metrics(self) -> str | None: ...
     @property
     def schema_file(self) -> Path | None: ...
     @property
@@ -30,6 +36,28 @@ def loss_of(settings: DataSettings) -> str:
     if settings.loss:
         return settings.loss
     return read_schema(settings.schema_file).loss if settings.schema_file else "cross-entropy"
+
+
+def shared_settings(settings: DataSettings, *, runs_model: bool = True) -> dict[str, object]:
+    """What every site must set alike. A loss function's name says nothing of what it computes."""
+    loss = loss_of(settings) if runs_model else settings.loss
+    return {
+        "loss": loss if loss in LOSS_NAMES else None,
+        "image_size": settings.image_size,
+        "channels": settings.channels,
+        "bit_depth": settings.bit_depth,
+    }
+
+
+def metrics_of(settings: DataSettings) -> "MetricsFunction | None":
+    """The section's own metrics, over a table's errors in the units of its labels."""
+    own: MetricsFunction | None = load_function(settings.metrics) if settings.metrics else None
+    schema = read_schema(settings.schema_file) if settings.schema_file else None
+    if schema is None or schema.kind != "numbers" or loss_of(settings) != "mse":
+        return own
+    from fedwarden.tasks.label_units import with_label_units
+
+    return with_label_units([c.scale for c in schema.labels if isinstance(c, NumberColumn)], own)
 
 
 def read_samples(

@@ -24,13 +24,17 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x66\x65\x64warden/v1/encoding.proto\x12\x0c\x66\x65\x64warden.v1\"+\n\x08\x45ncoding\x12\x0e\n\x06schema\x18\x01 \x01(\t\x12\x0f\n\x07\x63lasses\x18\x02 \x03(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x66\x65\x64warden/v1/encoding.proto\x12\x0c\x66\x65\x64warden.v1\"\x94\x01\n\x08\x45ncoding\x12\x0e\n\x06schema\x18\x01 \x01(\t\x12\x0f\n\x07\x63lasses\x18\x02 \x03(\t\x12\x36\n\x08settings\x18\x03 \x03(\x0b\x32$.fedwarden.v1.Encoding.SettingsEntry\x1a/\n\rSettingsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'fedwarden.v1.encoding_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_ENCODING']._serialized_start=45
-  _globals['_ENCODING']._serialized_end=88
+  _globals['_ENCODING_SETTINGSENTRY']._loaded_options = None
+  _globals['_ENCODING_SETTINGSENTRY']._serialized_options = b'8\001'
+  _globals['_ENCODING']._serialized_start=46
+  _globals['_ENCODING']._serialized_end=194
+  _globals['_ENCODING_SETTINGSENTRY']._serialized_start=147
+  _globals['_ENCODING_SETTINGSENTRY']._serialized_end=194
 # @@protoc_insertion_point(module_scope)

@@ -18,20 +18,44 @@ class Encoding(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing.final
+    class SettingsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     SCHEMA_FIELD_NUMBER: builtins.int
     CLASSES_FIELD_NUMBER: builtins.int
+    SETTINGS_FIELD_NUMBER: builtins.int
     schema: builtins.str
     """For tables: the fingerprint of the schema."""
     @property
     def classes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The class names, in the order of the model's outputs. Empty if the classes are only numbered."""
 
+    @property
+    def settings(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """Further settings that all must share, by name, such as "bit_depth": "12". Only those that both
+        sides name are compared.
+        """
+
     def __init__(
         self,
         *,
         schema: builtins.str = ...,
         classes: collections.abc.Iterable[builtins.str] | None = ...,
+        settings: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["classes", b"classes", "schema", b"schema"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["classes", b"classes", "schema", b"schema", "settings", b"settings"]) -> None: ...
 
 global___Encoding = Encoding

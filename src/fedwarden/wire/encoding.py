@@ -1,9 +1,10 @@
 """How a site turns its data into inputs and labels, which is compared when it joins."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from fedwarden.v1 import encoding_pb2
-from fedwarden.wire.codec import TUPLE, message_codec
+from fedwarden.wire.codec import DICT, TUPLE, message_codec
 
 
 @dataclass(frozen=True)
@@ -12,9 +13,18 @@ class Encoding:
 
     schema: str = ""
     classes: tuple[str, ...] = ()
+    settings: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """Others that all sites must share, such as `bit_depth`."""
 
     def __bool__(self) -> bool:
-        return bool(self.schema or self.classes)
+        return bool(self.schema or self.classes or self.settings)
+
+    def beyond(self, other: "Encoding") -> "Encoding":
+        """The part of it on which `other` says nothing."""
+        rest = {name: value for name, value in self.settings.items() if name not in other.settings}
+        if other.schema or other.classes:
+            return Encoding(settings=rest)
+        return Encoding(self.schema, self.classes, rest)
 
     def mismatch(self, other: "Encoding", whose: str) -> str:
         """Why a site with this encoding cannot train beside `other`, or nothing if it can."""
@@ -29,7 +39,13 @@ class Encoding:
                     f"its class {label} is {ours!r:.100}, and that of {whose} is {theirs!r:.100}. "
                     "Set worker.classes to the same list at every site."
                 )
+        for name, ours in sorted(self.settings.items()):
+            if ours != (theirs := other.settings.get(name, ours)):
+                return (
+                    f"its {name!r:.100} is {ours!r:.100}, and that of {whose} is {theirs!r:.100}. "
+                    "Give every site the same."
+                )
         return ""
 
 
-ENCODING = message_codec(Encoding, encoding_pb2.Encoding, classes=TUPLE)
+ENCODING = message_codec(Encoding, encoding_pb2.Encoding, classes=TUPLE, settings=DICT)

@@ -38,37 +38,25 @@ def starting_model(settings: "AggregatorSettings") -> "tuple[Storage, str, bool]
 
 
 def require_loaded_base(settings: "DetectorSettings", config: Path | None) -> None:
-    """Stop a detector if the same file shows that its base is random, and not the workers'."""
-    if config is None or not {"aggregator", "worker"} <= read_tables(config).keys():
+    """Stop a detector now, and not in its first review, if the file shows what rounds carry."""
+    if config is None or "aggregator" not in read_tables(config):
         return
     from fedwarden_aggregator.checkpoints import tensor_names
     from fedwarden_aggregator.settings import AggregatorSettings
-    from fedwarden_worker.settings import WorkerSettings
 
     try:
         aggregator = load_settings(AggregatorSettings, "aggregator", config)
-        worker = load_settings(WorkerSettings, "worker", config, data=config)  # It is not read.
         ours = settings.federations.get(aggregator.federation)
         if not (ours and ours.model and (ours.clean_set or ours.clean_set_factory)):
-            return
-        if same_source(ours, worker):
             return
         model, carried = build_model(ours.model, ours.base_weights, extra="detector"), None
         if start := starting_model(aggregator):
             carried = tensor_names(*start[:2])
-        carried = carried or exported_tensors(model, ours.base_weights)
-        if not (warning := unloaded_base(model, ours, carried)):
-            return
-        theirs = build_model(worker.model, worker.base_weights, extra="worker")
+        problem = unloaded_base(model, ours, carried or exported_tensors(model, ours.base_weights))
     except (FedwardenError, OSError):
         return  # Each part reports its own faults, and its files may be on another host.
-    if differing(model, theirs, carried):
-        raise InputError(f"{warning} The workers have other values, so they would look harmful.")
-
-
-def same_source(one: ModelSettings, other: ModelSettings) -> bool:
-    """Whether both build the same model, since every process seeds torch alike."""
-    return (one.model, one.base_weights) == (other.model, other.base_weights)
+    if problem:
+        raise InputError(problem)
 
 
 def exported_tensors(model: "torch.nn.Module", base_weights: Path | None) -> frozenset[str]:
@@ -81,14 +69,11 @@ def check_detectors_base(
     model: "torch.nn.Module",
     settings: ModelSettings,
     carried: Collection[str],
-    worker: ModelSettings | None,
     report: CheckReport,
 ) -> None:
-    """A random base is a problem, unless the workers are known to build the very same."""
     with report.catching_errors("model"):
-        if warning := unloaded_base(model, settings, carried):
-            shared = worker is not None and same_source(settings, worker)
-            report.add("warning" if shared else "problem", "model", warning)
+        if problem := unloaded_base(model, settings, carried):
+            report.add("problem", "model", problem)
         elif warning := _wasted_traffic(model, carried):
             report.add("warning", "model", warning)
 

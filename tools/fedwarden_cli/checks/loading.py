@@ -13,9 +13,11 @@ import numpy as np
 from fedwarden.config.factories import build_model, call_factory, load_function, load_loss
 from fedwarden.data import Dataset, as_model_input
 from fedwarden.data.images import channels_first, looks_like_images
+from fedwarden.data.site_encoding import encoding_of
 from fedwarden.errors import DataWarning, InputError
 from fedwarden.stores import SqliteStore
-from fedwarden.tasks.reading import loss_of, read_samples
+from fedwarden.tasks.frozen import unloaded_base
+from fedwarden.tasks.reading import loss_of, read_samples, shared_settings
 from fedwarden.tensors import Arrays, as_arrays
 from fedwarden.waffle import Screen
 from fedwarden.waffle.pixels import PixelRange
@@ -111,14 +113,13 @@ def check_federation(
             report.add("ok", part, f"{settings.policy}, {evidence} a clean set; {effect}")
             for warning in warnings:
                 report.add("warning", part, str(warning.message))
+            if loaded.module is not None and (caution := unloaded_base(loaded.module, settings)):
+                report.add("warning", part, caution)
     return loaded
 
 
 def check_start(
-    settings: "AggregatorSettings",
-    loaded: LoadedFederation,
-    report: CheckReport,
-    worker: "WorkerSettings | None" = None,
+    settings: "AggregatorSettings", loaded: LoadedFederation, report: CheckReport
 ) -> None:
     """The model from which the aggregator starts or goes on."""
     with report.catching_errors("aggregator"):
@@ -154,7 +155,7 @@ def check_start(
         )
         report.add("ok", "aggregator", f"{schedule}; it {start}")
     if loaded.module is not None and loaded.settings and loaded.carried is not None:
-        check_detectors_base(loaded.module, loaded.settings, loaded.carried, worker, report)
+        check_detectors_base(loaded.module, loaded.settings, loaded.carried, report)
 
 
 def check_worker(
@@ -168,6 +169,11 @@ def check_worker(
     with report.catching_errors("worker"):
         if settings.metrics:
             load_function(settings.metrics)
+        if detector:
+            ours = encoding_of(None, None, shared_settings(settings))
+            theirs = shared_settings(detector, runs_model=detector.runs_model)
+            if why := ours.mismatch(encoding_of(None, None, theirs), "the detector"):
+                raise InputError(f"It could not join: {why}")
         if detector and detector.model and loss_of(settings) != loss_of(detector):
             message = (
                 f"It trains with the loss {loss_of(settings)!r}, and the detector judges with "

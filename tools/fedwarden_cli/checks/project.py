@@ -70,7 +70,7 @@ def inspect_project(config: Path, sites: Sequence[Path]) -> CheckReport:
         _check_classes(operator.classes, federation.classes, report)
     trained = loaded.get(joined, LoadedFederation())
     if aggregator:
-        check_start(aggregator, trained, report, worker)
+        check_start(aggregator, trained, report)
         check_quorum(aggregator, federations.get(joined), len(sites), report)
     paths = sites or ([worker.data] if worker else [])
     if worker:
