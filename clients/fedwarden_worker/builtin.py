@@ -8,10 +8,11 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
 from functools import partial
 
-from fedwarden.config.factories import load_function, load_loss
+from fedwarden.config.factories import load_loss
 from fedwarden.config.settings import tls_of
 from fedwarden.data import Dataset
 from fedwarden.errors import DeniedError, needs_extra
+from fedwarden.tasks.reading import loss_of, metrics_of, shared_settings
 from fedwarden.tensors import Array, Weights, as_arrays
 from fedwarden.wire.site_metrics import FinalEvaluation
 from fedwarden_worker.hyperparameters import KEYS
@@ -38,7 +39,6 @@ def run_site(
     module: torch.nn.Module,
     data: Dataset,
     held_out: Dataset | None,
-    loss: str,
     turn: AbstractContextManager[object] | None = None,
 ) -> list[str]:
     """Work until the last round has finished, and return the lines to show for it.
@@ -48,7 +48,7 @@ def run_site(
     """
     turn = turn or nullcontext()
     with turn:
-        trainer = _trainer(settings, module, data, held_out, loss)
+        trainer = _trainer(settings, module, data, held_out)
     site = _Site(settings, trainer, turn, compares=held_out is not None)
     worker = Worker(
         settings.aggregator,
@@ -59,6 +59,7 @@ def run_site(
         pixel_range=settings.pixel_range,
         schema=data.schema,
         classes=data.classes,
+        shared=shared_settings(settings),
         tls=tls_of(settings.tls),
         insecure=settings.insecure,
         timeout=settings.timeout_seconds,
@@ -193,11 +194,7 @@ class _Site:
 
 
 def _trainer(
-    settings: WorkerSettings,
-    model: torch.nn.Module,
-    data: Dataset,
-    held_out: Dataset | None,
-    loss: str,
+    settings: WorkerSettings, model: torch.nn.Module, data: Dataset, held_out: Dataset | None
 ) -> TorchTrainer:
     return TorchTrainer(
         model,
@@ -207,10 +204,10 @@ def _trainer(
         epochs=settings.epochs,
         batch_size=settings.batch_size,
         device=settings.device,
-        loss=load_loss(loss),
+        loss=load_loss(loss_of(settings)),
         proximal_mu=settings.proximal_mu,
         test=None if held_out is None else (held_out.x, held_out.y),
-        metrics=load_function(settings.metrics) if settings.metrics else None,
+        metrics=metrics_of(settings),
         min_rows=settings.min_rows,
     )
 

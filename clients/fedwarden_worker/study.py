@@ -54,6 +54,11 @@ class _StatisticsSession(Session):
         return self._call(lambda stub: getattr(stub, method)(request, _CALL_SECONDS))
 
 
+def schema_path(settings: WorkerSettings) -> Path:
+    """Where `study_data` keeps the schema that the site was handed."""
+    return settings.folder() / "schema.json"
+
+
 def study_data(settings: WorkerSettings) -> tuple[TableSchema, Dataset, Dataset | None]:
     """The study's schema, and the site's training and held-out rows as it encodes them."""
     with closing(_StatisticsSession(settings)) as session:
@@ -66,7 +71,7 @@ def study_data(settings: WorkerSettings) -> tuple[TableSchema, Dataset, Dataset 
                 break
     schema = parse_schema(answer.schema, "from the aggregator")
     settings.folder().mkdir(parents=True, exist_ok=True)
-    write_schema(schema, settings.folder() / "schema.json")
+    write_schema(schema, schema_path(settings))
     _log.info("Got the study's schema: %d inputs.", len(schema.features))
     data, share = load_dataset(settings.data, schema=schema), settings.test_share
     if "test_share" not in settings.model_fields_set:

@@ -24,6 +24,7 @@ with needs_extra("worker"):
     from safetensors import SafetensorError
     from safetensors.torch import save_file
 
+    from fedwarden.config.ties import tie
     from fedwarden.tasks.disclosure import withheld_metrics
     from fedwarden.tasks.evaluator import Evaluator, MetricsFunction, Outcomes
     from fedwarden.tasks.objectives import Loss
@@ -71,6 +72,7 @@ class TorchTrainer:
         metrics: MetricsFunction | None = None,
         min_rows: int = MIN_ROWS,
     ) -> None:
+        tie(model)
         # Some models give logits while they train, and probabilities afterwards.
         runner = partial(Runner, model, device, share_base=True)
         own = _evaluator(runner(training=True), x, y, loss, "data")

@@ -2,14 +2,13 @@
 
 import sys
 import threading
-import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fedwarden.config.factories import build_model, call_factory, load_function, load_loss
+from fedwarden.config.factories import build_model, call_factory, load_loss
 from fedwarden.data import Dataset, TableSchema, as_model_input, read_schema
 from fedwarden.data.labels import numbered
 from fedwarden.data.site_encoding import encoding_of
@@ -19,8 +18,8 @@ from fedwarden.guards.local import LocalGuard
 from fedwarden.numerics.executors import Executor
 from fedwarden.policies import Policy
 from fedwarden.stores import Store
-from fedwarden.tasks.frozen import unloaded_base
-from fedwarden.tasks.reading import loss_of, read_samples
+from fedwarden.tasks.frozen import RandomParameters
+from fedwarden.tasks.reading import loss_of, metrics_of, read_samples, shared_settings
 from fedwarden.waffle import Screen
 from fedwarden.wire.encoding import Encoding
 from fedwarden_detector.settings import FederationSettings
@@ -55,16 +54,15 @@ class FederationGuards:
             samples = _samples(settings)
             self._guards[name] = build_guard(name, settings, self._store, self._executor, samples)
             schema = read_schema(settings.schema_file) if settings.schema_file else None
+            shared = shared_settings(settings, runs_model=settings.runs_model)
         except FedwardenError as error:
             raise type(error)(f"Federation {name!r}: {error}") from error
-        return encoding_of(schema, samples[1])
+        return encoding_of(schema, samples[1], shared)
 
     def follow_schema(self, name: str) -> None:
         """Load a study's model and data, unless they were loaded by this schema. It may block."""
         each = self._settings.get(name)
-        if not (each and each.study and each.schema_file):
-            return
-        if not (each.clean_set or each.clean_set_factory or self.has_test_set(name)):
+        if not (each and each.study and each.schema_file and each.runs_model):
             return
         if not each.schema_file.exists():
             raise UnavailableError(
@@ -104,8 +102,7 @@ def build_guard(
     if settings.model:
         model = build_model(settings.model, settings.base_weights, extra="detector")
     (clean, test), classes = samples or _samples(settings)
-    if model is not None and (clean or test) and (caution := unloaded_base(model, settings)):
-        warnings.warn(caution, stacklevel=2)
+    random = RandomParameters(model, settings) if model is not None and (clean or test) else None
     return LocalGuard(
         model,
         clean,
@@ -116,12 +113,13 @@ def build_guard(
         observe_only=settings.observe_only,
         test=test,
         loss=load_loss(loss_of(settings)),
-        metrics=load_function(settings.metrics) if settings.metrics else None,
+        metrics=metrics_of(settings),
         device=settings.device,
         max_updates=_ANY_NUMBER,
         executor=executor,
         classes=classes,
         feature_names=_feature_names(settings),
+        check_weights=random.require_carried if random else None,
     )
 
 

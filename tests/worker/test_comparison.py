@@ -139,7 +139,7 @@ def test_a_small_site_learns_that_joining_paid_and_the_aggregator_keeps_its_figu
                 compare_seconds=seconds,
             )
             data = rows(train, train), rows(test, test + 1)
-            return lambda: run_site(settings, nn.Linear(40, 2), *data, "cross-entropy", turn)
+            return lambda: run_site(settings, nn.Linear(40, 2), *data, turn)
 
         runs = {name: in_background(start(name)) for name in sites}
         text = {name: "\n".join(run.result(240)) for name, run in runs.items()}

@@ -14,7 +14,7 @@ from fedwarden.config.settings import load_settings
 from fedwarden.data import hold_out, is_table, table_model
 from fedwarden.errors import InputError
 from fedwarden.tasks.frozen import unloaded_base
-from fedwarden.tasks.reading import loss_of, read_samples
+from fedwarden.tasks.reading import read_samples
 from fedwarden_cli.logs import configure_logging
 from fedwarden_cli.options import Config, Insecure
 from fedwarden_worker.renewal import renewing
@@ -71,19 +71,19 @@ def run_site(settings: WorkerSettings, turn: AbstractContextManager[object] = _A
     with renewing(settings):
         if settings.model:
             with turn:
-                loss, share = loss_of(settings), settings.test_share
-                data, held_out = hold_out(read_samples(settings.data, settings), share)
+                samples = read_samples(settings.data, settings)
+                data, held_out = hold_out(samples, settings.test_share)
                 module = build_model(settings.model, settings.base_weights, extra="worker")
                 if warning := unloaded_base(module, settings):
                     _log.warning("%s", warning)
         else:
-            from fedwarden_worker.study import study_data
+            from fedwarden_worker.study import schema_path, study_data
 
             schema, data, held_out = study_data(settings)
-            loss = settings.loss or schema.loss
+            settings = settings.model_copy(update={"schema_file": schema_path(settings)})
             with turn:
                 module = table_model(schema)
         from fedwarden_worker import builtin
 
-        for line in builtin.run_site(settings, module, data, held_out, loss, turn):
+        for line in builtin.run_site(settings, module, data, held_out, turn):
             print(line)

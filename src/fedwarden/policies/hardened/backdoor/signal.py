@@ -7,8 +7,8 @@
 - Natural is the same for the class's own clean samples. A trigger resembles its class, so a site
   that is rich in the class teaches both, and a backdoor only the trigger.
 - Spread is the robust standard deviation of teaching, over all clients and triggers.
-- Own is that of the client's teaching of other classes' triggers. Another source of data lines up
-  with many triggers, and a backdoor with one.
+- Own is that of the client's teaching of unrelated triggers. Another source of data lines up with
+  many triggers, and a backdoor with one.
 
 Nobody loses anything until a trigger is confirmed. It is then unlearnt, its success counts as 1,
 and its strongest teacher shows what teaching it looks like.
@@ -105,30 +105,32 @@ class Backdoors:
         spread = float(_faded(recall(peers.memory, "spread", 1), now)[0])
         # Teaching varies this much by chance alone, however alike a few clients happen to be.
         floor = measured.chance * np.sqrt((1 - FADING) / (1 + FADING))
-        peaks = np.array([watchlist.peak(target) for target in targets])
-        spreads = np.maximum(max(now, spread, floor), LEAST_SHARE * peaks / SUSPECT)
         excuse = np.maximum(excuse, FADING * recall_each(memories, "excuse", 1)[:, 0])
-        # No other source teaches a confirmed trigger as much as its teacher does.
-        excused = excuse[:, None] * (1 - ramp(ratio(teaching, peaks), (0.5, 1)))
-        scores = _standard_scores(teaching, natural, targets, spreads) * (1 - excused)
-        scores[vouched] = 0
-        enough = peers.single.sum() >= MIN_UPDATES
-        suspicion = scores * np.sqrt(successes) * enough
+        unrelated, enough = space.unrelated(triggers), peers.single.sum() >= MIN_UPDATES
 
+        def scores(confirmed: Sequence[Confirmed]) -> Array:
+            peaks = np.array([_peak(confirmed, target) for target in targets])
+            spreads = np.maximum(max(now, spread, floor), LEAST_SHARE * peaks / SUSPECT)
+            # No other source teaches a confirmed trigger as much as its teacher does.
+            excused = excuse[:, None] * (1 - ramp(ratio(teaching, peaks), (0.5, 1)))
+            plain = _standard_scores(teaching, natural, unrelated, spreads)
+            return np.asarray(plain * (1 - excused) * ~vouched[:, None])
+
+        relapsed, most = (measured.successes > successes / 2).tolist(), teaching.max(axis=0)
+        confirmed = list(map(Confirmed.after_round, watchlist.confirmed, most, relapsed))
+        suspicion = scores(confirmed) * np.sqrt(successes) * enough
         highest = (suspicion * (peers.votes > 0)[:, None]).max(axis=0) * ~known
         found = triggers[int(highest.argmax())] if highest.max() >= CONFIRMED else None
+        if found:
+            if len(confirmed) == MAX_CONFIRMED:
+                del confirmed[int(suspicion[:, known].max(axis=0).argmin())]
+            confirmed.append(Confirmed(found, most[highest.argmax()]))
         # A confirmed trigger has shown that it works. Unlearning blunts its probe, so a client
         # that was caught is held to half the bar.
         caught = recall_each(memories, "caught", 1)
         proven = known | [one is found for one in triggers]
-        suspicion = np.where(proven, scores * np.where(caught, 2, enough), suspicion)
+        suspicion = np.where(proven, scores(confirmed) * np.where(caught, 2, enough), suspicion)
 
-        relapsed, most = (measured.successes > successes / 2).tolist(), teaching.max(axis=0)
-        confirmed = list(map(Confirmed.after_round, watchlist.confirmed, most, relapsed))
-        if found:
-            if len(confirmed) == MAX_CONFIRMED:
-                del confirmed[int(suspicion[:, known].max(axis=0).argmin())]
-            confirmed.append(Confirmed(found, most[triggers.index(found)]))
         classes = {int(target): (targets == target) & ~known for target in targets[~known]}
         watchlist = replace(
             watchlist.after_round(
@@ -195,10 +197,14 @@ class Backdoors:
         return {"backdoor_class": (float(trigger.target),), "trigger_success": (success,), **shown}
 
 
-def _standard_scores(teaching: Array, natural: Array, targets: Array, spreads: Array) -> Array:
+def _peak(confirmed: Sequence[Confirmed], target: int) -> float:
+    """The most that a client has taught a confirmed trigger of that class, or 0."""
+    return max((one.peak for one in confirmed if one.trigger.target == target), default=0)
+
+
+def _standard_scores(teaching: Array, natural: Array, unrelated: Array, spreads: Array) -> Array:
     """√(teaching² − natural²) / √(spread² + own²), from the positive half of the values."""
-    others = targets[:, None] != targets
-    own = 2 * np.square(teaching.clip(0)) @ ratio(others, others.sum(axis=0))
+    own = 2 * np.square(teaching.clip(0)) @ ratio(unrelated, unrelated.sum(axis=0))
     beyond = (np.square(teaching.clip(0)) - np.square(natural.clip(0))).clip(0)
     return np.asarray(np.sqrt(beyond / (spreads**2 + own)))
 
