@@ -101,7 +101,10 @@ def test_the_file_keeps_any_dtype_and_is_refused_if_it_does_not_fit(tmp_path):
 def test_the_review_holds_nothing_against_sites_that_keep_batch_normalisation(keepers):
     """Each site has a contrast and a brightness of its own."""
     torch.manual_seed(0)
-    x, y = fashion("train").x[:3300, ..., ::2, ::2].reshape(3300, -1) / 255, fashion("train").y[:3300]
+    x, y = (
+        fashion("train").x[:3300, ..., ::2, ::2].reshape(3300, -1) / 255,
+        fashion("train").y[:3300],
+    )
     x, model = x.astype(np.float32), nn.Sequential(nn.Linear(196, 32), nn.BatchNorm1d(32))
     model.extend([nn.ReLU(), nn.Linear(32, 10)])
     guard = LocalGuard(model, clean=(x[3200:], y[3200:]))
