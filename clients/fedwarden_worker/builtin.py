@@ -8,11 +8,10 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
 from functools import partial
 
-from fedwarden.config.factories import load_loss
 from fedwarden.config.settings import tls_of
 from fedwarden.data import Dataset
 from fedwarden.errors import DeniedError, needs_extra
-from fedwarden.tasks.reading import loss_of, metrics_of, shared_settings
+from fedwarden.tasks.reading import metrics_of, objective_for, shared_settings
 from fedwarden.tensors import Array, Weights, as_arrays
 from fedwarden.wire.site_metrics import FinalEvaluation
 from fedwarden_worker.hyperparameters import KEYS
@@ -204,7 +203,7 @@ def _trainer(
         epochs=settings.epochs,
         batch_size=settings.batch_size,
         device=settings.device,
-        loss=load_loss(loss_of(settings)),
+        loss=objective_for(settings),
         proximal_mu=settings.proximal_mu,
         test=None if held_out is None else (held_out.x, held_out.y),
         metrics=metrics_of(settings),

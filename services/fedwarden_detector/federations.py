@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fedwarden.config.factories import build_model, call_factory, load_loss
+from fedwarden.config.factories import build_model, call_factory
 from fedwarden.data import Dataset, TableSchema, as_model_input, read_schema
 from fedwarden.data.labels import numbered
 from fedwarden.data.site_encoding import encoding_of
@@ -19,7 +19,7 @@ from fedwarden.numerics.executors import Executor
 from fedwarden.policies import Policy
 from fedwarden.stores import Store
 from fedwarden.tasks.frozen import RandomParameters
-from fedwarden.tasks.reading import loss_of, metrics_of, read_samples, shared_settings
+from fedwarden.tasks.reading import metrics_of, objective_for, read_samples, shared_settings
 from fedwarden.waffle import Screen
 from fedwarden.wire.encoding import Encoding
 from fedwarden_detector.settings import FederationSettings
@@ -112,7 +112,7 @@ def build_guard(
         federation=name,
         observe_only=settings.observe_only,
         test=test,
-        loss=load_loss(loss_of(settings)),
+        loss=objective_for(settings),
         metrics=metrics_of(settings),
         device=settings.device,
         max_updates=_ANY_NUMBER,
@@ -131,7 +131,7 @@ def build_clean_set(settings: FederationSettings) -> "CleanSet | None":
     if not (settings.model and clean):
         return None
     model = build_model(settings.model, settings.base_weights, extra="detector")
-    trusted, loss = samples.Samples.of(clean, "clean set"), load_loss(loss_of(settings))
+    trusted, loss = samples.Samples.of(clean, "clean set"), objective_for(settings)
     names = _feature_names(settings)
     return cleanset.CleanSet(runner.Runner(model, settings.device), trusted, loss, classes, names)
 

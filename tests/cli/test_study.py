@@ -1,6 +1,7 @@
 """A study whose sites have only their tables: init, the round of statistics, cohorts and export."""
 
 import csv
+import json
 import shutil
 import subprocess
 import sys
@@ -150,6 +151,22 @@ def test_a_study_trains_and_exports_without_any_row_at_the_server(study):
     lines = [" ".join(line.split()) for line in shown.out.splitlines()]
     assert (shown.code, lines[1]) == (0, "Training rows 480 320 240 160")
     assert lines[-1] == "No site differs from the others."
+
+
+def test_a_study_of_a_number_gives_errors_and_their_intervals_in_its_unit(study):
+    assert fedwarden("init . --columns columns.csv --label creatinine").code == 0
+    with study.serving():
+        study.invite(*(sites := ("central", "harbour", "hillside")))
+        for running in [study.train(site, rows_of(site)) for site in sites]:
+            running.result()
+    folder = study.enrol("central", rows_of("central")).folder()
+    (label,) = json.loads((folder / "schema.json").read_text())["labels"]
+    shared = json.loads((folder / "comparison.json").read_text())["shared"]
+    assert label["scale"] > 10
+    assert shared["rmse"]["value"] == pytest.approx(
+        shared["loss"]["value"] ** 0.5 * label["scale"], rel=1e-4
+    )
+    assert shared["rmse"]["low"] < shared["rmse"]["value"] < shared["rmse"]["high"]
 
 
 def test_the_coordinators_own_table_is_the_clean_set(study):

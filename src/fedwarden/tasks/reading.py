@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from fedwarden.config.factories import LOSS_NAMES, load_function
+from fedwarden.config.factories import LOSS_NAMES, load_function, load_loss
 from fedwarden.data import Dataset, NumberColumn, load_dataset, read_schema
 from fedwarden.errors import InputError
 
@@ -49,15 +49,18 @@ def shared_settings(settings: DataSettings, *, runs_model: bool = True) -> dict[
     }
 
 
-def metrics_of(settings: DataSettings) -> "MetricsFunction | None":
-    """The section's own metrics, over a table's errors in the units of its labels."""
-    own: MetricsFunction | None = load_function(settings.metrics) if settings.metrics else None
+def objective_for(settings: DataSettings) -> Any:
+    """The section's loss, ready for use. A table's errors come in the units of its labels."""
     schema = read_schema(settings.schema_file) if settings.schema_file else None
     if schema is None or schema.kind != "numbers" or loss_of(settings) != "mse":
-        return own
-    from fedwarden.tasks.label_units import with_label_units
+        return load_loss(loss_of(settings))
+    from fedwarden.tasks.objectives.mse import SquaredError
 
-    return with_label_units([c.scale for c in schema.labels if isinstance(c, NumberColumn)], own)
+    return SquaredError(scales=tuple(c.scale for c in schema.labels if isinstance(c, NumberColumn)))
+
+
+def metrics_of(settings: DataSettings) -> "MetricsFunction | None":
+    return load_function(settings.metrics) if settings.metrics else None
 
 
 def read_samples(
