@@ -8,7 +8,7 @@ QUICK := $(addprefix tests/,aggregator cli detector federation library release r
 
 # tests/conftest.py marks each test with the programs that it runs. `make test` takes those that
 # need Redis or nothing, and each of these programs has a target, such as `make test-chromium`.
-PROGRAMS := seaweedfs chromium prometheus node git openssl
+PROGRAMS := seaweedfs chromium prometheus node git openssl namespaces
 ONLY_REDIS := $(PROGRAMS:%=and not %)
 
 .PHONY: setup demo check test lint bench speed programs

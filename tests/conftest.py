@@ -21,6 +21,7 @@ COMMANDS = {
     "prometheus": ["prometheus", "promtool"],
     "git": ["git"],
     "openssl": ["openssl"],
+    "namespaces": ["nsenter"],
 }
 """For each marker, the commands that reveal it. `scripts/programs` installs them by that name."""
 
