@@ -73,7 +73,7 @@ def test_sites_invited_before_and_after_the_start_train_without_the_root_key(tmp
         assert [site.join().code for site in sites] == [0, 0, 0]
         assert [site.settings().client_id for site in sites] == names
         workers = [
-            Worker(coordinator.address, honest, client_id=name, tls=site.tls)
+            Worker(coordinator.address, honest, client_id=name, tls=site.tls, state_dir=None)
             for name, site in zip(names, sites, strict=True)
         ]
         assert all(each.result(120) for each in [in_background(each.run) for each in workers])

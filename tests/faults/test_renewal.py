@@ -83,9 +83,12 @@ def test_a_worker_renews_in_the_middle_of_a_round_and_finishes(joined, tmp_path)
         wait_until(lambda: certificate_in(site.tls) != old)
         return honest(task)
 
-    rest = [in_background(Worker(coordinator.address, honest, tls=each.tls).run) for each in others]
+    rest = [
+        in_background(Worker(coordinator.address, honest, tls=each.tls, state_dir=None).run)
+        for each in others
+    ]
     with renewing(site.settings()):
-        assert Worker(coordinator.address, slow, tls=site.tls).run()
+        assert Worker(coordinator.address, slow, tls=site.tls, state_dir=None).run()
     assert all(each.result(120) for each in rest)
 
 

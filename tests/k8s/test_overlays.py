@@ -69,7 +69,7 @@ def test_workers_outside_train_the_users_own_model_in_production(namespace):
             own = slice(400 * number, 400 * (number + 1))
             train = TorchTrainer(build(), data.x[own], data.y[own], partial(SGD, lr=0.05))
             address = stack.enter_context(namespace.forward("service/aggregator-public", 50050))
-            worker = Worker(address, train, tls=tls, timeout=120)
+            worker = Worker(address, train, tls=tls, timeout=120, state_dir=None)
             stack.callback(worker.stop)
             results.append(pool.submit(worker.run))
         models = [each.result(240) for each in results]

@@ -26,6 +26,7 @@ def demo(folder, *options, **variables):
     with psutil.Popen(
         [sys.executable, "-m", "fedwarden_cli", "demo", "--out", folder / "out", *options],
         env={**os.environ, "TMPDIR": str(folder / "tmp"), **variables},
+        cwd=folder,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
@@ -54,6 +55,7 @@ def test_the_defence_keeps_the_bad_sites_out_and_wins_by_ten_points(tmp_path):
     assert (process.returncode, errors) == (0, "")
     assert all(map(has_ended, services))
     assert not list(tmp_path.glob("tmp/fedwarden*"))
+    assert {each.name for each in tmp_path.iterdir()} == {"out", "tmp"}
 
     out = tmp_path / "out"
     summary = json.loads((out / "summary.json").read_text())

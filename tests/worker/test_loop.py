@@ -19,7 +19,7 @@ def test_a_worker_needs_an_identity():
 
 def test_it_gives_up_on_a_missing_aggregator_only_with_a_timeout():
     with pytest.raises(UnavailableError, match=r"Gave up after 0\.1 s"):
-        Worker(free_address(), honest, client_id="a", timeout=0.1).run()
+        Worker(free_address(), honest, client_id="a", timeout=0.1, state_dir=None).run()
 
 
 def test_it_waits_for_an_aggregator_that_comes_late_and_says_so_once(tmp_path, caplog):

@@ -84,7 +84,7 @@ class Services:
             runs = []
             for site in demo.sites:
                 train, images = functions[site.name], site.samples.x
-                worker = Worker(address, train, client_id=site.name, images=images)
+                worker = Worker(address, train, client_id=site.name, images=images, state_dir=None)
                 stack.callback(worker.stop)
                 runs.append(threads.submit(worker.run))
             finished, moved = 0, time.monotonic()
