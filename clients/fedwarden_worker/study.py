@@ -61,6 +61,11 @@ def schema_path(settings: WorkerSettings) -> Path:
 
 def study_data(settings: WorkerSettings) -> tuple[TableSchema, Dataset, Dataset | None]:
     """The study's schema, and the site's training and held-out rows as it encodes them."""
+    if settings.test_share >= 0.5 and settings.min_rows > 1:
+        raise InputError(
+            f"In a study, worker.test_share must be below 0.5; got {settings.test_share}. The "
+            "counts of all rows, less those of the held-out rows, could be below min_rows."
+        )
     with closing(_StatisticsSession(settings)) as session:
         while True:
             rows = _send_statistics(session, settings)
@@ -85,7 +90,7 @@ def study_data(settings: WorkerSettings) -> tuple[TableSchema, Dataset, Dataset 
 
 
 def summarize_table(path: Path, plan: TablePlan, min_rows: int) -> TableSummary:
-    """All that a site would say of its training rows."""
+    """All that a site would say of its rows, less those that its table marks as held out."""
     names = [*plan.labels, *plan.inputs]
     obstacle = Obstacle("unreadable")
     try:

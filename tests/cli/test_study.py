@@ -149,7 +149,7 @@ def test_a_study_trains_and_exports_without_any_row_at_the_server(study):
 
     shown = fedwarden("cohorts")
     lines = [" ".join(line.split()) for line in shown.out.splitlines()]
-    assert (shown.code, lines[1]) == (0, "Training rows 480 320 240 160")
+    assert (shown.code, lines[1]) == (0, "Rows 480 320 240 160")
     assert lines[-1] == "No site differs from the others."
 
 
@@ -167,6 +167,13 @@ def test_a_study_of_a_number_gives_errors_and_their_intervals_in_its_unit(study)
         shared["loss"]["value"] ** 0.5 * label["scale"], rel=1e-4
     )
     assert shared["rmse"]["low"] < shared["rmse"]["value"] < shared["rmse"]["high"]
+
+
+def test_a_site_may_not_hold_out_so_much_that_the_rest_follows_by_subtraction():
+    settings = WorkerSettings(data=Path("rows.csv"), client_id="a", test_share=0.9)
+    with pytest.raises(InputError, match=r"test_share must be below 0\.5"):
+        study_data(settings)
+    assert not settings.folder().exists()
 
 
 def test_the_coordinators_own_table_is_the_clean_set(study):

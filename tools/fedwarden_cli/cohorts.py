@@ -63,7 +63,7 @@ def _print(found: Sequence[Cohort], findings: Sequence[str]) -> None:
 
 
 def _rows(tables: Sequence[TableSummary]) -> Iterator[list[str]]:
-    yield ["Training rows", *(str(each.rows) for each in tables)]
+    yield ["Rows", *(str(each.rows) for each in tables)]
     for name in dict.fromkeys(c.name for each in tables for c in (*each.labels, *each.inputs)):
         columns = [each.columns.get(name, ColumnSummary(name, True)) for each in tables]
         if any(each.moments and not each.codes for each in columns) or (
