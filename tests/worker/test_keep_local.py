@@ -122,4 +122,10 @@ def test_the_review_holds_nothing_against_sites_that_keep_batch_normalisation(ke
             local.keep_trained()
         review = guard.review(weights, updates)
         weights = as_arrays(review.weights)
-        assert [verdict.reasons for verdict in review.verdicts.values()] == [()] * 8
+        for verdict in review.verdicts.values():
+            assert (verdict.weight, verdict.scale, verdict.buffer_scale) == pytest.approx(
+                (1 / 8, 1, 1)
+            )
+            # Honest updates get small repairs too, which cost neither weight nor reputation.
+            assert {reason.code for reason in verdict.reasons} <= {"repaired"}
+            assert verdict.repaired < 0.01
