@@ -11,9 +11,11 @@ validation:
 nav:
   - Home: index.md
   - Tutorials:
+      - tutorials/study.md
       - tutorials/table.md
       - tutorials/own-model.md
   - How to run a study:
+      - how-to/tables.md
       - how-to/rehearse.md
       - how-to/joining.md
       - how-to/site.md
@@ -22,7 +24,6 @@ nav:
       - how-to/install.md
       - how-to/federation.md
       - how-to/training.md
-      - how-to/tables.md
       - how-to/tasks.md
       - how-to/screen.md
       - how-to/experiments.md
@@ -73,4 +74,5 @@ nav:
       - results/attacks.md
       - results/backdoors.md
       - results/papers.md
+      - results/study.md
       - results/performance.md
