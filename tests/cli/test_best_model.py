@@ -53,7 +53,12 @@ def test_status_shows_each_site_the_median_and_the_best_round(study):
     assert shown[shown.index(BEST_TABLE[0]) :][: len(BEST_TABLE)] == BEST_TABLE
     assert {"Held-out data at the sites, round 6", "Training at the sites, round 6"} < {*shown}
     held_out = fedwarden("status --json").json["aggregator"]["best"]["summary"]["held_out"]
-    assert held_out["sites"]["b"] == {"num_examples": 40, "metrics": {"auc": 0.8}, "counted": True}
+    assert held_out["sites"]["b"] == {
+        "num_examples": 40,
+        "metrics": {"auc": 0.8},
+        "counted": True,
+        "withheld": [],
+    }
     assert held_out["sites"]["e"]["metrics"] == {"auc": None}
 
 
