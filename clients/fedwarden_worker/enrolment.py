@@ -123,7 +123,7 @@ def _load_key(path: Path) -> ec.EllipticCurvePrivateKey:
 
 def _ask(invitation: Invitation, csr: bytes, timeout: float | None) -> bytes:
     request = EnrolRequest(certificate_request=csr, invitation_digest=invitation.digest())
-    address, started, warned = invitation.address, time.monotonic(), False
+    address, started, warned = invitation.address, time.monotonic(), set[str]()
     while True:
         with open_channel(address, invitation.credentials()) as channel:
             try:
@@ -144,11 +144,9 @@ def _ask(invitation: Invitation, csr: bytes, timeout: float | None) -> bytes:
                 f"Gave up after {timeout:g} s. Run the same command to try again. No answer from "
                 f"{error}"
             )
-        if not warned:
-            _log.warning(
-                "Waiting for the aggregator. If it runs and can be reached, it is not the one "
-                "that wrote this invitation. No answer from %s",
-                error,
-            )
-            warned = True
+        hint = "If it runs and can be reached, it is not the one that wrote this invitation. "
+        hint *= "Connection refused" not in str(error)
+        if hint not in warned:
+            _log.warning("Waiting for the aggregator. %sNo answer from %s", hint, error)
+            warned.add(hint)
         time.sleep(_PAUSE_SECONDS)

@@ -124,7 +124,8 @@ def _send_statistics(session: _StatisticsSession, settings: WorkerSettings) -> i
             try:
                 summary = summarize_table(settings.data, PLAN.decode(study.plan), settings.min_rows)
             except _ObstacleError as error:
-                settings.sent_log().record("obstacle", **asdict(error.obstacle))
+                sentence = f"That this site {error.obstacle.message()}"
+                settings.sent_log().record("obstacle", summary=sentence, **asdict(error.obstacle))
                 request.obstacle.CopyFrom(OBSTACLE.encode(error.obstacle))
                 session.ask("SubmitStatistics", request)
                 raise

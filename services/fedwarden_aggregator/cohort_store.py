@@ -10,8 +10,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 from fedwarden.cluster.folder import writing
 from fedwarden.data.statistics.findings import Cohort, Finding, compare_sites
 from fedwarden.data.statistics.messages import OBSTACLE, SUMMARY
-from fedwarden.data.statistics.summary import OBSTACLES, Obstacle, TableSummary
-from fedwarden.data.texts import listed
+from fedwarden.data.statistics.summary import Obstacle, TableSummary
 from fedwarden.errors import FormatError, InputError, check_format
 from fedwarden.files import write_atomically
 from fedwarden.v1 import statistics_pb2 as pb
@@ -40,8 +39,7 @@ class Answers:
             if isinstance(answer, TableSummary):
                 cohorts.append(Cohort(site, answer.rows, findings[site], answer))
             else:
-                message = OBSTACLES[answer.code].format(listed(answer.columns))
-                finding = Finding(answer.code, next(iter(answer.columns), ""), message)
+                finding = Finding(answer.code, next(iter(answer.columns), ""), answer.message())
                 cohorts.append(Cohort(site, None, (finding,), None))
         return tuple(cohorts)
 

@@ -267,6 +267,8 @@ def test_a_site_that_cannot_take_part_is_told_why_and_so_is_the_coordinator(stud
             "'hillside' has a table that lacks 'age'.",
             "'tiny' has fewer training rows than its min_rows, and takes no part.",
         )
+        listed = fedwarden("sent --config", study.away / "hillside" / CONFIG).out
+        assert "That this site has a table that lacks 'age'." in " ".join(listed.split())
         with pytest.raises(InputError, match="'days' holds numbers, but also 'see Smith' in row 2"):
             study.prepare("hillside", [whole[0] | {"days": "see Smith"}, *whole[1:]]).result()
         assert "the type of 'days' in doubt" in study.status().findings[0]

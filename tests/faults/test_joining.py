@@ -14,7 +14,7 @@ from itertools import count
 import grpc
 import pytest
 
-from fedwarden.errors import DeniedError
+from fedwarden.errors import DeniedError, UnavailableError
 from fedwarden.v1 import aggregator_pb2, enrolment_pb2
 from fedwarden.v1.enrolment_pb2_grpc import EnrolmentServiceStub
 from fedwarden.wire.channel import open_channel
@@ -95,6 +95,15 @@ def test_an_invitation_works_once_and_its_site_can_resume(site, tmp_path):
     assert site.join().out.startswith("Resuming as 'a'")
     assert site.tls.key.read_bytes() == key
     site.call()
+
+
+def test_a_site_that_comes_before_the_aggregator_is_only_told_to_wait(tmp_path, caplog):
+    site = Hospital(tmp_path / "site", Coordinator(tmp_path / "coordinator").invite("a"))
+    invitation, sent = Invitation.read(site.invitation), SentLog(tmp_path / "sent")
+    with pytest.raises(UnavailableError, match="Run the same command to try again"):
+        enrol(invitation, site.folder / "certs", sent, 5)
+    (warning,) = (each for each in caplog.messages if "Waiting" in each)
+    assert warning.startswith("Waiting for the aggregator. No answer from")
 
 
 def test_of_sites_that_race_for_one_invitation_one_joins(site, tmp_path):

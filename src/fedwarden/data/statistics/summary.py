@@ -4,7 +4,7 @@ from dataclasses import astuple, dataclass
 
 from fedwarden.data.schema import LOSSES, TargetKind
 from fedwarden.data.statistics.plan import TablePlan
-from fedwarden.data.texts import normalize_text
+from fedwarden.data.texts import listed, normalize_text
 from fedwarden.errors import InputError, LimitError
 
 MAX_FEW_VALUES = 10
@@ -74,6 +74,10 @@ class Obstacle:
 
     code: str
     columns: tuple[str, ...] = ()
+
+    def message(self) -> str:
+        """The rest of a sentence that begins with the site."""
+        return OBSTACLES[self.code].format(listed(self.columns))
 
 
 OBSTACLES = {
