@@ -227,7 +227,9 @@ class Coordinator:
         if self.members and await self.members.drop_outdated():
             self.notify_workers()
         joined = self._presence.accounted_for()
-        shortage = self.rules.too_few_joined(joined) if number == 1 else ""
+        shortage, awaited = self.rules.too_few_joined(joined) if number == 1 else "", ""
+        if self.study and number == 1:  # Now, since a site that joins during the look-up misses it.
+            awaited = self.study.awaited(lambda site: site in self.members)
         if shortage:
             waited = time.monotonic() - self._started
             self._no_quorum = self.rules.start_problem(joined, waited)
@@ -236,9 +238,7 @@ class Coordinator:
             shortage = self.rules.too_few_active(self.standings)
             active = sum(standing is Standing.ACTIVE for standing in self.standings.values())
             self._no_quorum = self.rules.quorum_problem(number, active)
-        if self.study and number == 1:
-            shortage = self.study.awaited(lambda site: site in self.members) or shortage
-        if shortage:
+        if shortage := awaited or shortage:
             await self._wait_for(shortage, number)
             return
         self._shortage = ""

@@ -1,5 +1,6 @@
 """A study whose sites have only their tables: init, the round of statistics, cohorts and export."""
 
+import asyncio
 import csv
 import json
 import shutil
@@ -22,6 +23,7 @@ from fedwarden.data import load_dataset, read_schema, table_model
 from fedwarden.errors import FormatError, InputError
 from fedwarden.wire.progress import Phase, StatusClient
 from fedwarden_aggregator.cohort_store import read_cohorts
+from fedwarden_aggregator.coordinator import Coordinator
 from fedwarden_aggregator.settings import AggregatorSettings
 from fedwarden_cli.operator_common import OperatorSettings
 from fedwarden_cli.servers import serve_all
@@ -247,6 +249,29 @@ def test_restarts_lose_no_statistics_and_a_late_site_gets_the_same_schema(study)
     Path("state/aggregator/schema.json").unlink()
     with pytest.raises(FormatError, match="has checkpoints, and lacks the schema"), study.serving():
         pass
+
+
+def test_round_1_includes_a_site_that_joins_while_the_others_are_looked_up(study, monkeypatch):
+    look_up, looking = Coordinator.look_up, threading.Event()
+
+    async def slowly(self, client_ids):
+        if len(client_ids := list(client_ids)) == 2 and not looking.is_set():
+            looking.set()
+            while "hillside" not in self.members:
+                await asyncio.sleep(0.05)
+        return await look_up(self, client_ids)
+
+    monkeypatch.setattr(Coordinator, "look_up", slowly)
+    fedwarden(START)
+    with study.serving(rounds=1):
+        study.invite(*(sites := ("central", "harbour", "hillside")))
+        for preparing in [study.prepare(site, rows_of(site)) for site in sites]:
+            preparing.result()
+        early = [study.train(site, rows_of(site)) for site in sites[:2]]
+        wait_until(looking.is_set)
+        for running in [*early, study.train("hillside", rows_of("hillside"))]:
+            running.result()
+        assert study.status().history[0].updates == 3
 
 
 def test_a_site_that_cannot_take_part_is_told_why_and_so_is_the_coordinator(study):
