@@ -20,7 +20,7 @@ from fedwarden.data.statistics.fitting import require_settled_classes, schema_fr
 from fedwarden.data.statistics.messages import PLAN
 from fedwarden.data.statistics.plan import TablePlan
 from fedwarden.data.statistics.summary import OBSTACLES, Obstacle, TableSummary, require_plausible
-from fedwarden.data.table_model import initial_weights
+from fedwarden.data.study_model import initial_weights
 from fedwarden.errors import ConflictError, FormatError, InputError
 from fedwarden.files import write_atomically
 from fedwarden.wire.encoding import Encoding

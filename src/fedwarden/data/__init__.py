@@ -8,7 +8,7 @@ from fedwarden.data.labels import as_labels
 from fedwarden.data.positive import positive_class
 from fedwarden.data.schema import CategoryColumn, NumberColumn, TableSchema
 from fedwarden.data.schema_file import read_schema, write_schema
-from fedwarden.data.table_model import table_model
+from fedwarden.data.study_model import table_model
 
 __all__ = [
     "CategoryColumn",
