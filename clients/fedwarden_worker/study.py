@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from fedwarden.config.settings import tls_of
-from fedwarden.data import Dataset, TableSchema, hold_out, load_dataset, tables, write_schema
+from fedwarden.data import Dataset, TableSchema, hold_out, tables, write_schema
+from fedwarden.data.dataset import encode_table
 from fedwarden.data.schema_file import parse_schema
 from fedwarden.data.statistics.disclosure import summarize
 from fedwarden.data.statistics.messages import OBSTACLE, PLAN, SUMMARY
@@ -20,6 +22,7 @@ from fedwarden.errors import ConflictError, InputError
 from fedwarden.v1 import statistics_pb2 as pb
 from fedwarden.v1.statistics_pb2_grpc import StatisticsServiceStub
 from fedwarden.wire.channel import Connection
+from fedwarden_worker.sent_log import SentLog
 from fedwarden_worker.session import Session
 from fedwarden_worker.settings import WorkerSettings
 
@@ -78,13 +81,15 @@ def study_data(settings: WorkerSettings) -> tuple[TableSchema, Dataset, Dataset 
     settings.folder().mkdir(parents=True, exist_ok=True)
     write_schema(schema, schema_path(settings))
     _log.info("Got the study's schema: %d inputs.", len(schema.features))
-    data, share = load_dataset(settings.data, schema=schema), settings.test_share
+    names = [each.name for each in (*schema.labels, *schema.inputs)]
+    sheet = tables.read_table(settings.data, names)
+    data, share = encode_table(sheet, schema, min_rows=settings.min_rows), settings.test_share
     if "test_share" not in settings.model_fields_set:
         share = _TEST_SHARE * (_TEST_SHARE * len(data) >= settings.min_rows)
     training, held_out = hold_out(data, share)
     # An update's count is sent too, and must not show by subtraction how many rows had a class too
-    # rare for the schema. So other rows stand in for them.
-    if (left_out := rows - len(data)) > 0:
+    # rare for the schema. So other rows stand in for them, but never to reach min_rows.
+    if (left_out := rows - len(data)) > 0 and len(training) >= settings.min_rows:
         training = training.take(np.arange(len(training) + left_out) % len(training))
     return schema, training, held_out
 
@@ -116,28 +121,54 @@ def summarize_table(path: Path, plan: TablePlan, min_rows: int) -> TableSummary:
 
 
 def _send_statistics(session: _StatisticsSession, settings: WorkerSettings) -> int:
-    """Answer the study's plan, and return how many rows the answer is of."""
+    """Answer the study's plan, and return how many rows the table has to train on."""
+    log = settings.sent_log()
     while True:
         study = session.ask("GetStudy", pb.GetStudyRequest())
         request = pb.SubmitStatisticsRequest(plan_id=study.plan_id)
         try:
             try:
-                summary = summarize_table(settings.data, PLAN.decode(study.plan), settings.min_rows)
+                present = summarize_table(settings.data, PLAN.decode(study.plan), settings.min_rows)
+                summary = _sendable(present, study.plan_id, log)
             except _ObstacleError as error:
                 sentence = f"That this site {error.obstacle.message()}"
-                settings.sent_log().record("obstacle", summary=sentence, **asdict(error.obstacle))
+                log.record("obstacle", summary=sentence, **asdict(error.obstacle))
                 request.obstacle.CopyFrom(OBSTACLE.encode(error.obstacle))
                 session.ask("SubmitStatistics", request)
                 raise
-            # Two summaries that were a few rows apart would tell of those rows by subtraction.
-            if not 0 < abs(summary.rows - study.summarized_rows) < settings.min_rows:
-                sentence = (
-                    f"Counts and sums of {len(summary.columns)} columns, over {summary.rows} rows."
-                )
-                settings.sent_log().record("statistics", summary=sentence, **asdict(summary))
-                request.summary.CopyFrom(SUMMARY.encode(summary))
-                session.ask("SubmitStatistics", request)
-                _log.info("Sent statistics of %d rows. Waiting for the schema.", summary.rows)
+            sentence = (
+                f"Counts and sums of {len(summary.columns)} columns, over {summary.rows} rows."
+            )
+            log.record("statistics", summary=sentence, plan_id=study.plan_id, **asdict(summary))
+            request.summary.CopyFrom(SUMMARY.encode(summary))
+            session.ask("SubmitStatistics", request)
         except ConflictError:
             continue  # The plan has changed meanwhile.
-        return summary.rows
+        _log.info("Sent statistics of %d rows. Waiting for the schema.", summary.rows)
+        return present.rows
+
+
+def _sendable(summary: TableSummary, plan_id: str, log: SentLog) -> TableSummary:
+    """Two summaries a few rows apart would tell of those rows, so the earlier one is repeated.
+
+    The site's own record says what was sent, since an aggregator could claim to have nothing.
+    """
+    near = [
+        each.facts
+        for each in (log.read()[0] if log.path.exists() else ())
+        if each.kind == "statistics"
+        and 0 < abs(each.facts["rows"] - summary.rows) < summary.min_rows
+    ]
+    if not near:
+        return summary
+    if same := [each for each in near if each.get("plan_id") == plan_id]:
+        _log.warning(
+            "The table has changed by fewer rows than min_rows, so its earlier summary stands."
+        )
+        return TypeAdapter(TableSummary).validate_python(same[-1])
+    raise _ObstacleError(
+        f"The study's settings have changed since this site summarised {near[-1]['rows']} rows, "
+        f"and its table now has {summary.rows}. A new summary would tell of the difference, which "
+        f"is below its min_rows of {summary.min_rows}. Restore the table, or add rows.",
+        Obstacle("barely_changed"),
+    )

@@ -1,8 +1,8 @@
 """What a study's sites have said of their tables: `cohorts.json` in the state folder."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
@@ -27,6 +27,22 @@ class Answers:
 
     plan_id: str = ""
     sites: Mapping[str, TableSummary | Obstacle] = field(default_factory=dict)
+    corrected: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """By site, the messages of the findings that a later summary of its own put right."""
+
+    def with_answer(self, site: str, answer: TableSummary | Obstacle) -> "Answers":
+        answers = replace(self, sites={**self.sites, site: answer})
+        if site not in self.summaries or self.sites[site] == answer:
+            return answers
+        left = {each.code for each in compare_sites(answers.summaries).get(site, ())}
+        gone = [
+            each.message for each in compare_sites(self.summaries)[site] if each.code not in left
+        ]
+        messages = tuple(dict.fromkeys([*self.corrected.get(site, ()), *gone]))
+        return replace(answers, corrected={**self.corrected, site: messages})
+
+    def without(self, names: Collection[str]) -> "Answers":
+        return replace(self, sites={site: a for site, a in self.sites.items() if site not in names})
 
     @property
     def summaries(self) -> dict[str, TableSummary]:
@@ -37,7 +53,9 @@ class Answers:
         findings, cohorts = compare_sites(self.summaries), []
         for site, answer in sorted(self.sites.items()):
             if isinstance(answer, TableSummary):
-                cohorts.append(Cohort(site, answer.rows, findings[site], answer))
+                standing = {each.message for each in findings[site]}
+                corrected = tuple(m for m in self.corrected.get(site, ()) if m not in standing)
+                cohorts.append(Cohort(site, answer.rows, findings[site], answer, corrected))
             else:
                 finding = Finding(answer.code, next(iter(answer.columns), ""), answer.message())
                 cohorts.append(Cohort(site, None, (finding,), None))
@@ -66,7 +84,10 @@ def read_answers(state_dir: Path) -> Answers:
             else OBSTACLE.decode(ParseDict(each["obstacle"], pb.Obstacle()))
             for site, each in stored["sites"].items()
         }
-        return Answers(stored["plan_id"], sites)
+        corrected = {
+            site: tuple(each.get("corrected", ())) for site, each in stored["sites"].items()
+        }
+        return Answers(stored["plan_id"], sites, corrected)
     except FileNotFoundError:
         return Answers()
     except OSError as error:
@@ -79,12 +100,15 @@ def read_answers(state_dir: Path) -> Answers:
 
 
 def write_answers(state_dir: Path, answers: Answers) -> None:
-    sites = {
+    sites: dict[str, dict[str, object]] = {
         site: {"summary": MessageToDict(SUMMARY.encode(each), preserving_proto_field_name=True)}
         if isinstance(each, TableSummary)
         else {"obstacle": MessageToDict(OBSTACLE.encode(each))}
         for site, each in sorted(answers.sites.items())
     }
+    for site in sites:
+        if corrected := answers.corrected.get(site):
+            sites[site]["corrected"] = corrected
     stored = {"format": _FORMAT, "version": _VERSION, "plan_id": answers.plan_id, "sites": sites}
     with writing(path := state_dir / COHORTS):
         write_atomically(path, json.dumps(stored, indent=1).encode(), durable=True)

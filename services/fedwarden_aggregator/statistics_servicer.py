@@ -23,12 +23,8 @@ class StatisticsServicer:
 
     @allow(Role.WORKER)
     async def GetStudy(self, request: pb.GetStudyRequest, caller: Caller) -> pb.GetStudyResponse:
-        study, site = self._identify(caller, request.client_id)
-        return pb.GetStudyResponse(
-            plan=PLAN.encode(study.plan),
-            plan_id=study.plan_id,
-            summarized_rows=study.summarized_rows(site),
-        )
+        study, _ = self._identify(caller, request.client_id)
+        return pb.GetStudyResponse(plan=PLAN.encode(study.plan), plan_id=study.plan_id)
 
     @allow(Role.WORKER)
     async def SubmitStatistics(

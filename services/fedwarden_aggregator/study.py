@@ -8,7 +8,6 @@ import asyncio
 import hashlib
 import time
 from collections.abc import Callable, Collection
-from dataclasses import replace
 
 import structlog
 
@@ -16,6 +15,7 @@ from fedwarden.cluster.folder import writing
 from fedwarden.data import TableSchema, read_schema
 from fedwarden.data.schema_file import schema_text
 from fedwarden.data.site_encoding import encoding_of
+from fedwarden.data.statistics.findings import Cohort
 from fedwarden.data.statistics.fitting import require_settled_classes, schema_from
 from fedwarden.data.statistics.messages import PLAN
 from fedwarden.data.statistics.plan import TablePlan
@@ -38,7 +38,7 @@ from fedwarden_aggregator.settings import AggregatorSettings
 from fedwarden_aggregator.state import StateFolder
 from fedwarden_aggregator.study_settings import StudySettings
 from fedwarden_aggregator.threads import ThreadPool
-from fedwarden_serving.invitations import invited
+from fedwarden_serving.invitations import invited, withdrawn
 
 _TOO_SMALL = Obstacle("too_few_rows")
 _log = structlog.get_logger()
@@ -87,10 +87,8 @@ class Study:
                 require_plausible(answer, self.plan)
             elif answer.code not in OBSTACLES or set(answer.columns) - columns:
                 raise InputError("An obstacle needs a known code, and columns of the study.")
-            answers = replace(self._answers, sites={**self._answers.sites, site: answer})
-            cohorts = await self._disk.run(answers.cohorts)
-            await self._disk.run(write_answers, self._state.folder, answers)
-            self._answers, self.findings = answers, sentences(cohorts)
+            answers = await self._disk.run(self._answers.with_answer, site, answer)
+            cohorts = await self._store(answers)
         _log.info("statistics_received", client=site, rows=self.summarized_rows(site))
         if isinstance(answer, Obstacle):
             self._report(sentences(tuple(each for each in cohorts if each.site == site)))
@@ -101,6 +99,9 @@ class Study:
         """Fix the schema and save the initial model, or else say what the round waits for."""
         async with self._writing:
             if self.schema is None:
+                gone = await self._disk.run(withdrawn, self._settings.enrolment)
+                if gone & self._answers.sites.keys():
+                    await self._store(self._answers.without(gone))
                 if waiting := self._waiting_for(
                     await self._disk.run(invited, self._settings.enrolment)
                 ):
@@ -130,6 +131,12 @@ class Study:
             )
         if why := encoding.mismatch(encoding_of(self.schema), "the study"):
             raise InputError(f"{site!r} cannot join: {why}")
+
+    async def _store(self, answers: Answers) -> tuple[Cohort, ...]:
+        cohorts = await self._disk.run(answers.cohorts)
+        await self._disk.run(write_answers, self._state.folder, answers)
+        self._answers, self.findings = answers, sentences(cohorts)
+        return cohorts
 
     def _require_same_columns(self, schema: TableSchema) -> None:
         """A column's type may still be declared, for a late site whose cells leave it in doubt."""

@@ -61,3 +61,10 @@ def invited(settings: EnrolmentSettings | None) -> frozenset[str]:
     """The sites whose invitation is open or used."""
     records, now = read_records(settings.dir) if settings else {}, datetime.now(UTC)
     return frozenset(each.site for each in records.values() if each.state(now) in ("open", "used"))
+
+
+def withdrawn(settings: EnrolmentSettings | None) -> frozenset[str]:
+    """The sites whose invitation was withdrawn, and which have no other."""
+    records = read_records(settings.dir) if settings else {}
+    ended = frozenset(each.site for each in records.values() if each.ended == "withdrawn")
+    return ended - invited(settings)

@@ -314,6 +314,83 @@ def test_a_table_that_grew_by_one_row_is_not_summarised_again(study):
     assert told == [400, 400, 410]
 
 
+def test_an_aggregator_that_forgets_a_summary_gets_no_second_one_to_subtract(study):
+    fedwarden(START)
+    rows, state = rows_of("central"), Path("state/aggregator")
+    with study.serving(quorum=1):
+        study.invite("central")
+        study.prepare("central", rows[:400]).result()
+    first = read_cohorts(state)
+    (state / "cohorts.json").unlink()
+    with study.serving(quorum=1):
+        study.prepare("central", rows[:401]).result()
+    assert read_cohorts(state) == first
+    with (
+        study.serving(quorum=1, study={"numeric": ["age"]}),
+        pytest.raises(InputError, match="summarised 400 rows, and its table now has 401"),
+    ):
+        study.prepare("central", rows[:401]).result()
+
+
+def with_classes(rows, *names):
+    changed = [row | {"readmitted": name} for row, name in zip(rows, names, strict=False)]
+    return changed + rows[len(names) :]
+
+
+def test_a_class_that_a_site_was_bound_to_withhold_does_not_stop_it(study):
+    fedwarden(START)
+    rows = with_classes(rows_of("central"), *["deceased"] * 15)
+    marked = with_classes(rows_of("harbour"), *["deceased"] * 12)
+    marked = [row | {"split": "train" if n % 4 else "test"} for n, row in enumerate(marked)]
+    with study.serving():
+        study.invite("central", "harbour")
+        waiting = [study.prepare("central", rows, min_rows=20), study.prepare("harbour", marked)]
+        assert {each.result()[0].classes for each in waiting} == {("no", "yes")}
+
+
+def test_rows_of_rare_classes_do_not_count_towards_min_rows(study):
+    fedwarden(START)
+    with study.serving(quorum=1):
+        study.invite("central")
+        study.prepare("central", rows_of("central")).result()
+        study.invite("tiny")
+        rows = with_classes(rows_of("harbour")[:10], *["deceased"] * 9)
+        with pytest.raises(InputError, match="too few rows to train on: 1,"):
+            study.train("tiny", rows).result()
+
+
+def test_a_withdrawn_sites_statistics_play_no_part(study):
+    fedwarden(START)
+    with study.serving():
+        study.invite("central", "harbour", "hillside")
+        odd = study.prepare("hillside", with_classes(rows_of("hillside"), *["Y"] * 50))
+        waiting = study.prepare("central", rows_of("central"))
+        wait_until(lambda: study.status().waiting_for.startswith("2 of 3 sites"))
+        assert fedwarden("invite --withdraw hillside").code == 0
+        study.prepare("harbour", rows_of("harbour")).result()
+        assert waiting.result()[0].classes == ("no", "yes")
+        assert odd.exception() is not None
+    assert [each.site for each in read_cohorts(Path("state/aggregator"))] == ["central", "harbour"]
+
+
+def test_the_card_tells_of_a_finding_that_a_site_has_corrected(study):
+    fedwarden(START)
+    tables = {site: rows_of(site) for site in make_patients.HOSPITALS}
+    with study.serving(rounds=1):
+        study.invite(*tables)
+        first = tables | {"central": rows_of("central", **INVERTED)}
+        for running in [study.prepare(*each) for each in first.items()]:
+            running.result()
+        study.prepare("central", tables["central"]).result()
+        for running in [study.train(*each) for each in tables.items()]:
+            running.result()
+        assert study.status().findings == ()
+    assert fedwarden("card card.html").code == 0
+    page = Path("card.html").read_text()
+    assert "central disagrees with 3 of the 3" in page.split("has since corrected")[1]
+    assert "Nothing was found." not in page
+
+
 def test_what_the_statistics_leave_open_is_settled_in_the_settings(study):
     fedwarden(START)
     outcome = {"readmitted": {"yes": "died", "no": "survived"}.get}

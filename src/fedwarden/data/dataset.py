@@ -18,6 +18,7 @@ from fedwarden.data.positive import evident_positive, positive_class
 from fedwarden.data.preprocessing import ImagePreprocessor
 from fedwarden.data.schema import CategoryColumn, Column, TableSchema, TargetKind
 from fedwarden.data.schema_file import read_schema
+from fedwarden.data.statistics.plan import MIN_ROWS
 from fedwarden.errors import InputError, LimitError
 from fedwarden.files import expanded
 from fedwarden.tensors import Array
@@ -110,10 +111,10 @@ def load_dataset(
         labels, ignore = _names(label), _names(ignore)
         with _within_memory(source):
             if schema is None:
-                return _encoded(*_fitted(source, labels, ignore, classes, hints), split)
+                return encode_table(*_fitted(source, labels, ignore, classes, hints), split)
             schema = schema if isinstance(schema, TableSchema) else read_schema(schema)
             _require_agreement(schema, classes, labels, ignore)
-            return _encoded(_read(source, schema, schema.labels), schema, split)
+            return encode_table(_read(source, schema, schema.labels), schema, split)
     if label or ignore or schema:
         raise InputError(f"{source} is not a table, so it takes no label, ignore or schema.")
     with _within_memory(source), _naming(source):
@@ -207,11 +208,14 @@ def _fitted(
     return sheet, schema
 
 
-def _encoded(sheet: "Spreadsheet", schema: TableSchema, split: str) -> Dataset:
+def encode_table(
+    sheet: "Spreadsheet", schema: TableSchema, split: str = "train", min_rows: int = MIN_ROWS
+) -> Dataset:
+    """A class that the schema lacks is left out if it has fewer than `min_rows` training rows."""
     from fedwarden.data import tables
 
     sheet.require([column.name for column in (*schema.labels, *schema.inputs)])
-    sheet = tables.without_rare_classes(sheet, schema)
+    sheet = tables.without_rare_classes(sheet, schema, min_rows)
     x, y = tables.encode_inputs(sheet, schema), tables.encode_labels(sheet, schema)
     data = Dataset(x, y, schema.classes, schema)
     if (tested := tables.tested_rows(sheet, schema.split)) is None:

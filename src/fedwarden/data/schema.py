@@ -27,6 +27,7 @@ class NumberColumn:
 
     A missing cell counts as `fill`, or else as the centre. With `flag_missing`, a second input
     is 1 where the cell was missing. `missing` lists further values that mark a missing cell.
+    With a `limit`, the input is clipped to between -limit and limit.
     """
 
     name: str
@@ -35,10 +36,13 @@ class NumberColumn:
     fill: float | None = None
     flag_missing: bool = False
     missing: tuple[str, ...] = ()
+    limit: float | None = None
 
     def __post_init__(self) -> None:
         if not (all(map(math.isfinite, (self.centre, self.fill or 0))) and 0 < self.scale < np.inf):
             raise InputError(f"The column {self.name!r} needs finite numbers, and a scale above 0.")
+        if self.limit is not None and not 0 < self.limit < np.inf:
+            raise InputError(f"The limit of the column {self.name!r} must be finite, and above 0.")
 
     @property
     def features(self) -> tuple[str, ...]:

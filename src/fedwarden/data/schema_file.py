@@ -85,7 +85,8 @@ def _column(entry: object) -> Column:
         _only(entry, {"name", "categories", "missing", "complete"})
         complete = _get(entry, "complete", bool) if "complete" in entry else True
         return CategoryColumn(name, class_names(_texts(entry, "categories")), missing, complete)
-    kinds = {"name": str, "centre": float, "scale": float, "fill": float, "flag_missing": bool}
+    numbers = dict.fromkeys(("centre", "scale", "fill", "limit"), float)
+    kinds: dict[str, type] = {"name": str, "flag_missing": bool, **numbers}
     _only(entry, {*kinds, "missing"})
     values: dict[str, Any] = {key: _get(entry, key, kinds[key]) for key in kinds if key in entry}
     return NumberColumn(**values, missing=missing)

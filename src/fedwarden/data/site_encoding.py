@@ -37,4 +37,5 @@ def _meaning(column: Column) -> list[object]:
     fill = column.centre if column.fill is None else column.fill
     # Adding 0.0 makes 1 and 1.0, and -0.0 and 0.0, the same text.
     numbers = [each + 0.0 for each in (column.centre, column.scale, fill)]
-    return [column.name.casefold(), *numbers, column.flag_missing]
+    limit = [column.limit + 0.0] if column.limit else []
+    return [column.name.casefold(), *numbers, column.flag_missing, *limit]

@@ -304,7 +304,7 @@ class Obstacle(google.protobuf.message.Message):
     CODE_FIELD_NUMBER: builtins.int
     COLUMNS_FIELD_NUMBER: builtins.int
     code: builtins.str
-    """"too_few_rows", "missing_column", "uncertain_type" or "unreadable"."""
+    """"too_few_rows", "missing_column", "uncertain_type", "barely_changed" or "unreadable"."""
     @property
     def columns(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The plan's columns that it concerns."""
@@ -345,11 +345,8 @@ class GetStudyResponse(google.protobuf.message.Message):
 
     PLAN_FIELD_NUMBER: builtins.int
     PLAN_ID_FIELD_NUMBER: builtins.int
-    SUMMARIZED_ROWS_FIELD_NUMBER: builtins.int
     plan_id: builtins.str
     """Names the coordinator's plan. Summaries of another one are not kept."""
-    summarized_rows: builtins.int
-    """The `rows` of this site's stored summary, or 0 if it has none."""
     @property
     def plan(self) -> global___TablePlan:
         """The same for every site, however late it comes."""
@@ -359,10 +356,9 @@ class GetStudyResponse(google.protobuf.message.Message):
         *,
         plan: global___TablePlan | None = ...,
         plan_id: builtins.str = ...,
-        summarized_rows: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["plan", b"plan"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["plan", b"plan", "plan_id", b"plan_id", "summarized_rows", b"summarized_rows"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["plan", b"plan", "plan_id", b"plan_id"]) -> None: ...
 
 global___GetStudyResponse = GetStudyResponse
 

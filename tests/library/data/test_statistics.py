@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 
+from fedwarden.data import load_inputs, write_schema
 from fedwarden.data.statistics.disclosure import (
     TypedColumn,
     TypedTable,
@@ -63,7 +64,8 @@ def test_no_count_is_below_min_rows_even_by_subtraction(counts, min_rows, numeri
     assert all(each >= min_rows for each in (*shown, told.gaps or min_rows))
     assert not 0 < len(values) - sum(shown) - told.gaps < min(min_rows, len(values))
     if told.moments:  # They add nothing to the counts.
-        counted = [float(code.value) for code in told.codes for _ in range(code.rows or 0)]
+        untold = len(values) - sum(shown) - told.gaps
+        counted = [float(code.value) for code in told.codes for _ in range(code.rows or untold)]
         assert told.moments.mean == pytest.approx(np.mean(counted))
 
 
@@ -73,7 +75,26 @@ def test_the_mean_of_a_flag_does_not_tell_of_its_few_ones():
         for ones in (1, 9)
     ]
     assert told[0] == told[1]
-    assert (told[0].codes, told[0].moments) == ((Code("0", None),), None)
+    assert (told[0].codes, told[0].moments.mean) == ((Code("0", None),), 0)
+
+
+def with_ward(values, seed):
+    own = table(seed)
+    return summarize(replace(own, inputs=(*own.inputs[:2], TypedColumn("ward", values))), 10)
+
+
+def test_an_empty_cell_at_each_site_does_not_cost_a_column_of_two_codes():
+    values = np.repeat([1, 2, np.nan], [150, 149, 1])
+    ward = schema_from(PLANNED, {f"s{n}": with_ward(values, n) for n in range(3)}).inputs[2]
+    assert (ward.name, ward.centre, ward.scale, ward.limit) == ("ward", 1.5, 0.5, None)
+
+
+def test_a_scale_on_one_sites_word_cannot_blow_up_the_others_inputs(tmp_path):
+    summaries = {f"s{n}": with_ward(np.repeat([1.0, 2.0], [297, 3]), n) for n in range(4)}
+    summaries["s0"] = with_column(summaries["s0"], "ward", moments=Moments(9, 1e-30, 9, 9, 9))
+    write_schema(schema_from(PLANNED, summaries), tmp_path / "schema.json")
+    (tmp_path / "rows.csv").write_text("age,dose,ward\n60,100,1\n60,100,2\n")
+    assert load_inputs(tmp_path / "rows.csv", tmp_path / "schema.json")[:, 2].tolist() == [0, 10]
 
 
 def test_a_few_gaps_are_not_counted():
@@ -168,6 +189,24 @@ def test_sites_spell_one_category_alike_in_the_schema():
 @pytest.mark.parametrize("count", [3, 5])
 def test_only_the_site_that_differs_is_named(count, odd, code):
     assert codes(sites(count, **odd)) == {"s0": [code]}
+
+
+@pytest.mark.parametrize("classes", [("N", "Y"), ("no", "Y"), None])
+def test_a_site_whose_label_has_other_codes_is_named(classes):
+    own = table(0)
+    own = replace(own, labels=(replace(own.labels[0], categories=classes),))
+    (code,) = codes(sites() | {"s0": summarize(own, 10)})["s0"]
+    assert code == ("other_codes" if classes else "other_type")
+    assert set(codes(sites() | {"s0": summarize(own, 10)})) == {"s0"}
+
+
+def test_an_inverted_outcome_that_is_too_rare_for_correlations_is_named():
+    tables = {f"s{n}": table(n) for n in range(4)}
+    for site, each in tables.items():
+        each.labels[0].values[:] = (np.arange(300) < 6) != (site == "s0")
+    assert codes({site: summarize(each, 10) for site, each in tables.items()}) == {
+        "s0": ["inverted_label"]
+    }
 
 
 def test_of_two_opposed_sites_both_are_named_unless_one_has_other_codes_too():

@@ -39,7 +39,15 @@ def sites(facts: CardFacts) -> Iterator[Element]:
     ]:
         yield element("h3", "Differences between the sites, found before training")
         yield bullets(findings)
-    elif facts.cohorts:
+    if corrected := [
+        f"{name} {message}"
+        for name, cohort in facts.cohorts.items()
+        for message in cohort.corrected
+    ]:
+        yield element("h3", "Differences that a site has since corrected")
+        yield bullets(corrected)
+        yield note("Any round before a correction was trained on the site's earlier table.")
+    if facts.cohorts and not (findings or corrected):
         yield note(
             "Before training, the sites' statistics were compared for other units, other codes "
             "and an inverted label. Nothing was found."

@@ -15,6 +15,8 @@ _MIN_MEDIAN_SHIFT = 3.5
 _MIN_UNIT_RATIO = 5
 _MAX_P_VALUE = 1e-6
 _MIN_Z_SCORE = 3.0
+_MIN_CODE_SHARE = 0.1
+_RARE = 0.2
 _MIN_SHARE_DIFFERENCE = 0.2
 """A difference between two tables in the share of rows that hold a code."""
 
@@ -37,11 +39,20 @@ def column_differences(site: TableSummary, others: Sequence[TableSummary]) -> di
         filled = [each for each in others if each.columns[name].gaps < 0.9 * each.rows]
         found[name] = _empty(name, site, others) or (
             _other_type(name, site, filled)
-            or _other_code(name, site, filled)
+            or _other_code(name, site, filled, _MIN_CODE_SHARE)
             or _shift(name, site, filled)
         )
     for label in site.labels if site.kind == "numbers" else ():
         found[label.name] = _shift(label.name, site, others)
+    # Of many classes, a site may have one of its own. Beside two that the others share, it cannot.
+    label = site.labels[0].name
+    pairs = Counter(frozenset(_counts(label, each)) for each in others)
+    if (
+        site.kind != "numbers"
+        and len(known := frozenset[str]().union(*pairs)) == 2
+        and pairs[known]
+    ):
+        found[label] = _other_type(label, site, others) or _other_code(label, site, others, 0)
     return {name: each for name, each in found.items() if each}
 
 
@@ -65,6 +76,26 @@ def moved_codes(site: TableSummary, others: Sequence[TableSummary]) -> dict[str,
                     f"rows, compared with {there:.0%}"
                 )
     return clauses
+
+
+def mirrored_class(site: TableSummary, others: Sequence[TableSummary]) -> str | None:
+    """A clause, if nearly all of the site's rows have a class that is rare at every other site.
+
+    That is how an inverted rare outcome looks where too few rows have it for any correlation.
+    """
+    name = site.labels[0].name
+    others = [each for each in others if each.rows >= MIN_COMPARED_ROWS]
+    classes = {code for each in (site, *others) for code in _counts(name, each)}
+    if site.kind == "numbers" or site.rows < MIN_COMPARED_ROWS or len(classes) != 2:
+        return None
+    for code in _counts(name, site) if len(others) > 1 else ():
+        there = max(_at_most(name, each, code) / each.rows for each in others)
+        if there < _RARE and _at_most(name, site, code) > (1 - _RARE) * site.rows:
+            return (
+                f"{name!r} is {_shown(name, site, code)} in most of its rows, and in at most "
+                f"{there:.0%} elsewhere"
+            )
+    return None
 
 
 def _counts(name: str, table: TableSummary) -> Counter[str]:
@@ -107,7 +138,9 @@ def _other_type(name: str, site: TableSummary, others: Sequence[TableSummary]) -
     return Difference("other_type", f"{name!r} holds {here}, compared with {there}")
 
 
-def _other_code(name: str, site: TableSummary, others: Sequence[TableSummary]) -> Difference | None:
+def _other_code(
+    name: str, site: TableSummary, others: Sequence[TableSummary], min_share: float
+) -> Difference | None:
     """A code that is too common at the site for the others to lack it by chance."""
     numeric = site.columns[name].numeric
     others = [each for each in others if each.columns[name].numeric == numeric]
@@ -121,7 +154,7 @@ def _other_code(name: str, site: TableSummary, others: Sequence[TableSummary]) -
     (here, code), rows = max(unseen), sum(each.rows for each in others)
     there = sum(_at_most(name, each, code) for each in others)
     if (
-        here < 0.1 * site.rows
+        here < min_share * site.rows
         or _chance(here, there, site.rows / (site.rows + rows)) > _MAX_P_VALUE
     ):
         return None

@@ -90,16 +90,17 @@ def summarize_column(column: TypedColumn, min_rows: int = 1) -> ColumnSummary:
         for name, count, told in zip(names, counts, shown, strict=False)
         if count >= min_rows
     )
-    # Sums over all rows would give the withheld counts away, so only the released ones enter.
-    counted = np.repeat(values, counts * shown[:-1])
-    described = numeric and len(counted) and (np.ptp(counted) > 0 or len(counted) == len(known))
+    # Sums over all rows would give the withheld counts away. So the one code that is named without
+    # its count stands for all the rows that no count tells of.
+    untold = np.append(counts, gaps)[~shown].sum()
+    counted = np.repeat(values, np.where(shown[:-1], counts, untold * (counts >= min_rows)))
     return ColumnSummary(
         column.name,
         numeric,
         gaps=int(gaps * shown[-1]),
         flag=numeric and bool(np.isin(values, (0, 1)).all()),
         codes=codes,
-        moments=_moments(counted, 1) if described else None,
+        moments=_moments(counted, 1) if numeric and codes else None,
     )
 
 

@@ -5,7 +5,11 @@ from dataclasses import dataclass
 from itertools import combinations
 from math import sqrt
 
-from fedwarden.data.statistics.column_differences import column_differences, moved_codes
+from fedwarden.data.statistics.column_differences import (
+    column_differences,
+    mirrored_class,
+    moved_codes,
+)
 from fedwarden.data.statistics.label_agreement import label_agreement, support
 from fedwarden.data.statistics.summary import TableSummary
 from fedwarden.data.texts import listed
@@ -31,6 +35,8 @@ class Cohort:
     rows: int | None
     findings: tuple[Finding, ...]
     summary: TableSummary | None
+    corrected: tuple[str, ...] = ()
+    """The messages of earlier findings, which went away when the site sent another summary."""
 
 
 def compare_sites(
@@ -47,7 +53,7 @@ def compare_sites(
             opposed[a][b] = opposed[b][a] = agreement
     for site, summary in sites.items():
         trusted = 0.0 if clean is None else label_agreement(summary, clean, differing[site])
-        rivals = opposed[site]
+        rivals, others = opposed[site], [each for name, each in sites.items() if name != site]
         if clean is not None and trusted < 0:
             found[site].append(
                 _inverted(summary, [clean], "the clean set", trusted, differing[site])
@@ -55,9 +61,13 @@ def compare_sites(
         elif (len(sites) > 2 or not trusted) and (
             whom := _outvoted(site, opposed, sites, differing, recoded)
         ):
-            others = [each for name, each in sites.items() if name != site]
             mean = sum(rivals.values()) / len(rivals)
             found[site].append(_inverted(summary, others, whom, mean, differing[site]))
+        elif (clause := mirrored_class(summary, others)) and not any(
+            label_agreement(summary, each, differing[site]) > 0 for each in others
+        ):
+            message = f"disagrees with the other sites: {clause}. Is its label inverted?"
+            found[site].append(Finding("inverted_label", summary.labels[0].name, message))
     return {site: tuple(findings) for site, findings in found.items()}
 
 

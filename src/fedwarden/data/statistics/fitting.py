@@ -33,6 +33,8 @@ _Reports = Mapping[str, ColumnSummary]
 
 _MAX_RATIO = 1000
 """Between the scales of two sites, where no third can say which is right."""
+_LIMIT = 10.0
+"""In scales from the centre: where an input is clipped if no two sites vouch for its scale."""
 
 
 def schema_from(
@@ -123,7 +125,9 @@ def _input(
     gaps = any(each.gaps for each in reports.values())
     if flag:
         return NumberColumn(name, min(max(centre, 0.0), 1.0), flag_missing=gaps)
-    return NumberColumn(name, centre, scale, flag_missing=gaps)
+    vouching = sum(each.deviation > 0 for each in _moments(reports).values())
+    limit = _LIMIT if vouching < 2 <= len(reports) else None
+    return NumberColumn(name, centre, scale, flag_missing=gaps, limit=limit)
 
 
 def _moments(reports: _Reports) -> dict[str, Moments]:

@@ -87,6 +87,10 @@ OBSTACLES = {
         "has a table whose cells leave the type of {} in doubt. The site can correct them, or "
         "`numeric`, `categorical` or `missing` under [aggregator.study] can settle it."
     ),
+    "barely_changed": (
+        "has a table that changed by fewer rows than its min_rows since it was summarised for "
+        "other settings. The site can restore it, or add rows."
+    ),
     "unreadable": "has a table that cannot be read. The site's own log names the cause.",
 }
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from fedwarden.data.data_warnings import warn_about
 from fedwarden.data.schema import CategoryColumn, Column, NumberColumn, TableSchema
-from fedwarden.data.statistics.plan import MIN_ROWS
 from fedwarden.data.tables.categories import is_missing, loosest_spelling
 from fedwarden.data.tables.cells import read_numbers, read_texts, without_placeholders
 from fedwarden.data.tables.inference import placeholder
@@ -96,14 +95,18 @@ def training_rows(sheet: Spreadsheet, split: str | None) -> Array:
     return np.ones(len(sheet), bool) if tested is None else ~tested
 
 
-def without_rare_classes(sheet: Spreadsheet, schema: TableSchema) -> Spreadsheet:
-    """Less the rows whose class was too rare to enter the schema. A common one is an error."""
+def without_rare_classes(sheet: Spreadsheet, schema: TableSchema, min_rows: int) -> Spreadsheet:
+    """Less the rows whose class was too rare to enter the schema.
+
+    A class with `min_rows` training rows would have entered it, and is an error.
+    """
     label = schema.labels[0]
     if not isinstance(label, CategoryColumn) or label.complete:
         return sheet
     texts, rows = read_texts(own := prepared(sheet, [label]), label.name)
     unlisted = _places(own, label) == _UNLISTED
-    common = np.bincount(rows, unlisted, len(texts)) >= MIN_ROWS
+    trained = unlisted & training_rows(sheet, schema.split)
+    common = np.bincount(rows, trained, len(texts)) >= min_rows
     _refuse(own, label.name, common[rows] | unlisted.all(), _not_listed(label))
     what = f"{unlisted.sum()} rows are left out, since the schema lacks their {label.name!r}"
     warn_about(sheet.path, what, [texts[at] for at in np.unique(rows[unlisted])])
@@ -159,7 +162,8 @@ def _warn_of_placeholder(sheet: Spreadsheet, column: NumberColumn, values: Array
 
 def _scaled(sheet: Spreadsheet, column: NumberColumn, values: Array) -> Array:
     with np.errstate(over="ignore"):
-        scaled = ((values - column.centre) / column.scale).astype(np.float32)
+        limit = column.limit or np.inf
+        scaled = np.clip((values - column.centre) / column.scale, -limit, limit).astype(np.float32)
     _refuse(sheet, column.name, np.isinf(scaled), ", which is too large.")
     return scaled
 
