@@ -93,10 +93,10 @@ def test_it_resumes_and_trains_the_model_of_separate_workers(project, monkeypatc
     assert "4 sites, from round 3" in second.out
     assert children() == before
     assert was_rehearsed(STATE)
-    assert fedwarden("export best.safetensors --best --no-scan").code == 0
-    assert fedwarden("card card.html --best").code == 0
+    for suggested in second.out.split("Next:\n")[1].splitlines():
+        assert fedwarden(suggested.split(maxsplit=1)[1]).code == 0
     card = Path("card.html").read_text(encoding="utf-8")
-    assert sha256(Path("best.safetensors").read_bytes()).hexdigest() in card
+    assert sha256(Path("trained.safetensors").read_bytes()).hexdigest() in card
     assert all(text in card for text in ("This was a rehearsal", "Gain of shared", "<svg"))
     rehearsed = load_model(STATE / "model.safetensors").arrays
 

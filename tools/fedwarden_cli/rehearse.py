@@ -78,7 +78,7 @@ def rehearse(
     if best := status.best if status.best and status.best.summary else None:
         say(f"Best model: {best_text(best, status.history)}.")
     chosen = " --best" * bool(best)
-    commands = ["status", f"export trained.safetensors{chosen}", f"card card.html{chosen}"]
+    commands = ["report", f"export trained.safetensors{chosen}", f"card card.html{chosen}"]
     print("Next:", *(f"fedwarden {each}" for each in commands), sep="\n    ")
 
 
