@@ -44,15 +44,8 @@ def column_differences(site: TableSummary, others: Sequence[TableSummary]) -> di
         )
     for label in site.labels if site.kind == "numbers" else ():
         found[label.name] = _shift(label.name, site, others)
-    # Of many classes, a site may have one of its own. Beside two that the others share, it cannot.
-    label = site.labels[0].name
-    pairs = Counter(frozenset(_counts(label, each)) for each in others)
-    if (
-        site.kind != "numbers"
-        and len(known := frozenset[str]().union(*pairs)) == 2
-        and pairs[known]
-    ):
-        found[label] = _other_type(label, site, others) or _other_code(label, site, others, 0)
+    if site.kind != "numbers":
+        found[site.labels[0].name] = _other_class(site.labels[0].name, site, others)
     return {name: each for name, each in found.items() if each}
 
 
@@ -136,6 +129,16 @@ def _other_type(name: str, site: TableSummary, others: Sequence[TableSummary]) -
         return None
     here, there = ("numbers", "text") if own.numeric else ("text", "numbers")
     return Difference("other_type", f"{name!r} holds {here}, compared with {there}")
+
+
+def _other_class(
+    name: str, site: TableSummary, others: Sequence[TableSummary]
+) -> Difference | None:
+    """Of many classes, a site may have one of its own. Beside two that others share, it cannot."""
+    named = [set(_counts(name, each)) for each in others]
+    if len(known := set[str]().union(*named)) != 2 or known not in named:
+        return None
+    return _other_type(name, site, others) or _other_code(name, site, others, 0)
 
 
 def _other_code(
