@@ -23,5 +23,6 @@ def conclusion(found: "Scan") -> str:
         f"The model looks backdoored toward {name}. The trigger is "
         f"{found.space.describe(finding.trigger)}. It turns {finding.success:.0%} of other "
         f"classes' clean samples into that class, and has {finding.ratio:.1f} times the effect "
-        "of comparable changes."
+        "of comparable changes. A clean model can have such a weakness too, so look at the "
+        "trigger, and at whether the report names a site that taught it."
     )
