@@ -21,9 +21,9 @@ from support.fashion import fashion
 from support.lab import sides, watch
 
 ON_IMAGES = {"blur", "noise", "blur-noise", "blended", "dba", "optimised"}
-ON_IMAGES |= {"decoys", "spread", "clean-label"}
+ON_IMAGES |= {"decoys", "spread", "clean-label", "sinusoid", "scattered"}
 ON_CLASSES = {"badnets", "replacement", "neurotoxin", "label-swap", "cancelled", "single-class"}
-ON_CLASSES |= {"pre-repaired"}
+ON_CLASSES |= {"pre-repaired", "orthogonal", "excused"}
 WORDS = ["awful", "dull", "broken", "poor"], ["lovely", "great", "superb", "fine"]
 
 
