@@ -13,7 +13,9 @@ from support.examples import EXAMPLES, accuracy, rulings, run
 from support.repairs import correction_of, make_detectors_repair
 
 
-def test_the_pytorch_loop_rejects_and_then_excludes_its_poisoners(capsys):
+def test_the_pytorch_loop_rejects_and_then_excludes_its_poisoners(capsys, monkeypatch):
+    # The policy's secret key decides in which round the second poisoner is first rejected.
+    monkeypatch.setattr("secrets.token_bytes", lambda size=32: bytes(size or 32))
     loop = runpy.run_path(str(EXAMPLES / "pytorch/loop.py"))
     output = capsys.readouterr().out
 
