@@ -67,6 +67,7 @@ def run_site(
         rounds_may_set=settings.rounds_may_set,
         keep_local=settings.keep_local,
         state_dir=settings.state_dir,
+        detector_key=settings.detector_key,
     )
     if (trained := worker.run()) is None:
         if settings.out:

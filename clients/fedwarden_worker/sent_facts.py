@@ -22,13 +22,20 @@ def of_join(encoding: Encoding, embedding: Sequence[float]) -> Facts:
 
 
 def of_update(
-    number: int, arrays: Arrays, count: int, metrics: Metrics, kept_local: Sequence[str]
+    number: int,
+    arrays: Arrays,
+    count: int,
+    metrics: Metrics,
+    kept_local: Sequence[str],
+    *,
+    masked: bool = False,
 ) -> Facts:
     digest, size = sha256(), sum(array.nbytes for array in arrays.values())
     for name in sorted(arrays):
         digest.update(np.ascontiguousarray(arrays[name]).reshape(-1).view(np.uint8).data)
-    summary = f"Round {number}: {len(arrays):,} tensors of {size:,} bytes, from {count:,} rows"
-    if kept_local:
+    what = "a masked update" if masked else f"{len(arrays):,} tensors"
+    summary = f"Round {number}: {what} of {size:,} bytes, from {count:,} rows"
+    if kept_local and not masked:
         summary += f"; {len(kept_local):,} of them hold the global model's values"
     return {
         "summary": f"{summary}{_listed(metrics)}.",
@@ -39,6 +46,7 @@ def of_update(
         "bytes": size,
         "sha256": digest.hexdigest(),
         "kept_local": list(kept_local),
+        "masked": masked,
     }
 
 

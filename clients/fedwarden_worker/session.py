@@ -70,7 +70,7 @@ class Session:
         return self._call(lambda stub: stub.Join(request, _CALL_SECONDS))
 
     def await_task(self, *, evaluates: bool = False) -> pb.AwaitTaskResponse:
-        request = pb.AwaitTaskRequest(client_id=self._client_id, evaluates=evaluates)
+        request = pb.AwaitTaskRequest(client_id=self._client_id, evaluates=evaluates, masks=True)
         return self._call(lambda stub: stub.AwaitTask(request, _CALL_SECONDS))
 
     def verdict(self) -> pb.GetVerdictResponse:

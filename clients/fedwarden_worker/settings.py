@@ -16,6 +16,7 @@ from fedwarden.config.losses import LossSetting
 from fedwarden.config.settings import Address, Channels, Location, Reference, Section, TLSSettings
 from fedwarden_worker.hyperparameters import KEYS
 from fedwarden_worker.limits import MIN_ROWS
+from fedwarden_worker.masking import checked_key
 from fedwarden_worker.sent_log import SentLog
 from fedwarden_worker.site_folder import SENT_LOG, STATE_DIR, site_folder
 
@@ -100,6 +101,14 @@ class WorkerSettings(ConnectionSettings):
     compare_seconds: NonNegativeFloat = 600.0
     """The most time to spend at the end on training models to compare the shared one with. With 0,
     none is trained."""
+    detector_key: str | None = None
+    """Send only [masked updates](../how-to/secure-aggregation.md), for the detector with this
+    public key. By default the site holds to the first key that it is offered."""
+
+    @field_validator("detector_key")
+    @classmethod
+    def _is_key(cls, key: str | None) -> str | None:
+        return key if key is None else checked_key(key)
 
     @field_validator("rounds_may_set")
     @classmethod

@@ -2,6 +2,7 @@
 
 sent.jsonl                    all that it has sent
 keep_local.npz                its values of the tensors that it keeps local
+detector_key.json             under secure aggregation, the key for which it masks its updates
 rounds.json                   the rounds that it trained for
 initial.safetensors           the model from which it would have started alone
 comparison.json               whether joining paid
@@ -17,7 +18,7 @@ from fedwarden.errors import InputError
 from fedwarden.files import write_atomically
 
 STATE_DIR = Path("state/sites")
-SENT_LOG, KEEP_LOCAL = "sent.jsonl", "keep_local.npz"
+SENT_LOG, KEEP_LOCAL, DETECTOR_KEY = "sent.jsonl", "keep_local.npz", "detector_key.json"
 _LONGEST_NAME = 200
 
 

@@ -26,10 +26,11 @@ from fedwarden.wire.verdicts import SCREENING, STANDING, VERDICT
 from fedwarden_worker import sent_facts
 from fedwarden_worker.keep_local import LocalTensors
 from fedwarden_worker.limits import MIN_ROWS, SiteLimits, too_few_rows
+from fedwarden_worker.masking import Masker
 from fedwarden_worker.results import check_evaluate_result, check_train_result
 from fedwarden_worker.sent_log import SentLog
 from fedwarden_worker.session import Session, StoppedError
-from fedwarden_worker.site_folder import KEEP_LOCAL, SENT_LOG, STATE_DIR, site_folder
+from fedwarden_worker.site_folder import DETECTOR_KEY, KEEP_LOCAL, SENT_LOG, STATE_DIR, site_folder
 from fedwarden_worker.task import Evaluate, Task, Train
 
 _REPORT_SECONDS = 30.0
@@ -59,6 +60,8 @@ class Worker:
         keep_local: Tensors that stay at the site: their names, modules, or patterns with `*`.
         state_dir: It gets a folder for this site, with the record that `fedwarden sent` lists and
             the local tensors. With None, as in a simulation, nothing is written.
+        detector_key: Send only masked updates, for the detector with this public key, in
+            hexadecimal. By default the site holds to the first key that it is offered.
     """
 
     def __init__(
@@ -81,6 +84,7 @@ class Worker:
         rounds_may_set: Collection[str] | None = None,
         keep_local: Sequence[str] = (),
         state_dir: str | os.PathLike[str] | None = STATE_DIR,
+        detector_key: str | None = None,
     ) -> None:
         if client_id is not None:
             check_id(client_id)
@@ -99,6 +103,7 @@ class Worker:
             folder = site_folder(expanded(state_dir).absolute(), client_id, certificate)
         self._sent = SentLog(folder / SENT_LOG) if folder else None
         self._local = LocalTensors(keep_local, folder / KEEP_LOCAL if folder else None)
+        self._masker = Masker(detector_key, folder / DETECTOR_KEY if folder else None)
         self._train, self._images, self._pixel_range = train, images, pixel_range
         self._evaluate, self._encoding = evaluate, encoding_of(schema, classes, shared)
         self._positive = positive_class(schema.classes if schema else classes or ())
@@ -202,14 +207,18 @@ class Worker:
                 _log.warning("This site's data passed the screen, with a remark: %s", reason)
 
     def _run_training(self, awaited: pb.AwaitTaskResponse) -> None:
+        self._masker.accept(awaited)
         if (weights := self._download(awaited)) is None:
             return
+        to_upload = self._masker.for_task(awaited, weights)
         task = self._task(awaited, self._local.put_into(weights, afresh=awaited.round == 1))
         trained, count, metrics = check_train_result(self._train(task))
         if self._limits.too_few(count):
             self._leave(count)
         arrays, kept_local = self._local.take_out(trained)
-        self._record("update", sent_facts.of_update(task.round, arrays, count, metrics, kept_local))
+        arrays, masked = to_upload(arrays), awaited.HasField("masking")
+        facts = sent_facts.of_update(task.round, arrays, count, metrics, kept_local, masked=masked)
+        self._record("update", facts)
         try:
             stored = self._session.submit(awaited.task_id, arrays, count, metrics)
         except DeniedError as error:

@@ -30,6 +30,7 @@ from fedwarden_aggregator.metrics import RoundMetrics
 from fedwarden_aggregator.recovery import redo_advice, require_own_review, resume_round
 from fedwarden_aggregator.round_history import RoundHistory
 from fedwarden_aggregator.rounds import OpenRound
+from fedwarden_aggregator.secure_rounds import upload_form
 from fedwarden_aggregator.settings import AggregatorSettings
 from fedwarden_aggregator.site_evaluation import EvaluationRound
 from fedwarden_aggregator.state import StateFolder
@@ -66,7 +67,9 @@ class Coordinator:
         self._history = RoundHistory(settings, state)
         progress = state.journal.progress()
         self.finished_rounds = progress.finished
-        self.round = resume_round(progress, self.updates, self.rules, time.monotonic)
+        self.round = resume_round(
+            progress, self.updates, self.upload_form, self.rules, time.monotonic
+        )
         self.members, self._presence = members, members.presence
         unfinished = state.journal.open_evaluation()
         self.evaluation = self._start_evaluation(*unfinished) if unfinished else None
@@ -87,9 +90,11 @@ class Coordinator:
         self._store_losses, self._started = 0, time.monotonic()
 
     def _start_from(self, model: Model) -> None:
+        self.upload_form = upload_form(model) if self._detector.secure else model.arrays
+        """Tensors with the names and shapes of an upload's."""
         self.model = model
         """It has no tensors until a study's schema is fixed."""
-        self.updates = UpdateStore(self._state.folder, self._state.bucket, model.arrays)
+        self.updates = UpdateStore(self._state.folder, self._state.bucket, self.upload_form)
 
     async def run(self) -> None:
         """Run every round, then follow revocations. A failure is shown and retried."""
@@ -188,6 +193,8 @@ class Coordinator:
             await self.look_up(())
             last_review = self._detector.bookmark.position.last_review
             await self._disk.run(require_own_review, self._state.journal, last_review)
+            if self._detector.secure:
+                await self._detector.secure.fetch_key()
             self._folder_checked = True
         await self.members.record_revocations()
         if self.study and not (self.study.fixed.is_set() and self.model.arrays):
@@ -224,6 +231,8 @@ class Coordinator:
     async def _open(self) -> None:
         self.wake_up.clear()
         number = self.finished_rounds + 1
+        if self._detector.secure:
+            await self._detector.secure.fetch_key()
         if self.members and await self.members.drop_outdated():
             self.notify_workers()
         joined = self._presence.accounted_for()

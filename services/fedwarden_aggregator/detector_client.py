@@ -12,6 +12,7 @@ from fedwarden.cluster.bucket_weights import BucketWeights, without_key
 from fedwarden.config.settings import tls_of
 from fedwarden.errors import FedwardenError, InputError, UnavailableError
 from fedwarden.guards.remote import RemoteGuard
+from fedwarden.guards.secure_remote import SecureRemoteGuard
 from fedwarden.recipe import Recipe
 from fedwarden.stores.bookmark import Bookmark
 from fedwarden.stores.remote import RemoteStore
@@ -24,6 +25,7 @@ from fedwarden.wire.codec import message_codec
 from fedwarden.wire.encoding import ENCODING, Encoding
 from fedwarden.wire.verdicts import RECIPE
 from fedwarden_aggregator.checkpoints import Model
+from fedwarden_aggregator.secure_rounds import SecureRounds
 from fedwarden_aggregator.settings import AggregatorSettings
 from fedwarden_aggregator.threads import ThreadPool
 
@@ -59,6 +61,17 @@ class DetectorClient:
         )
         self._rounds = ThreadPool("review", 2)
         self._joins = ThreadPool("screen", 4)
+        self.secure: SecureRounds | None = None
+        if settings.secure_aggregation:
+            shares = SecureRemoteGuard(
+                address,
+                self._federation,
+                tls=tls,
+                insecure=insecure,
+                timeout=settings.review_seconds,
+                bookmark=bookmark,
+            )
+            self.secure = SecureRounds(self._federation, shares, self._rounds)
         self._lookup_lock = asyncio.Lock()
         self._asked: set[str] = set()
         self._next_lookup: asyncio.Task[dict[str, Standing]] | None = None
@@ -70,7 +83,8 @@ class DetectorClient:
     @property
     def waiting_for(self) -> str:
         """Why a call to the detector is being retried, or nothing."""
-        return self._queries.waiting_for or self._reviews.waiting_for
+        reviews = self.secure.guard if self.secure else self._reviews
+        return self._queries.waiting_for or self._reviews.waiting_for or reviews.waiting_for
 
     async def standings(self, client_ids: Iterable[str]) -> dict[str, Standing]:
         """Standings read after this call began. Callers that wait together share one request."""
@@ -118,6 +132,8 @@ class DetectorClient:
 
     async def judge(self, model: Model, updates: Sequence[Update], request_id: str) -> Ruling:
         """A detector that has no bucket refuses the updates' keys, and is sent their tensors."""
+        if self.secure:
+            return await self.secure.judge(model, updates, request_id)
         judge = partial(self._reviews.judge, request_id=request_id, buffers=model.buffers)
         try:
             return await self._rounds.run(judge, model.arrays, updates)
@@ -137,6 +153,8 @@ class DetectorClient:
     def _close_connections(self) -> None:
         for each in (self._queries, self._reviews, self._store, self._link):
             each.close()
+        if self.secure:
+            self.secure.guard.close()
 
 
 def _as_unavailable(error: FedwardenError) -> UnavailableError:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import structlog
 
-from fedwarden.review.aggregation import aggregate
+from fedwarden.review.aggregation import after_step, aggregate
 from fedwarden.tensors import Arrays
 from fedwarden.updates import Update
 from fedwarden.verdicts import OBSERVE_ONLY, Ruling
@@ -25,7 +25,7 @@ class Merger:
     def __init__(self, settings: AggregatorSettings, state: StateFolder) -> None:
         self._state = state
         self._rule, self._optimizer = settings.merge_rule(), settings.optimizer()
-        self._executor = settings.executor()
+        self._executor, self._secure = settings.executor(), settings.secure_aggregation
         finished = state.journal.progress().finished
         self._previous_model(finished)  # A damaged file is refused now, not a round later.
         if self._optimizer and finished:
@@ -42,14 +42,7 @@ class Merger:
         # With nobody accepted the model stands still, rather than coast on its momentum.
         if ruling.merged:
             start = {**base.arrays, **wide}
-            arrays = aggregate(
-                start,
-                updates,
-                ruling,
-                rule=self._rule,
-                previous_weights=previous,
-                executor=self._executor,
-            )
+            arrays = self._merged(start, updates, ruling, previous)
             moments: Arrays = {}
             if self._optimizer:
                 arrays, moments = self._optimizer.step(start, arrays, state, base.buffers)
@@ -58,6 +51,16 @@ class Merger:
         self._state.save_optimizer_state(number, state)
         self._state.checkpoints.save(MODELS, number, model)
         return model
+
+    def _merged(
+        self, start: Arrays, updates: Sequence[Update], ruling: Ruling, previous: Arrays | None
+    ) -> Arrays:
+        if self._secure:
+            return after_step(start, ruling)
+        rule, executor = self._rule, self._executor
+        return aggregate(
+            start, updates, ruling, rule=rule, previous_weights=previous, executor=executor
+        )
 
     def _previous_model(self, number: int) -> Arrays | None:
         """The model from which a round started, for a rule that needs it."""

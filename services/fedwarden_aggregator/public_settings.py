@@ -15,6 +15,8 @@ def public_settings(settings: AggregatorSettings) -> dict[str, str]:
     """Only listed keys, so that no later setting can bring a secret with it."""
     shown = {key: getattr(settings, key) for key in _KEYS}
     found = {key: str(value) for key, value in shown.items() if value not in (None, {})}
+    if settings.secure_aggregation:
+        found["secure_aggregation"] = "true"
     if settings.task_config:
         found["task_config"] = ", ".join(_numbers(settings.task_config))
     return found

@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 import structlog
 
+from fedwarden.tensors import Arrays
+from fedwarden.updates import Update, conform
 from fedwarden.wire.request_ids import REQUEST_ID
 from fedwarden_aggregator.checkpoint_store import RecoveryError
 from fedwarden_aggregator.journal import Journal, Progress
@@ -22,7 +24,11 @@ def redo_advice(finished: int) -> str:
 
 
 def resume_round(
-    progress: Progress, store: UpdateStore, rules: RoundRules, clock: Callable[[], float]
+    progress: Progress,
+    store: UpdateStore,
+    upload_form: Arrays,
+    rules: RoundRules,
+    clock: Callable[[], float],
 ) -> OpenRound | None:
     """The open round with its intact updates, and a full deadline: nobody could send meanwhile."""
     request_id = progress.request_id
@@ -34,7 +40,7 @@ def resume_round(
     intact = []
     for client_id in progress.clients if progress.sealed else senders:
         try:
-            store.read(request_id, client_id)
+            _require_form(store.read(request_id, client_id).update, upload_form)
         except DamagedUpdateError as error:
             if progress.sealed:
                 # The review may be on record already, and only an operator may have it made twice.
@@ -49,6 +55,14 @@ def resume_round(
     resumed.sealed = progress.sealed
     _log.info("round_resumed", round=resumed.number, updates=len(intact), sealed=resumed.sealed)
     return resumed
+
+
+def _require_form(update: Update, upload_form: Arrays) -> None:
+    """Otherwise a change of the operator's would count against the site."""
+    if not update.fault and conform(update, upload_form).fault:
+        raise DamagedUpdateError(
+            f"The update of {update.client_id!r} was sent before secure_aggregation was changed."
+        )
 
 
 def require_own_review(journal: Journal, last_review: str) -> None:

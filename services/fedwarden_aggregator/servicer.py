@@ -97,6 +97,11 @@ class AggregatorServicer:
         client_id, coordinator = self._identify(caller, request.client_id), self._coordinator
         if client_id not in self._members:
             return pb.AwaitTaskResponse(instruction=pb.INSTRUCTION_JOIN)
+        if (secure := self._detector.secure) and not request.masks:
+            raise InputError(
+                "This federation uses secure aggregation, and this worker cannot mask its "
+                "updates: upgrade fedwarden at the site."
+            )
         self._members.seen(client_id)
         with self._writes.watching(client_id):
             await self._uploads.discard_if_revoked(client_id)
@@ -132,6 +137,8 @@ class AggregatorServicer:
                     model_id=coordinator.model_id,
                 )
             )
+            if secure and coordinator.round:
+                response.masking.CopyFrom(secure.terms(client_id, coordinator.model))
         return response
 
     @allow(Role.WORKER)

@@ -6,8 +6,9 @@ from typing import Literal, Self
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from fedwarden.config.settings import Address, Location, Options
+from fedwarden.review.dominance import MIN_SITES
 from fedwarden.review.optimizers import ServerOptimizer
-from fedwarden.rules import Rule
+from fedwarden.rules import FedAvg, Rule
 from fedwarden.updates import check_id
 from fedwarden_aggregator.best_round import BestRoundSelector
 from fedwarden_aggregator.metric_direction import lower_is_better
@@ -59,6 +60,9 @@ class AggregatorSettings(RoundSettings):
     """Takes the merged update as its gradient. By default, the merged model is the next one."""
     server_optimizer_options: Options = Field(default_factory=dict)
     """That optimiser's options, such as `learning_rate`."""
+    secure_aggregation: bool = False
+    """Sites [mask their updates](../how-to/secure-aggregation.md), so that neither the aggregator
+    nor the detector sees one."""
     task_config: Options = Field(default_factory=dict)
     """What workers get as `task.config`. A table such as `{ 1 = 0.1, 10 = 0.01 }` is by round."""
     best_metric: str | None = Field(None, min_length=1)
@@ -92,6 +96,8 @@ class AggregatorSettings(RoundSettings):
                 f"the rule {self.rule!r} starts from the model's last step, which a "
                 "server_optimizer changes: choose one of the two"
             )
+        if self.secure_aggregation:
+            self._check_secure_aggregation()
         if self.study and self.initial_model:
             raise ValueError("a study's model follows from its schema: leave initial_model out")
         if self.server_optimizer_options and not self.server_optimizer:
@@ -105,6 +111,18 @@ class AggregatorSettings(RoundSettings):
                 f"to limits.max_updates ({most})"
             )
         return self
+
+    def _check_secure_aggregation(self) -> None:
+        if not isinstance(self.merge_rule(), FedAvg):
+            raise ValueError(
+                f"the rule {self.rule!r} needs the updates themselves, which secure_aggregation "
+                "hides: use the rule 'fedavg'"
+            )
+        if self.quorum < MIN_SITES:
+            raise ValueError(
+                f"secure_aggregation opens only a sum over at least {MIN_SITES} sites, "
+                f"so quorum cannot be {self.quorum}"
+            )
 
     def merge_rule(self) -> Rule:
         return Rule.of(self.rule, **self.rule_options)

@@ -68,7 +68,7 @@ class UploadReceiver:
         """A mismatch with the model is the review's to reject, and needs none of the bytes."""
         shapes = self._limits.layout(header.manifest).shapes
         metrics = checked_metrics(header.metrics)
-        base = self._coordinator.model.arrays
+        base = self._coordinator.upload_form
         if fault := count_fault(header.num_examples) or shape_fault(shapes, base):
             return UpdateInfo(header.task_id, client_id, 0, Manifest(), fault, metrics)
         count = header.num_examples

@@ -54,13 +54,21 @@ def aggregate(
         correction = checked_correction(ruling, base, layout)
         deltas = Deltas(base, members, layout, executor=executor or Threads())
         merged = _merge(deltas, verdicts, rule, previous_weights, correction)
-        merged = {name: round_like(one, base[name], ruling.round) for name, one in merged.items()}
+        merged = _finished(merged, base, layout, ruling.round)
     return {
         name: like(merged[name] if name in merged else base[name].copy(), value)
         if name in base
         else deepcopy(value)
         for name, value in global_weights.items()
     }
+
+
+def after_step(base: Arrays, ruling: Ruling) -> dict[str, Array]:
+    """The next model under secure aggregation, where the ruling's correction is the whole step."""
+    layout = Layout.of(base, ruling.buffers)
+    step = checked_correction(ruling, base, layout)
+    merged = {name: np.asarray(base[name] + values) for name, values in step.items()}
+    return {**base, **_finished(merged, base, layout, ruling.round)}
 
 
 def checked_correction(ruling: Ruling, base: Arrays, layout: Layout) -> Arrays:
@@ -122,6 +130,11 @@ def _merge(
     reduce = rule.reducer(AcceptedUpdates(weights, lambda: deltas.gram * np.outer(scales, scales)))
     merged |= deltas.step(layout.parameters, clipped(reduce, scales), correction, wide=True)
     merged |= deltas.step(layout.buffers, clipped(reduce, buffer_scales), correction, wide=True)
-    for name in layout.variances:
-        merged[name][merged[name] < 0] = 0
     return merged
+
+
+def _finished(merged: Arrays, base: Arrays, layout: Layout, number: int) -> dict[str, Array]:
+    """With no negative variance, and in the model's own dtypes."""
+    for name in merged.keys() & layout.variances:
+        merged[name][merged[name] < 0] = 0
+    return {name: round_like(one, base[name], number) for name, one in merged.items()}

@@ -259,17 +259,21 @@ class AwaitTaskRequest(google.protobuf.message.Message):
 
     CLIENT_ID_FIELD_NUMBER: builtins.int
     EVALUATES_FIELD_NUMBER: builtins.int
+    MASKS_FIELD_NUMBER: builtins.int
     client_id: builtins.str
     """The worker's id."""
     evaluates: builtins.bool
     """Whether the worker can score a model on held-out data."""
+    masks: builtins.bool
+    """Whether the worker can mask its update. Secure aggregation refuses one that cannot."""
     def __init__(
         self,
         *,
         client_id: builtins.str = ...,
         evaluates: builtins.bool = ...,
+        masks: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["client_id", b"client_id", "evaluates", b"evaluates"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["client_id", b"client_id", "evaluates", b"evaluates", "masks", b"masks"]) -> None: ...
 
 global___AwaitTaskRequest = AwaitTaskRequest
 
@@ -362,6 +366,7 @@ class AwaitTaskResponse(google.protobuf.message.Message):
     STANDING_FIELD_NUMBER: builtins.int
     CONFIG_FIELD_NUMBER: builtins.int
     MODEL_ID_FIELD_NUMBER: builtins.int
+    MASKING_FIELD_NUMBER: builtins.int
     instruction: global___Instruction.ValueType
     """What to do."""
     round: builtins.int
@@ -378,6 +383,10 @@ class AwaitTaskResponse(google.protobuf.message.Message):
     def config(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, global___ConfigValue]:
         """For a task: the operator's settings for this round."""
 
+    @property
+    def masking(self) -> global___Masking:
+        """For training under secure aggregation: how to mask the update."""
+
     def __init__(
         self,
         *,
@@ -388,10 +397,44 @@ class AwaitTaskResponse(google.protobuf.message.Message):
         standing: fedwarden.v1.verdict_pb2.Standing.ValueType = ...,
         config: collections.abc.Mapping[builtins.str, global___ConfigValue] | None = ...,
         model_id: builtins.str = ...,
+        masking: global___Masking | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["config", b"config", "instruction", b"instruction", "model_id", b"model_id", "round", b"round", "seed", b"seed", "standing", b"standing", "task_id", b"task_id"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["masking", b"masking"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["config", b"config", "instruction", b"instruction", "masking", b"masking", "model_id", b"model_id", "round", b"round", "seed", b"seed", "standing", b"standing", "task_id", b"task_id"]) -> None: ...
 
 global___AwaitTaskResponse = AwaitTaskResponse
+
+@typing.final
+class Masking(google.protobuf.message.Message):
+    """What a worker needs to mask an update. It uploads the tensors `masked` and `sealed`."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DETECTOR_KEY_FIELD_NUMBER: builtins.int
+    FEDERATION_FIELD_NUMBER: builtins.int
+    CLIENT_ID_FIELD_NUMBER: builtins.int
+    BUFFERS_FIELD_NUMBER: builtins.int
+    detector_key: builtins.bytes
+    """The detector's X25519 public key."""
+    federation: builtins.str
+    """The federation's name. The seal binds it, the task's id and the worker's."""
+    client_id: builtins.str
+    """The worker's id."""
+    @property
+    def buffers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The tensors that the global model declares as buffers."""
+
+    def __init__(
+        self,
+        *,
+        detector_key: builtins.bytes = ...,
+        federation: builtins.str = ...,
+        client_id: builtins.str = ...,
+        buffers: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["buffers", b"buffers", "client_id", b"client_id", "detector_key", b"detector_key", "federation", b"federation"]) -> None: ...
+
+global___Masking = Masking
 
 @typing.final
 class GetModelRequest(google.protobuf.message.Message):

@@ -1,0 +1,74 @@
+"""Under secure aggregation, a sum may be opened only if it hides each of its terms.
+
+A site's term is its weight times the L2 norm of its clipped update.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from fedwarden.numerics.geometry import ratio
+from fedwarden.policies import Finding, Plan, Round
+from fedwarden.tensors import Array
+from fedwarden.verdicts import Reason
+
+MIN_SITES = 3
+_NEGLIGIBLE = 0.01
+"""A term below this share of the largest hides nothing, so its site does not count."""
+UNOPENED = Reason(
+    "sum_not_opened",
+    f"Fewer than {MIN_SITES} sites have a part in the round's sum, which would then reveal their "
+    "updates. It was not opened. That costs no reputation.",
+)
+
+
+def caps(terms: Array) -> Array:
+    """The factors under which no term exceeds the others together. All 0 for too few sites."""
+    capped = np.minimum(terms, terms.sum() - terms)
+    enough = np.count_nonzero(capped > _NEGLIGIBLE * capped.max(initial=0)) >= MIN_SITES
+    return ratio(capped, terms, default=1) * enough
+
+
+def weight_caps(round_: Round, plan: Plan, norms: Array) -> Array:
+    findings = [plan.findings[name] for name in round_.client_ids]
+    return caps(np.array([one.weight * one.scale for one in findings]) * norms * round_.active)
+
+
+def undominated(round_: Round, plan: Plan, norms: Array, buffer_norms: Array) -> Plan:
+    """The plan with weights and scales whose two sums may be opened."""
+    factors, findings = weight_caps(round_, plan, norms), dict(plan.findings)
+    if not factors.any():
+        warnings = (*plan.warnings, *[UNOPENED] * bool(findings))
+        return replace(
+            plan, findings=_unopened(findings), warnings=warnings, coefficients=(), triggers=()
+        )
+    judged = [findings[name] for name in round_.client_ids]
+    weights = factors * [one.weight for one in judged]
+    buffer_scales = np.array([one.buffer_scale for one in judged])
+    if (terms := weights * round_.active * buffer_scales * buffer_norms).any():
+        buffer_scales = buffer_scales * caps(terms)
+    for row, (name, one) in enumerate(zip(round_.client_ids, judged, strict=True)):
+        factor = factors[row] * round_.weight_factors.get(name, 1)
+        findings[name] = replace(
+            one,
+            weight=float(weights[row]),
+            buffer_scale=float(buffer_scales[row]),
+            reasons=(*one.reasons, *[_capped(factor)] * bool(factor < 1)),
+        )
+    return replace(plan, findings=findings)
+
+
+def _unopened(findings: Mapping[str, Finding]) -> dict[str, Finding]:
+    return {
+        name: Finding(0, (UNOPENED,), evidence=one.evidence) if one.weight else one
+        for name, one in findings.items()
+    }
+
+
+def _capped(factor: float) -> Reason:
+    return Reason(
+        "weight_capped",
+        f"It keeps {factor:.0%} of its weight, since it would outweigh all others together and the "
+        "sum would then reveal its update. That costs no reputation.",
+    )
