@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -36,6 +37,7 @@ class CleanSet:
         loss: Objective | Loss | str = "cross-entropy",
         names: Sequence[str] = (),
         feature_names: Sequence[str] = (),
+        spool_dir: Path | None = None,
     ) -> None:
         self._evaluator = Evaluator.of(runner, samples.shuffled(), loss, "clean set")
         self.runner, self.samples = runner, self._evaluator.samples
@@ -44,6 +46,8 @@ class CleanSet:
         self._inspected, self._names = False, tuple(names)
         self.feature_names = tuple(feature_names)
         """Of the input's columns, or of the vocabulary's tokens, to describe a trigger."""
+        self.spool_dir = spool_dir
+        """For gradients that do not fit in memory. None is the system's temporary folder."""
         labels = self.labels if self.classes else np.zeros(0, int)
         self._sizes = np.bincount(labels, minlength=self.classes)
         scarce = np.flatnonzero(self._sizes < MIN_PER_CLASS).tolist()

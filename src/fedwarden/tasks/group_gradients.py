@@ -7,7 +7,6 @@ loss. So one backward pass over the clean set serves every update of a round.
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 
@@ -17,21 +16,17 @@ from fedwarden.tasks.calibration import calibrated_errors
 from fedwarden.tasks.cleanset import CleanSet
 from fedwarden.tasks.gradients import Gradients, finite, probe_losses
 from fedwarden.tasks.outputs import Outputs
+from fedwarden.tasks.spool import Direction, fit_in_memory, spooled
 from fedwarden.tensors import Array, Arrays
 
 with needs_extra("detector"):
     import torch
-
-Direction: TypeAlias = dict[str, Array]
-"""Flat tensors by name."""
 
 _STRATA = 12
 _MAX_STRATA = 16
 """As a rule, and with many classes. Each costs two inner products with every update."""
 _MIN_NORMALISED_BATCH = 10
 """A smaller batch's statistics are mostly noise."""
-_HELD_BYTES = 1 << 28
-"""Directions are held up to this size, and then the updates are read once for all of them."""
 
 
 @dataclass(frozen=True)
@@ -94,31 +89,14 @@ class GroupGradients:
     @property
     def held(self) -> int:
         """How many directions may be in memory at once."""
-        size = sum(self.weights[name].nbytes for name in self.names)
-        return max(1, _HELD_BYTES // max(1, size))
+        return fit_in_memory(sum(self.weights[name].nbytes for name in self.names))
 
     def batches(self) -> Iterator[list[Direction]]:
-        """All directions, as many at a time as may be held. A large model's are computed anew."""
-        halves, held = self.grouping.halves, self.held
-        if held >= len(halves):
-            yield self._all
-        else:
-            yield from (self._of(halves[at : at + held]) for at in range(0, len(halves), held))
-
-    def combine(self, coefficients: Iterable[float]) -> dict[str, Array]:
-        """Σ cᵢdᵢ, in the shapes of the model's tensors."""
-        total: dict[str, Array] = {}
-        directions = (one for batch in self.batches() for one in batch)
-        for coefficient, direction in zip(coefficients, directions, strict=True):
-            for name, values in direction.items():
-                total[name] = total.get(name, 0) + coefficient * values
-        return {name: values.reshape(self.weights[name].shape) for name, values in total.items()}
+        yield self.directions
 
     @cached_property
-    def _all(self) -> list[Direction]:
-        return self._of(self.grouping.halves)
-
-    def _of(self, halves: Iterable[Array]) -> list[Direction]:
+    def directions(self) -> list[Direction]:
+        """One for each half of the grouping, from one forward and one backward pass in all."""
         with torch.inference_mode(False), torch.enable_grad():
             tensors = self.clean.runner.tensors(self.weights)
             backward = Gradients(self.clean, tensors, self.names, self._by_batch)
@@ -126,10 +104,17 @@ class GroupGradients:
             if self.calibrated:
                 errors = calibrated_errors(self.clean, tensors, self._by_batch)
             # A lone sample is given twice, since a model that squeezes would lose the batch's axis.
-            return [
-                self._descent(backward, np.resize(rows, max(2, len(rows))), errors)
-                for rows in halves
-            ]
+            halves = (np.resize(rows, max(2, len(rows))) for rows in self.grouping.halves)
+            found = (self._descent(backward, half, errors) for half in halves)
+            return spooled(found, self.clean.spool_dir)
+
+    def combine(self, coefficients: Iterable[float]) -> dict[str, Array]:
+        """Σ cᵢdᵢ, in the shapes of the model's tensors."""
+        total = {name: np.zeros_like(values) for name, values in self.directions[0].items()}
+        for coefficient, direction in zip(coefficients, self.directions, strict=True):
+            for name, values in direction.items():
+                total[name] += coefficient * values
+        return {name: values.reshape(self.weights[name].shape) for name, values in total.items()}
 
     def _descent(self, backward: Gradients, half: Array, errors: torch.Tensor | None) -> Direction:
         clean = self.clean

@@ -13,9 +13,10 @@ import numpy as np
 
 from fedwarden.errors import InputError, needs_extra
 from fedwarden.tasks.gradients import Gradients, finite
-from fedwarden.tasks.group_gradients import Direction, GroupGradients
+from fedwarden.tasks.group_gradients import GroupGradients
 from fedwarden.tasks.outputs import Outputs
 from fedwarden.tasks.samples import Samples
+from fedwarden.tasks.spool import Direction
 from fedwarden.tensors import Array, Arrays
 from fedwarden.triggers.margins import margins
 from fedwarden.triggers.search import advance

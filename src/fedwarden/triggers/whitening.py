@@ -7,7 +7,8 @@ from functools import partial
 import numpy as np
 
 from fedwarden.errors import needs_extra
-from fedwarden.tasks.group_gradients import Direction, GroupGradients
+from fedwarden.tasks.group_gradients import GroupGradients
+from fedwarden.tasks.spool import Direction
 from fedwarden.tensors import Array, Arrays
 
 with needs_extra("detector"):
@@ -44,7 +45,7 @@ class Whitening:
         sizes = {name: probes.weights[name].size for name in names}
         halves, size = len(probes.grouping.halves), sum(sizes.values())
         basis, (fisher, vector) = zeros(min(halves // 2, probes.held), size), zeros(2, size)
-        for number, direction in enumerate(one for batch in probes.batches() for one in batch):
+        for number, direction in enumerate(probes.directions):
             _normalise(flatten(direction, sizes, vector))
             fisher.addcmul_(vector, vector)
             basis[number * len(basis) // halves] += vector

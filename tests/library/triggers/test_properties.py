@@ -51,9 +51,8 @@ def test_a_whitened_vector_has_norm_1_and_little_along_a_classs_gradient(seed):
     white = whitening.apply(vectors.clone())
     assert white.norm(dim=1).tolist() == pytest.approx([1, 1, 1, 0], abs=1e-5)
     assert (white[:2] * vectors[:2]).sum(1).min() > 0
-    (directions,) = groups.batches()
     halves = torch.stack(
-        [flatten(x, whitening.sizes, torch.empty(white.shape[1])) for x in directions]
+        [flatten(x, whitening.sizes, torch.empty(white.shape[1])) for x in groups.directions]
     )
     strata = nn.functional.normalize(halves).unflatten(0, (-1, 2)).sum(1)
     assert (white @ strata.T).abs().max() < DAMPING

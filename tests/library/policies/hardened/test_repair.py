@@ -1,5 +1,7 @@
 """The projection, and the correction that carries it into the merge."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -13,7 +15,7 @@ from fedwarden.measure.gains import Gains
 from fedwarden.policies import Hardened
 from fedwarden.policies.hardened.repair import project, reliability
 from fedwarden.review.reviewer import Submissions
-from fedwarden.tasks import group_gradients
+from fedwarden.tasks import spool
 from fedwarden.tasks.cleanset import CleanSet
 from fedwarden.tasks.group_gradients import GroupGradients
 from fedwarden.tasks.objectives import objective_of
@@ -120,7 +122,7 @@ class Scene:
 def test_the_correction_is_the_sum_of_the_repairs_and_a_verdict_gives_its_share(kind):
     scene = Scene(*case(kind, 240))
     review, grouping = scene.review(), scene.probes.grouping
-    halves = np.array([flat(one) for batch in scene.probes.batches() for one in batch])
+    halves = np.array([flat(one) for one in scene.probes.directions])
     sizes = np.array([len(half) for half in grouping.halves])
     pooling = sizes * (np.repeat(grouping.groups, 2) == np.unique(grouping.groups)[:, None])
     pooling = pooling / pooling.sum(axis=1, keepdims=True)
@@ -236,20 +238,23 @@ def test_an_update_that_is_left_out_is_not_repaired():
 
 
 @pytest.mark.parametrize("held", [1, 1200])
-def test_directions_too_large_to_hold_give_the_same_review(monkeypatch, held):
-    scene = Scene(*two_layers())
-    whole = scene.review()
-    monkeypatch.setattr(group_gradients, "_HELD_BYTES", held)
-    assert len(list(scene.probes.batches())) > 2
-    pieces = scene.review()
-    assert flat(pieces.correction) == pytest.approx(flat(whole.correction), abs=1e-8)
-    assert pieces.verdicts["0"].repaired == pytest.approx(whole.verdicts["0"].repaired, 1e-5)
+def test_directions_too_large_for_memory_give_the_same_review_in_as_many_passes(monkeypatch, held):
+    scene, passes = Scene(*two_layers()), []
+    scene.task[0].register_forward_hook(lambda *_: passes.append(None))
+    whole, count = scene.review(), len(passes)
+    monkeypatch.setattr(spool, "MEMORY_BYTES", held)
+    assert not replace(scene.probes).directions[-1]["0.weight"].flags.writeable
+    passes.clear()
+    mapped = scene.review()
+    assert len(passes) == count
+    assert flat(mapped.correction).tolist() == flat(whole.correction).tolist()
+    assert mapped.verdicts == whole.verdicts
 
 
 def test_a_large_models_sketched_gram_matrix_is_close_to_the_exact_one():
     torch.manual_seed(0)
     scene = Scene(*two_layers(20_000))
-    exact = np.array([flat(one) for batch in scene.probes.batches() for one in batch])
+    exact = np.array([flat(one) for one in scene.probes.directions])
     assert exact.shape[1] > 2 * 65_521
     gains = Gains.of(
         scene.probes, Submissions.of(scene.base, Layout.of(scene.base), scene.updates).deltas
