@@ -87,6 +87,7 @@ spec:
             - {name: settings, mountPath: /etc/fedwarden, readOnly: true}
             - {name: tls, mountPath: /tls, readOnly: true}
             - {name: data, mountPath: /data, readOnly: true}
+            - {name: sealing-key, mountPath: /sealing, readOnly: true}
             - {name: spool, mountPath: /tmp}
       volumes:
         - name: settings
@@ -95,6 +96,9 @@ spec:
           secret: {secretName: detector-tls, defaultMode: 0440}
         - name: data
           secret: {secretName: federation-data, defaultMode: 0440, optional: true}
+        # For secure aggregation. No other pod may mount it.
+        - name: sealing-key
+          secret: {secretName: sealing-key, defaultMode: 0440, optional: true}
         # A round's updates lie here during its review, on the node's disk that is requested above.
         - name: spool
           emptyDir: {sizeLimit: 10Gi}

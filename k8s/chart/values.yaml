@@ -15,6 +15,11 @@ settings: |
 files: {}
 
 detector:
+  # Turn it off, and with it the reputation service and Redis, if another party runs them.
+  enabled: true
+  # With a type, such as LoadBalancer, an aggregator in another cluster can dial `detector-public`.
+  serviceType: ""
+  serviceAnnotations: {}
   # With maxReplicas above replicas it is autoscaled between the two, at a core each.
   replicas: 2
   maxReplicas: 8
@@ -36,6 +41,8 @@ aggregator:
   # The settings are a study's, as `fedwarden init` wrote them. Its model follows from the sites'
   # statistics, and its reputations are kept in the chart's Redis.
   study: false
+  # HOST:PORT of another party's detector. By default it is this release's.
+  detector: ""
   # The Service `aggregator-public`, which workers dial.
   serviceType: LoadBalancer
   serviceAnnotations: {}

@@ -73,6 +73,32 @@ def test_the_values_for_another_cluster_take_effect():
     assert made["Service", "aggregator-public"]["metadata"]["annotations"] == {"internal": "yes"}
 
 
+def test_each_party_gets_its_own_services_and_only_the_detector_the_sealing_key():
+    def workloads(made):
+        return {
+            name: each for (_, name), each in made.items() if "template" in each.get("spec", {})
+        }
+
+    apart = "--set=detector.enabled=false,aggregator.detector=detector.example.org:50051"
+    made = objects(run("helm", "template", CHART, *WITH_AN_AGGREGATOR, apart))
+    assert {name for _, name in made} == {"aggregator", "aggregator-public", "metrics", "settings"}
+    assert "detector.example.org:50051" in json.dumps(workloads(made))
+
+    made = objects(run("helm", "template", CHART, "--set=detector.serviceType=LoadBalancer"))
+    assert set(workloads(made)) == {"detector", "reputation", "redis"}
+    assert made["Service", "detector-public"]["spec"]["type"] == "LoadBalancer"
+    assert {"ports": [{"port": 50051}]} in made["NetworkPolicy", "detector"]["spec"]["ingress"]
+
+    every = workloads(objects(run("helm", "template", CHART, *WITH_AN_AGGREGATOR)))
+    assert [name for name in every if "sealing-key" in json.dumps(every[name])] == ["detector"]
+
+
+@pytest.mark.parametrize("flags", [(), WITH_AN_AGGREGATOR])
+def test_a_release_with_no_detector_of_its_own_must_name_one(flags):
+    with pytest.raises(AssertionError, match="Without a detector, set"):
+        run("helm", "template", CHART, "--set=detector.enabled=false", *flags)
+
+
 def test_a_study_needs_no_initial_model_and_keeps_its_sites_on_the_volume():
     made = objects(run("helm", "template", CHART, *WITH_A_STUDY))
     pod = made["StatefulSet", "aggregator"]["spec"]["template"]["spec"]

@@ -1,5 +1,8 @@
 {{- $aggregator := .Values.aggregator }}
 {{- $disk := dict "requests" (dict "ephemeral-storage" "1Gi") }}
+{{- if not (or .Values.detector.enabled (and $aggregator.enabled $aggregator.detector)) }}
+{{- fail "Without a detector, set aggregator.enabled=true and aggregator.detector=HOST:PORT." }}
+{{- end }}
 {{- if $aggregator.enabled }}
 apiVersion: v1
 kind: Service
@@ -54,7 +57,7 @@ spec:
       containers:
         - image: {{ quote .Values.images.slim }}
           {{- include "fedwarden.server" (list "aggregator" 50050) | nindent 10 }}
-            - {name: FEDWARDEN_AGGREGATOR__DETECTOR, value: "detector:50051"}
+            - {name: FEDWARDEN_AGGREGATOR__DETECTOR, value: {{ $aggregator.detector | default "detector:50051" | quote }} }
             - {name: FEDWARDEN_AGGREGATOR__STATE_DIR, value: /var/lib/fedwarden/state}
             - {name: FEDWARDEN_AGGREGATOR__ENROLMENT__DIR, value: /var/lib/fedwarden/sites}
             {{- if not $aggregator.study }}

@@ -1,4 +1,5 @@
 {{- $detector := .Values.detector }}
+{{- if $detector.enabled }}
 {{- $autoscaled := gt (int $detector.maxReplicas) (int $detector.replicas) }}
 {{- $disk := dict "requests" (dict "ephemeral-storage" $detector.spool) }}
 {{- include "fedwarden.replicated" (list "detector" 50051) }}
@@ -34,11 +35,14 @@ spec:
             - {name: settings, mountPath: /etc/fedwarden, readOnly: true}
             - {name: tls, mountPath: /tls, readOnly: true}
             - {name: data, mountPath: /data, readOnly: true}
+            - {name: sealing-key, mountPath: /sealing, readOnly: true}
             - {name: spool, mountPath: /tmp}
       volumes:
         {{- include "fedwarden.volumes" "detector" | nindent 8 }}
         - name: data
           secret: {secretName: federation-data, defaultMode: 0440, optional: true}
+        - name: sealing-key
+          secret: {secretName: sealing-key, defaultMode: 0440, optional: true}
         - name: spool
           emptyDir: {sizeLimit: {{ quote $detector.spool }} }
 ---
@@ -51,6 +55,24 @@ spec:
             matchLabels: {fedwarden/detector: allowed}
       ports:
         - port: 50051
+{{- if $detector.serviceType }}
+    # An aggregator in another cluster dials from anywhere. Its certificate decides who gets in.
+    - ports:
+        - port: 50051
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "fedwarden.metadata" "detector-public" | nindent 2 }}
+  {{- with $detector.serviceAnnotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
+spec:
+  type: {{ $detector.serviceType }}
+  selector: {app.kubernetes.io/name: detector}
+  ports:
+    - {name: grpc, port: 50051}
+{{- end }}
 {{- if $autoscaled }}
 ---
 apiVersion: autoscaling/v2
@@ -67,4 +89,5 @@ spec:
         target: {type: AverageValue, averageValue: "1"}
   behavior:
     scaleDown: {stabilizationWindowSeconds: 1800}
+{{- end }}
 {{- end }}

@@ -1,4 +1,4 @@
-{{- if .Values.redis.enabled }}
+{{- if and .Values.detector.enabled .Values.redis.enabled }}
 apiVersion: v1
 kind: Service
 metadata: {{- include "fedwarden.metadata" "redis" | nindent 2 }}

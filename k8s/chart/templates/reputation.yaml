@@ -1,3 +1,4 @@
+{{- if .Values.detector.enabled }}
 {{- include "fedwarden.replicated" (list "reputation" 50052) }}
 ---
 apiVersion: apps/v1
@@ -45,3 +46,4 @@ spec:
             matchLabels: {app.kubernetes.io/name: detector}
       ports:
         - port: 50052
+{{- end }}
