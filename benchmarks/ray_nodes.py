@@ -22,6 +22,7 @@ _QUIET = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system, it keeps Ray on 127.0.0.1.
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "",  # Or else it reports that reports are off.
+    "TPU_VISIBLE_CHIPS": "",  # Or else it asks Google's metadata address about a likely TPU.
     "RAY_enable_metrics_collection": "0",
     "RAY_enable_open_telemetry": "0",
     "GRPC_ENABLE_FORK_SUPPORT": "0",  # With it, a client's server at times dies as it starts.

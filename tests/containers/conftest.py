@@ -48,6 +48,9 @@ def images():
     """Built as compose.yaml says. `compose build` refuses some distributions' Buildx."""
     services = json.loads(Compose()("config", "--format=json"))["services"].values()
     builds = {each["image"]: each["build"] for each in services if "build" in each}
+    # Compose runs no Ray, so that image takes the full one's recipe. They share their layers.
+    full = next(image for image, recipe in builds.items() if recipe["target"] == "full")
+    builds[full.replace("fedwarden:", "fedwarden-ray:")] = builds[full] | {"target": "ray"}
 
     def build(image):
         recipe = builds[image]

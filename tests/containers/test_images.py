@@ -28,3 +28,9 @@ def test_the_full_image_has_torch_without_cuda_and_no_root(images):
     assert user == 10001
     assert "torch" in packages
     assert [name for name in packages if name.startswith(("nvidia", "cuda"))] == []
+
+
+def test_the_ray_image_has_ray_and_the_buckets_client_and_no_root(images):
+    user, packages = look_inside(images["ray"])
+    assert user == 10001
+    assert {"ray", "obstore", "torch"} <= set(packages)

@@ -1,7 +1,7 @@
 """The manifests, on whichever cluster `kubectl` points at.
 
-The cluster needs the two images, and a default storage class or spare volumes. IMAGE_PREFIX (such
-as `registry.example/team/`), TAG and REDIS_IMAGE say where the images are.
+The cluster needs the three images, and a default storage class or spare volumes. IMAGE_PREFIX (such
+as `registry.example/team/`), TAG, REDIS_IMAGE and SEAWEED_IMAGE say where the images are.
 """
 
 import json
@@ -38,7 +38,7 @@ class Namespace:
         prefix, tag = os.environ.get("IMAGE_PREFIX", ""), os.environ.get("TAG", "local")
         images = [
             {"name": name, "newName": prefix + name, "newTag": tag}
-            for name in ("fedwarden", "fedwarden-slim")
+            for name in ("fedwarden", "fedwarden-slim", "fedwarden-ray")
         ]
         if redis := os.environ.get("REDIS_IMAGE"):
             name, _, version = redis.rpartition(":")

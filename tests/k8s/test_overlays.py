@@ -1,8 +1,7 @@
 import re
 import runpy
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import closing
 from functools import partial
 
 import numpy as np
@@ -12,14 +11,13 @@ import yaml
 from fedwarden import RemoteGuard, Update
 from fedwarden.data import load_dataset
 from fedwarden.errors import DeniedError
-from fedwarden_worker import Worker
 from support import deployed
 from support.deployed import ROOT, poll, run, with_variable
+from support.deployed_sites import NAMES, SUBSET, Sites, store_clean_set
 
 pytestmark = pytest.mark.timeout(1800)
 
 OVERLAYS = [f"overlays/{each.name}" for each in sorted((ROOT / "k8s/overlays").iterdir())]
-SUBSET = ROOT / "tools/fedwarden_lab/demo/data/train.npz"
 
 
 @pytest.mark.parametrize("path", [*OVERLAYS, "lab"])
@@ -47,37 +45,20 @@ def test_each_pod_requests_the_disk_that_its_scratch_folders_may_fill(path):
 
 
 def test_workers_outside_train_the_users_own_model_in_production(namespace):
-    from torch.optim import SGD
-
-    from fedwarden_worker.trainer import TorchTrainer
-
-    data, clean = load_dataset(SUBSET), namespace.folder / "clean.npz"
-    rows = np.concatenate([np.flatnonzero(data.y == label)[-10:] for label in range(10)])
-    np.savez(clean, x=data.x[rows], y=data.y[rows])
     namespace.make_secrets("--host", "federation.example.org")
-    namespace("create", "secret", "generic", "federation-data", f"--from-file={clean}")
+    store_clean_set(namespace)
     two_rounds = with_variable("StatefulSet", "aggregator", "FEDWARDEN_AGGREGATOR__ROUNDS", 2)
     namespace.apply("overlays/production", patches=[two_rounds])
     admin = namespace.identity("admin", "tester")
-    build = runpy.run_path(ROOT / "k8s/overlays/production/model.py")["build"]
-    names = [f"clinic-{number}" for number in range(4)]
-    identities = [namespace.identity("worker", name) for name in names]
+    build = runpy.run_path(str(ROOT / "k8s/overlays/production/model.py"))["build"]
 
-    with namespace.status(admin) as client, ExitStack() as stack:
-        pool, results = stack.enter_context(ThreadPoolExecutor(len(names))), []
-        for number, tls in enumerate(identities):
-            own = slice(400 * number, 400 * (number + 1))
-            train = TorchTrainer(build(), data.x[own], data.y[own], partial(SGD, lr=0.05))
-            address = stack.enter_context(namespace.forward("service/aggregator-public", 50050))
-            worker = Worker(address, train, tls=tls, timeout=120, state_dir=None)
-            stack.callback(worker.stop)
-            results.append(pool.submit(worker.run))
-        models = [each.result(240) for each in results]
+    with namespace.status(admin) as client, Sites(namespace, build) as sites, sites.connected():
+        models = sites.models()
         assert deployed.finish(client).finished_rounds == 2
     assert all(set(model) == set(build().state_dict()) for model in models)
     with namespace.store(admin) as store:
         rulings = deployed.rulings_of(store)
-    assert [(each.mode, sorted(each.verdicts)) for each in rulings] == [("clean_set", names)] * 2
+    assert [(each.mode, sorted(each.verdicts)) for each in rulings] == [("clean_set", NAMES)] * 2
 
 
 def test_another_stack_gets_verdicts_from_the_detector_alone_until_it_is_revoked(namespace):

@@ -41,6 +41,8 @@ spec:
             - name: POD_IP
               valueFrom:
                 fieldRef: {fieldPath: status.podIP}
+            # Ray looks for ray_bootstrap_config.yaml here.
+            - {name: HOME, value: /tmp}
             # With it, a client's server at times dies as it starts.
             - {name: GRPC_ENABLE_FORK_SUPPORT, value: "0"}
           envFrom:
@@ -103,7 +105,7 @@ spec:
           envFrom:
             - configMapRef: {name: ray}
             - secretRef: {name: ray-token}
-            - secretRef: {name: storage}
+            - secretRef: {name: storage-reader}
           resources:
             requests: {cpu: "2", memory: 3Gi, ephemeral-storage: 2Gi}
             limits: {cpu: "2", memory: 3Gi}
