@@ -43,7 +43,7 @@ class Transfers:
 def upload(scale: Scale) -> Iterator[Line]:
     arrays = models.weights(scale.model)
     cuts = [
-        [b"".join(parts) for _, parts in cut_payload(arrays, repeat(size))]
+        [b"".join(parts) for _, parts in cut_payload(arrays.values(), repeat(size))]
         for size in _RAW_CHUNK_BYTES
     ]
     size, count = sum(map(len, cuts[0])) / MIB, 3 * scale.repeats

@@ -10,6 +10,7 @@ from fedwarden.errors import InputError
 from fedwarden.tensors import Array, Arrays
 from fedwarden.updates import FractionalCount, Update, shape_fault
 from fedwarden.v1 import detector_pb2 as pb
+from fedwarden.v1 import verdict_pb2
 from fedwarden.verdicts import Reason
 from fedwarden.wire.tensors import PayloadLayout, check_limit
 from fedwarden_serving import Limits
@@ -67,6 +68,11 @@ async def receive_round(
         return ReceivedRound(file.finish(), base, pending)
 
 
+def claimed_fault(fault: verdict_pb2.Reason) -> Reason:
+    """Why the caller could not read an update, cut to a length that may be stored."""
+    return Reason(fault.code[:100] or "unreadable", fault.message[:2000])
+
+
 def _open_update(
     sent: pb.UpdateHeader,
     header: pb.ReviewHeader,
@@ -93,7 +99,7 @@ def _layout_or_fault(
 ) -> PayloadLayout | Reason:
     """An update's layout, or what is wrong with it. A client's mistake costs only that client."""
     if sent.HasField("fault"):
-        return Reason(sent.fault.code[:100] or "unreadable", sent.fault.message[:2000])
+        return claimed_fault(sent.fault)
     if not sent.HasField("manifest") or sent.manifest == header.manifest:
         return base
     # Shapes come first, so that a huge tensor is named as the wrong shape that it is.

@@ -5,10 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from fedwarden.stores import Store
-from fedwarden.v1 import detector_pb2
+from fedwarden.v1 import detector_pb2, secure_pb2
 from fedwarden_detector.federations import FederationGuards
 from fedwarden_detector.metrics import ClientGauges, CountingStore
 from fedwarden_detector.modes import recording_modes
+from fedwarden_detector.secure_servicer import SecureReviewServicer
 from fedwarden_detector.servicer import DetectorServicer
 from fedwarden_detector.settings import DetectorSettings
 from fedwarden_serving import Service
@@ -16,9 +17,9 @@ from fedwarden_serving.update_store import UpdateStore
 
 
 @contextmanager
-def detector_service(
+def detector_services(
     settings: DetectorSettings, store: Store, check: Callable[[], object] | None = None
-) -> Iterator[Service]:
+) -> Iterator[list[Service]]:
     """Load every federation, or raise. `check` says whether the store can be reached."""
     gauges = ClientGauges(store, settings.federations)
     federations = FederationGuards(
@@ -34,11 +35,12 @@ def detector_service(
         gauges.start()
     try:
         with recording_modes(store, settings.federations):
-            yield Service(
-                detector_pb2.DESCRIPTOR.services_by_name["DetectorService"],
-                DetectorServicer(federations, settings, review_pool),
-                check,
-            )
+            plain = detector_pb2.DESCRIPTOR.services_by_name["DetectorService"]
+            secure = secure_pb2.DESCRIPTOR.services_by_name["SecureReviewService"]
+            yield [
+                Service(plain, DetectorServicer(federations, settings, review_pool), check),
+                Service(secure, SecureReviewServicer(federations, settings, review_pool)),
+            ]
     finally:
         gauges.close()
         settings.hang_up()

@@ -96,7 +96,8 @@ class DetectorServicer:
     async def ReviewAndRepair(
         self, requests: AsyncIterator[pb.ReviewRequest], caller: Caller
     ) -> AsyncIterator[pb.ReviewAndRepairResponse]:
-        messages = ruling_messages(*await self._review(requests, caller, sends_correction=True))
+        outcome = await self._review(requests, caller, sends_correction=True)
+        messages = ruling_messages(*outcome, pb.ReviewAndRepairResponse)
         yield await asyncio.to_thread(next, messages)  # Thousands of verdicts are slow to encode.
         for chunk in messages:
             yield chunk
@@ -155,7 +156,7 @@ class DetectorServicer:
                 ruling = replace(ruling, warnings=(*ruling.warnings, _NOT_SENT))
                 _log.warning(_NOT_SENT.code, federation=header.federation, round=ruling.round)
             position = check_position(guard.store, header)
-            _report(header.federation, ruling)
+            report(header.federation, ruling)
             return ruling, position
 
         return await run_in(self._review_pool, judge)
@@ -171,7 +172,7 @@ class DetectorServicer:
         return self._federations.guard(federation)
 
 
-def _report(federation: str, ruling: Ruling) -> None:
+def report(federation: str, ruling: Ruling) -> None:
     rejected = {
         name: [reason.code for reason in verdict.reasons]
         for name, verdict in ruling.verdicts.items()

@@ -114,6 +114,9 @@ class DetectorSettings(RoundSettings):
     """The reputation service. Without one, the detector opens `[reputation]`'s store itself."""
     spool_dir: Location | None = None
     """Where a round's updates lie during its review. By default, the system's temporary folder."""
+    sealing_key: Location = Path("state/detector/sealing.key")
+    """For [secure aggregation](../how-to/secure-aggregation.md): the private key, which is made if
+    it is missing. All replicas need the same one, and the aggregator must never read it."""
     concurrent_reviews: PositiveInt = 4
     """How many reviews and evaluations are computed at once. Others wait on disk."""
     federations: dict[str, FederationSettings] = Field(default_factory=dict)

@@ -6,7 +6,7 @@ round's checkpoint.
 
 from fedwarden.verdicts import Verdict
 
-_NOT_JUDGED = {"banned", "screened_out", "excluded", "probation", "no_examples"}
+_NOT_JUDGED = {"banned", "screened_out", "excluded", "probation", "no_examples", "sum_not_opened"}
 """The codes of a rejection that says nothing against the update itself."""
 
 

@@ -10,6 +10,7 @@ from structlog.testing import capture_logs
 from fedwarden import FedwardenError, LocalGuard, RemoteGuard, UnavailableError, Update
 from fedwarden.stores.remote import RemoteStore
 from fedwarden.tensors import BFLOAT16
+from fedwarden.v1.detector_pb2 import ReviewAndRepairResponse
 from fedwarden.v1.lineage_pb2 import Position
 from fedwarden.wire.ruling_stream import read_ruling, ruling_messages
 from fedwarden_detector import servicer
@@ -114,6 +115,6 @@ def test_an_answer_that_breaks_off_is_asked_for_again_and_counts_once(server, mo
 def test_an_answer_that_is_incomplete_or_larger_than_the_model_is_refused(size, kept, message):
     base, updates = small_round("a")
     ruling = with_repairs(LocalGuard().judge(base, updates), {"w": np.ones(size, "f4")})
-    answer = list(ruling_messages(ruling, Position()))[kept]
+    answer = list(ruling_messages(ruling, Position(), ReviewAndRepairResponse))[kept]
     with pytest.raises(FedwardenError, match=message):
         read_ruling(iter(answer), base)

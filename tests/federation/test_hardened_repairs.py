@@ -158,11 +158,11 @@ def test_a_kill_between_the_ruling_and_the_checkpoint_changes_nothing(
 
     recorded, killed = threading.Event(), threading.Event()
 
-    def held_back(ruling, position):
+    def held_back(ruling, position, kind):
         if ruling.round == 2:
             recorded.set()
             killed.wait(120)
-        yield from ruling_messages(ruling, position)
+        yield from ruling_messages(ruling, position, kind)
 
     monkeypatch.setattr(servicer, "ruling_messages", held_back)
     with Killable(tmp_path / "killed", **settings) as federation:

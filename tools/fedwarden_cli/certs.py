@@ -12,6 +12,7 @@ from cryptography import x509
 from fedwarden.config.locks import locked
 from fedwarden.config.site_certificates import from_site_authority
 from fedwarden.errors import InputError
+from fedwarden.secure.sealing import SealingKey
 from fedwarden_operator.formatting import count
 from fedwarden_serving.authority import CertificateAuthority
 from fedwarden_serving.certificate_registry import CertificateRegistry
@@ -30,6 +31,14 @@ def ca(folder: Folder = Path("certs"), days: Days = 3650) -> None:
     """Create a certificate authority: ca.crt, and its secret key ca.key."""
     CertificateAuthority.create(folder, now=datetime.now(UTC), days=days)
     print(f"Wrote {folder / 'ca.crt'} and {folder / 'ca.key'}. Keep the key secret.")
+
+
+@app.command()
+def sealing_key(
+    file: Annotated[Path, typer.Argument(help="The private key, which is made if it is missing.")],
+) -> None:
+    """Print the public half of a detector's key for secure aggregation, for the sites to pin."""
+    print(SealingKey.at(file).public.hex())
 
 
 @app.command()

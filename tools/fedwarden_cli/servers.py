@@ -4,11 +4,13 @@ from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, closing
 from typing import TYPE_CHECKING
 
+import structlog
+
 from fedwarden.config.addresses import split_address
 from fedwarden.config.settings import tls_of
 from fedwarden.stores import Store
 from fedwarden.stores.remote import RemoteStore
-from fedwarden_detector.service import detector_service
+from fedwarden_detector.service import detector_services
 from fedwarden_detector.settings import DetectorSettings
 from fedwarden_reputation import service as reputation_server
 from fedwarden_reputation.settings import ReputationSettings
@@ -47,7 +49,7 @@ async def serve_detector(
             store = reputation_server.open_store(embedded or ReputationSettings(), webhook)
         stack.callback(store.close)
         services = [
-            stack.enter_context(detector_service(settings, store, probe)),
+            *stack.enter_context(detector_services(settings, store, probe)),
             reputation_server.reputation_service(
                 store, settings.limits, local=probe is None, federations=settings.federations
             ),
@@ -66,6 +68,11 @@ async def serve_all(
     """The three services. An address that the settings leave out is the one that was bound."""
     from fedwarden_aggregator.service import serve as serve_aggregator
 
+    if aggregator.secure_aggregation:
+        structlog.get_logger().warning(
+            "one_party_holds_both_shares",
+            advice="Secure aggregation hides nothing from this process. Use it only to rehearse.",
+        )
     async with reputation_server.serve(reputation, webhook) as first:
         if detector.reputation is None:
             detector = detector.model_copy(update={"reputation": _local_address(first)})

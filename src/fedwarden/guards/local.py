@@ -1,12 +1,12 @@
 """The defence in the caller's own process. The detector service wraps this same class."""
 
-import json
 import os
 import time
 import uuid
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
@@ -17,19 +17,13 @@ from fedwarden.guards.base import Guard
 from fedwarden.layout import Layout
 from fedwarden.numerics.executors import Executor
 from fedwarden.policies import DEFAULT_POLICY, Policy
-from fedwarden.review.fingerprint import (
-    fingerprint,
-    is_sketch_of,
-    matches,
-    samples_fingerprint,
-    sketch,
-)
-from fedwarden.review.reviewer import OTHER_CLEAN_SET, Reviewer, Submissions, reused
+from fedwarden.review.fingerprint import fingerprint, matches, samples_fingerprint
+from fedwarden.review.recording import Recorder
+from fedwarden.review.reviewer import Reviewer, RoundReview, Submissions
 from fedwarden.stores import SqliteStore, Store
 from fedwarden.stores.base import retry_conflicts
 from fedwarden.stores.data_loss import raise_if_on_hold
 from fedwarden.stores.enforcement import record_mode
-from fedwarden.stores.records import Change, Entry
 from fedwarden.stores.rollback_detector import RollbackDetector
 from fedwarden.stores.screening_history import with_history
 from fedwarden.tensor_names import match_names
@@ -42,6 +36,8 @@ if TYPE_CHECKING:
     import torch
 
     from fedwarden.recipe import Recipe
+    from fedwarden.secure.reviewer import SecureReviewer
+    from fedwarden.secure.sealing import SealingKey
     from fedwarden.tasks.evaluator import Evaluator, MetricsFunction
     from fedwarden.tasks.objectives import Loss
     from fedwarden.tasks.runner import Runner
@@ -103,7 +99,7 @@ class LocalGuard(Guard):
                 "feature_names takes a list of names, in the order of the columns or token ids; "
                 f"got a {type(feature_names).__name__}."
             )
-        self._federation, self._screen, self._clock = federation, screen, clock
+        self._federation, self._screen = federation, screen
         self._check_weights = check_weights or (lambda _: None)
         self._runner: Runner | None = None
         self._test: Evaluator | None = None
@@ -125,7 +121,6 @@ class LocalGuard(Guard):
         elif clean is not None or test is not None:
             raise InputError("A clean set or a test set needs the model that is run on it.")
         self._reviewer = Reviewer(Policy.of(policy), clean_set, enforce=not observe_only)
-        self._clean_digest = samples_fingerprint(clean_set.samples) if clean_set else ""
         if caution := self._reviewer.policy.caution(clean_set):
             warnings.warn(caution, stacklevel=2)
         self.forgets = store is None
@@ -136,6 +131,8 @@ class LocalGuard(Guard):
         elif isinstance(store, str | os.PathLike):
             store = self._own_store = RollbackDetector(SqliteStore(expanded(store)))
         self._store = store
+        clean_digest = samples_fingerprint(clean_set.samples) if clean_set else ""
+        self._recorder = Recorder(store, federation, clock, clean_digest)
         # Not now, since a guard may be opened only to read its store.
         self._must_record_mode = self._own_store is not None
 
@@ -169,6 +166,12 @@ class LocalGuard(Guard):
         self._check_weights(arrays)
         return self._test.evaluate(arrays, self._measure)
 
+    def secure(self, key: "SealingKey") -> "SecureReviewer":
+        """The detector's part in secure aggregation, with this guard's policy and store."""
+        from fedwarden.secure.reviewer import SecureReviewer
+
+        return SecureReviewer(self._reviewer, self._recorder, self._inspect, key)
+
     def close(self) -> None:
         if self._own_store is not None:
             self._own_store.close()
@@ -197,39 +200,29 @@ class LocalGuard(Guard):
         request_id: str | None,
         buffers: frozenset[str],
     ) -> Ruling:
-        if self._runner is not None:
-            self._runner.check(base)
-            buffers |= set(match_names(self._runner.buffers, base).values())
-        if self._reviewer.clean is not None:
-            self._check_weights(base)
-            self._reviewer.clean.inspect_base(base)
+        buffers |= self._inspect(base)
         sent = Submissions.of(base, Layout.of(base, buffers), updates, self._executor)
         # Nobody can repeat an id that we make up, so only the caller's needs a digest.
         content = fingerprint(sent) if request_id else ""
-        name = request_id or uuid.uuid4().hex
-        return retry_conflicts(lambda: self._record(name, content, sent))
+        name, review = request_id or uuid.uuid4().hex, RoundReview(self._reviewer, sent)
 
-    def _record(self, request_id: str, content: str, sent: Submissions) -> Ruling:
-        snapshot = self._store.read(self._federation, list(sent.updates), request_id)
-        if (entry := snapshot.recorded) is not None and isinstance(entry.event, Ruling):
-            return self._repeated(entry.event, entry.digest, content, sent)
-        ruling, federation, clients = self._reviewer(request_id, sent, snapshot)
-        version = self._reviewer.policy.evidence_version
-        recorded, digest = replace(ruling, correction=None), content
-        if content and ruling.coefficients:
-            digest += f"/{self._clean_digest}/{json.dumps(sketch(ruling.correction or {}))}"
-        entry = Entry(federation.revision, self._clock(), recorded, digest, version)
-        change = Change(snapshot.federation.revision, federation, clients, (entry,))
-        self._store.commit(self._federation, change)
-        return ruling
+        def record() -> Ruling:
+            snapshot = self._recorder.read(list(sent.updates), name)
+            if snapshot.recorded:
+                is_same = partial(matches, content=content, sent=sent)
+                return self._recorder.repeated(snapshot.recorded, is_same, lambda: review)
+            judged = review.judge(name, snapshot)
+            self._recorder.commit(snapshot, replace(judged, federation=judged.follow()), content)
+            return judged.ruling
 
-    def _repeated(self, recorded: Ruling, digest: str, content: str, sent: Submissions) -> Ruling:
-        judged, clean, sketched, *_ = *digest.split("/"), "", ""
-        if not matches(judged, content, sent):
-            raise reused(recorded, "which had other content")
-        if clean and clean != self._clean_digest:
-            raise reused(recorded, OTHER_CLEAN_SET)
-        ruling = self._reviewer.repeated(recorded, sent)
-        if sketched and not is_sketch_of(json.loads(sketched), ruling.correction or {}):
-            raise reused(recorded, "whose repairs were made with another model or loss")
-        return ruling
+        return retry_conflicts(record)
+
+    def _inspect(self, base: Arrays) -> frozenset[str]:
+        """Check a global model, and give those of its tensors that the module calls buffers."""
+        if self._runner is None:
+            return frozenset()
+        self._runner.check(base)
+        if self._reviewer.clean is not None:
+            self._check_weights(base)
+            self._reviewer.clean.inspect_base(base)
+        return frozenset(match_names(self._runner.buffers, base).values())

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedwarden.measure.panel import cosines
-from fedwarden.numerics.deltas import BAND, TILE, Deltas, bands
+from fedwarden.numerics.deltas import BAND, TILE, bands
 from fedwarden.numerics.geometry import ratio
+from fedwarden.numerics.measurable import Measurable
 from fedwarden.tensors import Array
 
 _SEARCH = 4
@@ -32,7 +33,7 @@ class Copies:
         return cls(np.arange(count))
 
     @classmethod
-    def of(cls, deltas: Deltas, sketches: Array, limit: float) -> "Copies":
+    def of(cls, deltas: Measurable, sketches: Array, limit: float) -> "Copies":
         """`limit` is the gap below which two updates are copies."""
         if not limit:
             return cls.none(len(deltas))
@@ -70,7 +71,7 @@ class Copies:
         return np.asarray(greatest[self.firsts])
 
 
-def _firsts(deltas: Deltas, sketches: Array, lengths: Array) -> Array:
+def _firsts(deltas: Measurable, sketches: Array, lengths: Array) -> Array:
     """A client could forge the hash alone, but not the secret sketch with it."""
     seen: dict[object, int] = {}
     marks = zip(deltas.stats.hashes.tolist(), map(np.ndarray.tobytes, sketches), strict=True)

@@ -1,11 +1,12 @@
 """Whether the clean set's inputs are of the same kind as most clients'."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedwarden.measure.layers import RANK, LayerSample, principal_subspace, sampled_layers
-from fedwarden.numerics.deltas import Deltas
+from fedwarden.measure.layer_sample import LayerSample
+from fedwarden.measure.layers import RANK, principal_subspace
 from fedwarden.numerics.geometry import ratio
 from fedwarden.tensors import Array
 
@@ -17,21 +18,17 @@ _LEAST_SHAPE = (8, 128)
 
 
 def coverage_gap(
-    probes: "GroupGradients", deltas: Deltas, peers: Array, rng: np.random.Generator
+    probes: "GroupGradients", samples: Sequence[LayerSample], peers: Array, rng: np.random.Generator
 ) -> float:
     """How much more of the median update lies outside the clean set's subspace than the peers'.
 
     It is a logarithm, and a mean over the sampled layers. It is 0 if none is large enough to tell.
     """
-    names = [name for name in sampled_layers(deltas, peers, rng) if name in probes.names]
-    samples = [LayerSample.of(deltas, name, rng) for name in names]
-    samples = [one for one in samples if np.all(np.array(one.places.shape) >= _LEAST_SHAPE)]
+    samples = [one for one in samples if one.weight in probes.names and _is_large(one)]
     clean: dict[str, list[Array]] = {one.weight: [] for one in samples}
     for batch in probes.batches() if samples else ():
         for one in samples:
-            clean[one.weight] += [
-                each[one.weight][one.places] for each in batch if one.weight in each
-            ]
+            clean[one.weight] += [one.weights_of(each) for each in batch if one.weight in each]
     gaps = []
     for one in (one for one in samples if clean[one.weight]):
         updates, directions = one.read(peers)[0], np.array(clean[one.weight], float)
@@ -39,6 +36,10 @@ def coverage_gap(
         outside, among = (_unexplained(updates, rows, rng) for rows in (directions, updates))
         gaps.append(np.median(outside - among))
     return float(np.mean(gaps or [0]))
+
+
+def _is_large(sample: LayerSample) -> bool:
+    return sample.shape[0] >= _LEAST_SHAPE[0] and sample.inputs >= _LEAST_SHAPE[1]
 
 
 def _unexplained(updates: Array, others: Array, rng: np.random.Generator) -> Array:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedwarden.numerics.deltas import Deltas
+from fedwarden.numerics.measurable import Measurable
 from fedwarden.tensors import Array, Arrays
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class Gains:
     """For sentences, if each group is one class."""
 
     @classmethod
-    def of(cls, probes: "GroupGradients", deltas: Deltas) -> "Gains":
+    def of(cls, probes: "GroupGradients", deltas: Measurable) -> "Gains":
         parts: list[Array] = []
         sketches: list[Array] = []
         for batch in probes.batches():

@@ -5,17 +5,17 @@ span of the client's inputs, whatever the labels, and the labels decide its sign
 figures are taken from a secret sample of a few weight matrices.
 """
 
-import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from fedwarden.numerics.deltas import Deltas, bands
+from fedwarden.measure.layer_sample import LAYERS, LayerSample
+from fedwarden.numerics.deltas import bands
 from fedwarden.numerics.geometry import ratio
+from fedwarden.numerics.measurable import Measurable
 from fedwarden.tensors import Array
 
-_LAYERS, _ROWS, _COLUMNS = 4, 16, 512
-"""The size of the sample."""
 RANK = 12
 """The directions that stand for the peers' inputs."""
 _LEAST_INPUTS = 32
@@ -31,13 +31,17 @@ class LayerComparison:
     unexplained: Array
     """n: the logarithm of the share of an update's energy that lies outside the other peers' main
     input directions. It is 0 if no layer is wide enough to tell."""
+    samples: Sequence[LayerSample] = ()
 
     @classmethod
-    def of(cls, deltas: Deltas, peers: Array, rng: np.random.Generator) -> "LayerComparison":
+    def of(
+        cls, deltas: Measurable, peers: Array, rng: np.random.Generator, key: bytes = b""
+    ) -> "LayerComparison":
         """`peers` are rows of `deltas`."""
-        cosines, unexplained = [], []
-        for name in sampled_layers(deltas, peers, rng):
-            layer = _Layer.of(deltas, name, peers, rng)
+        cosines, unexplained, samples = [], [], []
+        for name in _sampled_layers(deltas, peers, rng):
+            samples.append(LayerSample.of(deltas, name, rng, key))
+            layer = _Layer.of(samples[-1], peers, rng)
             parts = [layer.compare(np.arange(len(deltas))[band]) for band in bands(len(deltas))]
             cosines.append(np.vstack([part[0] for part in parts]))
             if layer.basis.size:
@@ -45,42 +49,8 @@ class LayerComparison:
         return cls(
             np.mean(cosines or [np.zeros((len(deltas), len(peers)))], axis=0),
             np.mean(unexplained or [np.zeros(len(deltas))], axis=0),
+            samples,
         )
-
-
-@dataclass(frozen=True)
-class LayerSample:
-    """Some outputs and inputs of one layer."""
-
-    deltas: Deltas
-    weight: str
-    places: Array
-    """outputs x inputs, in the flat tensor."""
-    bias: str | None
-    outputs: Array
-
-    @classmethod
-    def of(cls, deltas: Deltas, weight: str, rng: np.random.Generator) -> "LayerSample":
-        tensor, bias = deltas.base[weight], _bias_name(weight)
-        units = deltas.base[bias].shape if bias in deltas.layout.parameters else None
-        # PyTorch puts a layer's outputs first, and Keras and Flax put them last.
-        last = tensor.ndim > 1 and units == tensor.shape[-1:] != tensor.shape[:1]
-        height = 1 if tensor.ndim < 2 else tensor.shape[-1 if last else 0]
-        width = tensor.size // height
-        rows = rng.choice(height, min(height, _ROWS), replace=False)
-        columns = rng.choice(width, min(width, _COLUMNS * _ROWS // len(rows)), replace=False)
-        if tensor.ndim > 1:
-            columns = columns[:_COLUMNS]
-        places = rows[:, None] + height * columns if last else width * rows[:, None] + columns
-        return cls(deltas, weight, places, bias if units == (height,) else None, rows)
-
-    def read(self, rows: Array) -> tuple[Array, Array]:
-        """Those updates' weights, each at norm 1, and their biases at the same scale."""
-        some = self.deltas.take(rows.tolist())
-        weights = _differences(some, self.weight, self.places)
-        biases = _differences(some, self.bias, self.outputs) if self.bias else 0 * weights[:, :, 0]
-        scales = ratio(1, np.linalg.norm(weights, axis=(1, 2)))[:, None]
-        return (weights * scales[:, None]).astype(np.float32), biases * scales
 
 
 @dataclass(frozen=True)
@@ -96,8 +66,7 @@ class _Layer:
     """In that basis: the main directions with each peer left out, and last with none left out."""
 
     @classmethod
-    def of(cls, deltas: Deltas, name: str, peers: Array, rng: np.random.Generator) -> "_Layer":
-        sample = LayerSample.of(deltas, name, rng)
+    def of(cls, sample: LayerSample, peers: Array, rng: np.random.Generator) -> "_Layer":
         weights, biases = sample.read(peers)
         # A shift of the labels' mix moves each row by its bias's change times the mean input.
         mean_input = ratio(np.tensordot(biases, weights, 2), np.square(biases).sum())
@@ -105,7 +74,7 @@ class _Layer:
         rows = weights.reshape(-1, weights.shape[2])
         rank = min(RANK, min(rows.shape) // 4)
         # Inputs of another kind need room to differ.
-        if deltas.base[name].ndim < 2 or rows.shape[1] < _LEAST_INPUTS or not rank:
+        if sample.deltas.base[sample.weight].ndim < 2 or rows.shape[1] < _LEAST_INPUTS or not rank:
             return cls(sample, peers, mean_input, centred, np.zeros(0), np.zeros(0))
         basis = principal_subspace(rows, 4 * RANK, rng)
         own = (reduced := weights @ basis).swapaxes(1, 2) @ reduced
@@ -123,24 +92,11 @@ class _Layer:
         return cosines, np.log((1 - explained).clip(1e-4))
 
 
-def sampled_layers(deltas: Deltas, peers: Array, rng: np.random.Generator) -> list[str]:
+def _sampled_layers(deltas: Measurable, peers: Array, rng: np.random.Generator) -> list[str]:
     """A few of the weight matrices that the peers train, or of any tensors if there is none."""
     names = [name for name in deltas.layout.parameters if deltas.norms([name])[peers].any()]
     names = [name for name in names if deltas.base[name].ndim > 1] or names
-    return [names[index] for index in rng.permutation(len(names))[:_LAYERS]]
-
-
-def _bias_name(weight: str) -> str:
-    """By PyTorch's, Keras's and Flax's names, or the next of a list of arrays."""
-    if weight.isdecimal():
-        return str(int(weight) + 1).zfill(len(weight))
-    return re.sub(r"(weight|kernel)(?!.*(weight|kernel))", "bias", weight)
-
-
-def _differences(deltas: Deltas, name: str, places: Array) -> Array:
-    rising, order = np.unique(places, return_inverse=True)
-    values = deltas.sample({name: rising}) - deltas.base[name].reshape(-1)[rising].astype(float)
-    return np.asarray(values[:, order.reshape(places.shape)])
+    return [names[index] for index in rng.permutation(len(names))[:LAYERS]]
 
 
 def _centred(weights: Array, biases: Array, mean_input: Array) -> Array:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fedwarden.errors import InputError
 from fedwarden.measure.copies import Copies
 from fedwarden.measure.coverage import coverage_gap
 from fedwarden.measure.gains import Gains
@@ -14,6 +15,7 @@ from fedwarden.measure.panel import Panel
 from fedwarden.measure.sketches import Sketches
 from fedwarden.measure.teaching import Teaching
 from fedwarden.numerics.deltas import Deltas
+from fedwarden.numerics.measurable import Measurable
 from fedwarden.tensors import Array
 from fedwarden.triggers.trigger import Lead, Trigger
 
@@ -50,7 +52,7 @@ class Geometry:
     """With those peers."""
 
 
-def probes_of(clean: "CleanSet", deltas: Deltas) -> "GroupGradients":
+def probes_of(clean: "CleanSet", deltas: Measurable) -> "GroupGradients":
     """The round's probe directions, in the tensors that most of its updates train.
 
     So a correction never moves a frozen layer, and no minority can make it.
@@ -78,10 +80,13 @@ class Meter:
 
     def __init__(
         self,
-        deltas: Deltas,
+        deltas: Measurable,
         probes: "GroupGradients | None" = None,
         trigger_probes: "TriggerProbes | None" = None,
+        secret: bytes = b"",
     ) -> None:
+        self.secret = secret
+        """If given, a policy takes it in place of a random key, so a retry asks nothing new."""
         self._deltas, self._probes, self._trigger_probes = deltas, probes, trigger_probes
 
     @property
@@ -111,13 +116,13 @@ class Meter:
         votes = voters / np.maximum(1, copies.count(voters))
         peers = panel.rows[votes[panel.rows] == 1]
         rng = np.random.default_rng([round_number, int.from_bytes(key), 2])
-        layers = LayerComparison.of(deltas, peers, rng)
+        layers = LayerComparison.of(deltas, peers, rng, key)
         balance = sketches.sign_balance(votes)
         return Geometry(sketches.updates, sketches.model, copies, votes, balance, peers, layers)
 
     def products_with_sum(self, coefficients: Array) -> Array:
         """⟨uᵢ, Σ cⱼuⱼ⟩."""
-        return self._deltas.dot_with_mix(coefficients)
+        return self._plain.dot_with_mix(coefficients)
 
     def gains(self) -> Gains | None:
         """The inner products with the probe directions. None without a clean set."""
@@ -128,10 +133,10 @@ class Meter:
         assert self._probes is not None
         return Gains.of(replace(self._probes, calibrated=True), self._deltas)
 
-    def coverage_gap(self, peers: Array, rng: np.random.Generator) -> float:
-        """How far the clean set's inputs are from those of the peers, who are rows."""
+    def coverage_gap(self, geometry: Geometry, rng: np.random.Generator) -> float:
+        """How far the clean set's inputs are from those of the peers."""
         assert self._probes is not None
-        return coverage_gap(self._probes, self._deltas, peers, rng)
+        return coverage_gap(self._probes, geometry.layers.samples, geometry.peers, rng)
 
     @property
     def trigger_space(self) -> "Space | None":
@@ -153,7 +158,7 @@ class Meter:
     def class_losses(self, row: int) -> Array:
         """The clean loss of one client's model on each class. It is not linear in the update."""
         assert self.clean is not None
-        deltas = self._deltas
+        deltas = self._plain
         # An integer tensor may be an index, with which a client could crash the model.
         trained = {name: deltas.members[row][name] for name in deltas.layout.floats}
         return self.clean.class_losses({**deltas.base, **trained})
@@ -161,4 +166,10 @@ class Meter:
     def class_losses_of_sum(self, coefficients: Array) -> Array:
         """The same of the model w + Σ cᵢuᵢ."""
         assert self.clean is not None
-        return self.clean.class_losses(self._deltas.mix(coefficients))
+        return self.clean.class_losses(self._plain.mix(coefficients))
+
+    @property
+    def _plain(self) -> Deltas:
+        if not isinstance(self._deltas, Deltas):
+            raise InputError("The policy needs the updates, which secure aggregation hides.")
+        return self._deltas

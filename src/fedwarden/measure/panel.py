@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedwarden.numerics.deltas import BAND, Deltas
+from fedwarden.numerics.deltas import BAND
 from fedwarden.numerics.geometry import ratio
+from fedwarden.numerics.measurable import Measurable
 from fedwarden.tensors import Array
 
 PANEL = 64
@@ -24,7 +25,7 @@ class Panel:
     """n x k: of each update with each of them."""
 
     @classmethod
-    def of(cls, deltas: Deltas, voters: Array, key: bytes, round_number: int) -> "Panel":
+    def of(cls, deltas: Measurable, voters: Array, key: bytes, round_number: int) -> "Panel":
         rows = np.flatnonzero(voters)
         if len(deltas) > BAND:
             draws = np.random.PCG64([round_number, int.from_bytes(key)]).random_raw(len(rows))
@@ -40,7 +41,7 @@ class Panel:
         return float(np.sort(gaps[voters].min(axis=0))[(len(self.rows) - 1) // 2])
 
 
-def cosines(deltas: Deltas, rows: Iterable[int], others: Iterable[int]) -> Array:
+def cosines(deltas: Measurable, rows: Iterable[int], others: Iterable[int]) -> Array:
     """Of some updates with some, from all their values. The cosine with a zero vector is 0."""
     rows, others, lengths = list(rows), list(others), deltas.norms(deltas.layout.parameters)
     return ratio(deltas.products(rows, others), np.outer(lengths[rows], lengths[others]))

@@ -3,18 +3,19 @@
 A sketch keeps inner products to about 1/16 of the product of the norms, at any model size.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from fedwarden.numerics.deltas import Deltas, bands
+from fedwarden.numerics.deltas import bands
 from fedwarden.numerics.geometry import ratio
+from fedwarden.numerics.measurable import Measurable, Sums
 from fedwarden.tensors import Array
 
 WIDTH = 256
 _SAMPLE = 1 << 14
 _SIGN_SAMPLE = 1 << 11
+HIDDEN_SIGN_SAMPLE = 1 << 9
 _MEDIAN_OF = 15
 _LEAST_SIGNS = 256
 """Among fewer values, an imbalance of signs can be chance."""
@@ -33,15 +34,15 @@ class Sketches:
     """n x about `_SIGN_SAMPLE` of the updates' values."""
 
     @classmethod
-    def of(cls, deltas: Deltas, key: bytes) -> "Sketches":
-        sample = Sample(deltas, int.from_bytes(key))
-        origin = sample.origin
-        stride = max(1, len(origin) // _SIGN_SAMPLE)
+    def of(cls, deltas: Measurable, key: bytes) -> "Sketches":
+        sums = _sums(deltas, int.from_bytes(key))
         updates = np.zeros((len(deltas), WIDTH))
-        values = np.zeros((len(deltas), len(origin[::stride])), np.float32)
-        for band, some in sample.differences():
-            updates[band], values[band] = list(map(sample.fold, some)), some[:, ::stride]
-        return cls(sample.fold(origin * (np.abs(origin) < _LARGEST_WEIGHT)), updates, values)
+        values = np.zeros((len(deltas), sums.size - WIDTH), np.float32)
+        for band in bands(len(deltas)):
+            found = deltas.take(range(band.start, band.stop)).sums(sums)
+            updates[band], values[band] = found[:, :WIDTH], found[:, WIDTH:]
+        origin = sums.values(deltas.base)
+        return cls(sums.fold(origin * (np.abs(origin) < _LARGEST_WEIGHT))[:WIDTH], updates, values)
 
     def sign_balance(self, votes: Array) -> Array:
         """−1 if every value is below the voters' median, 1 if all are above, 0 in a small model."""
@@ -51,35 +52,35 @@ class Sketches:
         return ratio(above - below, (above + below) * (above + below >= _LEAST_SIGNS))
 
 
-class Sample:
-    """One value from each of many equal stretches of every parameter tensor, with a sign."""
+def _sums(deltas: Measurable, seed: int) -> Sums:
+    """The sketch's outputs, and then some of its sample's values, each alone."""
+    sample = _sample(deltas, seed)
+    count = sum(len(places) for places, _ in sample.values())
+    stride = max(1, -(-count // HIDDEN_SIGN_SAMPLE) if deltas.hidden else count // _SIGN_SAMPLE)
+    terms, factors, outputs, start = {}, [np.zeros(0)], [np.zeros(0, int)], 0
+    for name, (places, signs) in sample.items():
+        index = np.arange(start, start := start + len(places))
+        alone = index % stride == 0
+        terms[name] = np.concatenate([places, places[alone]])
+        factors += [signs, np.ones(alone.sum())]
+        outputs += [index % WIDTH, WIDTH + index[alone] // stride]
+    size = WIDTH + len(range(0, count, stride))
+    return Sums(terms, np.concatenate(factors), np.concatenate(outputs), size)
 
-    def __init__(self, deltas: Deltas, seed: int) -> None:
-        sizes = {name: deltas.base[name].size for name in deltas.layout.parameters}
-        total = sum(sizes.values())
-        # Only a bit generator's raw stream is the same in every version of NumPy.
-        stream = np.random.PCG64(seed)
-        self.places: dict[str, Array] = {}
-        factors = [np.zeros(0)]
-        for name, size in sizes.items():
-            if count := min(size, max(WIDTH, _SAMPLE * size // max(total, 1))):
-                bits = (stream.random_raw(count) >> np.uint64(1)).astype(np.int64)
-                edges = np.arange(count + 1) * size // count
-                self.places[name] = edges[:-1] + (bits >> 1) % np.diff(edges)
-                factors.append(((bits & 1) * 2 - 1) * np.sqrt(size / count))
-        self.factors = np.concatenate(factors)
-        """Times these, two samples have about the inner product of the whole vectors."""
-        parts = [deltas.base[name].reshape(-1)[places] for name, places in self.places.items()]
-        self.origin = np.concatenate([np.zeros(0), *parts], dtype=float, casting="unsafe")
-        """The global model's values."""
-        self._deltas, self._buckets = deltas, np.arange(len(self.factors)) % WIDTH
 
-    def differences(self) -> Iterator[tuple[slice, Array]]:
-        """A few rows at a time, and those updates' differences from the global model."""
-        for band in bands(len(self._deltas)):
-            some = self._deltas.take(range(band.start, band.stop)).sample(self.places)
-            some -= self.origin
-            yield band, some
+def _sample(deltas: Measurable, seed: int) -> dict[str, tuple[Array, Array]]:
+    """One place in each of many equal stretches of every parameter tensor, with a signed factor.
 
-    def fold(self, values: Array) -> Array:
-        return np.bincount(self._buckets, values * self.factors, WIDTH)
+    Times the factors, two samples have about the inner product of the whole vectors.
+    """
+    sizes = {name: deltas.base[name].size for name in deltas.layout.parameters}
+    total = sum(sizes.values())
+    # Only a bit generator's raw stream is the same in every version of NumPy.
+    stream, sample = np.random.PCG64(seed), {}
+    for name, size in sizes.items():
+        if count := min(size, max(WIDTH, _SAMPLE * size // max(total, 1))):
+            bits = (stream.random_raw(count) >> np.uint64(1)).astype(np.int64)
+            edges = np.arange(count + 1) * size // count
+            places = edges[:-1] + (bits >> 1) % np.diff(edges)
+            sample[name] = places, ((bits & 1) * 2 - 1) * np.sqrt(size / count)
+    return sample

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedwarden.numerics.deltas import Deltas
 from fedwarden.numerics.geometry import ratio
+from fedwarden.numerics.measurable import Measurable
 from fedwarden.tensors import Array
 from fedwarden.triggers.trigger import Trigger
 
@@ -33,7 +33,9 @@ class Teaching:
     """k: the share of other classes' samples that each trigger turns into its target."""
 
     @classmethod
-    def of(cls, probes: "TriggerProbes", triggers: Sequence[Trigger], deltas: Deltas) -> "Teaching":
+    def of(
+        cls, probes: "TriggerProbes", triggers: Sequence[Trigger], deltas: Measurable
+    ) -> "Teaching":
         products, successes, size = [], [], 1
         for batch in probes.batches(triggers):
             products.append(deltas.dot([one for x in batch for one in (x.direction, x.natural)]))

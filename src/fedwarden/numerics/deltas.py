@@ -19,6 +19,7 @@ from fedwarden.layout import Layout
 from fedwarden.numerics import measuring, merging
 from fedwarden.numerics.executors import Executor, Threads
 from fedwarden.numerics.jobs import SLICE_WIDTH, Job, make_jobs, working_dtype
+from fedwarden.numerics.measurable import Measurable, Sums
 from fedwarden.numerics.measuring import StatsPass, UpdateStats
 from fedwarden.numerics.merging import WeightedSum
 from fedwarden.stored_weights import Span
@@ -34,7 +35,7 @@ _own_dtype = attrgetter("dtype")
 
 
 @dataclass(frozen=True)
-class Deltas:
+class Deltas(Measurable):
     """The n x d matrix whose row i is uᵢ = wᵢ − w, without ever building it."""
 
     base: Arrays
@@ -64,7 +65,6 @@ class Deltas:
         return self.products(range(len(self)), range(len(self)))
 
     def products(self, rows: Iterable[int], others: Iterable[int]) -> Array:
-        """The inner products of some updates with some, from the Gram matrix if it is known."""
         rows, others = list(rows), list(others)
         if self.known_stats is not None and self.known_stats.gram is not None:
             return self.known_stats.gram[np.ix_(rows, others)]
@@ -87,8 +87,6 @@ class Deltas:
         return self.dot([mix])[:, 0]
 
     def dot(self, vectors: Sequence[Arrays]) -> Array:
-        """n x k inner products with k vectors, each of the same few tensors' flat values."""
-
         def extra(name: str, columns: slice) -> Array:
             return np.stack([vector[name][columns] for vector in vectors])
 
@@ -108,13 +106,15 @@ class Deltas:
         parts = self.executor.map(measuring.values_at_extras, self._jobs(places, len(self), extra))
         return np.hstack([np.zeros((len(self), 0)), *parts])
 
-    def norms(self, names: Iterable[str]) -> Array:
-        """Each update's norm over the given tensors."""
-        total = sum((self.stats.squares[name] for name in names), np.zeros(len(self)))
-        return np.asarray(np.sqrt(total))
+    def sums(self, sums: Sums) -> Array:
+        distinct = {name: np.unique(one, return_inverse=True) for name, one in sums.places.items()}
+        starts = np.cumsum([0, *(len(places) for places, _ in distinct.values())])
+        order = [start + back for start, (_, back) in zip(starts, distinct.values(), strict=False)]
+        values = self.sample({name: places for name, (places, _) in distinct.items()})
+        terms, origin = np.concatenate([np.zeros(0, int), *order]), sums.values(self.base)
+        return np.array([sums.fold(row[terms] - origin) for row in values]).reshape(-1, sums.size)
 
     def take(self, rows: Iterable[int]) -> "Deltas":
-        """Some of the updates, with their statistics."""
         index = list(rows)
         members = [self.members[row] for row in index]
         return replace(self, members=members, known_stats=self.stats.take(index))
@@ -146,7 +146,6 @@ class Deltas:
         return result
 
     def weighted_sum(self, names: Iterable[str], coefficients: Array) -> dict[str, Array]:
-        """Σ cᵢuᵢ, in flat tensors of float32."""
         result = {name: np.empty(self.base[name].size, np.float32) for name in names}
         for (name, columns), step in self._steps(result, WeightedSum(coefficients)):
             result[name][columns] = step

@@ -28,6 +28,8 @@ class Round:
     """False for probationers, who are judged but take no part in the round's statistics."""
     malformed: tuple[str, ...]
     """Eligible clients whose update was rejected for its form. Their records still change."""
+    weight_factors: Mapping[str, float] = field(default_factory=dict)
+    """By which some clients' weights must be multiplied, in a plan that has a correction."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,8 @@ class Policy(ABC):
     """The version of what it writes in the state's memory."""
     evidence_version: ClassVar[int] = 0
     """Rises when a figure of its evidence changes meaning. It is stored with each review."""
+    needs_updates: ClassVar[bool] = False
+    """Whether it runs single updates or their mixes, which secure aggregation hides."""
 
     def measure(self, round_: Round, state: State, meter: Meter) -> Any:
         """Take the measurements that `decide` needs. It needs none by default."""
@@ -81,9 +85,9 @@ class Policy(ABC):
     def decide(self, round_: Round, state: State, measured: Any) -> Plan:
         """Judge a round. Pure: a review that loses a race to the store is run again."""
 
-    def follow(self, round_: Round, plan: Plan, meter: Meter) -> Plan:
-        """Study the step that the plan merges, for the next round. Only the state may change."""
-        return plan
+    def follow(self, memory: Memory, coefficients: Array, meter: Meter) -> Memory:
+        """Study the step Σ cᵢuᵢ that the plan merges, and give the memory for the next round."""
+        return memory
 
     def caution(self, clean: "CleanSet | None") -> str | None:
         """What to warn of at start-up, given the clean set that the policy will have."""

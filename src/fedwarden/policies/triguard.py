@@ -78,6 +78,7 @@ class TriGuard(Policy):
     """A cosine shortlist, a per-class t-test on the clean set, and a Beta reputation."""
 
     name: ClassVar[str] = "triguard"
+    needs_updates: ClassVar[bool] = True
 
     cosine_threshold: float = 0.1
     """δ₁: an update whose cosine with the round's mean is lower is shortlisted."""

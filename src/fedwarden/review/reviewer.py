@@ -1,8 +1,9 @@
 """One review, as a pure function: validate, probe, measure, decide, and write the verdicts."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,7 +14,9 @@ from fedwarden.measure.meter import Meter, probes_of, trigger_probes_of
 from fedwarden.numerics.deltas import Deltas
 from fedwarden.numerics.executors import Executor, Threads
 from fedwarden.numerics.geometry import shares
-from fedwarden.policies import Finding, Policy, Round, State
+from fedwarden.numerics.measurable import Measurable
+from fedwarden.policies import Finding, Plan, Policy, Round, State
+from fedwarden.review.dominance import undominated, weight_caps
 from fedwarden.review.observing import as_observed
 from fedwarden.review.validation import value_faults
 from fedwarden.stores.records import ClientRecord, FederationRecord, Memory, Snapshot
@@ -43,7 +46,7 @@ class Submissions:
     faults: Mapping[str, Reason]
     rows: Mapping[str, int]
     """The row in `deltas` of each well-formed update that was trained on something."""
-    deltas: Deltas
+    deltas: Measurable
 
     @classmethod
     def of(
@@ -53,12 +56,19 @@ class Submissions:
         updates: Sequence[Update],
         executor: Executor | None = None,
     ) -> "Submissions":
+        members = [update.weights for update in readable(updates)]
+        deltas = Deltas(base, members, layout, executor=executor or Threads())
+        return cls.measured(updates, deltas, value_faults(deltas))
+
+    @classmethod
+    def measured(
+        cls, updates: Sequence[Update], deltas: Measurable, found: Mapping[int, Reason]
+    ) -> "Submissions":
+        """`deltas` are the `readable` updates, and `found` the faults in their values, by row."""
         first = dict(sorted(first_of_each(updates).items()))
         faults = {name: update.fault for name, update in first.items() if update.fault}
-        names = [name for name in first if name not in faults]
-        members = [first[name].weights for name in names]
-        deltas = Deltas(base, members, layout, executor=executor or Threads())
-        faults |= {names[row]: fault for row, fault in value_faults(deltas).items()}
+        names = [update.client_id for update in readable(updates)]
+        faults |= {names[row]: fault for row, fault in found.items()}
         rows = {
             name: row
             for row, name in enumerate(names)
@@ -67,28 +77,49 @@ class Submissions:
         return cls(first, Counter(update.client_id for update in updates), faults, rows, deltas)
 
 
+def readable(updates: Sequence[Update]) -> list[Update]:
+    """Each client's first update unless it has a fault, in the order of the ids."""
+    return [update for _, update in sorted(first_of_each(updates).items()) if not update.fault]
+
+
 @dataclass(frozen=True)
 class Reviewer:
-    """Runs a federation's policy on one round, and turns its findings into verdicts."""
+    """How one federation reviews its rounds."""
 
     policy: Policy
     clean: "CleanSet | None"
     enforce: bool
 
-    def __call__(
-        self, request_id: str, sent: Submissions, snapshot: Snapshot
-    ) -> tuple[Ruling, FederationRecord, dict[str, ClientRecord]]:
-        """The ruling, the federation's next state, and the client records that changed."""
+
+@dataclass(frozen=True)
+class Judgement:
+    """A ruling, the federation's next state, and the client records that changed."""
+
+    ruling: Ruling
+    federation: FederationRecord
+    clients: Mapping[str, ClientRecord]
+    evidence_version: int
+    follow: Callable[[], FederationRecord]
+    """Gives that state once the policy has studied the merged step."""
+
+
+class RoundReview:
+    """Runs a federation's policy on one round, and turns its findings into verdicts."""
+
+    def __init__(self, reviewer: Reviewer, sent: Submissions, secret: bytes = b"") -> None:
+        self.policy, self.clean, self.enforce = reviewer.policy, reviewer.clean, reviewer.enforce
+        self._sent, self._secret = sent, secret
+
+    def judge(self, request_id: str, snapshot: Snapshot) -> Judgement:
+        sent = self._sent
         standings = {name: snapshot.standing(name) for name in sent.updates}
         round_ = self._round(snapshot.federation.rounds + 1, sent, standings)
         before = {name: snapshot.client(name) for name in round_.client_ids + round_.malformed}
         state = State(self._memory(snapshot.federation), before)
-        probes = self._probes(sent)
-        trigger_probes = trigger_probes_of(probes, round_.number)
+        trigger_probes = trigger_probes_of(self._probes, round_.number)
         judged = sent.deltas.take(sent.rows[name] for name in round_.client_ids)
-        meter = Meter(judged, probes, trigger_probes)
-        plan = self.policy.decide(round_, state, self.policy.measure(round_, state, meter))
-        plan = self.policy.follow(round_, plan, meter)
+        meter = Meter(judged, self._probes, trigger_probes, self._secret)
+        plan = self._plan(round_, state, meter)
         coefficients = plan.coefficients if self.enforce and any(plan.coefficients) else ()
         clients = {
             name: replace(
@@ -123,18 +154,42 @@ class Reviewer:
             coefficients=coefficients,
             triggers=tuple(one.figures for one in plan.triggers) if coefficients else (),
         )
-        return _corrected(as_observed(ruling), probes, trigger_probes), federation, clients
 
-    def repeated(self, ruling: Ruling, sent: Submissions) -> Ruling:
+        def follow() -> FederationRecord:
+            parts = [verdicts[name].weight * verdicts[name].scale for name in round_.client_ids]
+            if not parts:
+                return federation
+            memory = self.policy.follow(federation.memory, np.array(parts), meter)
+            return replace(federation, memory=memory)
+
+        ruling = _corrected(as_observed(ruling), self._probes, trigger_probes)
+        return Judgement(ruling, federation, clients, self.policy.evidence_version, follow)
+
+    def corrected(self, recorded: Ruling) -> Ruling:
         """A recorded ruling with its correction, which is too large to record."""
-        if not ruling.coefficients:
-            return ruling
-        probes = self._probes(sent)
-        return _corrected(ruling, probes, trigger_probes_of(probes, ruling.round))
+        if not recorded.coefficients:
+            return recorded
+        return _corrected(recorded, self._probes, trigger_probes_of(self._probes, recorded.round))
 
-    def _probes(self, sent: Submissions) -> "GroupGradients | None":
+    @cached_property
+    def _probes(self) -> "GroupGradients | None":
         """They do not depend on any client's standing, so that a retry finds the same."""
+        sent = self._sent
         return probes_of(self.clean, sent.deltas.take(sent.rows.values())) if self.clean else None
+
+    def _plan(self, round_: Round, state: State, meter: Meter) -> Plan:
+        measured = self.policy.measure(round_, state, meter)
+        plan = self.policy.decide(round_, state, measured)
+        if not self._sent.deltas.hidden:
+            return plan
+        norms, buffer_norms = (part.total for part in meter.norms())
+        factors = weight_caps(round_, plan, norms)
+        if any(plan.coefficients) and factors.any() and (factors < 1).any():
+            # Each repair enters the correction by its update's weight.
+            capped = dict(zip(round_.client_ids, factors.tolist(), strict=True))
+            round_ = replace(round_, weight_factors=capped)
+            plan = self.policy.decide(round_, state, measured)
+        return undominated(round_, plan, norms, buffer_norms)
 
     def _round(self, number: int, sent: Submissions, standings: Mapping[str, Standing]) -> Round:
         names = tuple(name for name in sent.rows if standings[name].eligible)

@@ -12,7 +12,7 @@ import numpy as np
 from fedwarden.layout import Layout
 from fedwarden.tensors import Arrays
 
-NORM = 2**32
+NORM = 2**30
 PARTS = ("parameters", "buffers")
 MASKED, SEALED = "masked", "sealed"
 """The two tensors of an upload."""

@@ -1,5 +1,6 @@
 """The two shares of an update: the masked vector, and the mask. The update is their difference."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -68,3 +69,8 @@ class Upload:
         parts = np.split(places, np.flatnonzero(np.diff(places // _READ_VALUES)) + 1)
         found = [self.read(slice(p[0], p[-1] + 1))[p - p[0]] for p in parts if len(p)]
         return np.concatenate([np.zeros(0, np.uint64), *found])
+
+
+def in_turns(shares: Sequence[Share], products: int) -> Iterator[Sequence[Share]]:
+    """As many at a time as take a few seconds, so that the other server's stream never stalls."""
+    return (shares[some] for some in blocks(0, len(shares), max(1, 2**33 // max(products, 2**27))))

@@ -130,7 +130,7 @@ class Change:
 
     expected_revision: int
     federation: FederationRecord
-    """The next state, with a higher revision unless it restores or changes only the lineage."""
+    """The next state, with a higher revision unless it restores, or has a lineage and no entry."""
     clients: Mapping[str, ClientRecord] = field(default_factory=dict)
     entries: tuple[Entry, ...] = ()
     lineage: Lineage | None = None

@@ -5,7 +5,7 @@ it is 0, and the tag and length of the data. A message in any other form goes to
 """
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import repeat
 from typing import Any, TypeVar, cast
@@ -15,7 +15,7 @@ from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
-from fedwarden.tensors import Arrays
+from fedwarden.tensors import Array, Arrays
 from fedwarden.wire.tensors import CHUNK_BYTES, cut_payload
 
 _Message = TypeVar("_Message", bound=Message)
@@ -55,10 +55,29 @@ def framed_chunks(
 
     Without `chunk_bytes`, `adaptive_chunk_sizes` chooses the sizes.
     """
+    sizes = repeat(chunk_bytes) if chunk_bytes else adaptive_chunk_sizes()
+    return _framed(kind, cut_payload(arrays.values(), sizes))
+
+
+def framed_stream(kind: type[_Message], arrays: Iterable[Array]) -> Iterator[_Message]:
+    """One payload of arrays that take time to compute, each of which is sent without delay."""
+
+    def chunks() -> Iterator[tuple[int, list[memoryview]]]:
+        start = 0
+        for array in arrays:
+            yield from (
+                (start + at, parts) for at, parts in cut_payload([array], repeat(CHUNK_BYTES))
+            )
+            start += array.nbytes
+
+    return _framed(kind, chunks())
+
+
+def _framed(
+    kind: type[_Message], chunks: Iterable[tuple[int, list[memoryview]]]
+) -> Iterator[_Message]:
     tag = _tag(kind)
-    for offset, parts in cut_payload(
-        arrays, repeat(chunk_bytes) if chunk_bytes else adaptive_chunk_sizes()
-    ):
+    for offset, parts in chunks:
         head = _head(tag, offset, sum(map(len, parts)))
         serialized = b"".join([head, *parts])
         yield cast(

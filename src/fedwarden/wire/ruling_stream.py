@@ -1,34 +1,38 @@
-"""The answer to `ReviewAndRepair`: a header with the ruling, and then its correction in chunks."""
+"""The outcome of a review: a header with the ruling, and then its correction in chunks."""
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import TypeVar
 
 from fedwarden.errors import FedwardenError, InputError
 from fedwarden.tensors import Arrays
 from fedwarden.v1.detector_pb2 import ReviewAndRepairResponse, RulingHeader
 from fedwarden.v1.lineage_pb2 import Position
+from fedwarden.v1.secure_pb2 import ReviewSharesResponse
 from fedwarden.verdicts import Ruling
 from fedwarden.wire.framing import framed_chunks
 from fedwarden.wire.tensors import PayloadLayout, assemble, manifest_of
 from fedwarden.wire.verdicts import RULING
 
+_Response = TypeVar("_Response", ReviewAndRepairResponse, ReviewSharesResponse)
 
-def ruling_messages(ruling: Ruling, position: Position) -> Iterator[ReviewAndRepairResponse]:
+
+def ruling_messages(
+    ruling: Ruling, position: Position, kind: type[_Response]
+) -> Iterator[_Response]:
     header = RulingHeader(
         ruling=RULING.encode(ruling),
         position=position,
         correction=None if ruling.correction is None else manifest_of(ruling.correction),
     )
-    yield ReviewAndRepairResponse(header=header)
-    yield from framed_chunks(ReviewAndRepairResponse, ruling.correction or {})
+    yield kind(header=header)
+    yield from framed_chunks(kind, ruling.correction or {})
 
 
-def read_ruling(
-    messages: Iterator[ReviewAndRepairResponse], base: Arrays
-) -> tuple[Ruling, Position]:
+def read_ruling(messages: Iterator[_Response], base: Arrays) -> tuple[Ruling, Position]:
     """Read the whole answer to a review of `base`, whose size bounds the correction's."""
-    first = next(messages, ReviewAndRepairResponse())
-    if not first.HasField("header"):
+    first = next(messages, None)
+    if first is None or not first.HasField("header"):
         raise FedwardenError("The detector's answer does not begin with a ruling.")
     header = first.header
     most = sum(array.size * max(4, array.itemsize) for array in base.values())

@@ -36,11 +36,13 @@ def manifest_of(arrays: Arrays, buffers: Collection[str] = ()) -> Manifest:
     return manifest
 
 
-def cut_payload(arrays: Arrays, sizes: Iterator[int]) -> Iterator[tuple[int, list[memoryview]]]:
+def cut_payload(
+    arrays: Iterable[Array], sizes: Iterator[int]
+) -> Iterator[tuple[int, list[memoryview]]]:
     """Each chunk's offset, and the parts of tensors that it holds. The last may be short."""
     parts: list[memoryview] = []
     offset, room = 0, (size := next(sizes))
-    for array in arrays.values():
+    for array in arrays:
         rest = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
         while len(rest) >= room:
             yield offset, [*parts, rest[:room]]
@@ -169,14 +171,33 @@ class ChunkAssembler:
         self._write(bytes(layout.block_bytes - layout.payload_bytes - padded))
 
 
+class MemoryAssembler(ChunkAssembler):
+    """Puts one model together in memory."""
+
+    def __init__(self, layout: PayloadLayout) -> None:
+        self._memory = io.BytesIO()
+        super().__init__(layout, self._memory.write)
+
+    def arrays(self) -> dict[str, Array]:
+        """The whole model, as writable arrays."""
+        self.finish()
+        return self._layout.view(np.frombuffer(self._memory.getbuffer(), np.uint8))
+
+
 def assemble(layout: PayloadLayout, chunks: Iterable[Chunk]) -> dict[str, Array]:
-    """Put one model together in memory, as writable arrays."""
-    memory = io.BytesIO()
-    assembler = ChunkAssembler(layout, memory.write)
+    """The model of all these chunks."""
+    assembler = MemoryAssembler(layout)
     for chunk in chunks:
         assembler.add(chunk)
-    assembler.finish()
-    return layout.view(np.frombuffer(memory.getbuffer(), np.uint8))
+    return assembler.arrays()
+
+
+def assemble_next(layout: PayloadLayout, chunks: Iterator[Chunk]) -> dict[str, Array]:
+    """The same of a stream that goes on, from which it takes no more than it needs."""
+    assembler = MemoryAssembler(layout)
+    while not assembler.complete and (chunk := next(chunks, None)):
+        assembler.add(chunk)
+    return assembler.arrays()
 
 
 def check_limit(what: str, value: int, setting: str, limit: int) -> None:

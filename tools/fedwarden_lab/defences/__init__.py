@@ -26,6 +26,7 @@ __all__ = ["DEFENCES", "Defence", "Merge", "Round", "ServerState", "average", "m
 DEFENCES: dict[str, type[Policy | Rule | Defence]] = {
     **POLICIES,
     **RULES,
+    "hardened-secure": Hardened,
     "fltrust": FLTrust,
     "defl": DeFL,
     "fldetector": FLDetector,
@@ -53,6 +54,10 @@ def make_defence(spec: SimulationSpec, expected_attackers: int) -> Defence:
     if isinstance(built, Hardened) and built.key is None:
         # The policy would draw a secret key. A simulation's follows from its seed.
         built = replace(built, key=spec.rng("key").bytes(16).hex())
+    if name == "hardened-secure":
+        from fedwarden_lab.defences.secure import SecureDefence
+
+        return SecureDefence(cast(Hardened, built))
     if isinstance(built, Policy):
         return GuardDefence(policy=built)
     return GuardDefence(rule=built) if isinstance(built, Rule) else built

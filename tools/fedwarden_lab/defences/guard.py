@@ -1,12 +1,12 @@
 """The library's policies and rules, run through the review that the detector serves."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from fedwarden import LocalGuard, Update, admin
 from fedwarden.policies import Policy
 from fedwarden.rules import Rule
 from fedwarden.tensors import Weights
-from fedwarden.verdicts import Standing
+from fedwarden.verdicts import Review, Standing
 from fedwarden_lab.defences.base import Defence, Merge, Round, ServerState
 
 
@@ -48,16 +48,19 @@ class GuardDefence(Defence):
             for client, row, count in zip(round_.clients, trained, round_.counts, strict=True)
         ]
         current = layout.split(round_.weights)
-        review = self.guard.review(
-            current,
-            updates,
-            buffers=layout.buffers,
-            rule=self.rule,
-            previous_weights=self._previous,
-        )
+        review = self._reviewed(current, updates)
         self._previous = current
         flagged = [int(name) for name, verdict in review.verdicts.items() if not verdict.accepted]
         return Merge(layout.join(review.weights), flagged, review)
+
+    def _reviewed(self, current: Weights, updates: Sequence[Update]) -> Review:
+        return self.guard.review(
+            current,
+            updates,
+            buffers=self.server.network.layout.buffers,
+            rule=self.rule,
+            previous_weights=self._previous,
+        )
 
     def close(self) -> None:
         self.guard.close()

@@ -185,7 +185,8 @@ class Decision:
 
     @property
     def _weights(self) -> Array:
-        return np.asarray(self._bounds.counts * self._trust / self._sharers)
+        factors = [self._round.weight_factors.get(name, 1) for name in self._round.client_ids]
+        return np.asarray(self._bounds.counts * self._trust / self._sharers * factors)
 
     @property
     def _parts(self) -> Array:

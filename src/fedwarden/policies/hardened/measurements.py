@@ -63,7 +63,7 @@ class Measurements:
         dissent = Dissent.of(geometry, capped_counts(round_.counts, peers, count_cap), memories)
         calibrated = meter.calibrated_gains() if dissent.suspect.any() else None
         rng = np.random.default_rng([round_.number, int.from_bytes(key), 3])
-        uncovered = float(ramp(meter.coverage_gap(geometry.peers, rng), COVERAGE_GAP))
+        uncovered = float(ramp(meter.coverage_gap(geometry, rng), COVERAGE_GAP))
         teaching = None
         if "backdoor" not in without and (space := meter.trigger_space):
             with suppress(InputError):  # The model refuses one of the edited inputs.

@@ -12,7 +12,6 @@ import numpy as np
 from fedwarden.config.options import check_range
 from fedwarden.errors import InputError
 from fedwarden.measure.meter import Meter
-from fedwarden.numerics.geometry import shares
 from fedwarden.policies.base import Plan, Policy, Round, State
 from fedwarden.policies.hardened.backdoor.watchlist import Watchlist
 from fedwarden.policies.hardened.decision import Decision
@@ -20,6 +19,8 @@ from fedwarden.policies.hardened.exclusion import ExclusionTest
 from fedwarden.policies.hardened.measurements import Measurements
 from fedwarden.policies.hardened.memory import stored, stored_each
 from fedwarden.policies.hardened.round_warnings import common_fault, unfit_round
+from fedwarden.stores.records import Memory
+from fedwarden.tensors import Array
 
 SIGNALS = ("backwards", "lopsided", "copied", "outsized", "opposed", "harmful", "backdoor")
 _PARTS = (*SIGNALS, "repair", "unlearning", "takeover", "doubt")
@@ -66,7 +67,7 @@ class Hardened(Policy):
     def measure(self, round_: Round, state: State, meter: Meter) -> Measurements | None:
         if not round_.client_ids:
             return None
-        key = state.memory.get("key") or self._new_key()
+        key = state.memory.get("key") or self._new_key(meter)
         with np.errstate(all="ignore"):
             return Measurements.of(round_, state, meter, key, self.without, self.count_cap)
 
@@ -103,20 +104,17 @@ class Hardened(Policy):
         unlearnt = tuple(decision.unlearning)
         return Plan(findings, State(memory, records), warnings, decision.coefficients, unlearnt)
 
-    def follow(self, round_: Round, plan: Plan, meter: Meter) -> Plan:
+    def follow(self, memory: Memory, coefficients: Array, meter: Meter) -> Memory:
         """Search the merged step for triggers, which the next round measures."""
-        if "backdoor" in self.without or not plan.findings or not (space := meter.trigger_space):
-            return plan
-        findings = [plan.findings[name] for name in round_.client_ids]
-        parts = shares([one.weight for one in findings] * round_.active)
-        watchlist = Watchlist.recall(plan.state.memory, space)
+        if "backdoor" in self.without or not (space := meter.trigger_space):
+            return memory
+        watchlist = Watchlist.recall(memory, space)
         leads = watchlist.leads
         with np.errstate(all="ignore"), suppress(InputError):  # As in measuring.
-            leads = meter.search(leads, parts * [one.scale for one in findings])
-        memory = {**plan.state.memory, **stored(replace(watchlist, leads=leads).memory)}
-        return replace(plan, state=replace(plan.state, memory=memory))
+            leads = meter.search(leads, coefficients)
+        return {**memory, **stored(replace(watchlist, leads=leads).memory)}
 
-    def _new_key(self) -> bytes:
+    def _new_key(self, meter: Meter) -> bytes:
         if self.key is None:
-            return secrets.token_bytes()
+            return meter.secret or secrets.token_bytes()
         return hashlib.sha256(self.key.encode()).digest()
