@@ -19,7 +19,7 @@ _ROWS, _COLUMNS = 16, 512
 """The size of the sample."""
 _HIDDEN_COLUMNS = 32
 _MIXED = (4, 32)
-"""The fewest and the most inputs in a hidden column. A hidden row has the first, if it can."""
+"""The most outputs in a hidden row, and inputs in a hidden column. A column has two at least."""
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ def most_hidden_values(tensor: Array) -> int:
 
 
 def _hidden_columns(width: int) -> int:
-    return min(_HIDDEN_COLUMNS, max(1, width // _MIXED[0]))
+    return min(_HIDDEN_COLUMNS, max(1, width // 2))
 
 
 def _bias_name(weight: str) -> str:

@@ -74,7 +74,7 @@ class _Layer:
         rows = weights.reshape(-1, weights.shape[2])
         rank = min(RANK, min(rows.shape) // 4)
         # Inputs of another kind need room to differ.
-        if sample.deltas.base[sample.weight].ndim < 2 or rows.shape[1] < _LEAST_INPUTS or not rank:
+        if sample.deltas.base[sample.weight].ndim < 2 or sample.inputs < _LEAST_INPUTS or not rank:
             return cls(sample, peers, mean_input, centred, np.zeros(0), np.zeros(0))
         basis = principal_subspace(rows, 4 * RANK, rng)
         own = (reduced := weights @ basis).swapaxes(1, 2) @ reduced
