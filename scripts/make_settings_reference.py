@@ -17,6 +17,7 @@ from fedwarden_reputation.settings import ReputationSettings
 from fedwarden_serving import Limits, ServerSettings
 from fedwarden_serving.settings import RoundSettings
 from fedwarden_serving.webhook_endpoint import WebhookSettings
+from fedwarden_worker.privacy.settings import PrivacySettings
 from fedwarden_worker.settings import WorkerSettings
 
 PAGE = Path(__file__).parents[1] / "docs/reference/configuration.md"
@@ -32,6 +33,7 @@ TABLES: dict[str, type[Section]] = {
     "federation": FederationSettings,
     "reputation": ReputationSettings,
     "worker": WorkerSettings,
+    "privacy": PrivacySettings,
     "operator": OperatorSettings,
     "log": LogSettings,
     "webhook": WebhookSettings,

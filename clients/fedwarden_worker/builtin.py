@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 
 from fedwarden.config.settings import tls_of
@@ -68,6 +68,7 @@ def run_site(
         keep_local=settings.keep_local,
         state_dir=settings.state_dir,
         detector_key=settings.detector_key,
+        privacy=trainer.privacy,
     )
     if (trained := worker.run()) is None:
         if settings.out:
@@ -148,6 +149,12 @@ class _Site:
             last_round, settings.min_rows, keeps_local=bool(settings.keep_local)
         )
         comparison = compare(header, shared, local, adapted)
+        if settings.privacy:  # Even which figures are withheld must not follow from those models.
+            comparison = replace(comparison, released=compare(header, shared, None, None).released)
+            self.lines.append(
+                "The site's own two models have no noise, so keep them here: its epsilon does not "
+                "cover them, and their figures are not sent."
+            )
         stored = {"version": COMPARISON_VERSION, **asdict(comparison.whole)}
         stored["withheld"] = comparison.released.withheld
         # JSON has no NaN or infinity, so those are stored as null.
@@ -188,7 +195,7 @@ class _Site:
             sum(each.seconds for each in rounds),
         )
         for each in rounds:
-            trained = as_arrays(self._trainer.train(each.task(weights))[0])
+            trained = as_arrays(self._trainer.train_alone(each.task(weights)))
             weights = {name: array.copy() for name, array in trained.items()}
         return self._trainer.outcomes(weights)
 
@@ -209,6 +216,7 @@ def _trainer(
         test=None if held_out is None else (held_out.x, held_out.y),
         metrics=metrics_of(settings),
         min_rows=settings.min_rows,
+        privacy=settings.ledger(),
     )
 
 

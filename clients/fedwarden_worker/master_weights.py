@@ -45,6 +45,11 @@ class MasterWeights:
                 return
             self._scale /= 4
 
+    def set_gradients(self, gradients: Sequence[torch.Tensor]) -> None:
+        """In place of `backward`, one for each trained parameter."""
+        for master, gradient in zip(self.parameters, gradients, strict=True):
+            master.grad = torch.empty_like(master).copy_(gradient)
+
     @torch.no_grad()
     def step(self, optimizer: torch.optim.Optimizer) -> None:
         if isinstance(optimizer, torch.optim.SparseAdam):  # It takes no dense gradients.

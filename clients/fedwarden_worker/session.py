@@ -16,6 +16,7 @@ from fedwarden.v1.aggregator_pb2_grpc import AggregatorServiceStub as Stub
 from fedwarden.wire.channel import Connection
 from fedwarden.wire.encoding import ENCODING, Encoding
 from fedwarden.wire.framing import framed_chunks, framing
+from fedwarden.wire.privacy import PRIVACY_REPORT, PrivacyReport
 from fedwarden.wire.site_metrics import FINAL_EVALUATION, FinalEvaluation, Metrics
 from fedwarden.wire.tensors import PayloadLayout, assemble, manifest_of
 from fedwarden.wire.verdicts import RECIPE
@@ -59,13 +60,18 @@ class Session:
         return RECIPE.decode(response.recipe) if response.HasField("recipe") else None
 
     def join(
-        self, recipe: Recipe | None, embedding: list[float], encoding: Encoding | None = None
+        self,
+        recipe: Recipe | None,
+        embedding: list[float],
+        encoding: Encoding | None = None,
+        privacy: PrivacyReport | None = None,
     ) -> pb.JoinResponse:
         request = pb.JoinRequest(
             client_id=self._client_id,
             recipe=RECIPE.encode(recipe) if recipe else None,
             embedding=embedding,
             encoding=ENCODING.encode(encoding) if encoding else None,
+            privacy=PRIVACY_REPORT.encode(privacy) if privacy else None,
         )
         return self._call(lambda stub: stub.Join(request, _CALL_SECONDS))
 
@@ -135,6 +141,11 @@ class Session:
         )
         response = self._call(lambda stub: stub.SubmitFinalEvaluation(request, _CALL_SECONDS))
         return response.receipt == pb.RECEIPT_STORED
+
+    def report_privacy(self, report: PrivacyReport) -> None:
+        packed = PRIVACY_REPORT.encode(report)
+        request = pb.ReportPrivacyRequest(client_id=self._client_id, privacy=packed)
+        self._call(lambda stub: stub.ReportPrivacy(request, _CALL_SECONDS))
 
     def leave(self, min_rows: int) -> None:
         request = pb.LeaveRequest(client_id=self._client_id, min_rows=min_rows)

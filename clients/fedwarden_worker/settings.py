@@ -14,11 +14,17 @@ from pydantic import (
 
 from fedwarden.config.losses import LossSetting
 from fedwarden.config.settings import Address, Channels, Location, Reference, Section, TLSSettings
+from fedwarden.data import Dataset, hold_out
 from fedwarden_worker.hyperparameters import KEYS
 from fedwarden_worker.limits import MIN_ROWS
 from fedwarden_worker.masking import checked_key
+from fedwarden_worker.privacy import Ledger
+from fedwarden_worker.privacy.holdout import hold_out_by_row
+from fedwarden_worker.privacy.settings import PrivacySettings
 from fedwarden_worker.sent_log import SentLog
 from fedwarden_worker.site_folder import SENT_LOG, STATE_DIR, site_folder
+
+_STUDY_TEST_SHARE = 0.25
 
 
 class ConnectionSettings(Section):
@@ -104,6 +110,23 @@ class WorkerSettings(ConnectionSettings):
     detector_key: str | None = None
     """Send only [masked updates](../how-to/secure-aggregation.md), for the detector with this
     public key. By default the site holds to the first key that it is offered."""
+    privacy: PrivacySettings | None = None
+    """Train with [differential privacy](../how-to/differential-privacy.md), within this budget."""
+
+    def ledger(self) -> Ledger | None:
+        if self.privacy is None:
+            return None
+        return Ledger(self.privacy.as_budget(), self.privacy.ledger_dir or self.folder())
+
+    def study_test_share(self, rows: int) -> float:
+        """In a study, a site holds rows out by default, if they are enough to report on."""
+        if "test_share" in self.model_fields_set:
+            return self.test_share
+        return _STUDY_TEST_SHARE * (_STUDY_TEST_SHARE * rows >= self.min_rows)
+
+    def hold_out(self, data: Dataset, share: float) -> tuple[Dataset, Dataset | None]:
+        """The site's training and held-out rows."""
+        return (hold_out_by_row if self.privacy else hold_out)(data, share)
 
     @field_validator("detector_key")
     @classmethod

@@ -3,6 +3,7 @@
 sent.jsonl                    all that it has sent
 keep_local.npz                its values of the tensors that it keeps local
 detector_key.json             under secure aggregation, the key for which it masks its updates
+privacy.json                  with a privacy budget, the ledger of what it has spent
 rounds.json                   the rounds that it trained for
 initial.safetensors           the model from which it would have started alone
 comparison.json               whether joining paid

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from fedwarden.config.settings import tls_of
-from fedwarden.data import Dataset, TableSchema, hold_out, tables, write_schema
+from fedwarden.data import Dataset, TableSchema, tables, write_schema
 from fedwarden.data.dataset import encode_table
 from fedwarden.data.schema_file import parse_schema
 from fedwarden.data.statistics.disclosure import summarize
@@ -22,13 +22,13 @@ from fedwarden.errors import ConflictError, InputError
 from fedwarden.v1 import statistics_pb2 as pb
 from fedwarden.v1.statistics_pb2_grpc import StatisticsServiceStub
 from fedwarden.wire.channel import Connection
+from fedwarden.wire.privacy import STATISTICS
 from fedwarden_worker.sent_log import SentLog
 from fedwarden_worker.session import Session
 from fedwarden_worker.settings import WorkerSettings
 
 _CALL_SECONDS = 120.0
 _QUIET_SECONDS = 1.5
-_TEST_SHARE = 0.25
 _log = logging.getLogger("fedwarden.worker")
 
 
@@ -64,6 +64,8 @@ def schema_path(settings: WorkerSettings) -> Path:
 
 def study_data(settings: WorkerSettings) -> tuple[TableSchema, Dataset, Dataset | None]:
     """The study's schema, and the site's training and held-out rows as it encodes them."""
+    if settings.privacy:
+        settings.privacy.as_budget().require(STATISTICS)
     if settings.test_share >= 0.5 and settings.min_rows > 1:
         raise InputError(
             f"In a study, worker.test_share must be below 0.5; got {settings.test_share}. The "
@@ -83,10 +85,10 @@ def study_data(settings: WorkerSettings) -> tuple[TableSchema, Dataset, Dataset 
     _log.info("Got the study's schema: %d inputs.", len(schema.features))
     names = [each.name for each in (*schema.labels, *schema.inputs)]
     sheet = tables.read_table(settings.data, names)
-    data, share = encode_table(sheet, schema, min_rows=settings.min_rows), settings.test_share
-    if "test_share" not in settings.model_fields_set:
-        share = _TEST_SHARE * (_TEST_SHARE * len(data) >= settings.min_rows)
-    training, held_out = hold_out(data, share)
+    data = encode_table(sheet, schema, min_rows=settings.min_rows)
+    training, held_out = settings.hold_out(data, settings.study_test_share(len(data)))
+    if settings.privacy:  # A row that stood in for another would count twice in its guarantee.
+        return schema, training, held_out
     # An update's count is sent too, and must not show by subtraction how many rows had a class too
     # rare for the schema. So other rows stand in for them, but never to reach min_rows.
     if (left_out := rows - len(data)) > 0 and len(training) >= settings.min_rows:

@@ -23,6 +23,8 @@ class Task:
     """32 bits, the same whenever this worker trains for this round."""
     config: Mapping[str, Any] = field(default_factory=dict)
     """This round's values of the aggregator's `task_config`."""
+    total_rounds: int = 0
+    """How many rounds the aggregator says that it will run, or 0 if it does not say."""
 
     def state_dict(self) -> "dict[str, torch.Tensor]":
         """The global model as torch tensors, for `load_state_dict`."""

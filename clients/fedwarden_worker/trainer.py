@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -17,6 +17,8 @@ from fedwarden.tensor_names import match_names
 from fedwarden.tensors import Array, Arrays, Weights, as_arrays, as_torch
 from fedwarden_worker.hyperparameters import Hyperparameters, batch_cuts
 from fedwarden_worker.limits import MIN_ROWS
+from fedwarden_worker.privacy.budget import Plan
+from fedwarden_worker.privacy.ledger import Ledger
 from fedwarden_worker.task import Task
 
 with needs_extra("worker"):
@@ -41,7 +43,7 @@ _log = logging.getLogger("fedwarden.worker")
 
 
 class TorchTrainer:
-    """A `Train` function. The same task on the same data gives the same update.
+    """A `Train` function. Without `privacy`, the same task on the same data gives the same update.
 
     Tensors that the global model does not carry, such as a frozen base, never change: a module
     whose running statistics are among them stays in evaluation mode. Parameters in half precision
@@ -54,6 +56,8 @@ class TorchTrainer:
         test: The site's held-out `(x, y)`, for `evaluate`.
         min_rows: `evaluate` withholds a figure that rests on fewer rows, and no round's `config`
             can make an update rest on fewer.
+        privacy: Train by DP-SGD, and charge each round to this ledger before returning it. A round
+            that its budget does not cover raises a `BudgetSpentError`.
     """
 
     def __init__(
@@ -71,6 +75,7 @@ class TorchTrainer:
         test: tuple[Any, Any] | None = None,
         metrics: MetricsFunction | None = None,
         min_rows: int = MIN_ROWS,
+        privacy: Ledger | None = None,
     ) -> None:
         tie(model)
         # Some models give logits while they train, and probabilities afterwards.
@@ -91,6 +96,15 @@ class TorchTrainer:
         self._loaded: Arrays = {}
         self._input_dtype, self._autocast = own.runner.input_dtype, own.runner.autocast
         self._statistics = self._find_statistics()
+        self.privacy, self._private = privacy, None
+        if privacy:
+            from fedwarden_worker.privacy.training import PrivateTraining
+
+            losses, targets = partial(self._losses, unwrapped(self._model)), self._samples.targets
+            with _training_on("a few rows, or of one"):
+                self._private = PrivateTraining(
+                    privacy, self._model, losses, self._objective, targets, min_rows
+                )
 
     def __call__(self, task: Task) -> tuple[Weights, int]:
         return self.train(task)[:2]
@@ -98,7 +112,26 @@ class TorchTrainer:
     def train(
         self, task: Task, max_steps: int | None = None
     ) -> tuple[Weights, int, dict[str, float]]:
-        """The same, with the mean loss over the round's steps."""
+        """The same, with the mean loss over the round's steps, which `privacy` withholds."""
+        if self._private is None:
+            return self._train(task, None, max_steps)
+        plan = self._private.plan(task, self._hyperparameters)
+        weights = self._train(task, plan, max_steps)[0]
+        self._private.ledger.charge()
+        return weights, self._private.rows, {}
+
+    def train_alone(self, task: Task, max_steps: int | None = None) -> Weights:
+        """Train with no noise and no charge, for a model that never leaves the site."""
+        return self._train(task, None, max_steps)[0]
+
+    @property
+    def row_by_row(self) -> bool:
+        """Whether DP-SGD takes one row at a time, since Opacus cannot take this model."""
+        return self._private is not None and not self._private.steps.use_opacus
+
+    def _train(
+        self, task: Task, plan: Plan | None, max_steps: int | None
+    ) -> tuple[Weights, int, dict[str, float]]:
         hyperparameters = self._hyperparameters.overridden_by(task.config)
         self._check_batch_size(hyperparameters)
         self.load(task.weights)
@@ -115,10 +148,18 @@ class TorchTrainer:
         for module, names in self._statistics.items():
             if not any(id(module.get_buffer(name)) in carried for name in names):
                 module.training = False
-        torch.manual_seed(task.seed)
-        with buffers_restored(self._model, carried):
-            batches = islice(self._batches(hyperparameters), max_steps)
-            loss = self._descend(masters, optimizer, hyperparameters, batches)
+        step, metrics = self._stepper(masters, optimizer, hyperparameters), {}
+        if plan and self._private:
+            noisy = self._private.steps.gradients(trained, plan)
+            with buffers_restored(self._model), closing(noisy), _training_on("random size"):
+                for gradients in islice(noisy, max_steps):
+                    masters.set_gradients(gradients)
+                    step()
+        else:
+            torch.manual_seed(task.seed)
+            with buffers_restored(self._model, carried):
+                batches = islice(self._batches(hyperparameters), max_steps)
+                metrics["loss"] = self._descend(masters, step, batches)
         # A frozen parameter goes back as it came, since the module may hold it in fewer bits.
         ends = {key: starts[key] for key in map(id, self._model.parameters()) if key in starts}
         ends |= dict(zip(map(id, trained), masters.parameters, strict=True))
@@ -128,7 +169,7 @@ class TorchTrainer:
             for sent, name in match_names(task.weights, state).items()
         }
         self._loaded = as_arrays(weights)
-        return weights, len(self._samples), {"loss": loss}
+        return weights, len(self._samples), metrics
 
     def evaluate(self, task: Task) -> tuple[int, Mapping[str, float | None]]:
         """An `Evaluate` function: the task's model, scored on the held-out data."""
@@ -190,33 +231,42 @@ class TorchTrainer:
     def _find_statistics(self) -> dict[torch.nn.Module, list[str]]:
         """Run the model as in training: which buffers of which modules does that change?"""
         rows = np.arange(2) % len(self._samples)
-        with buffers_restored(self._model) as changed, torch.no_grad(), _training_on(rows):
+        with buffers_restored(self._model) as changed, torch.no_grad(), _training_on(2):
             self._losses(unwrapped(self._model.train()), rows)
         return changed
 
-    def _descend(
+    def _stepper(
         self,
         masters: MasterWeights,
         optimizer: torch.optim.Optimizer,
         hyperparameters: Hyperparameters,
-        batches: Iterable[Array],
-    ) -> float:
-        """Take a step for each batch, and return the mean loss."""
+    ) -> Callable[[], None]:
+        """A function that adds FedProx's term to the masters' gradients, and takes a step."""
         mu = hyperparameters.proximal_mu
         for group in optimizer.param_groups:
             group.update(
                 {key: value for key, value in hyperparameters.optimizer.items() if key in group}
             )
         anchors = [(each, each.detach().clone()) for each in masters.parameters if mu]
+
+        def step() -> None:
+            if anchors:
+                distance = torch.stack([(w - start).square().sum() for w, start in anchors])
+                torch.autograd.backward(mu / 2 * distance.sum())
+            masters.step(optimizer)
+
+        return step
+
+    def _descend(
+        self, masters: MasterWeights, step: Callable[[], None], batches: Iterable[Array]
+    ) -> float:
+        """Take a step for each batch, and return the mean loss."""
         total, count = torch.zeros((), device=self._device), 0
         for rows in batches:
-            with _training_on(rows):
+            with _training_on(len(rows)):
                 losses = self._losses(self._model, rows)
                 masters.backward(losses.mean())
-                if anchors:
-                    distance = torch.stack([(w - start).square().sum() for w, start in anchors])
-                    torch.autograd.backward(mu / 2 * distance.sum())
-                masters.step(optimizer)
+                step()
             total, count = total + losses.detach().sum(), count + len(rows)
         return float(total) / count
 
@@ -235,11 +285,13 @@ class TorchTrainer:
 
 
 @contextmanager
-def _training_on(rows: Array) -> Iterator[None]:
+def _training_on(size: int | str) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, ValueError) as error:
-        raise InputError(f"The model cannot train on a batch of {len(rows)}: {error}") from error
+        if isinstance(error, InputError) and isinstance(size, str):  # It names its own cause.
+            raise
+        raise InputError(f"The model cannot train on a batch of {size}: {error}") from error
 
 
 def _evaluator(runner: Runner, x: Any, y: Any, loss: Loss | str, what: str) -> Evaluator:

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
@@ -20,6 +21,7 @@ from fedwarden.tensors import Array
 from fedwarden.updates import check_id
 from fedwarden.v1 import aggregator_pb2 as pb
 from fedwarden.verdicts import OBSERVE_ONLY, Reason, Screening, Standing, Verdict
+from fedwarden.wire.privacy import EMBEDDING, HELD_OUT, PrivacyReport
 from fedwarden.wire.site_metrics import COUNT, FinalEvaluation
 from fedwarden.wire.task_config import decode_config
 from fedwarden.wire.verdicts import SCREENING, STANDING, VERDICT
@@ -27,6 +29,9 @@ from fedwarden_worker import sent_facts
 from fedwarden_worker.keep_local import LocalTensors
 from fedwarden_worker.limits import MIN_ROWS, SiteLimits, too_few_rows
 from fedwarden_worker.masking import Masker
+from fedwarden_worker.privacy import BudgetSpentError, Ledger
+from fedwarden_worker.privacy.ledger import LEDGER
+from fedwarden_worker.privacy.reporting import PrivacyReporter, describe, of_shared_model_only
 from fedwarden_worker.results import check_evaluate_result, check_train_result
 from fedwarden_worker.sent_log import SentLog
 from fedwarden_worker.session import Session, StoppedError
@@ -62,6 +67,8 @@ class Worker:
             the local tensors. With None, as in a simulation, nothing is written.
         detector_key: Send only masked updates, for the detector with this public key, in
             hexadecimal. By default the site holds to the first key that it is offered.
+        privacy: The ledger that `train` charges, by default that of a `TorchTrainer`. The site
+            then reports its ε, and sends nothing else of its rows but what `also_send` names.
     """
 
     def __init__(
@@ -85,6 +92,7 @@ class Worker:
         keep_local: Sequence[str] = (),
         state_dir: str | os.PathLike[str] | None = STATE_DIR,
         detector_key: str | None = None,
+        privacy: Ledger | None = None,
     ) -> None:
         if client_id is not None:
             check_id(client_id)
@@ -104,6 +112,12 @@ class Worker:
         self._sent = SentLog(folder / SENT_LOG) if folder else None
         self._local = LocalTensors(keep_local, folder / KEEP_LOCAL if folder else None)
         self._masker = Masker(detector_key, folder / DETECTOR_KEY if folder else None)
+        privacy = privacy or _ledger_of(train)
+        self._privacy = PrivacyReporter(privacy, self._sent) if privacy else None
+        if privacy is None and folder and (folder / LEDGER).exists():
+            _log.warning("This site has a privacy ledger but no budget now, so it adds no noise.")
+        self._scores_leave = privacy is None or HELD_OUT in privacy.budget.also_send
+        evaluate = evaluate if self._scores_leave else None
         self._train, self._images, self._pixel_range = train, images, pixel_range
         self._evaluate, self._encoding = evaluate, encoding_of(schema, classes, shared)
         self._positive = positive_class(schema.classes if schema else classes or ())
@@ -154,6 +168,10 @@ class Worker:
 
     def report(self, evaluation: FinalEvaluation) -> bool:
         """After `run`, send the trained model's figures. Return whether they were stored."""
+        if not self._scores_leave:
+            return False
+        if self._privacy:
+            evaluation = of_shared_model_only(evaluation)
         if self._limits.too_few(evaluation.num_examples):
             evaluation = FinalEvaluation(evaluation.round, self._limits.min_rows, withheld=(COUNT,))
         self._record("final_evaluation", sent_facts.of_final_evaluation(evaluation))
@@ -190,13 +208,15 @@ class Worker:
         if (recipe := self._session.recipe()) is not None:
             if self._images is None:
                 raise InputError("This federation screens its workers' data: give `images`.")
+            if self._privacy:
+                self._privacy.ledger.budget.require(EMBEDDING)
             if self._limits.too_few(count := len(np.atleast_1d(self._images))):
                 self._leave(count)
             from fedwarden.waffle import embed
 
             embedding = embed(recipe, self._images, pixel_range=self._pixel_range).tolist()
         self._record("join", sent_facts.of_join(self._encoding, embedding))
-        response = self._session.join(recipe, embedding, self._encoding)
+        response = self._session.join(recipe, embedding, self._encoding, self._spending())
         _log.info("Joined as %r.", response.client_id)
         if self._num_examples and self._limits.too_few(self._num_examples):
             self._leave(self._num_examples)
@@ -212,13 +232,22 @@ class Worker:
             return
         to_upload = self._masker.for_task(awaited, weights)
         task = self._task(awaited, self._local.put_into(weights, afresh=awaited.round == 1))
-        trained, count, metrics = check_train_result(self._train(task))
+        try:
+            trained, count, metrics = self._trained(task)
+        except BudgetSpentError:
+            if not (spent := self._spending()) or not spent.exhausted:
+                raise
+            self._session.report_privacy(spent)
+            return
         if self._limits.too_few(count):
             self._leave(count)
         arrays, kept_local = self._local.take_out(trained)
-        arrays, masked = to_upload(arrays), awaited.HasField("masking")
+        arrays, masked = dict(to_upload(arrays)), awaited.HasField("masking")
         facts = sent_facts.of_update(task.round, arrays, count, metrics, kept_local, masked=masked)
-        self._record("update", facts)
+        if spent := self._spending():
+            # The site has this round's update yet to send, so the aggregator must wait for it.
+            self._session.report_privacy(replace(spent, exhausted=False))
+        self._record("update", facts | ({"private": True} if spent else {}))
         try:
             stored = self._session.submit(awaited.task_id, arrays, count, metrics)
         except DeniedError as error:
@@ -232,6 +261,30 @@ class Worker:
             _log.warning(
                 "Round %d: the update was late. Its reputation is untouched.", awaited.round
             )
+        if spent and spent.exhausted:
+            self._session.report_privacy(spent)
+
+    def _trained(self, task: Task) -> tuple[dict[str, Array], int, dict[str, float]]:
+        if self._privacy is None:
+            return check_train_result(self._train(task))
+        before = self._privacy.steps()
+        trained, self._privacy.rows, _ = check_train_result(self._train(task))
+        if self._privacy.steps() == before:
+            raise InputError(
+                "This site has a privacy budget, and its training function charged nothing to it, "
+                "so the update was not sent. Give the same ledger to the trainer."
+            )
+        return trained, self._privacy.rows, {}
+
+    def _spending(self) -> PrivacyReport | None:
+        """With a privacy budget, its state, which is recorded as about to be sent."""
+        if self._privacy is None:
+            return None
+        report, facts = self._privacy.report()
+        self._record("privacy", facts)
+        ending = " This site trains no more, and waits for the trained model." * report.exhausted
+        _log.info("%s%s", describe(report), ending)
+        return report
 
     def _run_evaluation(self, awaited: pb.AwaitTaskResponse, evaluate: Evaluate) -> None:
         if (weights := self._download(awaited)) is None:
@@ -266,7 +319,7 @@ class Worker:
 
     def _task(self, awaited: pb.AwaitTaskResponse, weights: dict[str, Array]) -> Task:
         config = self._limits.allowed(decode_config(awaited.config))
-        return Task(awaited.round, weights, awaited.seed, config)
+        return Task(awaited.round, weights, awaited.seed, config, awaited.total_rounds)
 
     def _log_outcome(self, awaited: pb.AwaitTaskResponse) -> None:
         """Log the last update's verdict, and any change of this worker's standing."""
@@ -294,3 +347,9 @@ class Worker:
             for reason in self._screen_reasons:
                 _log.warning("The screen says of this site's data: %s", reason)
             self._screen_reasons = ()
+
+
+def _ledger_of(train: Train) -> Ledger | None:
+    """That of a `TorchTrainer`, or of the one whose method this is."""
+    found = getattr(getattr(train, "__self__", train), "privacy", None)
+    return found if isinstance(found, Ledger) else None

@@ -27,6 +27,7 @@ from fedwarden_aggregator.detector_client import DetectorClient
 from fedwarden_aggregator.membership import Membership
 from fedwarden_aggregator.merging import Merger
 from fedwarden_aggregator.metrics import RoundMetrics
+from fedwarden_aggregator.privacy_budgets import out_of_budget
 from fedwarden_aggregator.recovery import redo_advice, require_own_review, resume_round
 from fedwarden_aggregator.round_history import RoundHistory
 from fedwarden_aggregator.rounds import OpenRound
@@ -79,6 +80,10 @@ class Coordinator:
         self.standings: Mapping[str, Standing] = {}
         """Those of the connected workers at the last selection."""
         self.finished = False
+        self._budgets_ended_it = ""
+        """The cause, if the training has finished early for lack of privacy budget."""
+        self._suspended: OpenRound | None = None
+        """The round that was open when the sites' privacy budgets ended the training."""
         self.tasks_changed = asyncio.Event()
         """Set, and replaced, when waiting workers may have something to do."""
         self.wake_up = asyncio.Event()
@@ -144,6 +149,22 @@ class Coordinator:
             self.notify_workers()
         return standings
 
+    def members_changed(self) -> None:
+        """After a join or a report. Training goes on if it ended for a budget that has grown."""
+        if self._budgets_ended_it and not self._out_of_budget(self._suspended):
+            self.round, self._suspended = self._suspended, None
+            self.finished, self._budgets_ended_it = False, ""
+            self.notify_workers()
+        self.wake_up.set()
+
+    def _out_of_budget(self, current: OpenRound | None) -> str:
+        spent = self.members.exhausted() - (current.received if current else set())
+        return out_of_budget(self.rules, len(self.members), spent)
+
+    def _trainable(self, standings: Mapping[str, Standing]) -> dict[str, Standing]:
+        spent = self.members.exhausted()
+        return {name: standing for name, standing in standings.items() if name not in spent}
+
     def notify_workers(self) -> None:
         self.tasks_changed.set()
         self.tasks_changed = asyncio.Event()
@@ -152,6 +173,7 @@ class Coordinator:
         # Read first, so that the history is never older than the rest of the status.
         current, evaluation, now = self.round, self.evaluation, time.monotonic()
         finished, finished_rounds, best = self.finished, self.finished_rounds, self._best
+        ending = self._budgets_ended_it
         retrying = "" if finished else self._detector.waiting_for
         history = await self._disk.run(self._state.journal.summaries, after_round, site_rounds)
         kept = await self._disk.run(self._state.checkpoints.recorded_rounds)
@@ -163,12 +185,12 @@ class Coordinator:
             phase, why = Phase.COLLECTING, evaluation.why_open(now)
             why += _waiting_for(filter(evaluation.awaits, evaluation.asked))
         elif current is None:
-            phase, why = (Phase.FINISHED, "") if finished else (Phase.WAITING, self._shortage)
+            phase, why = (Phase.FINISHED, ending) if finished else (Phase.WAITING, self._shortage)
         elif current.sealed:
             phase, why = Phase.REVIEWING, f"The review of {len(current.received)} updates."
         else:
             phase, why = Phase.COLLECTING, current.why_open(now)
-            why += _waiting_for(filter(current.awaits, current.selected))
+            why += _waiting_for(filter(current.awaits, self._trainable(current.selected)))
         return Status(
             federation=self._settings.federation,
             phase=phase,
@@ -186,6 +208,7 @@ class Coordinator:
             silent=tuple(one for one in silent if not finished or one.activity != Activity.ABSENT),
             checkpoints=tuple(each for each in kept if each <= finished_rounds),
             findings=self.study.findings if self.study else (),
+            privacy=self.members.privacy(),
         )
 
     async def _step(self) -> None:
@@ -202,18 +225,33 @@ class Coordinator:
         elif self.finished:
             await asyncio.sleep(_TICK_SECONDS)
         elif self.round is not None:
-            await (self._review if self.round.sealed else self._collect)(self.round)
+            if self.finished_rounds and not self.round.sealed and self._out_of_budget(self.round):
+                await self._finish(for_budgets=True)
+            else:
+                await (self._review if self.round.sealed else self._collect)(self.round)
         elif self.evaluation is not None:
             await self._collect_evaluations(self.evaluation)
         elif self.finished_rounds < self._settings.rounds and not self._history.should_stop(
             self._best, self.finished_rounds
         ):
-            await self._open()
+            if self.finished_rounds and self._out_of_budget(None):
+                await self._finish(for_budgets=True)
+            else:
+                await self._open()
         else:
-            await self._disk.run(save_model, self._state.trained_model, self.model)
-            _log.info("finished", rounds=self.finished_rounds, model=str(self._state.trained_model))
-            self.finished = True
-            self.notify_workers()
+            await self._finish()
+
+    async def _finish(self, *, for_budgets: bool = False) -> None:
+        await self._disk.run(save_model, self._state.trained_model, self.model)
+        cause = self._out_of_budget(self.round) if for_budgets else ""
+        if for_budgets:
+            if not cause:  # A site has come back with more meanwhile.
+                return
+            _log.warning("out_of_privacy_budget", round=self.finished_rounds + 1, cause=cause)
+            self._suspended, self.round = self.round, None
+        _log.info("finished", rounds=self.finished_rounds, model=str(self._state.trained_model))
+        self.finished, self._budgets_ended_it, self._no_quorum = True, cause, ""
+        self.notify_workers()
 
     async def _collect_statistics(self, study: Study) -> None:
         self.wake_up.clear()
@@ -244,14 +282,15 @@ class Coordinator:
             self._no_quorum = self.rules.start_problem(joined, waited)
         else:
             self.standings = await self.look_up(self._presence.expected(time.monotonic()))
-            shortage = self.rules.too_few_active(self.standings)
-            active = sum(standing is Standing.ACTIVE for standing in self.standings.values())
-            self._no_quorum = self.rules.quorum_problem(number, active)
+            able = self._trainable(self.standings)
+            shortage = self.rules.too_few_active(able)
+            active = sum(standing is Standing.ACTIVE for standing in able.values())
+            self._no_quorum = self._out_of_budget(None) or self.rules.quorum_problem(number, active)
         if shortage := awaited or shortage:
             await self._wait_for(shortage, number)
             return
         self._shortage = ""
-        selected = self.rules.select(number, self.standings)
+        selected = self.rules.select(number, self._trainable(self.standings))
         request_id = new_request_id(self._run, number, self._settings.rounds)
         await self._disk.run(self._state.journal.record_round, request_id, selected, sealed=False)
         self.round = OpenRound(self.rules, number, request_id, selected, time.monotonic())
@@ -263,18 +302,19 @@ class Coordinator:
         """Wait for up to a tick, then close the round or keep its quorum within reach."""
         await self._wait_until(current.may_close)
         await self.look_up(current.selected)
-        current.gone = self._gone(current)
+        current.gone = self._gone(current) | self.members.exhausted()
         if current.may_close(now := time.monotonic()):
             current.sealed = True
         elif current.shortfall(now):
             standings = await self.look_up(self._presence.expected(now))
-            if more := current.substitutes(standings, time.monotonic()):
+            if more := current.substitutes(self._trainable(standings), time.monotonic()):
                 record, everyone = self._state.journal.record_round, [*current.selected, *more]
                 await self._disk.run(record, current.request_id, everyone, sealed=False)
                 current.invite(more, time.monotonic())
                 self.notify_workers()
                 _log.info("substitutes_invited", round=current.number, count=len(more))
-        self._no_quorum = current.quorum_problem(self._presence.expected(now), now)
+        problem = current.quorum_problem(self._presence.expected(now), now)
+        self._no_quorum = self._out_of_budget(current) or problem
 
     async def _review(self, current: OpenRound) -> None:
         stored = await self._disk.run(self._seal, current)

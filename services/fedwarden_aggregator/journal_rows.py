@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from fedwarden.v1 import encoding_pb2
+from fedwarden.v1 import encoding_pb2, privacy_pb2
 from fedwarden.verdicts import Evaluation
 from fedwarden.wire.encoding import ENCODING, Encoding
+from fedwarden.wire.privacy import PRIVACY_REPORT, PrivacyReport
 from fedwarden.wire.progress import Summary
 from fedwarden.wire.site_metrics import Metrics, SiteMetrics, SiteReport
 from fedwarden_serving.identity import Serial
@@ -29,22 +30,28 @@ class Member:
     encoding: Encoding = field(default_factory=Encoding)
     serial: Serial | None = None
     """The certificate with which it last called."""
+    privacy: PrivacyReport | None = None
+    """What it last said of its privacy budget, if it has one."""
 
 
 def write_member(db: sqlite3.Connection, client_id: str, member: Member) -> None:
     encoding = ENCODING.encode(member.encoding).SerializeToString()
+    privacy = PRIVACY_REPORT.encode(member.privacy).SerializeToString() if member.privacy else b""
+    serial = json.dumps(member.serial)
     db.execute(
-        "REPLACE INTO members VALUES (?, ?, ?, ?, ?)",
-        (client_id, member.evaluates, member.screened, encoding, json.dumps(member.serial)),
+        "REPLACE INTO members VALUES (?, ?, ?, ?, ?, ?)",
+        (client_id, member.evaluates, member.screened, encoding, serial, privacy),
     )
 
 
 def read_members(db: sqlite3.Connection) -> dict[str, Member]:
     members = {}
-    for name, evaluates, screened, packed, text in db.execute("SELECT * FROM members"):
+    for name, evaluates, screened, packed, text, spent in db.execute("SELECT * FROM members"):
         encoding = ENCODING.decode(encoding_pb2.Encoding.FromString(packed))
         serial = Serial(*found) if (found := json.loads(text)) else None
-        members[name] = Member(bool(evaluates), bool(screened), encoding, serial)
+        report = privacy_pb2.PrivacyReport.FromString(spent)
+        privacy = PRIVACY_REPORT.decode(report) if spent else None
+        members[name] = Member(bool(evaluates), bool(screened), encoding, serial, privacy)
     return members
 
 

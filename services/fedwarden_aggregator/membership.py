@@ -11,10 +11,12 @@ from fedwarden.errors import InputError
 from fedwarden.recipe import Recipe
 from fedwarden.verdicts import Screening
 from fedwarden.wire.encoding import Encoding
+from fedwarden.wire.privacy import PrivacyReport
 from fedwarden_aggregator.detector_client import DetectorClient
 from fedwarden_aggregator.journal import Journal
 from fedwarden_aggregator.journal_rows import Member
 from fedwarden_aggregator.presence import Presence
+from fedwarden_aggregator.privacy_budgets import exhausted, privacy_reports
 from fedwarden_aggregator.threads import ThreadPool
 from fedwarden_serving.identity import Serial
 from fedwarden_serving.revocation import Revocations
@@ -50,6 +52,22 @@ class Membership:
         """The members that can score a model."""
         return {name for name, member in self._members.items() if member.evaluates}
 
+    def privacy(self) -> dict[str, PrivacyReport]:
+        return privacy_reports(self._members)
+
+    def exhausted(self) -> set[str]:
+        """The members whose privacy budget does not cover another round."""
+        return exhausted(self._members)
+
+    def is_exhausted(self, client_id: str) -> bool:
+        privacy = self._members[client_id].privacy if client_id in self._members else None
+        return privacy is not None and privacy.exhausted
+
+    async def report_privacy(self, client_id: str, report: PrivacyReport) -> None:
+        """One that is no member reports again when it joins."""
+        if member := self._members.get(client_id):
+            await self._store(client_id, replace(member, privacy=report))
+
     def revoked(self) -> set[str]:
         """The members that last called with a certificate that is now revoked."""
         return set(filter(self.is_revoked, self._members))
@@ -64,6 +82,7 @@ class Membership:
         encoding: Encoding,
         recipe: Recipe | None,
         embedding: Sequence[float],
+        privacy: PrivacyReport | None = None,
     ) -> Screening | None:
         """Make it a member, unless its encoding differs. A refusal by the screen is returned."""
         terms, screening = await self._detector.terms(), None
@@ -74,7 +93,8 @@ class Membership:
                 raise InputError("This federation screens its workers: joining needs an embedding.")
             screening = await self._detector.screen(client_id, embedding, recipe)
         evaluates = self._members.get(client_id, Member()).evaluates
-        await self._store(client_id, Member(evaluates, screening is not None, encoding, serial))
+        member = Member(evaluates, screening is not None, encoding, serial, privacy)
+        await self._store(client_id, member)
         self.seen(client_id)
         return screening
 

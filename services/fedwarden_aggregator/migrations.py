@@ -69,6 +69,9 @@ JOURNAL_STEPS = (
         client_id TEXT PRIMARY KEY, round INTEGER NOT NULL, evaluation BLOB NOT NULL
     );
     """,
+    """
+    ALTER TABLE members ADD COLUMN privacy BLOB NOT NULL DEFAULT x'';
+    """,
 )
 """The step at index n leads from version n to the next. A new journal takes them all.
 
@@ -77,7 +80,8 @@ review that the run ignores, or NULL for the reputation store's last one at the 
 A member's `serial` is its certificate's issuer and number, as JSON. `rollback_points` has the round
 before each client's first "merged" update, and before its first "suspect" one, whose kind gains
 a suffix when the client is excluded. `withheld` is a JSON list of names, and a final evaluation is
-a serialized `fedwarden.v1.FinalEvaluation`.
+a serialized `fedwarden.v1.FinalEvaluation`. A member's `privacy` is a serialized
+`fedwarden.v1.PrivacyReport`, and is empty if it has no budget.
 """
 
 _FILE_1, _OBJECT_1 = b"\1\0\0\0fwupdate", b"\1\0\0\0fwobject"

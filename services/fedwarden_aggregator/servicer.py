@@ -14,6 +14,7 @@ from fedwarden.v1.tensor_pb2 import Chunk
 from fedwarden.v1.verdict_pb2 import Verdict
 from fedwarden.wire.encoding import ENCODING
 from fedwarden.wire.framing import framed_chunks
+from fedwarden.wire.privacy import decode_privacy_report
 from fedwarden.wire.progress import STATUS, Activity
 from fedwarden.wire.site_metrics import (
     SiteReport,
@@ -75,6 +76,7 @@ class AggregatorServicer:
     async def Join(self, request: pb.JoinRequest, caller: Caller) -> pb.JoinResponse:
         client_id = self._identify(caller, request.client_id)
         recipe = RECIPE.decode(request.recipe) if request.HasField("recipe") else None
+        privacy = decode_privacy_report(request.privacy) if request.HasField("privacy") else None
         if study := self._coordinator.study:
             study.require_encoding(client_id, ENCODING.decode(request.encoding))
         with self._writes.watching(client_id):
@@ -85,8 +87,9 @@ class AggregatorServicer:
                 ENCODING.decode(request.encoding),
                 recipe,
                 list(request.embedding),
+                privacy,
             )
-        self._coordinator.wake_up.set()
+        self._coordinator.members_changed()
         _log.info("joined", client=client_id, data_accepted=screening and screening.accepted)
         return pb.JoinResponse(
             client_id=client_id, screening=SCREENING.encode(screening) if screening else None
@@ -135,6 +138,7 @@ class AggregatorServicer:
                     seed=coordinator.rules.training_seed(current.number, client_id),
                     config=encode_config(self._task_config.at(current.number)),
                     model_id=coordinator.model_id,
+                    total_rounds=self._settings.rounds,
                 )
             )
             if secure and coordinator.round:
@@ -222,6 +226,19 @@ class AggregatorServicer:
         return pb.LeaveResponse()
 
     @allow(Role.WORKER)
+    async def ReportPrivacy(
+        self, request: pb.ReportPrivacyRequest, caller: Caller
+    ) -> pb.ReportPrivacyResponse:
+        client_id = self._identify(caller, request.client_id)
+        report = decode_privacy_report(request.privacy)
+        with self._writes.watching(client_id):
+            await self._members.report_privacy(client_id, report)
+        if report.exhausted:
+            _log.info("privacy_budget_spent", client=client_id, epsilon=report.epsilon)
+        self._coordinator.members_changed()
+        return pb.ReportPrivacyResponse()
+
+    @allow(Role.WORKER)
     async def GetVerdict(
         self, request: pb.GetVerdictRequest, caller: Caller
     ) -> pb.GetVerdictResponse:
@@ -246,7 +263,8 @@ class AggregatorServicer:
         """The id of the task that awaits this worker. The empty one is to fetch the result."""
         coordinator = self._coordinator
         if current := coordinator.round:
-            return current.request_id if current.awaits(client_id) else None
+            due = current.awaits(client_id) and not self._members.is_exhausted(client_id)
+            return current.request_id if due else None
         if evaluation := coordinator.evaluation:
             return evaluation.task_id if evaluation.awaits(client_id) else None
         return "" if coordinator.finished else None

@@ -5,6 +5,7 @@ from contextlib import closing
 from fedwarden.wire.progress import Phase, Status
 from fedwarden_aggregator.checkpoint_store import MODELS
 from fedwarden_aggregator.journal import Journal
+from fedwarden_aggregator.privacy_budgets import exhausted, out_of_budget, privacy_reports
 from fedwarden_aggregator.settings import AggregatorSettings
 from fedwarden_aggregator.state import TRAINED_MODEL
 
@@ -23,21 +24,26 @@ def stored_status(settings: AggregatorSettings, site_rounds: int, why: str) -> S
         kept = sorted(n for kind, n in journal.files() if kind == MODELS and n <= finished)
         best = selector.choose(journal.summaries_of(kept)) if selector else None
         early = bool(selector and best and selector.should_stop(best, finished))
+        members = journal.members()
+        spent = out_of_budget(settings.round_rules(), len(members), exhausted(members))
+        spent = "" if early or finished >= settings.rounds else spent
+        ended = early or spent or finished >= settings.rounds
         phase = Phase.REVIEWING if progress.sealed else Phase.WAITING
-        if (settings.state_dir / TRAINED_MODEL).exists() and (early or finished >= settings.rounds):
+        if (settings.state_dir / TRAINED_MODEL).exists() and ended:
             phase = Phase.FINISHED
         return Status(
             federation=settings.federation,
             phase=phase,
             finished_rounds=finished,
             total_rounds=max(settings.rounds, finished),
-            waiting_for="" if phase is Phase.FINISHED else why,
+            waiting_for=spent if phase is Phase.FINISHED else why,
             problem="",
-            members=len(journal.members()),
+            members=len(members),
             connected=0,
             selected=0,
             received=0,
             history=tuple(journal.summaries(0, site_rounds)),
             best=best,
             checkpoints=tuple(kept),
+            privacy=privacy_reports(members),
         )

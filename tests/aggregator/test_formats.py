@@ -84,7 +84,7 @@ def test_the_migration_keeps_every_row_and_the_sites_can_then_score(tmp_path, st
     version, before = dump(state)
     StateFolder(state, "default").close()
     migrated, after = dump(state)
-    assert (version, migrated) == (1, 5)
+    assert (version, migrated) == (1, 6)
     for name, rows in before.items():
         assert [new[: len(old)] for old, new in zip(rows, after[name], strict=True)] == rows
 

@@ -30,6 +30,7 @@ ALLOWED = {
     "AggregatorService/SubmitEvaluation": {"worker"},
     "AggregatorService/SubmitFinalEvaluation": {"worker"},
     "AggregatorService/Leave": {"worker"},
+    "AggregatorService/ReportPrivacy": {"worker"},
     "AggregatorService/GetVerdict": {"worker"},
     "AggregatorService/GetStatus": {"service", "admin"},
     "DetectorService/GetScreenRecipe": {"stack", "service", "admin"},

@@ -57,6 +57,7 @@ def read_facts(config: Path | None, number: int | None, *, best: bool, min_cases
     cohorts = {each.site: each for each in read_cohorts(folder)}
     sites = sorted({*members, *cohorts, *reviews.judged})
     rows = {site: each.rows for site, each in cohorts.items() if each.rows is not None}
+    rows |= {site: each.rows for site, each in status.privacy.items() if each.rows}
     for summary in rounds:
         reports = summary.training.sites if summary.training else {}
         rows |= {k: v.num_examples for k, v in reports.items() if COUNT not in v.withheld}
@@ -86,6 +87,7 @@ def read_facts(config: Path | None, number: int | None, *, best: bool, min_cases
         settings=public_settings(settings) | _federation_settings(federation),
         versions=_versions(),
         min_cases=min_cases,
+        privacy=status.privacy,
     )
 
 

@@ -4,6 +4,7 @@ import json
 import re
 import signal
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -16,9 +17,11 @@ from fedwarden.data.tables.sources import open_text, read_parquet, read_workbook
 from fedwarden.errors import InputError
 from fedwarden.files import expanded, write_atomically
 from fedwarden.wire.invitation import Invitation
+from fedwarden.wire.privacy import STATISTICS
 from fedwarden_cli.logs import configure_logging
 from fedwarden_cli.options import DEFAULT_CONFIG
 from fedwarden_worker.enrolment import enrol
+from fedwarden_worker.privacy.budget import DELTA
 from fedwarden_worker.renewal import renewing
 from fedwarden_worker.settings import WorkerSettings
 
@@ -47,6 +50,21 @@ def join(
             help="The function that builds the model, if the study has one of its own.",
         ),
     ] = None,
+    epsilon: Annotated[
+        float | None,
+        typer.Option(help="Train with differential privacy, and never spend more than this."),
+    ] = None,
+    delta: Annotated[
+        float | None, typer.Option(help="The delta of that guarantee.", show_default=f"{DELTA:g}")
+    ] = None,
+    also_send: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="WHAT",
+            help="What may leave although epsilon does not cover it: statistics, which a study "
+            "needs, embedding or held_out. Repeat it for each.",
+        ),
+    ] = None,
     enrol_only: Annotated[
         bool,
         typer.Option("--enrol-only", help="Stop before training, to let you edit the settings."),
@@ -63,12 +81,19 @@ def join(
     config = DEFAULT_CONFIG if known else None
     configure_logging(config)
     keys = {"client_id": invited.site, "data": str(data)} | ({"model": model} if model else {})
-    settings = load_settings(WorkerSettings, "worker", config, **keys)
+    budget = {"epsilon": epsilon, "delta": delta, "also_send": also_send or None}
+    settings = load_settings(WorkerSettings, "worker", config, privacy=budget, **keys)
+    if settings.privacy and settings.model is None and not enrol_only:
+        settings.privacy.as_budget().require(STATISTICS)
     asked = enrol(invited, _CERTS, settings.sent_log(), settings.timeout_seconds)
     # A site that resumes keeps an address that it has changed by hand.
     if asked or "aggregator" not in known:
         keys["aggregator"] = invited.address
-    _write_settings({key: value for key, value in keys.items() if known.get(key) != value})
+    text = before = DEFAULT_CONFIG.read_text("utf-8-sig") if known else _SETTINGS
+    text = _with_keys(text, "worker", {k: v for k, v in keys.items() if known.get(k) != v})
+    text = _with_keys(text, "worker.privacy", {k: v for k, v in budget.items() if v is not None})
+    if text != before:  # In one write, so that no crash leaves the site without its budget.
+        write_atomically(DEFAULT_CONFIG, text.encode(), durable=True)
     print(
         f"{'Joined' if asked else 'Resuming'} as {invited.site!r}, by the invitation with the "
         f"fingerprint {invited.fingerprint()}. This site's settings are in {DEFAULT_CONFIG}.",
@@ -118,19 +143,28 @@ def _require_readable(data: Path) -> None:
         raise InputError(f"{data}: {error}") from error
 
 
-def _write_settings(changes: dict[str, str]) -> None:
-    """Set these keys of `[worker]`, and leave every other line as the site has it."""
+def _with_keys(text: str, name: str, changes: Mapping[str, object]) -> str:
+    """Set these keys of a table, and leave every other line as the site has it."""
     if not changes:
-        return
-    text = DEFAULT_CONFIG.read_text("utf-8-sig") if DEFAULT_CONFIG.exists() else _SETTINGS
-    if not (table := re.search(r"(?ms)^\s*\[worker\][^\n]*\n(.*?)(?=^\s*\[|\Z)", text)):
-        raise InputError(f"{DEFAULT_CONFIG} needs the line [worker].")
+        return text
+    pattern = rf"(?ms)^\s*\[{re.escape(name)}\][^\n]*\n(.*?)(?=^\s*\[|\Z)"
+    if name != "worker" and not re.search(pattern, text):
+        text = f"{text.rstrip()}\n\n[{name}]\n"
+    if not (table := re.search(pattern, text)):
+        raise InputError(f"{DEFAULT_CONFIG} needs the line [{name}].")
     lines = [each for each in table[1].splitlines() if each.split("=")[0].strip() not in changes]
-    new = [f"{key} = {_quoted(value)}" for key, value in changes.items()]
+    new = [f"{key} = {_as_toml(value)}" for key, value in changes.items()]
     text = text[: table.start(1)] + "\n".join([*new, *lines, ""]) + text[table.end(1) :]
-    write_atomically(DEFAULT_CONFIG, text.encode(), durable=True)
+    try:
+        tomllib.loads(text)
+    except tomllib.TOMLDecodeError:
+        raise InputError(
+            f"{DEFAULT_CONFIG} has [{name}] in a form that this command cannot change: "
+            f"set {', '.join(changes)} there yourself."
+        ) from None
+    return text
 
 
-def _quoted(text: str) -> str:
-    """As a TOML string, which is JSON's but for one character."""
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+def _as_toml(value: object) -> str:
+    """TOML writes text, numbers and lists as JSON does, but for one character."""
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

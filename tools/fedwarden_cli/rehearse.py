@@ -22,10 +22,12 @@ from fedwarden_cli.rehearsal.marker import mark_rehearsed
 from fedwarden_cli.rehearsal.processes import Processes
 from fedwarden_cli.rehearsal.progress import ProgressLines
 from fedwarden_cli.rehearsal.site_files import sites_of, split_files
+from fedwarden_cli.site_tables import print_sites
 from fedwarden_cli.terminal import say
 from fedwarden_detector.settings import DetectorSettings
 from fedwarden_operator.formatting import count
 from fedwarden_operator.metrics import best_text
+from fedwarden_operator.privacy import privacy_table
 
 app = typer.Typer()
 
@@ -75,6 +77,10 @@ def rehearse(
         say("Stopped. The same command goes on from the last finished round.")
         raise
     say(f"The rehearsal ended after round {status.finished_rounds}. Its services have stopped.")
+    if status.waiting_for:
+        say(status.waiting_for)
+    if status.privacy:
+        print_sites(privacy_table(status.privacy))
     if best := status.best if status.best and status.best.summary else None:
         say(f"Best model: {best_text(best, status.history)}.")
     chosen = " --best" * bool(best)

@@ -16,6 +16,7 @@ from fedwarden_operator import Overview
 from fedwarden_operator.backdoors import BackdoorLog, confirmed_triggers, not_searched
 from fedwarden_operator.metrics import site_tables
 from fedwarden_operator.overview import RECENT_ENTRIES, history
+from fedwarden_operator.privacy import privacy_table
 from fedwarden_operator.repairs import tally_of
 from fedwarden_operator.silent_workers import silent_lines
 from fedwarden_operator.summary import repairs, standings, summary, warnings
@@ -57,6 +58,8 @@ def status(as_json: AsJson = False, aggregator: Aggregator = None, *, source: St
         print_table(rows + [("Problem", text) for text in problems])
         for table in site_tables(overview.progress, classes) if overview.progress else ():
             print_sites(table)
+        if overview.progress and overview.progress.privacy:
+            print_sites(privacy_table(overview.progress.privacy))
     if problems or _stalled(overview):
         raise typer.Exit(NEEDS_ATTENTION)
 

@@ -11,7 +11,7 @@ import typer
 from fedwarden.config.addresses import require_tls
 from fedwarden.config.factories import build_model
 from fedwarden.config.settings import load_settings
-from fedwarden.data import hold_out, is_table, table_model
+from fedwarden.data import is_table, table_model
 from fedwarden.errors import InputError
 from fedwarden.tasks.frozen import unloaded_base
 from fedwarden.tasks.reading import read_samples
@@ -72,7 +72,7 @@ def run_site(settings: WorkerSettings, turn: AbstractContextManager[object] = _A
         if settings.model:
             with turn:
                 samples = read_samples(settings.data, settings)
-                data, held_out = hold_out(samples, settings.test_share)
+                data, held_out = settings.hold_out(samples, settings.test_share)
                 module = build_model(settings.model, settings.base_weights, extra="worker")
                 if warning := unloaded_base(module, settings):
                     _log.warning("%s", warning)

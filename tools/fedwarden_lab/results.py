@@ -14,6 +14,7 @@ from typing import Any
 import xxhash
 
 import fedwarden
+import fedwarden_worker.privacy
 from fedwarden.errors import FormatError, UnavailableError, check_format
 from fedwarden.files import write_atomically
 from fedwarden.policies import POLICIES
@@ -24,6 +25,7 @@ FORMAT_VERSION = 1
 RELEASE = version("fedwarden")
 _TORCH_AND_NUMPY = [version("torch"), version("numpy")]
 LAB, LIBRARY = Path(__file__).parent, Path(fedwarden.__file__).parent
+DP_SGD = Path(fedwarden_worker.privacy.__file__).parent
 REPORTING = ("demo", "experiment.py", "plots.py", "report.py", "scorecard.py", "tables.py")
 """The parts of the lab that cannot change a run's figures."""
 USED_BY_RIVALS = ("rules", "numerics/geometry.py", "stores/beta.py", "waffle/corruptions.py")
@@ -97,7 +99,7 @@ def hash_of(value: Any) -> str:
 @cache
 def _code_hash(whole_library: bool) -> str:
     """Of the lab's source, the library's or its rivals' part, and the numerical packages."""
-    lab = {*LAB.rglob("*.py")} - _sources(LAB, REPORTING)
+    lab = {*LAB.rglob("*.py")} - _sources(LAB, REPORTING) | {*DP_SGD.glob("*.py")}
     library = _sources(LIBRARY, ["."] if whole_library else USED_BY_RIVALS)
     files = [xxhash.xxh3_64_hexdigest(path.read_bytes()) for path in lab | library]
     return hash_of([RELEASE, _TORCH_AND_NUMPY, sorted(files)])

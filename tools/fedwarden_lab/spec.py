@@ -1,5 +1,6 @@
 """Everything that decides the result of one simulated run."""
 
+import dataclasses
 import math
 import zlib
 from abc import abstractmethod
@@ -105,7 +106,9 @@ class SimulationSpec(Spec):
     late_round: int = Field(default=0, ge=0)
     """Above 0, one honest client joins only in this round: the last uncovered one, or any."""
     privacy_noise: float = Field(default=0.0, ge=0)
-    """Above 0, every client trains by Opacus's DP-SGD with this noise multiplier."""
+    """Above 0, every client trains by DP-SGD with this noise multiplier."""
+    privacy_epsilon: float = Field(default=0.0, ge=0)
+    """Above 0, by DP-SGD with the noise that spends this ε over all rounds, at δ = 10⁻⁵."""
     noisy_site: float = Field(default=0.0, ge=0)
     """Above 0, one honest client adds Gaussian noise of this many times its update's norm."""
 
@@ -115,6 +118,21 @@ class SimulationSpec(Spec):
     """Scores are means over this many final rounds, on the whole test set."""
     curve_every: int = Field(default=10, ge=1)
     """Rounds between points of the learning curve, which uses at most 1,000 test samples."""
+
+    @model_validator(mode="after")
+    def _one_kind_of_privacy(self) -> Self:
+        if self.privacy_noise and self.privacy_epsilon:
+            raise ValueError("the noise follows from privacy_epsilon, so leave privacy_noise out")
+        return self
+
+    def with_privacy(self, recipe: Recipe, rounds: int) -> Recipe:
+        """The recipe with this run's differential privacy, if it has any."""
+        return dataclasses.replace(
+            recipe,
+            privacy_noise=self.privacy_noise,
+            privacy_epsilon=self.privacy_epsilon,
+            privacy_rounds=self.warm_rounds + rounds,
+        )
 
     @abstractmethod
     def deal(self, data: Any) -> Federation:
@@ -210,6 +228,14 @@ class RunSpec(SimulationSpec):
             len(self.classes or data.train.classes),
             find(self.model, MODELS, "model"),
         )
+        recipe = Recipe(
+            self.optimizer,
+            self.learning_rate,
+            self.batch_size,
+            self.local_steps,
+            self.local_epochs,
+            rotation=self.rotation,
+        )
         torch.manual_seed(int(self.rng("model").integers(2**63)))
         return Federation(
             shards=[train[pool[shard]] for shard in shards],
@@ -220,15 +246,7 @@ class RunSpec(SimulationSpec):
             standardise=self.standardise,
             model=builder(channels, width, classes).to(memory_format=torch.channels_last),
             task=Classification(classes),
-            recipe=Recipe(
-                self.optimizer,
-                self.learning_rate,
-                self.batch_size,
-                self.local_steps,
-                self.local_epochs,
-                rotation=self.rotation,
-                privacy_noise=self.privacy_noise,
-            ),
+            recipe=self.with_privacy(recipe, self.rounds),
             trainer=self._fastest_trainer(),
             rounds=self.rounds,
             per_round=self.per_round,

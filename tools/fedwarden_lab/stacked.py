@@ -33,7 +33,7 @@ class StackedTrainer(Trainer):
     """Trains small classifiers: convolutions, pooling and ReLU, and then linear layers."""
 
     def train(self, weights: Vector, jobs: Sequence[Job]) -> Matrix:
-        if not jobs or self.recipe.privacy_noise or any(job.noise for job in jobs):
+        if not jobs or self.recipe.private or any(job.noise for job in jobs):
             return super().train(weights, jobs)
         plans = [self.recipe.batches(len(job.samples), job.rng) for job in jobs]
         order = np.argsort([-len(plan) for plan in plans], kind="stable")

@@ -1,18 +1,18 @@
 """Local training: which samples a client sees at each step, and the plain loop over them."""
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
 import torch
 from torch.nn import functional
 
-from fedwarden.errors import InputError, needs_extra
 from fedwarden.tensors import Array
 from fedwarden_lab.datasets import Examples
 from fedwarden_lab.network import Matrix, Network, Vector
+from fedwarden_worker.privacy.budget import CLIP_NORM, Budget, Plan, poisson_schedule
 
 
 def reshuffled(recipe: "Recipe", size: int, rng: np.random.Generator) -> list[Array]:
@@ -51,6 +51,19 @@ class Recipe:
     """Each image is turned by a random angle of up to this many degrees."""
     privacy_noise: float = 0.0
     """Above 0, the noise multiplier of DP-SGD, which clips each sample's gradient to norm 1."""
+    privacy_epsilon: float = 0.0
+    """Above 0, DP-SGD has the noise with which each client spends this ε in `privacy_rounds`."""
+    privacy_rounds: int = 0
+
+    def privacy_plan(self, size: int) -> Plan:
+        rate, steps = poisson_schedule(size, self.batch_size, self.epochs)
+        if self.privacy_epsilon:
+            return Budget(self.privacy_epsilon).plan(rate, steps or self.steps, self.privacy_rounds)
+        return Plan(self.privacy_noise, rate, steps or self.steps)
+
+    @property
+    def private(self) -> bool:
+        return bool(self.privacy_noise or self.privacy_epsilon)
 
     def batches(self, size: int, rng: np.random.Generator) -> list[Array]:
         return self.sampler(self, size, rng)
@@ -90,6 +103,7 @@ class Trainer:
     def __init__(self, network: Network, recipe: Recipe) -> None:
         self.network = network
         self.recipe = recipe
+        self._use_opacus: bool | None = None
 
     def train(self, weights: Vector, jobs: Sequence[Job]) -> Matrix:
         """Each job's update: its trained weights minus `weights`."""
@@ -106,44 +120,52 @@ class Trainer:
         network.module.train()
         torch.manual_seed(int(job.rng.spawn(1)[0].integers(2**63)))  # For dropout.
         optimizer, previous = recipe.make_optimizer(network.parameters), None
-        with ExitStack() as hooks:
-            if recipe.privacy_noise:
-                optimizer = self._with_dp_sgd(optimizer, job.rng, hooks)
-            for rows in recipe.batches(len(job.samples), job.rng):
-                x, y = network.inputs(job.samples.x[rows]), network.tensor(job.samples.y[rows])
-                if isinstance(x, torch.Tensor) and x.is_floating_point():
-                    if recipe.rotation:
-                        x = rotate(x, job.rng.uniform(-recipe.rotation, recipe.rotation, len(x)))
-                    x.requires_grad_(bool(recipe.privacy_noise))  # Or torch warns of the hooks.
-                optimizer.zero_grad()
-                network.task.loss(network.forward(x), y).backward()  # type: ignore[no-untyped-call]
-                optimizer.step()
-                if job.noise:
-                    gradients = [each.grad for each in network.parameters]
-                    if previous is not None:
-                        self._perturb(job, gradients, previous)
-                    previous = gradients
+        for _ in self._private_gradients(job) if recipe.private else self._gradients(job):
+            optimizer.step()
+            if job.noise:
+                gradients = [each.grad for each in network.parameters]
+                if previous is not None:
+                    self._perturb(job, gradients, previous)
+                previous = gradients
 
-    def _with_dp_sgd(
-        self, optimizer: torch.optim.Optimizer, rng: np.random.Generator, hooks: ExitStack
-    ) -> torch.optim.Optimizer:
-        """Opacus's optimiser. Its hooks stay on the module until `hooks` closes."""
-        with needs_extra("privacy"):
-            from opacus import GradSampleModule
-            from opacus.optimizers import DPOptimizer
-            from opacus.validators import ModuleValidator
+    def _outputs(self, job: Job, rows: Array) -> tuple[torch.Tensor, torch.Tensor]:
+        """The model's outputs for these rows, and their targets."""
+        network, limit = self.network, self.recipe.rotation
+        x = network.inputs(job.samples.x[rows])
+        if limit and isinstance(x, torch.Tensor) and x.is_floating_point():
+            x = rotate(x, job.rng.uniform(-limit, limit, len(x)))
+        return network.forward(x), network.tensor(job.samples.y[rows])
 
-        if problems := ModuleValidator.validate(self.network.module):
-            raise InputError(f"privacy_noise cannot be used with this model: {problems[0]}")
-        hooks.callback(GradSampleModule(self.network.module).to_standard_module)
-        private: torch.optim.Optimizer = DPOptimizer(
-            optimizer,
-            noise_multiplier=self.recipe.privacy_noise,
-            max_grad_norm=1.0,
-            expected_batch_size=self.recipe.batch_size,
-            generator=torch.Generator(self.network.device).manual_seed(int(rng.integers(2**63))),
-        )
-        return private
+    def _gradients(self, job: Job) -> Iterator[None]:
+        """Give the parameters each step's gradient in turn."""
+        for rows in self.recipe.batches(len(job.samples), job.rng):
+            self.network.module.zero_grad()
+            torch.autograd.backward(self.network.task.loss(*self._outputs(job, rows)))
+            yield
+
+    def _private_gradients(self, job: Job) -> Iterator[None]:
+        """The same by a real site's DP-SGD, but with the job's seeded stream as its entropy."""
+        from fedwarden_worker.privacy.dp_sgd import DpSgd
+        from fedwarden_worker.privacy.entropy import Entropy
+        from fedwarden_worker.privacy.validation import probe_rows, refuse_cox, validate
+
+        network, size = self.network, len(job.samples)
+
+        def losses(rows: Array, trainer: Trainer = self) -> torch.Tensor:
+            outputs, y = trainer._outputs(job, rows)
+            return torch.stack(list(map(network.task.loss, outputs[:, None], y[:, None])))
+
+        if self._use_opacus is None:
+            if network.task.guard_loss == "cox":
+                raise refuse_cox()
+            upright = partial(losses, trainer=Trainer(network, replace(self.recipe, rotation=0)))
+            self._use_opacus = validate(network.module, upright, probe_rows(job.samples.y))
+        entropy = Entropy(job.rng.bytes)
+        steps = DpSgd(network.module, losses, size, size, CLIP_NORM, self._use_opacus, entropy)
+        for gradients in steps.gradients(network.parameters, self.recipe.privacy_plan(size)):
+            for parameter, gradient in zip(network.parameters, gradients, strict=True):
+                parameter.grad = torch.empty_like(parameter).copy_(gradient)
+            yield
 
     @torch.no_grad()
     def _perturb(

@@ -72,7 +72,8 @@ def warnings(overview: Overview) -> list[str]:
 def _progress(status: Status, classes: Sequence[str]) -> dict[str, str]:
     finished, total = status.finished_rounds, status.total_rounds
     if status.phase is Phase.FINISHED:
-        early = f" of {total}: the model had stopped improving" if finished < total else ""
+        cause = status.waiting_for or "the model had stopped improving"
+        early = f" of {total}: {cause}" if finished < total else ""
         progress = f"Finished, after {count(finished, 'round')}{early}"
     elif status.phase is Phase.COLLECTING and not status.selected:
         progress = f"Round {finished} of {total}: scoring. {status.waiting_for}"

@@ -15,6 +15,7 @@ import builtins
 import collections.abc
 import fedwarden.v1.encoding_pb2
 import fedwarden.v1.evaluation_pb2
+import fedwarden.v1.privacy_pb2
 import fedwarden.v1.recipe_pb2
 import fedwarden.v1.tensor_pb2
 import fedwarden.v1.verdict_pb2
@@ -199,6 +200,7 @@ class JoinRequest(google.protobuf.message.Message):
     RECIPE_FIELD_NUMBER: builtins.int
     EMBEDDING_FIELD_NUMBER: builtins.int
     ENCODING_FIELD_NUMBER: builtins.int
+    PRIVACY_FIELD_NUMBER: builtins.int
     client_id: builtins.str
     """The worker's id."""
     @property
@@ -213,6 +215,10 @@ class JoinRequest(google.protobuf.message.Message):
     def encoding(self) -> fedwarden.v1.encoding_pb2.Encoding:
         """How the worker encodes its data."""
 
+    @property
+    def privacy(self) -> fedwarden.v1.privacy_pb2.PrivacyReport:
+        """Absent unless it trains with differential privacy."""
+
     def __init__(
         self,
         *,
@@ -220,9 +226,10 @@ class JoinRequest(google.protobuf.message.Message):
         recipe: fedwarden.v1.recipe_pb2.Recipe | None = ...,
         embedding: collections.abc.Iterable[builtins.float] | None = ...,
         encoding: fedwarden.v1.encoding_pb2.Encoding | None = ...,
+        privacy: fedwarden.v1.privacy_pb2.PrivacyReport | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["encoding", b"encoding", "recipe", b"recipe"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["client_id", b"client_id", "embedding", b"embedding", "encoding", b"encoding", "recipe", b"recipe"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["encoding", b"encoding", "privacy", b"privacy", "recipe", b"recipe"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["client_id", b"client_id", "embedding", b"embedding", "encoding", b"encoding", "privacy", b"privacy", "recipe", b"recipe"]) -> None: ...
 
 global___JoinRequest = JoinRequest
 
@@ -367,6 +374,7 @@ class AwaitTaskResponse(google.protobuf.message.Message):
     CONFIG_FIELD_NUMBER: builtins.int
     MODEL_ID_FIELD_NUMBER: builtins.int
     MASKING_FIELD_NUMBER: builtins.int
+    TOTAL_ROUNDS_FIELD_NUMBER: builtins.int
     instruction: global___Instruction.ValueType
     """What to do."""
     round: builtins.int
@@ -379,6 +387,8 @@ class AwaitTaskResponse(google.protobuf.message.Message):
     """The worker's standing at the last selection. Unspecified if it was not connected then."""
     model_id: builtins.str
     """For a task: names its model. A worker that still holds that model need not get it again."""
+    total_rounds: builtins.int
+    """For a task: how many rounds are to run, over which a site spreads its privacy budget."""
     @property
     def config(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, global___ConfigValue]:
         """For a task: the operator's settings for this round."""
@@ -398,9 +408,10 @@ class AwaitTaskResponse(google.protobuf.message.Message):
         config: collections.abc.Mapping[builtins.str, global___ConfigValue] | None = ...,
         model_id: builtins.str = ...,
         masking: global___Masking | None = ...,
+        total_rounds: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["masking", b"masking"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["config", b"config", "instruction", b"instruction", "masking", b"masking", "model_id", b"model_id", "round", b"round", "seed", b"seed", "standing", b"standing", "task_id", b"task_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["config", b"config", "instruction", b"instruction", "masking", b"masking", "model_id", b"model_id", "round", b"round", "seed", b"seed", "standing", b"standing", "task_id", b"task_id", "total_rounds", b"total_rounds"]) -> None: ...
 
 global___AwaitTaskResponse = AwaitTaskResponse
 
@@ -739,6 +750,43 @@ class LeaveResponse(google.protobuf.message.Message):
 global___LeaveResponse = LeaveResponse
 
 @typing.final
+class ReportPrivacyRequest(google.protobuf.message.Message):
+    """A worker's account of its privacy budget."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CLIENT_ID_FIELD_NUMBER: builtins.int
+    PRIVACY_FIELD_NUMBER: builtins.int
+    client_id: builtins.str
+    """The worker's id."""
+    @property
+    def privacy(self) -> fedwarden.v1.privacy_pb2.PrivacyReport:
+        """What it has spent."""
+
+    def __init__(
+        self,
+        *,
+        client_id: builtins.str = ...,
+        privacy: fedwarden.v1.privacy_pb2.PrivacyReport | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["privacy", b"privacy"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["client_id", b"client_id", "privacy", b"privacy"]) -> None: ...
+
+global___ReportPrivacyRequest = ReportPrivacyRequest
+
+@typing.final
+class ReportPrivacyResponse(google.protobuf.message.Message):
+    """The acknowledgement of that account."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___ReportPrivacyResponse = ReportPrivacyResponse
+
+@typing.final
 class GetVerdictRequest(google.protobuf.message.Message):
     """Asks for the worker's own verdict."""
 
@@ -1033,6 +1081,24 @@ class GetStatusResponse(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing.final
+    class PrivacyEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        @property
+        def value(self) -> fedwarden.v1.privacy_pb2.PrivacyReport: ...
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: fedwarden.v1.privacy_pb2.PrivacyReport | None = ...,
+        ) -> None: ...
+        def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     FEDERATION_FIELD_NUMBER: builtins.int
     PHASE_FIELD_NUMBER: builtins.int
     FINISHED_ROUNDS_FIELD_NUMBER: builtins.int
@@ -1048,6 +1114,7 @@ class GetStatusResponse(google.protobuf.message.Message):
     SILENT_FIELD_NUMBER: builtins.int
     CHECKPOINTS_FIELD_NUMBER: builtins.int
     FINDINGS_FIELD_NUMBER: builtins.int
+    PRIVACY_FIELD_NUMBER: builtins.int
     federation: builtins.str
     """The federation's name."""
     phase: global___Phase.ValueType
@@ -1057,7 +1124,9 @@ class GetStatusResponse(google.protobuf.message.Message):
     total_rounds: builtins.int
     """How many are to run."""
     waiting_for: builtins.str
-    """What the phase is waiting for, in a sentence."""
+    """What the phase is waiting for, in a sentence. Once it has finished, it is empty unless the
+    sites' privacy budgets ended the training early, and then says so.
+    """
     problem: builtins.str
     """The failure that holds it up, such as a detector that is down or a full disk. Empty if none."""
     members: builtins.int
@@ -1088,6 +1157,10 @@ class GetStatusResponse(google.protobuf.message.Message):
     def findings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """In a study: how a site's table differs from the others', a sentence each."""
 
+    @property
+    def privacy(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, fedwarden.v1.privacy_pb2.PrivacyReport]:
+        """By client id, what the members with a privacy budget last said of it."""
+
     def __init__(
         self,
         *,
@@ -1106,8 +1179,9 @@ class GetStatusResponse(google.protobuf.message.Message):
         silent: collections.abc.Iterable[global___SilentWorker] | None = ...,
         checkpoints: collections.abc.Iterable[builtins.int] | None = ...,
         findings: collections.abc.Iterable[builtins.str] | None = ...,
+        privacy: collections.abc.Mapping[builtins.str, fedwarden.v1.privacy_pb2.PrivacyReport] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["best", b"best"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["best", b"best", "checkpoints", b"checkpoints", "connected", b"connected", "federation", b"federation", "findings", b"findings", "finished_rounds", b"finished_rounds", "history", b"history", "members", b"members", "phase", b"phase", "problem", b"problem", "received", b"received", "selected", b"selected", "silent", b"silent", "total_rounds", b"total_rounds", "waiting_for", b"waiting_for"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["best", b"best", "checkpoints", b"checkpoints", "connected", b"connected", "federation", b"federation", "findings", b"findings", "finished_rounds", b"finished_rounds", "history", b"history", "members", b"members", "phase", b"phase", "privacy", b"privacy", "problem", b"problem", "received", b"received", "selected", b"selected", "silent", b"silent", "total_rounds", b"total_rounds", "waiting_for", b"waiting_for"]) -> None: ...
 
 global___GetStatusResponse = GetStatusResponse

@@ -75,6 +75,11 @@ class AggregatorServiceStub(object):
                 request_serializer=fedwarden_dot_v1_dot_aggregator__pb2.LeaveRequest.SerializeToString,
                 response_deserializer=fedwarden_dot_v1_dot_aggregator__pb2.LeaveResponse.FromString,
                 _registered_method=True)
+        self.ReportPrivacy = channel.unary_unary(
+                '/fedwarden.v1.AggregatorService/ReportPrivacy',
+                request_serializer=fedwarden_dot_v1_dot_aggregator__pb2.ReportPrivacyRequest.SerializeToString,
+                response_deserializer=fedwarden_dot_v1_dot_aggregator__pb2.ReportPrivacyResponse.FromString,
+                _registered_method=True)
         self.GetVerdict = channel.unary_unary(
                 '/fedwarden.v1.AggregatorService/GetVerdict',
                 request_serializer=fedwarden_dot_v1_dot_aggregator__pb2.GetVerdictRequest.SerializeToString,
@@ -152,6 +157,14 @@ class AggregatorServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReportPrivacy(self, request, context):
+        """Takes what the worker has spent of its privacy budget. Its latest report counts. Once the
+        budget is exhausted, it gets no task to train and is not waited for.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetVerdict(self, request, context):
         """Returns the verdict on the worker's own latest reviewed update.
         """
@@ -208,6 +221,11 @@ def add_AggregatorServiceServicer_to_server(servicer, server):
                     servicer.Leave,
                     request_deserializer=fedwarden_dot_v1_dot_aggregator__pb2.LeaveRequest.FromString,
                     response_serializer=fedwarden_dot_v1_dot_aggregator__pb2.LeaveResponse.SerializeToString,
+            ),
+            'ReportPrivacy': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReportPrivacy,
+                    request_deserializer=fedwarden_dot_v1_dot_aggregator__pb2.ReportPrivacyRequest.FromString,
+                    response_serializer=fedwarden_dot_v1_dot_aggregator__pb2.ReportPrivacyResponse.SerializeToString,
             ),
             'GetVerdict': grpc.unary_unary_rpc_method_handler(
                     servicer.GetVerdict,
@@ -437,6 +455,33 @@ class AggregatorService(object):
             '/fedwarden.v1.AggregatorService/Leave',
             fedwarden_dot_v1_dot_aggregator__pb2.LeaveRequest.SerializeToString,
             fedwarden_dot_v1_dot_aggregator__pb2.LeaveResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReportPrivacy(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedwarden.v1.AggregatorService/ReportPrivacy',
+            fedwarden_dot_v1_dot_aggregator__pb2.ReportPrivacyRequest.SerializeToString,
+            fedwarden_dot_v1_dot_aggregator__pb2.ReportPrivacyResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -85,6 +85,14 @@ class AggregatorServiceStub:
     ]
     """Says that the worker has too few rows to train on. Nobody waits for it until it calls again."""
 
+    ReportPrivacy: grpc.UnaryUnaryMultiCallable[
+        fedwarden.v1.aggregator_pb2.ReportPrivacyRequest,
+        fedwarden.v1.aggregator_pb2.ReportPrivacyResponse,
+    ]
+    """Takes what the worker has spent of its privacy budget. Its latest report counts. Once the
+    budget is exhausted, it gets no task to train and is not waited for.
+    """
+
     GetVerdict: grpc.UnaryUnaryMultiCallable[
         fedwarden.v1.aggregator_pb2.GetVerdictRequest,
         fedwarden.v1.aggregator_pb2.GetVerdictResponse,
@@ -155,6 +163,14 @@ class AggregatorServiceAsyncStub:
         fedwarden.v1.aggregator_pb2.LeaveResponse,
     ]
     """Says that the worker has too few rows to train on. Nobody waits for it until it calls again."""
+
+    ReportPrivacy: grpc.aio.UnaryUnaryMultiCallable[
+        fedwarden.v1.aggregator_pb2.ReportPrivacyRequest,
+        fedwarden.v1.aggregator_pb2.ReportPrivacyResponse,
+    ]
+    """Takes what the worker has spent of its privacy budget. Its latest report counts. Once the
+    budget is exhausted, it gets no task to train and is not waited for.
+    """
 
     GetVerdict: grpc.aio.UnaryUnaryMultiCallable[
         fedwarden.v1.aggregator_pb2.GetVerdictRequest,
@@ -242,6 +258,16 @@ class AggregatorServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[fedwarden.v1.aggregator_pb2.LeaveResponse, collections.abc.Awaitable[fedwarden.v1.aggregator_pb2.LeaveResponse]]:
         """Says that the worker has too few rows to train on. Nobody waits for it until it calls again."""
+
+    @abc.abstractmethod
+    def ReportPrivacy(
+        self,
+        request: fedwarden.v1.aggregator_pb2.ReportPrivacyRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[fedwarden.v1.aggregator_pb2.ReportPrivacyResponse, collections.abc.Awaitable[fedwarden.v1.aggregator_pb2.ReportPrivacyResponse]]:
+        """Takes what the worker has spent of its privacy budget. Its latest report counts. Once the
+        budget is exhausted, it gets no task to train and is not waited for.
+        """
 
     @abc.abstractmethod
     def GetVerdict(

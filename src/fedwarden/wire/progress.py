@@ -1,7 +1,8 @@
 """A federation's progress, its message, and a client that asks for it."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from fedwarden.config.tls import TLS
@@ -9,7 +10,8 @@ from fedwarden.v1 import aggregator_pb2
 from fedwarden.v1.aggregator_pb2_grpc import AggregatorServiceStub
 from fedwarden.verdicts import Evaluation
 from fedwarden.wire.channel import Connection
-from fedwarden.wire.codec import TUPLE, enum_codec, message_codec, tuple_of
+from fedwarden.wire.codec import TUPLE, dict_of, enum_codec, message_codec, tuple_of
+from fedwarden.wire.privacy import PRIVACY_REPORT, PrivacyReport
 from fedwarden.wire.site_metrics import SITE_METRICS, SiteMetrics
 from fedwarden.wire.verdicts import EVALUATION
 
@@ -92,6 +94,7 @@ class Status:
     silent: tuple[SilentWorker, ...] = ()
     checkpoints: tuple[int, ...] = ()
     findings: tuple[str, ...] = ()
+    privacy: Mapping[str, PrivacyReport] = field(default_factory=dict)
 
     def latest_site_metrics(self) -> dict[str, tuple[int, SiteMetrics]]:
         """The round and the figures of the latest "held_out" and "training", where there are any.
@@ -127,6 +130,7 @@ STATUS = message_codec(
     silent=tuple_of(_SILENT),
     checkpoints=TUPLE,
     findings=TUPLE,
+    privacy=dict_of(PRIVACY_REPORT),
 )
 
 

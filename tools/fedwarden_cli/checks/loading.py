@@ -27,9 +27,11 @@ from fedwarden_cli.checks.frozen_base import (
     exported_tensors,
     starting_model,
 )
+from fedwarden_cli.checks.privacy import check_noise
 from fedwarden_cli.checks.report import CheckReport
 from fedwarden_cli.checks.screening import screen_clean_set, screen_data
 from fedwarden_operator.formatting import count
+from fedwarden_worker.privacy.budget import ROW_BY_ROW
 
 if TYPE_CHECKING:
     import torch
@@ -56,6 +58,7 @@ class LoadedFederation:
     """The model from which the rounds start, if there is a file of it."""
     task_configs: Sequence[Mapping[str, Any]] = ({},)
     """What the workers are told in the first round, and in each that a schedule names."""
+    rounds: int | None = None
 
 
 def check_federation(
@@ -122,6 +125,7 @@ def check_start(
     settings: "AggregatorSettings", loaded: LoadedFederation, report: CheckReport
 ) -> None:
     """The model from which the aggregator starts or goes on."""
+    loaded.rounds = settings.rounds
     with report.catching_errors("aggregator"):
         from fedwarden_aggregator.checkpoints import read_model
         from fedwarden_aggregator.task_config import TaskConfig
@@ -160,7 +164,9 @@ def check_start(
         check_detectors_base(loaded.module, loaded.settings, loaded.carried, report)
 
 
-def check_study_site(sites: Sequence[Path], report: CheckReport) -> None:
+def check_study_site(
+    settings: "WorkerSettings", sites: Sequence[Path], loaded: LoadedFederation, report: CheckReport
+) -> None:
     """Without a model or a schema, all that a site can know is whether its table reads."""
     for path in sites:
         with report.catching_errors("site"):
@@ -168,8 +174,10 @@ def check_study_site(sites: Sequence[Path], report: CheckReport) -> None:
                 raise InputError(f"{path} is not a table, so the site needs worker.model.")
             from fedwarden.data.tables import read_table
 
-            rows = count(len(read_table(path, ())), "row")
+            rows = count(size := len(read_table(path, ())), "row")
             report.add("ok", "site", f"{path}: {rows}. The study names the columns when it joins.")
+            training = max(1, round(size * (1 - settings.study_test_share(size))))
+            check_noise(settings, f"{path}, roughly", training, loaded.rounds, report)
 
 
 def check_worker(
@@ -212,13 +220,20 @@ def check_worker(
             if module is not None:  # One site shows whether the model trains.
                 trial, module = module, None
                 with report.catching_errors("training"):
-                    _try_training(trial, settings, data, loaded)
+                    _try_training(trial, settings, data, loaded, report)
+            if settings.privacy:
+                training = len(settings.hold_out(data, settings.test_share)[0])
+                check_noise(settings, str(path), training, loaded.rounds, report)
             if loaded.screen:
                 screen_data(loaded.screen, data, settings.pixel_range, str(path), "site", report)
 
 
 def _try_training(
-    module: "torch.nn.Module", settings: "WorkerSettings", data: Dataset, loaded: LoadedFederation
+    module: "torch.nn.Module",
+    settings: "WorkerSettings",
+    data: Dataset,
+    loaded: LoadedFederation,
+    report: CheckReport,
 ) -> None:
     """Take a step as the worker will, under each of the rounds' settings."""
     from torch.optim import SGD
@@ -234,14 +249,18 @@ def _try_training(
         batch_size=settings.batch_size,
         device=settings.device,
         loss=load_loss(loss_of(settings)),
+        # The trainer tests the model for DP-SGD when it is made. The ledger is never opened.
+        privacy=settings.ledger(),
     )
+    if trainer.row_by_row:
+        report.add("warning", "privacy", ROW_BY_ROW)
     weights = loaded.weights
     if weights is None:
         built = module if loaded.module is None else loaded.module
         carried = loaded.carried or exported_tensors(built, settings.base_weights)
         weights = as_arrays({k: v for k, v in built.state_dict().items() if k in carried})
     for config in loaded.task_configs:
-        trainer.train(Task(1, dict(weights), 0, config), max_steps=1)
+        trainer.train_alone(Task(1, dict(weights), 0, config), max_steps=1)
 
 
 def _channels(data: Dataset) -> int | None:

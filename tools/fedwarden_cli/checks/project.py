@@ -20,6 +20,7 @@ from fedwarden_cli.checks.loading import (
     check_study_site,
     check_worker,
 )
+from fedwarden_cli.checks.privacy import check_budget
 from fedwarden_cli.checks.quorum import check_quorum
 from fedwarden_cli.checks.report import CheckReport
 from fedwarden_cli.checks.tables import check_tables
@@ -79,11 +80,13 @@ def inspect_project(config: Path, sites: Sequence[Path]) -> CheckReport:
             check_quorum(aggregator, federations.get(joined), len(sites), report)
     paths = sites or ([worker.data] if worker else [])
     if worker and worker.model is None:
-        check_study_site(paths, report)
+        check_study_site(worker, paths, trained, report)
     elif worker:
         check_worker(worker, paths, trained, report)
     elif sites:
         report.add("problem", "worker", "Checking a site's data needs a valid [worker] section.")
+    if worker:
+        check_budget(worker, aggregator, report, screened=trained.screen is not None)
     check_tables(
         federations.get(joined), worker if worker and worker.model else None, paths, report
     )

@@ -40,7 +40,9 @@ def main(config: Path, failure_file: Path) -> NoReturn:
         try:
             flags = {"aggregator": order["aggregator"], "client_id": name, "data": data}
             settings = load_settings(WorkerSettings, "worker", config, **flags)
-            run_site(settings.model_copy(update={"out": None}), turn)
+            # Each site has a ledger of its own, and none is that of a real site.
+            privacy = settings.privacy and settings.privacy.model_copy(update={"ledger_dir": None})
+            run_site(settings.model_copy(update={"out": None, "privacy": privacy}), turn)
         except (FedwardenError, OSError) as error:
             failures.put(f"The site {name!r} failed: {error}")
         except BaseException as error:  # The user's code may raise anything, or call sys.exit.

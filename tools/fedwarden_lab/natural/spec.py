@@ -1,6 +1,5 @@
 """Everything that decides the result of one run on a natural federation."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -110,7 +109,7 @@ class NaturalSpec(SimulationSpec):
             inputs=definition.inputs,
             model=definition.pretrain(definition.model(), rest, rng),
             task=definition.task,
-            recipe=replace(definition.recipe, privacy_noise=self.privacy_noise),
+            recipe=self.with_privacy(definition.recipe, self.rounds or definition.rounds),
             trainer=definition.trainer,
             rounds=self.rounds or definition.rounds,
             per_round=per_round,

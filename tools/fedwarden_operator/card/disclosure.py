@@ -48,8 +48,9 @@ def _received(facts: CardFacts) -> Iterator[list[str]]:
         f"{count(facts.reviews.sent.total(), 'model update')}, in all rounds",
         facts.reviews.sent,
         "The model's weights after training at the site, its number of rows, and figures such as "
-        "its loss",
+        "its loss" + ", which a site with a privacy budget withholds" * bool(facts.privacy),
     )
+    yield from row("The state of a privacy budget", facts.privacy, "The ε spent, and the noise")
     yield from row("Scores, after a round", held_out, "The number of held-out rows, and metrics")
     yield from row(
         "An evaluation, after the last round",
@@ -72,6 +73,9 @@ def _protection(facts: CardFacts) -> Iterator[str]:
         yield "fedwarden did not encrypt the connections, nor check who the sites were."
     if facts.reviews.with_clean_set:
         yield "The server held a clean set of rows, which count as training data of the model."
+    if facts.privacy:
+        yield "The server saw each site's update. The next section says which had noise."
+        return
     yield (
         "The server saw each site's update. Updates and the model can reveal something of the "
         "rows behind them, and this card attests neither differential privacy nor secure "

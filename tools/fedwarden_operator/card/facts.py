@@ -1,11 +1,12 @@
 """All that a model card says, as plain data."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from fedwarden.data.statistics.findings import Cohort
 from fedwarden.verdicts import Screening, Standing
+from fedwarden.wire.privacy import PrivacyReport
 from fedwarden.wire.progress import Summary
 from fedwarden.wire.site_metrics import FinalEvaluation
 from fedwarden_operator.card.reviews import Reviews
@@ -62,3 +63,5 @@ class CardFacts:
     versions: Mapping[str, str]
     min_cases: int
     """The card shows no figure that rests on fewer, whatever a site has sent."""
+    privacy: Mapping[str, PrivacyReport] = field(default_factory=dict)
+    """Of the sites that have a privacy budget."""

@@ -10,6 +10,7 @@ from fedwarden_operator.card.disclosure import disclosure
 from fedwarden_operator.card.facts import CardFacts, Origin
 from fedwarden_operator.card.markup import Content, element, note, section, table
 from fedwarden_operator.card.performance import benefit, benefit_summary, performance
+from fedwarden_operator.card.privacy import privacy, privacy_summary
 from fedwarden_operator.card.sites import sites
 from fedwarden_operator.formatting import count, utc_time
 from fedwarden_operator.page import asset
@@ -39,6 +40,7 @@ def render_card(facts: CardFacts) -> str:
         section("calibration", "Calibration", calibration(facts)),
         section("defence", "The defence against poisoned updates", defence(facts)),
         section("disclosure", "What left the sites", disclosure(facts)),
+        *([section("privacy", "Differential privacy", privacy(facts))] if facts.privacy else []),
         section("settings", "Settings and versions", _settings(facts)),
     )
     page = tostring(element("html", head, body, lang="en"), "unicode", method="html")
@@ -67,6 +69,7 @@ def _model(facts: CardFacts) -> Iterator[Element]:
         "Round": f"{facts.summary.round} of {facts.last_round}{chosen}",
         "Joining": benefit_summary(facts.finals, facts.min_cases),
         "Defence": defence_summary(facts),
+        "Differential privacy": privacy_summary(facts),
         "File": f"{model.values:,} values in {count(model.tensors, 'tensor')}, {model.size:,} bytes"
         + ", of only the tensors that rounds carry" * (not model.whole),
         "Written by": element("code", model.command),

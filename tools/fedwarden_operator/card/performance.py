@@ -58,6 +58,7 @@ def performance(facts: CardFacts) -> Iterator[Element]:
 
 def benefit(facts: CardFacts) -> Iterator[Element]:
     compared = {name: each for name, each in facts.finals.items() if each.gain_metric}
+    compared = {name: each for name, each in compared.items() if name not in facts.privacy}
     if not compared:
         yield paragraph(f"No site has sent a comparison. {why_no_finals(facts)}")
         return
@@ -90,6 +91,8 @@ def benefit_summary(finals: Mapping[str, FinalEvaluation], min_cases: int) -> st
 def why_no_finals(facts: CardFacts) -> str:
     if not facts.finished:
         return "Sites send this once training has finished."
+    if facts.privacy.keys() >= facts.standings.keys():
+        return "Sites with a privacy budget keep it to themselves."
     return "It needs the built-in trainer, and enough held-out rows at a site."
 
 
