@@ -40,8 +40,10 @@ class FederationGuards:
         settings: Mapping[str, FederationSettings],
         store: Store,
         executor: Executor | None = None,
+        spool_dir: Path | None = None,
     ) -> None:
         self._settings, self._store, self._executor = settings, store, executor
+        self._spool_dir = spool_dir
         self._guards: dict[str, LocalGuard] = {}
         self._encodings: dict[str, Encoding] = {}
         self._schemas: dict[str, TableSchema] = {}
@@ -52,7 +54,9 @@ class FederationGuards:
     def _load(self, name: str, settings: FederationSettings) -> Encoding:
         try:
             samples = _samples(settings)
-            self._guards[name] = build_guard(name, settings, self._store, self._executor, samples)
+            self._guards[name] = build_guard(
+                name, settings, self._store, self._executor, samples, self._spool_dir
+            )
             schema = read_schema(settings.schema_file) if settings.schema_file else None
             shared = shared_settings(settings, runs_model=settings.runs_model)
         except FedwardenError as error:
@@ -97,6 +101,7 @@ def build_guard(
     store: Store,
     executor: Executor | None = None,
     samples: tuple[list[_Pair | None], Sequence[str]] | None = None,
+    spool_dir: Path | None = None,
 ) -> LocalGuard:
     model = None
     if settings.model:
@@ -120,6 +125,7 @@ def build_guard(
         classes=classes,
         feature_names=_feature_names(settings),
         check_weights=random.require_carried if random else None,
+        spool_dir=spool_dir,
     )
 
 

@@ -23,7 +23,7 @@ def detector_services(
     """Load every federation, or raise. `check` says whether the store can be reached."""
     gauges = ClientGauges(store, settings.federations)
     federations = FederationGuards(
-        settings.federations, CountingStore(store, gauges), settings.executor()
+        settings.federations, CountingStore(store, gauges), settings.executor(), settings.spool_dir
     )
     settings.bucket("")  # A missing extra is better found now, too.
     if settings.spool_dir:

@@ -113,7 +113,8 @@ class DetectorSettings(RoundSettings):
     reputation: Address | None = None
     """The reputation service. Without one, the detector opens `[reputation]`'s store itself."""
     spool_dir: Location | None = None
-    """Where a round's updates lie during its review. By default, the system's temporary folder."""
+    """Where a round's updates, and a large model's gradients on the clean set, lie during its
+    review. By default, the system's temporary folder."""
     sealing_key: Location = Path("state/detector/sealing.key")
     """For [secure aggregation](../how-to/secure-aggregation.md): the private key, which is made if
     it is missing. All replicas need the same one, and the aggregator must never read it."""

@@ -96,9 +96,9 @@ class RoundSettings(ServerSettings):
     storage: StorageSettings | None = None
     """A [bucket](../how-to/scaling.md) for updates and checkpoints, the same for both services."""
     engine: Literal["local", "compiled", "ray"] = "local"
-    """The passes over the updates run on this process's cores, there with
-    [compiled kernels](../how-to/scaling.md#speed-up-one-machine), or on Ray for those in the
-    bucket."""
+    """The passes over the updates run on this process's cores, or on Ray for those in the bucket.
+    `"local"` uses the [compiled kernel](../how-to/scaling.md#speed-up-one-machine) if it is
+    installed. `"compiled"` is the same, but loads the kernel at the start and fails without it."""
     ray: RaySettings | None = None
     """The cluster for `engine = "ray"`."""
 

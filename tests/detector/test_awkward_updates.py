@@ -27,7 +27,7 @@ def address():
 @pytest.fixture(params=["in process", "over gRPC"])
 def review(request, address, monkeypatch):
     """Reviews one round in a federation with no history. All have one secret, to be comparable."""
-    monkeypatch.setattr(Hardened, "_new_key", lambda _: b"test")
+    monkeypatch.setattr(Hardened, "sample_key", lambda *_: b"test")
 
     def review(base, updates, **options):
         remote = request.param == "over gRPC"

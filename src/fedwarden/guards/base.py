@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Self
 from numpy.typing import ArrayLike
 
 from fedwarden.errors import InputError
+from fedwarden.numerics.average import Average
 from fedwarden.numerics.executors import Executor
-from fedwarden.review.aggregation import aggregate
+from fedwarden.review.aggregation import merge
 from fedwarden.review.state_dict_checks import refuse_shared_memory, state_dict_warnings
-from fedwarden.rules import Rule
+from fedwarden.rules import FedAvg, Rule
 from fedwarden.tensors import Arrays, Weights, as_arrays
-from fedwarden.updates import Update, check_id, conform
+from fedwarden.updates import Update, check_id, conform, first_of_each
 from fedwarden.verdicts import Evaluation, Review, Ruling, Screening, Standing
 
 if TYPE_CHECKING:
@@ -41,16 +42,17 @@ class Guard(ABC):
         A bad update yields a verdict, never an exception. `request_id` and `buffers` are as in
         `judge`; `rule` and `previous_weights` are as in `fedwarden.aggregate`.
         """
-        updates = list(updates)
         rule = Rule.of(rule)
-        ruling = self.judge(global_weights, updates, request_id=request_id, buffers=buffers)
-        weights = aggregate(
+        average = Average() if isinstance(rule, FedAvg) else None
+        ruling, conformed = self._checked(global_weights, updates, request_id, buffers, average)
+        weights = merge(
             global_weights,
-            updates,
+            {name: update.weights for name, update in first_of_each(conformed).items()},
             ruling,
-            rule=rule,
-            previous_weights=previous_weights,
-            executor=self._executor,
+            rule,
+            previous_weights,
+            self._executor,
+            average,
         )
         return Review(**vars(ruling), weights=weights)
 
@@ -70,23 +72,7 @@ class Guard(ABC):
         names float tensors that are statistics rather than trained parameters, beyond those
         that the model declares and batch normalisation's usual names.
         """
-        if request_id is not None:
-            check_id(request_id, "request id")
-        base = as_arrays(global_weights)
-        if not base:
-            raise InputError("The global model has no tensors.")
-        if unknown := sorted(set(buffers) - set(base)):
-            raise InputError(f"The buffer {unknown[0]!r} is not a tensor of the global model.")
-        updates = list(updates)
-        self._check_count(len(updates))
-        conformed = [conform(update, base) for update in updates]
-        sound = [sent for sent, read in zip(updates, conformed, strict=True) if not read.fault]
-        refuse_shared_memory(global_weights, sound)
-        noticed = state_dict_warnings(global_weights)
-        for caution in noticed:
-            warnings.warn(caution.message, stacklevel=2)
-        ruling = self._judge(base, conformed, request_id, frozenset(buffers))
-        return replace(ruling, warnings=(*ruling.warnings, *noticed))
+        return self._checked(global_weights, updates, request_id, buffers, None)[0]
 
     def eligible(self, client_ids: Iterable[str]) -> list[str]:
         """Those of the clients that may train in the coming round, in the order given."""
@@ -122,6 +108,33 @@ class Guard(ABC):
     def close(self) -> None:
         """Release connections."""
 
+    def _checked(
+        self,
+        global_weights: Weights,
+        updates: Iterable[Update],
+        request_id: str | None,
+        buffers: Collection[str],
+        average: Average | None,
+    ) -> tuple[Ruling, list[Update]]:
+        """Check the arguments and judge. The updates come back as `conform` leaves them."""
+        if request_id is not None:
+            check_id(request_id, "request id")
+        base = as_arrays(global_weights)
+        if not base:
+            raise InputError("The global model has no tensors.")
+        if unknown := sorted(set(buffers) - set(base)):
+            raise InputError(f"The buffer {unknown[0]!r} is not a tensor of the global model.")
+        updates = list(updates)
+        self._check_count(len(updates))
+        conformed = [conform(update, base) for update in updates]
+        sound = [sent for sent, read in zip(updates, conformed, strict=True) if not read.fault]
+        refuse_shared_memory(global_weights, sound)
+        noticed = state_dict_warnings(global_weights)
+        for caution in noticed:
+            warnings.warn(caution.message, stacklevel=3)
+        ruling = self._judge(base, conformed, request_id, frozenset(buffers), average)
+        return replace(ruling, warnings=(*ruling.warnings, *noticed)), conformed
+
     @abstractmethod
     def _judge(
         self,
@@ -129,8 +142,12 @@ class Guard(ABC):
         updates: Sequence[Update],
         request_id: str | None,
         buffers: frozenset[str],
+        average: Average | None,
     ) -> Ruling:
-        """Judge updates that `conform` has seen: each matches `base` or has a fault."""
+        """Judge updates that `conform` has seen: each matches `base` or has a fault.
+
+        A guard that reads them itself fills `average` as it does, for the merge that follows.
+        """
 
     @abstractmethod
     def _standings(self, client_ids: Sequence[str]) -> dict[str, Standing]:

@@ -1,6 +1,7 @@
 """The defence in the caller's own process. The detector service wraps this same class."""
 
 import os
+import secrets
 import time
 import uuid
 import warnings
@@ -15,6 +16,7 @@ from fedwarden.errors import InputError
 from fedwarden.files import expanded
 from fedwarden.guards.base import Guard
 from fedwarden.layout import Layout
+from fedwarden.numerics.average import Average
 from fedwarden.numerics.executors import Executor
 from fedwarden.policies import DEFAULT_POLICY, Policy
 from fedwarden.review.fingerprint import fingerprint, matches, samples_fingerprint
@@ -28,7 +30,7 @@ from fedwarden.stores.rollback_detector import RollbackDetector
 from fedwarden.stores.screening_history import with_history
 from fedwarden.tensor_names import match_names
 from fedwarden.tensors import Arrays, Weights, as_arrays
-from fedwarden.updates import MAX_UPDATES, Update, check_id
+from fedwarden.updates import MAX_UPDATES, Update, check_id, first_of_each
 from fedwarden.verdicts import Evaluation, Ruling, Screening, Standing
 from fedwarden.wire.tensors import check_limit
 
@@ -70,6 +72,8 @@ class LocalGuard(Guard):
         feature_names: For a verdict that describes a backdoor's trigger: the names of a table's
             input columns, or a text model's tokens in the order of their ids.
         check_weights: Gets each global model before `model` is run with it, and may raise.
+        spool_dir: Where the clean set's gradients lie during a review, if they exceed 256 MiB.
+            By default, the system's temporary folder.
     """
 
     def __init__(
@@ -92,6 +96,7 @@ class LocalGuard(Guard):
         classes: Sequence[str] = (),
         feature_names: Sequence[str] = (),
         check_weights: Callable[[Arrays], None] | None = None,
+        spool_dir: str | os.PathLike[str] | None = None,
     ) -> None:
         check_id(federation, "federation name")
         if isinstance(feature_names, str | os.PathLike | Mapping):
@@ -112,7 +117,10 @@ class LocalGuard(Guard):
             if clean is not None:
                 trusted = samples.Samples.of(clean, "clean set")
                 names = list(map(str, feature_names))
-                clean_set = cleanset.CleanSet(self._runner, trusted, objective, classes, names)
+                spool = None if spool_dir is None else expanded(spool_dir)
+                clean_set = cleanset.CleanSet(
+                    self._runner, trusted, objective, classes, names, spool
+                )
             if test is not None:
                 held_out = samples.Samples.of(test, "test set")
                 self._test = evaluator.Evaluator.of(self._runner, held_out, objective, "test set")
@@ -199,15 +207,28 @@ class LocalGuard(Guard):
         updates: Sequence[Update],
         request_id: str | None,
         buffers: frozenset[str],
+        average: Average | None,
     ) -> Ruling:
-        buffers |= self._inspect(base)
-        sent = Submissions.of(base, Layout.of(base, buffers), updates, self._executor)
+        layout = Layout.of(base, buffers | self._inspect(base))
+        name, secret = request_id or uuid.uuid4().hex, secrets.token_bytes()
+        read = partial(self._recorder.read, sorted(first_of_each(updates)), name)
+        unused, has_clean_set = [read()], self._reviewer.clean is not None
+        # Beside a clean set's passes the Gram matrix costs little, and a search needs the step.
+        sent = Submissions.of(
+            base,
+            layout,
+            updates,
+            self._executor,
+            average=average or (Average() if has_clean_set else None),
+            sample_key=self._reviewer.sample_key(unused[0], secret),
+            with_gram=has_clean_set,
+        )
         # Nobody can repeat an id that we make up, so only the caller's needs a digest.
         content = fingerprint(sent) if request_id else ""
-        name, review = request_id or uuid.uuid4().hex, RoundReview(self._reviewer, sent)
+        review = RoundReview(self._reviewer, sent, secret)
 
         def record() -> Ruling:
-            snapshot = self._recorder.read(list(sent.updates), name)
+            snapshot = unused.pop() if unused else read()
             if snapshot.recorded:
                 is_same = partial(matches, content=content, sent=sent)
                 return self._recorder.repeated(snapshot.recorded, is_same, lambda: review)

@@ -12,6 +12,7 @@ from fedwarden.cluster.bucket_weights import BucketWeights
 from fedwarden.config.tls import TLS
 from fedwarden.errors import FedwardenError, InputError
 from fedwarden.guards.base import Guard
+from fedwarden.numerics.average import Average
 from fedwarden.recipe import Recipe
 from fedwarden.stored_weights import loaded, specs_of
 from fedwarden.stores.bookmark import Bookmark
@@ -130,6 +131,7 @@ class RemoteGuard(Guard):
         updates: Sequence[Update],
         request_id: str | None,
         buffers: frozenset[str],
+        average: Average | None,
     ) -> Ruling:
         seen = self._bookmark.position
         header = pb.ReviewHeader(

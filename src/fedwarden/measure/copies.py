@@ -1,7 +1,8 @@
 """Updates that are far more alike than this federation's neighbours are.
 
-The gap between two updates is 1 − their cosine. In a large round the sketches choose the pairs to
-measure, but only a gap measured on all their values makes two updates copies.
+The gap between two updates is 1 − their cosine. The sketches say whether any pair is worth
+measuring, and in a large round which. Only a gap measured on all their values makes two updates
+copies.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,8 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedwarden.measure.panel import cosines
-from fedwarden.numerics.deltas import BAND, TILE, bands
+from fedwarden.numerics.deltas import TILE
 from fedwarden.numerics.geometry import ratio
+from fedwarden.numerics.jobs import BAND, bands
 from fedwarden.numerics.measurable import Measurable
 from fedwarden.tensors import Array
 
@@ -71,6 +73,13 @@ class Copies:
         return np.asarray(greatest[self.firsts])
 
 
+def may_hold_copies(deltas: Measurable, sketches: Array, limit: float) -> bool:
+    """Whether the sketches put any two updates near a gap of `limit`."""
+    lengths = deltas.norms(deltas.layout.parameters)
+    directions = sketches[lengths > 0] / lengths[lengths > 0, None]
+    return limit > 0 and next(_neighbours(directions, _SEARCH * limit), None) is not None
+
+
 def _firsts(deltas: Measurable, sketches: Array, lengths: Array) -> Array:
     """A client could forge the hash alone, but not the secret sketch with it."""
     seen: dict[object, int] = {}
@@ -80,20 +89,25 @@ def _firsts(deltas: Measurable, sketches: Array, lengths: Array) -> Array:
     )
 
 
-def _linked(directions: Array, limit: float) -> Array:
-    """A label for each row, which is shared along every chain of sketched gaps below the limit.
+def _neighbours(directions: Array, limit: float) -> Iterator[Array]:
+    """Sets of rows, which together hold every pair whose sketched gap is below the limit.
 
     The sketches are of unit vectors, so half their squared distance estimates the gap without bias.
     """
-    labels, halves = np.arange(len(directions)), np.square(directions).sum(axis=1) / 2
+    halves = np.square(directions).sum(axis=1) / 2
     for band in bands(len(directions)):
         closeness = directions[band] @ directions[: band.stop].T
         closeness -= halves[: band.stop]
         near = closeness > halves[band, None] - limit
-        for row in near[np.count_nonzero(near, axis=1) > 1]:
-            joined = labels[: band.stop][row]
-            if (label := joined.min()) < joined.max():
-                labels[np.isin(labels, joined)] = label
+        yield from map(np.flatnonzero, near[np.count_nonzero(near, axis=1) > 1])
+
+
+def _linked(directions: Array, limit: float) -> Array:
+    """A label for each row, which is shared along every chain of such pairs."""
+    labels = np.arange(len(directions))
+    for rows in _neighbours(directions, limit):
+        if (label := labels[rows].min()) < labels[rows].max():
+            labels[np.isin(labels, labels[rows])] = label
     return labels
 
 

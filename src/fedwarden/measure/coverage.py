@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fedwarden.measure.layer_sample import LayerSample
-from fedwarden.measure.layers import RANK, principal_subspace
+from fedwarden.measure.layers import RANK, principal_subspace, random_basis
 from fedwarden.numerics.geometry import ratio
 from fedwarden.tensors import Array
 
@@ -25,13 +25,10 @@ def coverage_gap(
     It is a logarithm, and a mean over the sampled layers. It is 0 if none is large enough to tell.
     """
     samples = [one for one in samples if one.weight in probes.names and _is_large(one)]
-    clean: dict[str, list[Array]] = {one.weight: [] for one in samples}
-    for batch in probes.batches() if samples else ():
-        for one in samples:
-            clean[one.weight] += [one.weights_of(each) for each in batch if one.weight in each]
     gaps = []
-    for one in (one for one in samples if clean[one.weight]):
-        updates, directions = one.read(peers)[0], np.array(clean[one.weight], float)
+    for one in (one for one in samples if one.weight in probes.directions[0]):
+        updates = one.read(peers)[0]
+        directions = np.array(list(map(one.weights_of, probes.directions)), float)
         directions = ratio(directions, np.linalg.norm(directions, axis=(1, 2), keepdims=True))
         outside, among = (_unexplained(updates, rows, rng) for rows in (directions, updates))
         gaps.append(np.median(outside - among))
@@ -43,5 +40,6 @@ def _is_large(sample: LayerSample) -> bool:
 
 
 def _unexplained(updates: Array, others: Array, rng: np.random.Generator) -> Array:
-    basis = principal_subspace(others.reshape(-1, others.shape[2]), RANK, rng)
+    inputs = others.shape[2]
+    basis = principal_subspace(others.reshape(-1, inputs), random_basis(inputs, RANK, rng))
     return np.asarray(np.log((1 - np.square(updates @ basis).sum(axis=(1, 2))).clip(1e-4)))

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedwarden.numerics.measurable import Measurable
 from fedwarden.tensors import Array, Arrays
 
 if TYPE_CHECKING:
@@ -33,13 +32,9 @@ class Gains:
     """For sentences, if each group is one class."""
 
     @classmethod
-    def of(cls, probes: "GroupGradients", deltas: Measurable) -> "Gains":
-        parts: list[Array] = []
-        sketches: list[Array] = []
-        for batch in probes.batches():
-            parts.append(deltas.dot(batch))
-            sketches += map(_count_sketch, batch)
-        grouping, directions = probes.grouping, np.array(sketches, np.float64)
+    def of(cls, probes: "GroupGradients", products: Array) -> "Gains":
+        grouping = probes.grouping
+        directions = np.array(list(map(_count_sketch, probes.directions)), np.float64)
         if probes.names and not directions.any():
             warnings.warn(
                 "The clean set's loss has no gradient in the tensors that the clients train, so no "
@@ -47,7 +42,7 @@ class Gains:
                 stacklevel=2,
             )
         sizes, gram = np.array(list(map(len, grouping.halves))), directions @ directions.T
-        return cls(np.hstack(parts), gram, sizes, grouping.groups, grouping.names)
+        return cls(products, gram, sizes, grouping.groups, grouping.names)
 
 
 def _count_sketch(direction: Arrays) -> Array:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedwarden.numerics.geometry import ratio
+from fedwarden.numerics.geometry import ratio, row_norms
 from fedwarden.numerics.measurable import Measurable, Sums
 from fedwarden.tensors import Array, Arrays
 
@@ -92,9 +92,10 @@ class LayerSample:
     def read(self, rows: Array) -> tuple[Array, Array]:
         """Those updates' weights, each at norm 1, and their biases at the same scale."""
         found = self.deltas.take(rows.tolist()).sums(self.sums)
-        weights = found[:, : -self.shape[0]].reshape(len(rows), *self.shape)
-        scales = ratio(1, np.linalg.norm(weights, axis=(1, 2)))[:, None]
-        return (weights * scales[:, None]).astype(np.float32), found[:, -self.shape[0] :] * scales
+        weights, biases = np.split(found, [-self.shape[0]], axis=1)
+        scales = ratio(1, row_norms(weights))[:, None]
+        scaled = np.multiply(weights, scales, np.empty(weights.shape, np.float32))
+        return scaled.reshape(len(rows), *self.shape), biases * scales
 
     def weights_of(self, direction: Arrays) -> Array:
         """The same sample of a direction's weights."""

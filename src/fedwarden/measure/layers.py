@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedwarden.measure.layer_sample import LAYERS, LayerSample
-from fedwarden.numerics.deltas import bands
-from fedwarden.numerics.geometry import ratio
+from fedwarden.numerics.geometry import ratio, row_norms
+from fedwarden.numerics.jobs import bands
 from fedwarden.numerics.measurable import Measurable
 from fedwarden.tensors import Array
 
@@ -38,14 +38,13 @@ class LayerComparison:
         cls, deltas: Measurable, peers: Array, rng: np.random.Generator, key: bytes = b""
     ) -> "LayerComparison":
         """`peers` are rows of `deltas`."""
-        cosines, unexplained, samples = [], [], []
+        samples, starts = [], []
         for name in _sampled_layers(deltas, peers, rng):
-            samples.append(LayerSample.of(deltas, name, rng, key))
-            layer = _Layer.of(samples[-1], peers, rng)
-            parts = [layer.compare(np.arange(len(deltas))[band]) for band in bands(len(deltas))]
-            cosines.append(np.vstack([part[0] for part in parts]))
-            if layer.basis.size:
-                unexplained.append(np.concatenate([part[1] for part in parts]))
+            samples.append(sample := LayerSample.of(deltas, name, rng, key))
+            starts.append(random_basis(sample.shape[1], 4 * RANK * bool(_rank(sample, peers)), rng))
+        layers = zip(samples, starts, strict=True)
+        found = list(deltas.threads.map(lambda layer: _compared(*layer, peers), layers))
+        cosines, unexplained = [one for one, _ in found], [x for _, x in found if x is not None]
         return cls(
             np.mean(cosines or [np.zeros((len(deltas), len(peers)))], axis=0),
             np.mean(unexplained or [np.zeros(len(deltas))], axis=0),
@@ -53,43 +52,39 @@ class LayerComparison:
         )
 
 
-@dataclass(frozen=True)
-class _Layer:
-    sample: LayerSample
-    peers: Array
-    mean_input: Array
-    centred: Array
-    """The peers' updates, as `_centred` gives them."""
-    basis: Array
-    """inputs x 4 RANK: the main directions of all the peers' rows. Empty for a narrow layer."""
-    subspaces: Array
-    """In that basis: the main directions with each peer left out, and last with none left out."""
-
-    @classmethod
-    def of(cls, sample: LayerSample, peers: Array, rng: np.random.Generator) -> "_Layer":
-        weights, biases = sample.read(peers)
-        # A shift of the labels' mix moves each row by its bias's change times the mean input.
-        mean_input = ratio(np.tensordot(biases, weights, 2), np.square(biases).sum())
-        centred = _centred(weights, biases, mean_input)
-        rows = weights.reshape(-1, weights.shape[2])
-        rank = min(RANK, min(rows.shape) // 4)
-        # Inputs of another kind need room to differ.
-        if sample.deltas.base[sample.weight].ndim < 2 or sample.inputs < _LEAST_INPUTS or not rank:
-            return cls(sample, peers, mean_input, centred, np.zeros(0), np.zeros(0))
-        basis = principal_subspace(rows, 4 * RANK, rng)
+def _compared(sample: LayerSample, start: Array, peers: Array) -> tuple[Array, Array | None]:
+    """One layer's cosines and, if it is wide enough to tell, its unexplained shares."""
+    weights, biases = sample.read(peers)
+    # A shift of the labels' mix moves each row by its bias's change times the mean input.
+    mean_input = ratio(np.tensordot(biases, weights, 2), np.square(biases).sum())
+    centred = _centred(weights, biases, mean_input)
+    n, rank = len(sample.deltas), _rank(sample, peers)
+    cosines, explained = np.zeros((n, len(peers)), np.float32), np.zeros(n, np.float32)
+    cosines[peers] = centred @ centred.T
+    if rank:
+        basis = principal_subspace(weights.reshape(-1, weights.shape[2]), start)
         own = (reduced := weights @ basis).swapaxes(1, 2) @ reduced
-        others = own.sum(axis=0) - np.concatenate([own, 0 * own[:1]])
-        subspaces = np.linalg.eigh(others)[1][:, :, -rank:]
-        return cls(sample, peers, mean_input, centred, basis, subspaces)
+        explained[peers] = _explained(reduced, own.sum(axis=0) - own, rank)
+    others = np.setdiff1d(np.arange(n), peers)
+    for rows in (others[band] for band in bands(len(others))):
+        weights, biases = sample.read(rows)
+        cosines[rows] = _centred(weights, biases, mean_input) @ centred.T
+        if rank:
+            explained[rows] = _explained(weights @ basis, own.sum(axis=0), rank)
+    return cosines, np.log((1 - explained).clip(1e-4)) if rank else None
 
-    def compare(self, rows: Array) -> tuple[Array, Array]:
-        weights, biases = self.sample.read(rows)
-        cosines = _centred(weights, biases, self.mean_input) @ self.centred.T
-        if not self.basis.size:
-            return cosines, np.zeros(0)
-        left_out = np.where(np.isin(rows, self.peers), np.searchsorted(self.peers, rows), -1)
-        explained = np.square(weights @ self.basis @ self.subspaces[left_out]).sum(axis=(1, 2))
-        return cosines, np.log((1 - explained).clip(1e-4))
+
+def _rank(sample: LayerSample, peers: Array) -> int:
+    """It is 0 for a narrow layer, since inputs of another kind need room to differ."""
+    height, width = sample.shape
+    wide = sample.deltas.base[sample.weight].ndim > 1 and sample.inputs >= _LEAST_INPUTS
+    return min(RANK, min(len(peers) * height, width) // 4) * wide
+
+
+def _explained(updates: Array, scatter: Array, rank: int) -> Array:
+    """Each update's energy in the main directions of a scatter matrix: its own, or one for all."""
+    subspaces = np.linalg.eigh(scatter)[1][..., -rank:]
+    return np.asarray(np.square(updates @ subspaces).sum(axis=(1, 2)))
 
 
 def _sampled_layers(deltas: Measurable, peers: Array, rng: np.random.Generator) -> list[str]:
@@ -101,14 +96,22 @@ def _sampled_layers(deltas: Measurable, peers: Array, rng: np.random.Generator) 
 
 def _centred(weights: Array, biases: Array, mean_input: Array) -> Array:
     """Each update less what its bias's change explains, flat and at norm 1."""
-    rest = (weights - biases[:, :, None] * mean_input).reshape(len(weights), -1)
-    norms = np.linalg.norm(rest, axis=1, keepdims=True)
-    return ratio(rest * (norms > 1e-4), norms).astype(np.float32)  # Less than that is rounding.
+    shifts = biases.astype(np.float32)[:, :, None] * mean_input.astype(np.float32)
+    rest = np.subtract(weights, shifts, shifts).reshape(len(weights), -1)
+    norms = row_norms(rest)
+    rest *= ratio(norms > 1e-4, norms).astype(np.float32)[:, None]  # Less than that is rounding.
+    return rest
 
 
-def principal_subspace(rows: Array, count: int, rng: np.random.Generator) -> Array:
-    """Orthonormal columns, by the randomised range finder of Halko, Martinsson and Tropp (2011)."""
-    basis = rng.standard_normal((rows.shape[1], count), np.float32)
+def random_basis(inputs: int, count: int, rng: np.random.Generator) -> Array:
+    return rng.standard_normal((inputs, count), np.float32)
+
+
+def principal_subspace(rows: Array, basis: Array) -> Array:
+    """Orthonormal columns, by the randomised range finder of Halko, Martinsson and Tropp (2011).
+
+    It starts from a `random_basis`.
+    """
     for _ in range(_POWER_ITERATIONS):
         basis = np.linalg.qr(rows.T @ (rows @ basis))[0]
     return basis

@@ -1,5 +1,6 @@
 """All that a policy may ask about a round's updates. No answer holds an update."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -7,11 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fedwarden.errors import InputError
-from fedwarden.measure.copies import Copies
+from fedwarden.measure.copies import Copies, may_hold_copies
 from fedwarden.measure.coverage import coverage_gap
 from fedwarden.measure.gains import Gains
 from fedwarden.measure.layers import LayerComparison
-from fedwarden.measure.panel import Panel
+from fedwarden.measure.panel import nearest_gap, panel_of
 from fedwarden.measure.sketches import Sketches
 from fedwarden.measure.teaching import Teaching
 from fedwarden.numerics.deltas import Deltas
@@ -108,13 +109,16 @@ class Meter:
         """`key` chooses the samples. `voters` marks the updates that set the medians.
 
         `copy_gap` takes the median of 1 − cosine between nearest neighbours, and gives the value
-        below which two updates are copies.
+        below which two updates are copies. It must never fall as that median grows.
         """
         deltas = self._deltas
-        sketches, panel = Sketches.of(deltas, key), Panel.of(deltas, voters, key, round_number)
-        copies = Copies.of(deltas, sketches.updates, copy_gap(panel.nearest_gap(voters)))
+        sketches, panel = Sketches.of(deltas, key), panel_of(voters, key, round_number)
+        limit = 0.0
+        if may_hold_copies(deltas, sketches.updates, copy_gap(math.inf)):
+            limit = copy_gap(nearest_gap(deltas, voters, panel))
+        copies = Copies.of(deltas, sketches.updates, limit)
         votes = voters / np.maximum(1, copies.count(voters))
-        peers = panel.rows[votes[panel.rows] == 1]
+        peers = panel[votes[panel] == 1]
         rng = np.random.default_rng([round_number, int.from_bytes(key), 2])
         layers = LayerComparison.of(deltas, peers, rng, key)
         balance = sketches.sign_balance(votes)
@@ -124,14 +128,23 @@ class Meter:
         """⟨uᵢ, Σ cⱼuⱼ⟩."""
         return self._plain.dot_with_mix(coefficients)
 
-    def gains(self) -> Gains | None:
-        """The inner products with the probe directions. None without a clean set."""
-        return Gains.of(self._probes, self._deltas) if self._probes else None
+    def probed(
+        self, *, calibrated: bool, triggers: Sequence[Trigger]
+    ) -> tuple[Gains, Gains | None, Teaching | None]:
+        """The inner products with all of the probe directions, from one reading of the updates.
 
-    def calibrated_gains(self) -> Gains:
-        """The same, where a shift of all outputs neither gains nor harms. It takes another pass."""
+        They are the gains; with `calibrated` the same where a shift of all outputs neither gains
+        nor harms, which takes more passes over the clean set; and the teaching of the triggers.
+        """
         assert self._probes is not None
-        return Gains.of(replace(self._probes, calibrated=True), self._deltas)
+        groups = [self._probes, *[replace(self._probes, calibrated=True)] * calibrated]
+        taught = self._trigger_probes.of(triggers) if self._trigger_probes and triggers else None
+        sets = [one.directions for one in (*groups, taught) if one]
+        products = self._deltas.dot([direction for each in sets for direction in each])
+        parts = np.split(products, np.cumsum(list(map(len, sets)))[:-1], axis=1)
+        gains = list(map(Gains.of, groups, parts))
+        teaching = Teaching.of(taught, parts[-1], self._deltas) if taught else None
+        return gains[0], gains[1] if calibrated else None, teaching
 
     def coverage_gap(self, geometry: Geometry, rng: np.random.Generator) -> float:
         """How far the clean set's inputs are from those of the peers."""
@@ -142,11 +155,6 @@ class Meter:
     def trigger_space(self) -> "Space | None":
         """None where no trigger can be searched for."""
         return self._trigger_probes.space if self._trigger_probes else None
-
-    def teaching(self, triggers: Sequence[Trigger]) -> Teaching:
-        """The cosines with the directions that teach those triggers."""
-        assert self._trigger_probes is not None
-        return Teaching.of(self._trigger_probes, triggers, self._deltas)
 
     def search(self, leads: Sequence[Lead], coefficients: Array) -> list[Lead]:
         """Advance the search on the merged step Σ cᵢuᵢ, which every client is about to see."""

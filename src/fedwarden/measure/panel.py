@@ -1,12 +1,11 @@
 """The voters with which every update is compared, so that the work grows with n and not n²."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import numpy as np
 
-from fedwarden.numerics.deltas import BAND
 from fedwarden.numerics.geometry import ratio
+from fedwarden.numerics.jobs import BAND
 from fedwarden.numerics.measurable import Measurable
 from fedwarden.tensors import Array
 
@@ -16,29 +15,23 @@ _ROUNDING = 1e-5
 """A cosine this near to 1 is that of an exact copy."""
 
 
-@dataclass(frozen=True)
-class Panel:
-    """All the voters, or in a round of more than `BAND` updates a secret draw of them."""
+def panel_of(voters: Array, key: bytes, round_number: int) -> Array:
+    """The rows of all the voters, or in a round of more than `BAND` updates a secret draw."""
+    rows = np.flatnonzero(voters)
+    if len(voters) <= BAND:
+        return rows
+    draws = np.random.PCG64([round_number, int.from_bytes(key)]).random_raw(len(rows))
+    return np.sort(rows[np.argsort(draws)[:PANEL]])
 
-    rows: Array
-    cosines: Array
-    """n x k: of each update with each of them."""
 
-    @classmethod
-    def of(cls, deltas: Measurable, voters: Array, key: bytes, round_number: int) -> "Panel":
-        rows = np.flatnonzero(voters)
-        if len(deltas) > BAND:
-            draws = np.random.PCG64([round_number, int.from_bytes(key)]).random_raw(len(rows))
-            rows = np.sort(rows[np.argsort(draws)[:PANEL]])
-        return cls(rows, cosines(deltas, range(len(deltas)), rows))
-
-    def nearest_gap(self, voters: Array) -> float:
-        """The median, over the panel, of 1 − the cosine with the nearest other voter."""
-        # An exact copy is no neighbour, or a round of copies would set the yardstick.
-        gaps = np.where(1 - self.cosines > _ROUNDING, 1 - self.cosines, np.inf)
-        if not np.isfinite(gaps).any():
-            return 0
-        return float(np.sort(gaps[voters].min(axis=0))[(len(self.rows) - 1) // 2])
+def nearest_gap(deltas: Measurable, voters: Array, panel: Array) -> float:
+    """The median, over the panel, of 1 − the cosine with the nearest other voter."""
+    gaps = 1 - cosines(deltas, range(len(deltas)), panel)
+    # An exact copy is no neighbour, or a round of copies would set the yardstick.
+    gaps = np.where(gaps > _ROUNDING, gaps, np.inf)
+    if not np.isfinite(gaps).any():
+        return 0
+    return float(np.sort(gaps[voters].min(axis=0))[(len(panel) - 1) // 2])
 
 
 def cosines(deltas: Measurable, rows: Iterable[int], others: Iterable[int]) -> Array:

@@ -4,11 +4,12 @@ A sketch keeps inner products to about 1/16 of the product of the norms, at any 
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
-from fedwarden.numerics.deltas import bands
 from fedwarden.numerics.geometry import ratio
+from fedwarden.numerics.jobs import bands
 from fedwarden.numerics.measurable import Measurable, Sums
 from fedwarden.tensors import Array
 
@@ -35,7 +36,7 @@ class Sketches:
 
     @classmethod
     def of(cls, deltas: Measurable, key: bytes) -> "Sketches":
-        sums = _sums(deltas, int.from_bytes(key))
+        sums = sketch_sums(deltas, key)
         updates = np.zeros((len(deltas), WIDTH))
         values = np.zeros((len(deltas), sums.size - WIDTH), np.float32)
         for band in bands(len(deltas)):
@@ -52,11 +53,17 @@ class Sketches:
         return ratio(above - below, (above + below) * (above + below >= _LEAST_SIGNS))
 
 
-def _sums(deltas: Measurable, seed: int) -> Sums:
+def sketch_sums(deltas: Measurable, key: bytes) -> Sums:
     """The sketch's outputs, and then some of its sample's values, each alone."""
-    sample = _sample(deltas, seed)
+    sizes = tuple((name, deltas.base[name].size) for name in deltas.layout.parameters)
+    return _sums(sizes, int.from_bytes(key), deltas.hidden)
+
+
+@lru_cache(16)  # A federation asks for the same in every round.
+def _sums(sizes: tuple[tuple[str, int], ...], seed: int, hidden: bool) -> Sums:
+    sample = _sample(dict(sizes), seed)
     count = sum(len(places) for places, _ in sample.values())
-    stride = max(1, -(-count // HIDDEN_SIGN_SAMPLE) if deltas.hidden else count // _SIGN_SAMPLE)
+    stride = max(1, -(-count // HIDDEN_SIGN_SAMPLE) if hidden else count // _SIGN_SAMPLE)
     terms, factors, outputs, start = {}, [np.zeros(0)], [np.zeros(0, int)], 0
     for name, (places, signs) in sample.items():
         index = np.arange(start, start := start + len(places))
@@ -68,12 +75,11 @@ def _sums(deltas: Measurable, seed: int) -> Sums:
     return Sums(terms, np.concatenate(factors), np.concatenate(outputs), size)
 
 
-def _sample(deltas: Measurable, seed: int) -> dict[str, tuple[Array, Array]]:
+def _sample(sizes: dict[str, int], seed: int) -> dict[str, tuple[Array, Array]]:
     """One place in each of many equal stretches of every parameter tensor, with a signed factor.
 
     Times the factors, two samples have about the inner product of the whole vectors.
     """
-    sizes = {name: deltas.base[name].size for name in deltas.layout.parameters}
     total = sum(sizes.values())
     # Only a bit generator's raw stream is the same in every version of NumPy.
     stream, sample = np.random.PCG64(seed), {}

@@ -12,7 +12,7 @@ from fedwarden.tensors import Array
 from fedwarden.triggers.trigger import Trigger
 
 if TYPE_CHECKING:
-    from fedwarden.triggers.probes import TriggerProbes
+    from fedwarden.triggers.probes import Probed
     from fedwarden.triggers.spaces import Space
 
 
@@ -33,20 +33,10 @@ class Teaching:
     """k: the share of other classes' samples that each trigger turns into its target."""
 
     @classmethod
-    def of(
-        cls, probes: "TriggerProbes", triggers: Sequence[Trigger], deltas: Measurable
-    ) -> "Teaching":
-        products, successes, size = [], [], 1
-        for batch in probes.batches(triggers):
-            products.append(deltas.dot([one for x in batch for one in (x.direction, x.natural)]))
-            successes += [probe.success for probe in batch]
-            names, size = list(batch[0].direction), sum(map(len, batch[0].direction.values()))
-        cosines = np.nan_to_num(ratio(np.hstack(products), deltas.norms(names)[:, None]))
-        return cls(
-            probes.space,
-            triggers,
-            cosines[:, ::2],
-            cosines[:, 1::2],
-            size**-0.5,
-            np.array(successes),
-        )
+    def of(cls, probed: "Probed", products: Array, deltas: Measurable) -> "Teaching":
+        """`products` are those of the updates with the probes' directions."""
+        first = probed.directions[0]
+        cosines = np.nan_to_num(ratio(products, deltas.norms(first)[:, None]))
+        chance = sum(map(len, first.values())) ** -0.5
+        taught, natural = cosines[:, ::2], cosines[:, 1::2]
+        return cls(probed.space, probed.triggers, taught, natural, chance, probed.successes)

@@ -17,20 +17,20 @@ import numpy as np
 
 from fedwarden.layout import Layout
 from fedwarden.numerics import measuring, merging
+from fedwarden.numerics.average import Average
 from fedwarden.numerics.executors import Executor, Threads
-from fedwarden.numerics.jobs import SLICE_WIDTH, Job, make_jobs, working_dtype
+from fedwarden.numerics.jobs import BAND, SLICE_WIDTH, Job, bands, make_jobs, whole, working_dtype
 from fedwarden.numerics.measurable import Measurable, Sums
-from fedwarden.numerics.measuring import StatsPass, UpdateStats
-from fedwarden.numerics.merging import WeightedSum
-from fedwarden.stored_weights import Span
+from fedwarden.numerics.measuring import Survey, UpdateStats
+from fedwarden.numerics.merging import Reduction, Reweighted, WeightedSum
+from fedwarden.stored_weights import Span, StoredWeights
 from fedwarden.tensors import Array, Arrays
 
-BAND = 128
-"""The most updates in a job that need not hold them all. A round of up to this many gets its Gram
-matrix from the first pass, where it costs less than any second pass would."""
 TILE = 512
 """The most rows, and the most columns, of inner products that a job forms."""
 _ALIGNMENT = 64
+_GAP = 1 << 13
+"""To skip fewer values than this saves less than a request for a stored range costs."""
 _own_dtype = attrgetter("dtype")
 
 
@@ -43,81 +43,92 @@ class Deltas(Measurable):
     layout: Layout
     known_stats: UpdateStats | None = None
     executor: Executor = field(default_factory=Threads)
+    average: Average | None = None
+    """From which weighted sums are formed, where that saves reading."""
+    known_sums: tuple[Sums, Array] | None = None
 
     def __len__(self) -> int:
         return len(self.members)
 
+    @property
+    def threads(self) -> Threads:
+        return self.executor if isinstance(self.executor, Threads) else Threads(1)
+
+    def surveyed(
+        self, shares: Array | None = None, sums: Sums | None = None, *, with_gram: bool = False
+    ) -> "Deltas":
+        """After the first pass. What else is asked of that costs no second reading.
+
+        With `shares`, it forms `average`. More than `BAND` updates get neither their `sums`, which
+        would take too much memory, nor their Gram matrix.
+        """
+        n, layout = len(self), self.layout
+        sums, with_gram = (sums, with_gram) if n <= BAND else (None, False)
+        survey = Survey.of(layout, shares, with_gram=with_gram)
+        extra = partial(_within, sums.distinct) if sums else None
+        jobs = self._whole_slices(layout.floats + layout.not_averaged, extra)
+        flat = self._flat(() if shares is None else layout.floats)
+        stats, sampled = survey.total(n, layout, self.executor.map(survey, jobs), flat)
+        if average := self.average:
+            average.members, average.layout = self.members, layout
+            average.shares, average.tensors = shares, flat
+        known = (sums, sums.of_distinct(sampled, self.base)) if sums else None
+        return replace(self, known_stats=stats, known_sums=known)
+
     @cached_property
     def stats(self) -> UpdateStats:
-        """The norms, hashes and Gram matrix that the first pass over the updates gives."""
-        if self.known_stats is not None:
-            return self.known_stats
-        stats_pass = StatsPass.of(self.layout, with_gram=len(self) <= BAND)
-        size = max(self.executor.job_bytes, 4 * SLICE_WIDTH * min(len(self) or 1, BAND))
-        jobs = make_jobs(
-            self.base, self.members, self.layout.floats + self.layout.not_averaged, size, BAND
-        )
-        return stats_pass.total(len(self), self.layout, self.executor.map(stats_pass, jobs))
+        """The norms and hashes that the first pass over the updates gives."""
+        return self.known_stats or self.surveyed().stats
 
     @cached_property
     def gram(self) -> Array:
         """All n² inner products of the parameters' differences."""
-        return self.products(range(len(self)), range(len(self)))
+        if self.known_stats is not None and self.known_stats.gram is not None:
+            return self.known_stats.gram
+        return self._tiled(list(range(len(self))), list(range(len(self))))
 
     def products(self, rows: Iterable[int], others: Iterable[int]) -> Array:
         rows, others = list(rows), list(others)
-        if self.known_stats is not None and self.known_stats.gram is not None:
-            return self.known_stats.gram[np.ix_(rows, others)]
-        products = np.zeros((len(rows), len(others)))
-        for left, right in product(bands(len(rows), TILE), bands(len(others), TILE)):
-            if right.start < left.start and rows == others:
-                products[left, right] = products[right, left].T
-            else:
-                products[left, right] = self._cross(rows[left], others[right])
-        return products
+        return self.gram[np.ix_(rows, others)] if len(self) <= BAND else self._tiled(rows, others)
 
     def dot_with_mix(self, coefficients: Array) -> Array:
-        """⟨uᵢ, Σ cⱼuⱼ⟩ for every i. Without the Gram matrix, it takes two passes."""
-        if self.known_stats is not None and self.known_stats.gram is not None:
-            return np.asarray(self.known_stats.gram @ coefficients)
-        base, names = self.base, self.layout.parameters
-        mix = {name: np.empty(base[name].size, working_dtype(base[name])) for name in names}
-        for (name, columns), step in self._steps(mix, WeightedSum(coefficients)):
-            mix[name][columns] = step
-        return self.dot([mix])[:, 0]
+        """⟨uᵢ, Σ cⱼuⱼ⟩ for every i."""
+        if len(self) <= BAND:
+            return np.asarray(self.gram @ coefficients)
+        return self.dot([self.weighted_sum(self.layout.parameters, coefficients)])[:, 0]
 
     def dot(self, vectors: Sequence[Arrays]) -> Array:
         def extra(name: str, columns: slice) -> Array:
-            return np.stack([vector[name][columns] for vector in vectors])
+            absent = np.zeros(columns.stop - columns.start, np.float32)
+            return np.stack([one[name][columns] if name in one else absent for one in vectors])
 
         products = np.zeros((len(self), len(vectors)))
-        jobs = self._jobs(vectors[0], BAND, extra)
+        spans = whole(self.base, dict.fromkeys(name for one in vectors for name in one))
+        size = self.executor.job_bytes
+        jobs = make_jobs(self.base, self.members, spans, size, BAND, extra, len(vectors))
         for rows, part in self.executor.map(measuring.products_with_extras, jobs):
             products[rows] += part
         return products
 
     def sample(self, places: Mapping[str, Array]) -> Array:
         """n x k: the updates' own values at k places, in rising order within each flat tensor."""
-
-        def extra(name: str, columns: slice) -> Array:
-            first, last = np.searchsorted(places[name], (columns.start, columns.stop))
-            return np.asarray(places[name][first:last] - columns.start)
-
-        parts = self.executor.map(measuring.values_at_extras, self._jobs(places, len(self), extra))
+        size, extra = self.executor.job_bytes, partial(_within, places)
+        jobs = make_jobs(self.base, self.members, _around(places), size, len(self), extra)
+        parts = self.executor.map(measuring.values_at_extras, jobs)
         return np.hstack([np.zeros((len(self), 0)), *parts])
 
     def sums(self, sums: Sums) -> Array:
-        distinct = {name: np.unique(one, return_inverse=True) for name, one in sums.places.items()}
-        starts = np.cumsum([0, *(len(places) for places, _ in distinct.values())])
-        order = [start + back for start, (_, back) in zip(starts, distinct.values(), strict=False)]
-        values = self.sample({name: places for name, (places, _) in distinct.items()})
-        terms, origin = np.concatenate([np.zeros(0, int), *order]), sums.values(self.base)
-        return np.array([sums.fold(row[terms] - origin) for row in values]).reshape(-1, sums.size)
+        if self.known_sums and self.known_sums[0] is sums:
+            return self.known_sums[1]
+        if any(isinstance(member, StoredWeights) for member in self.members):
+            return sums.of_distinct(self.sample(sums.distinct), self.base)
+        return sums.of_terms(map(sums.values, self.members), len(self), self.base)
 
     def take(self, rows: Iterable[int]) -> "Deltas":
         index = list(rows)
-        members = [self.members[row] for row in index]
-        return replace(self, members=members, known_stats=self.stats.take(index))
+        members, stats = [self.members[row] for row in index], self.stats.take(index)
+        known = (self.known_sums[0], self.known_sums[1][index]) if self.known_sums else None
+        return replace(self, members=members, known_stats=stats, known_sums=known)
 
     def step(
         self,
@@ -125,10 +136,16 @@ class Deltas(Measurable):
         reduce: Callable[[Array], Array],
         shift: Arrays | None = None,
         *,
-        wide: bool = False,
+        final: bool = False,
     ) -> dict[str, Array]:
-        """w + reduce(U) + shift for the given tensors: in their own dtypes, or at least float32."""
-        result = self._empty(names, working_dtype if wide else _own_dtype)
+        """w + reduce(U) + shift for the given tensors, in their own dtypes.
+
+        A `final` one is at least float32, and takes the memory of those tensors of the average.
+        """
+        if final and self.average and self.average.tensors:
+            result = {k: self.average.tensors[k].reshape(self.base[k].shape) for k in names}
+        else:
+            result = self._empty(names, working_dtype if final else _own_dtype)
         origins = {name: self.base[name].reshape(-1) for name in result}
         shifts = {name: one.reshape(-1) for name, one in (shift or {}).items() if name in result}
         for (name, columns), step in self._steps(result, reduce):
@@ -140,15 +157,17 @@ class Deltas(Measurable):
     def lower_medians(self, names: Iterable[str]) -> dict[str, Array]:
         """Each element's lower median over the updates, for tensors that are not averaged."""
         result = self._empty(names)
-        for medians in self.executor.map(merging.lower_medians, self._jobs(result, len(self))):
+        for medians in self.executor.map(merging.lower_medians, self._jobs(result)):
             for (name, columns), values in medians:
                 result[name].reshape(-1)[columns] = values
         return result
 
     def weighted_sum(self, names: Iterable[str], coefficients: Array) -> dict[str, Array]:
-        result = {name: np.empty(self.base[name].size, np.float32) for name in names}
+        result = self._flat(names)
         for (name, columns), step in self._steps(result, WeightedSum(coefficients)):
             result[name][columns] = step
+        if self.average:
+            self.average.remember(self.members, coefficients, result)
         return result
 
     def mix(self, coefficients: Array) -> dict[str, Array]:
@@ -158,8 +177,35 @@ class Deltas(Measurable):
     def _steps(
         self, names: Iterable[str], reduce: Callable[[Array], Array]
     ) -> Iterator[tuple[Span, Array]]:
-        """reduce(U), piece by piece."""
-        jobs = self._jobs(names, BAND if isinstance(reduce, WeightedSum) else len(self))
+        """reduce(U), piece by piece. A weighted sum reads only the updates that it must."""
+        if not isinstance(reduce, WeightedSum):
+            yield from self._reduced(names, reduce)
+            return
+        average, coefficients = self.average or Average(), reduce.coefficients
+        known = average.recall(self.members, coefficients)
+        yield from (((name, slice(None)), known[name]) for name in names if name in known)
+        names = [name for name in names if name not in known]
+        if (sum_ := average.reweighted(self.members, coefficients)) is None:
+            yield from self._summed(names, self.members, coefficients)
+        elif not average.tensors:
+            how = WeightedSum(sum_.shares) if sum_.is_plain else sum_
+            yield from replace(self, members=average.members)._reduced(names, how)
+        elif sum_.is_plain:
+            yield from (((name, slice(None)), average.tensors[name]) for name in names)
+        else:
+            for (name, columns), step in self._summed(names, average.members, sum_.changes):
+                yield (name, columns), sum_.total(average.tensors[name][columns], step)
+
+    def _summed(
+        self, names: Iterable[str], members: Sequence[Arrays], coefficients: Array
+    ) -> Iterator[tuple[Span, Array]]:
+        rows = np.flatnonzero(coefficients).tolist()
+        some = replace(self, members=[members[row] for row in rows])
+        return some._reduced(names, WeightedSum(coefficients[rows]))
+
+    def _reduced(self, names: Iterable[str], reduce: Reduction) -> Iterator[tuple[Span, Array]]:
+        is_sum = isinstance(reduce, WeightedSum | Reweighted)
+        jobs = self._whole_slices(names) if is_sum else self._jobs(names)
         sums: dict[tuple[str, int], Array] = {}
         for rows, steps in self.executor.map(partial(merging.steps, reduce), jobs):
             for (name, columns), step in steps:
@@ -169,16 +215,35 @@ class Deltas(Measurable):
                 else:
                     yield (name, columns), total
 
+    def _tiled(self, rows: list[int], others: list[int]) -> Array:
+        products = np.zeros((len(rows), len(others)))
+        for left, right in product(bands(len(rows), TILE), bands(len(others), TILE)):
+            if right.start < left.start and rows == others:
+                products[left, right] = products[right, left].T
+            else:
+                products[left, right] = self._cross(rows[left], others[right])
+        return products
+
     def _cross(self, left: list[int], right: list[int]) -> Array:
         members = [self.members[row] for row in (left if left == right else left + right)]
-        jobs = replace(self, members=members)._jobs(self.layout.parameters, len(members))
+        jobs = replace(self, members=members)._jobs(self.layout.parameters)
         parts = self.executor.map(partial(measuring.cross_products, len(left)), jobs)
         return sum(parts, np.zeros((len(left), len(right))))
 
-    def _jobs(
-        self, names: Iterable[str], height: int, extra: Callable[[str, slice], Array] | None = None
+    def _jobs(self, names: Iterable[str]) -> Iterator[Job]:
+        """Each holds all the updates."""
+        spans = whole(self.base, names)
+        return make_jobs(self.base, self.members, spans, self.executor.job_bytes, len(self))
+
+    def _whole_slices(
+        self, names: Iterable[str], extra: Callable[[str, slice], Array] | None = None
     ) -> Iterator[Job]:
-        return make_jobs(self.base, self.members, names, self.executor.job_bytes, height, extra)
+        """Jobs that cut no `TensorSlice` short, so that their size changes no hash and no sum."""
+        size = max(self.executor.job_bytes, 4 * SLICE_WIDTH * min(len(self) or 1, BAND))
+        return make_jobs(self.base, self.members, whole(self.base, names), size, BAND, extra)
+
+    def _flat(self, names: Iterable[str]) -> dict[str, Array]:
+        return {name: one.reshape(-1) for name, one in self._empty(names, working_dtype).items()}
 
     def _empty(
         self, names: Iterable[str], dtype_of: Callable[[Array], np.dtype[Any]] = _own_dtype
@@ -194,6 +259,16 @@ class Deltas(Measurable):
         }
 
 
-def bands(count: int, height: int = BAND) -> list[slice]:
-    """That many rows, a few at a time."""
-    return [slice(start, min(start + height, count)) for start in range(0, count, height)]
+def _around(places: Mapping[str, Array]) -> Iterator[Span]:
+    """Spans that hold those places, which rise within each tensor, and little else."""
+    for name, some in places.items():
+        for run in np.split(some, np.flatnonzero(np.diff(some) > _GAP) + 1):
+            if len(run):
+                yield name, slice(int(run[0]), int(run[-1]) + 1)
+
+
+def _within(places: Mapping[str, Array], name: str, columns: slice) -> Array:
+    """Those of the places that lie in a span, counted from its start."""
+    some = places.get(name, np.zeros(0, int))
+    first, last = np.searchsorted(some, (columns.start, columns.stop))
+    return np.asarray(some[first:last] - columns.start)

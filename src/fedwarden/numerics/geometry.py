@@ -8,8 +8,8 @@ from fedwarden.tensors import Array
 
 def ratio(numerator: ArrayLike, denominator: ArrayLike, default: float = 0.0) -> Array:
     """A quotient that is `default` wherever the denominator is not positive."""
-    top, bottom = np.broadcast_arrays(np.asarray(numerator, float), np.asarray(denominator, float))
-    result = np.full(top.shape, float(default))
+    top, bottom = np.asarray(numerator, float), np.asarray(denominator, float)
+    result = np.full(np.broadcast(top, bottom).shape, float(default))
     np.divide(top, bottom, out=result, where=bottom > 0)
     return result
 
@@ -17,11 +17,15 @@ def ratio(numerator: ArrayLike, denominator: ArrayLike, default: float = 0.0) ->
 def shares(weights: ArrayLike) -> Array:
     """Weights scaled to add up to 1, or all zero."""
     values = np.asarray(weights, float)
-    return ratio(values, values.sum())
+    return ratio(values, values[values != 0].sum())  # So a zero more or less changes no bit.
 
 
 def norms(gram: Array) -> Array:
     return np.asarray(np.sqrt(gram.diagonal()))
+
+
+def row_norms(rows: Array) -> Array:
+    return np.asarray(np.sqrt(rows[:, None] @ rows[:, :, None]).reshape(-1))
 
 
 def unit(vector: Array) -> Array:

@@ -1,19 +1,40 @@
 """A pass over a round, cut into jobs: each is some columns of some updates, and nothing else."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any, Self, cast
 
 import numpy as np
 
 from fedwarden.stored_weights import Span, StoredWeights
 from fedwarden.tensors import Array, Arrays
 
+BAND = 128
+"""The most updates in a job that need not hold them all."""
 SLICE_WIDTH = 1 << 16
 """The most columns in a `TensorSlice`. Fingerprints are stored, and depend on it."""
 _MIN_COLUMNS = 1 << 10  # On shorter rows, calling NumPy costs more than the arithmetic.
 _BLOCK_VALUES = 1 << 20  # With fewer, threads spend their time handing Python's lock over.
 _CACHE_LINE = 64
+
+
+class Scratch:
+    """The memory that one job's blocks share."""
+
+    def __init__(self) -> None:
+        self._memory = np.empty(0, np.uint8)
+
+    def matrix(self, rows: int, columns: int, dtype: np.dtype[Any]) -> Array:
+        """Its rows begin on cache lines, which wide stores would otherwise straddle.
+
+        They lie an odd number of lines apart, so that a column's values do not compete for one set.
+        """
+        stride = (-(-columns * dtype.itemsize // _CACHE_LINE) | 1) * _CACHE_LINE
+        if self._memory.size < rows * stride:
+            memory = np.empty(rows * stride + _CACHE_LINE, np.uint8)
+            self._memory = memory[-memory.ctypes.data % _CACHE_LINE :]
+        return np.ndarray((rows, columns), dtype, self._memory.data, 0, (stride, dtype.itemsize))
 
 
 @dataclass(frozen=True)
@@ -27,19 +48,25 @@ class TensorSlice:
     rows: Sequence[Array]
     extra: Array
     """Whatever else the pass needs there, along its last axis."""
-    scratch: Array
+    scratch: Scratch
+
+    def bands(self) -> Iterator[tuple[slice, Self]]:
+        """As many updates at a time as fit the cache."""
+        height = _BLOCK_VALUES // max(1, self.origin.size)
+        for rows in bands(len(self.rows), height):
+            yield rows, self if len(self.rows) <= height else replace(self, rows=self.rows[rows])
 
     def blocks(self) -> Iterator[tuple[slice, Array]]:
         """Ranges of the slice that fit the cache, and the n x b differences there.
 
         A block is at least float32. The caller may overwrite it, and the next one will.
         """
-        size, dtype = self.origin.size, working_dtype(self.origin)
-        width = self.scratch.shape[1] // dtype.itemsize
+        size, dtype, n = self.origin.size, working_dtype(self.origin), len(self.rows)
+        width = size if n * size <= _BLOCK_VALUES else _width(_BLOCK_VALUES, n)
         for start in range(0, size, width):
             columns = slice(start, min(start + width, size))
             origin = self.origin[columns].astype(dtype, copy=False)
-            block = self.scratch[:, : origin.nbytes].view(dtype)
+            block = self.scratch.matrix(n, origin.size, dtype)
             for row, out in zip(self.rows, block, strict=True):
                 np.subtract(row[columns], origin, out, dtype=dtype, casting="unsafe")
             yield columns, block
@@ -49,14 +76,24 @@ class TensorSlice:
         products = (block @ block.T for _, block in self.blocks())
         return sum(products, np.zeros((len(self.rows), len(self.rows))))
 
-    def squares(self) -> Array:
-        """The diagonal of that."""
-        sums = ((block[:, None] @ block[:, :, None]).reshape(-1) for _, block in self.blocks())
-        return sum(sums, np.zeros(len(self.rows)))
+    def sweep(self, coefficients: Array | None, total: Array, squares: Array | None) -> None:
+        """Add Σ cᵢuᵢ to `total` and each ‖uᵢ‖² to `squares`, in one reading."""
+        for columns, block in self.blocks():
+            if squares is not None:
+                squares += (block[:, None] @ block[:, :, None]).reshape(-1)
+            if coefficients is not None:
+                total[columns] += coefficients.astype(block.dtype) @ block
+
+    def zeros(self) -> Array:
+        """To begin a `total` with."""
+        return np.zeros(self.origin.size, working_dtype(self.origin))
 
     def mix(self, coefficients: Array) -> Array:
         """Σ cᵢuᵢ."""
-        return self.reduced(coefficients.astype(working_dtype(self.origin)).__matmul__)
+        total = self.zeros()
+        for rows, band in self.bands():
+            band.sweep(coefficients[rows], total, None)
+        return total
 
     def reduced(self, reduce: Callable[[Array], Array]) -> Array:
         """reduce(U)."""
@@ -79,18 +116,23 @@ class Job:
     kind: type[TensorSlice] = TensorSlice
     """An executor may bring its own arithmetic."""
 
-    def values(self) -> Iterator[Sequence[Array]]:
+    def loaded(self, each: Callable[..., Iterable[Any]] = map) -> "Job":
+        """The same job with its stored updates read. `each` may read them side by side."""
+
+        def read(one: StoredWeights | Sequence[Array]) -> Sequence[Array]:
+            if not isinstance(one, StoredWeights):
+                return one
+            return list(map(np.ascontiguousarray, one.read(self.spans)))
+
+        return replace(self, members=list(each(read, self.members)))
+
+    def values(self) -> Sequence[Sequence[Array]]:
         """For each span, every update's values."""
-        members = [
-            one.read(self.spans) if isinstance(one, StoredWeights) else one for one in self.members
-        ]
-        return ([member[k] for member in members] for k in range(len(self.spans)))
+        members = cast(Sequence[Sequence[Array]], self.loaded().members)
+        return [[member[k] for member in members] for k in range(len(self.spans))]
 
     def slices(self) -> Iterator[TensorSlice]:
-        widest = max(origin.size for origin in self.origins)
-        width = min(SLICE_WIDTH, _width(_BLOCK_VALUES, len(self.members)), 2 * widest)
-        scratch = _scratch(len(self.members), 4 * width)
-        extras = self.extras or self.origins
+        scratch, extras = Scratch(), self.extras or self.origins
         for (name, span), origin, rows, extra in zip(
             self.spans, self.origins, self.values(), extras, strict=True
         ):
@@ -104,14 +146,15 @@ class Job:
 def make_jobs(
     base: Arrays,
     members: Sequence[Arrays],
-    names: Iterable[str],
+    spans: Iterable[Span],
     job_bytes: int,
     height: int,
     extra: Callable[[str, slice], Array] | None = None,
+    extra_rows: int = 0,
 ) -> Iterator[Job]:
-    """Jobs of `height` updates at most, over the named tensors: by columns, and then by rows.
+    """Jobs of `height` updates at most, over those spans: by columns, and then by rows.
 
-    `extra` gives a span's `TensorSlice.extra`.
+    `extra` gives a span's `TensorSlice.extra`, which is as large as `extra_rows` updates.
     """
     height = max(1, min(height, len(members)))
     stored = {row: one for row, one in enumerate(members) if isinstance(one, StoredWeights)}
@@ -123,17 +166,26 @@ def make_jobs(
         return [one[name].ravel() for one in held]
 
     def within(name: str, part: slice) -> list[Array]:
-        whole = part.stop - part.start == base[name].size
-        return flat(name) if whole else [row[part] for row in flat(name)]
+        is_whole = part.stop - part.start == base[name].size
+        return flat(name) if is_whole else [row[part] for row in flat(name)]
 
-    for spans in _spans(base, names, _width(job_bytes // 4, height)):
-        in_memory = zip(*(within(*span) for span in spans), strict=True)
+    for some in _packed(spans, _width(job_bytes // 4, height + extra_rows)):
+        in_memory = zip(*(within(*span) for span in some), strict=True)
         origins = next(in_memory)
         parts = [stored[row] if row in stored else next(in_memory) for row in range(len(members))]
-        extras = [extra(*span) for span in spans] if extra else []
+        extras = [extra(*span) for span in some] if extra else []
         for start in range(0, len(members) or 1, height):
             rows = slice(start, min(start + height, len(members)))
-            yield Job(rows, spans, origins, parts[rows], extras)
+            yield Job(rows, some, origins, parts[rows], extras)
+
+
+def whole(base: Arrays, names: Iterable[str]) -> list[Span]:
+    return [(name, slice(0, base[name].size)) for name in names]
+
+
+def bands(count: int, height: int = BAND) -> list[slice]:
+    """That many rows, a few at a time."""
+    return [slice(start, min(start + height, count)) for start in range(0, count, height)]
 
 
 def working_dtype(array: Array) -> np.dtype[np.floating]:
@@ -146,28 +198,17 @@ def _width(values: int, rows: int) -> int:
     return max(_MIN_COLUMNS, 1 << (values // max(1, rows)).bit_length() >> 1)
 
 
-def _spans(base: Arrays, names: Iterable[str], width: int) -> Iterator[list[Span]]:
-    """Small tensors share a job, since each job is one request for each stored update."""
-    spans: list[Span] = []
+def _packed(spans: Iterable[Span], width: int) -> Iterator[list[Span]]:
+    """Short spans share a job, since each job is one request for each stored update."""
+    some: list[Span] = []
     room = width
-    for name in names:
-        for start in range(0, size := base[name].size, width):
-            stop = min(start + width, size)
+    for name, columns in spans:
+        for start in range(columns.start, columns.stop, width):
+            stop = min(start + width, columns.stop)
             if stop - start > room:
-                yield spans
-                spans, room = [], width
-            spans.append((name, slice(start, stop)))
+                yield some
+                some, room = [], width
+            some.append((name, slice(start, stop)))
             room -= stop - start
-    if spans:
-        yield spans
-
-
-def _scratch(rows: int, row_bytes: int) -> Array:
-    """Rows of bytes that begin on cache lines, which wide stores would otherwise straddle.
-
-    Rows lie an odd number of lines apart, so that a column's values do not compete for one set.
-    """
-    stride = (-(-row_bytes // _CACHE_LINE) | 1) * _CACHE_LINE
-    memory = np.empty(rows * stride + _CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % _CACHE_LINE
-    return np.ndarray((rows, row_bytes), np.uint8, memory.data, start, (stride, 1))
+    if some:
+        yield some

@@ -6,11 +6,13 @@ Each answer is a norm, or is linear in the update uᵢ = wᵢ − w. It has one 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
 
 from fedwarden.layout import Layout
+from fedwarden.numerics.executors import Threads
 from fedwarden.numerics.measuring import UpdateStats
 from fedwarden.tensors import Array, Arrays
 
@@ -33,6 +35,34 @@ class Sums:
 
     def fold(self, values: Array) -> Array:
         return np.bincount(self.outputs, values * self.factors, self.size)
+
+    def of_terms(self, models: Iterable[Array], count: int, base: Arrays) -> Array:
+        """The outputs for each update, from the `values` of its model."""
+        found, origin, terms = np.zeros((count, self.size)), self.values(base), len(self.outputs)
+        is_sample = (self.factors == 1).all() and (self.outputs == np.arange(terms)).all()
+        for out, values in zip(found, models, strict=True):
+            if is_sample:
+                np.subtract(values, origin, out[:terms])
+            else:
+                out[:] = self.fold(values - origin)
+        return found
+
+    def of_distinct(self, models: Array, base: Arrays) -> Array:
+        """The same, from its values at the `distinct` places."""
+        with np.errstate(all="ignore"):  # The first pass also meets updates that are not finite.
+            return self.of_terms((values[self._terms] for values in models), len(models), base)
+
+    @cached_property
+    def distinct(self) -> dict[str, Array]:
+        """Each place once, in the order in which a pass meets them."""
+        return {name: np.unique(self.places[name]) for name in sorted(self.places)}
+
+    @cached_property
+    def _terms(self) -> Array:
+        sizes = np.cumsum([0, *map(len, self.distinct.values())])
+        starts = dict(zip(self.distinct, sizes, strict=False))
+        found = (starts[k] + np.searchsorted(self.distinct[k], v) for k, v in self.places.items())
+        return np.concatenate([np.zeros(0, int), *found])
 
 
 class Measurable(ABC):
@@ -60,7 +90,7 @@ class Measurable(ABC):
 
     @abstractmethod
     def dot(self, vectors: Sequence[Arrays]) -> Array:
-        """n x k inner products with k vectors, each of the same few tensors' flat values."""
+        """n x k inner products with k vectors of flat tensors. An absent tensor counts as 0."""
 
     @abstractmethod
     def sums(self, sums: Sums) -> Array:
@@ -69,6 +99,11 @@ class Measurable(ABC):
     @abstractmethod
     def weighted_sum(self, names: Iterable[str], coefficients: Array) -> dict[str, Array]:
         """Σ cᵢuᵢ, in flat tensors of at least float32."""
+
+    @property
+    def threads(self) -> Threads:
+        """On which measurements may be taken side by side."""
+        return Threads(1)
 
     def norms(self, names: Iterable[str]) -> Array:
         """Each update's norm over the given tensors."""

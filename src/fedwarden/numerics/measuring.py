@@ -9,7 +9,8 @@ import xxhash
 
 from fedwarden.layout import Layout
 from fedwarden.numerics.jobs import Job, TensorSlice
-from fedwarden.tensors import Array
+from fedwarden.stored_weights import Span
+from fedwarden.tensors import Array, Arrays
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class UpdateStats:
     """What one pass over n updates yields. A non-finite update spoils only its own entries."""
 
     gram: Array | None
-    """n x n inner products of the parameters' differences, unless the round is too large."""
+    """n x n inner products of the parameters' differences, if they were asked for."""
     squares: dict[str, Array]
     """For each float tensor, the n squared norms of its differences."""
     minima: dict[str, Array]
@@ -35,7 +36,19 @@ class UpdateStats:
 
 
 @dataclass(frozen=True)
-class StatsPass:
+class Surveyed:
+    """What one job of a `Survey` finds."""
+
+    rows: slice
+    stats: UpdateStats
+    steps: Sequence[tuple[Span, Array]]
+    """Its rows' part of the average."""
+    sampled: Array
+    """Their values at the places that the job's extras list."""
+
+
+@dataclass(frozen=True)
+class Survey:
     """Every review's first pass. Its jobs must be cut at multiples of `SLICE_WIDTH`."""
 
     parameters: frozenset[str]
@@ -43,46 +56,63 @@ class StatsPass:
     variances: frozenset[str]
     with_gram: bool
     """If so, every job must hold all the updates."""
+    shares: Array | None
+    """Of each update in an average, if one is wanted."""
 
     @classmethod
-    def of(cls, layout: Layout, *, with_gram: bool) -> "StatsPass":
+    def of(cls, layout: Layout, shares: Array | None, *, with_gram: bool) -> "Survey":
         parameters, floats = frozenset(layout.parameters), frozenset(layout.floats)
-        return cls(parameters, floats, frozenset(layout.variances), with_gram)
+        return cls(parameters, floats, frozenset(layout.variances), with_gram, shares)
 
-    def __call__(self, job: Job) -> tuple[slice, UpdateStats]:
-        n = len(job.members)
-        gram, hashes = np.zeros((n, n)) if self.with_gram else None, np.zeros(1 + n, np.uint64)
-        squares: dict[str, Array] = {}
+    def __call__(self, job: Job) -> Surveyed:
+        job, n, steps = job.loaded(), len(job.members), []
+        shares = None if self.shares is None else self.shares[job.rows]
+        gram, hashes = np.zeros((n, n)) if self.with_gram else None, np.zeros(n, np.uint64)
+        squares = {name: np.zeros(n) for name, _ in job.spans if name in self.floats}
         minima: dict[str, Array] = {}
+        base_hash = 0
         with np.errstate(all="ignore"):
             for piece in job.slices():
-                hashes += _hashes(piece)  # First, since it is the fastest to fill the cache.
-                if (name := piece.name) in self.floats:
-                    sums = _squares(piece, gram if name in self.parameters else None)
-                    squares[name] = squares.get(name, 0) + sums
+                name, total = piece.name, piece.zeros()
+                base_hash += _hashes(piece, [piece.origin]).item()
+                for rows, band in piece.bands():
+                    hashes[rows] += _hashes(band, band.rows)  # It is the fastest to fill the cache.
+                    if name in squares:
+                        some = None if shares is None else shares[rows]
+                        band.sweep(some, total, squares[name][rows])
+                if shares is not None and name in squares:
+                    steps.append(((name, piece.columns), total))
+                if gram is not None and name in self.parameters:
+                    gram += piece.gram()
                 if name in self.variances:
                     lows = np.array(piece.rows, float).reshape(n, piece.origin.size).min(axis=1)
                     minima[name] = np.fmin(minima.get(name, 0), lows)
-        return job.rows, UpdateStats(gram, squares, minima, hashes[1:], int(hashes[0]))
+        stats = UpdateStats(gram, squares, minima, hashes, base_hash)
+        return Surveyed(job.rows, stats, steps, values_at_extras(job))
 
     def total(
-        self, n: int, layout: Layout, parts: Iterable[tuple[slice, UpdateStats]]
-    ) -> UpdateStats:
+        self, n: int, layout: Layout, parts: Iterable[Surveyed], average: Arrays
+    ) -> tuple[UpdateStats, Array]:
+        """The statistics, and the sampled values. The average is written to those flat tensors."""
         gram, hashes = np.zeros((n, n)) if self.with_gram else None, np.zeros(n, np.uint64)
         squares = {name: np.zeros(n) for name in layout.floats}
         minima = {name: np.zeros(n) for name in layout.variances}
-        base_hash = 0
-        for rows, part in parts:
+        base_hash, sampled = 0, [np.zeros((n, 0))]
+        for each in parts:
+            rows, part = each.rows, each.stats
             with np.errstate(all="ignore"):
                 if gram is not None and part.gram is not None:
                     gram += part.gram
                 for name, sums in part.squares.items():
                     squares[name][rows] += sums
+                for (name, columns), step in each.steps:
+                    average[name][columns] = average[name][columns] + step if rows.start else step
             for name, lows in part.minima.items():
                 minima[name][rows] = np.minimum(minima[name][rows], lows)
             hashes[rows] += part.hashes
             base_hash += part.base_hash * (rows.start == 0)
-        return UpdateStats(gram, squares, minima, hashes, base_hash % 2**64)
+            sampled += [each.sampled] if each.sampled.size else []
+        return UpdateStats(gram, squares, minima, hashes, base_hash % 2**64), np.hstack(sampled)
 
 
 def cross_products(left: int, job: Job) -> Array:
@@ -106,25 +136,17 @@ def products_with_extras(job: Job) -> tuple[slice, Array]:
 
 
 def values_at_extras(job: Job) -> Array:
-    """The updates' values at the places in each span that its extra lists."""
+    """The updates' values at the places in each span that its extra lists, if it has one."""
     parts = [
         np.array([row[places] for row in rows], float).reshape(len(rows), len(places))
-        for rows, places in zip(job.values(), job.extras, strict=True)
+        for rows, places in zip(job.values(), job.extras, strict=False)
+        if len(places)
     ]
-    return np.hstack(parts)
+    return np.hstack([np.zeros((len(job.members), 0)), *parts])
 
 
-def _squares(piece: TensorSlice, gram: Array | None) -> Array:
-    """The squared norms of the differences. Their inner products are added to `gram`."""
-    if gram is None:
-        return piece.squares()
-    gram += (products := piece.gram())
-    return products.diagonal()
-
-
-def _hashes(piece: TensorSlice) -> Array:
-    """Of the global model's bytes and then of each update's, seeded by where they lie."""
+def _hashes(piece: TensorSlice, rows: Iterable[Any]) -> Array:
+    """Of each row's bytes, seeded by where they lie."""
     seed = xxhash.xxh3_64_intdigest(piece.name.encode(errors="replace"), piece.columns.start)
     # The arrays go as they are, since bfloat16 has no memoryview.
-    rows: Iterable[Any] = map(np.ascontiguousarray, (piece.origin, *piece.rows))
     return np.array([xxhash.xxh3_64_intdigest(row, seed) for row in rows], np.uint64)

@@ -1,12 +1,13 @@
 """The jobs that merge updates."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
-from fedwarden.numerics.jobs import Job
+from fedwarden.numerics.jobs import Job, TensorSlice
 from fedwarden.stored_weights import Span
 from fedwarden.tensors import Array, cast_to
 
@@ -21,6 +22,32 @@ class WeightedSum:
         return np.asarray(self.coefficients.astype(block.dtype) @ block)
 
 
+@dataclass(frozen=True)
+class Reweighted:
+    """A weighted sum as α Σ pᵢuᵢ + Σ δᵢuᵢ, where most δᵢ are 0."""
+
+    shares: Array
+    factor: float
+    changes: Array
+
+    @property
+    def is_plain(self) -> bool:
+        return self.factor == 1 and not self.changes.any()
+
+    def total(self, average: Array, changed: Array) -> Array:
+        """From the two sums. It overwrites the second."""
+        changed += self.factor * average
+        return changed
+
+    def of(self, piece: TensorSlice) -> Array:
+        rows = np.flatnonzero(self.changes).tolist()
+        changed = replace(piece, rows=[piece.rows[row] for row in rows])
+        return self.total(piece.mix(self.shares), changed.mix(self.changes[rows]))
+
+
+Reduction: TypeAlias = Callable[[Array], Array] | Reweighted
+
+
 def clipped(reduce: Callable[[Array], Array], scales: Sequence[float]) -> Callable[[Array], Array]:
     """The same reduction, of rows that are first multiplied by their scales."""
     if isinstance(reduce, WeightedSum):
@@ -29,12 +56,14 @@ def clipped(reduce: Callable[[Array], Array], scales: Sequence[float]) -> Callab
     return partial(_clip_then_reduce, shrunk, reduce)
 
 
-def steps(reduce: Callable[[Array], Array], job: Job) -> tuple[slice, list[tuple[Span, Array]]]:
+def steps(reduce: Reduction, job: Job) -> tuple[slice, list[tuple[Span, Array]]]:
     """reduce(U), piece by piece. A `WeightedSum` one gives only the part of the job's rows."""
     found = []
     for piece in job.slices():
         if isinstance(reduce, WeightedSum):
             step = piece.mix(reduce.coefficients[job.rows])
+        elif isinstance(reduce, Reweighted):
+            step = reduce.of(piece)
         else:
             step = piece.reduced(reduce)
         found.append(((piece.name, piece.columns), step))

@@ -61,7 +61,7 @@ class Plan:
     state: State
     warnings: tuple[Reason, ...] = ()
     coefficients: tuple[float, ...] = ()
-    """Of each probe direction in the correction, in the order of `Meter.gains`. Empty for none."""
+    """Of each probe direction in the correction, in the order of the gains. Empty for none."""
     triggers: tuple[Trigger, ...] = ()
     """Those that the correction unlearns. The last coefficients are the norms of those steps."""
 
@@ -76,6 +76,13 @@ class Policy(ABC):
     """Rises when a figure of its evidence changes meaning. It is stored with each review."""
     needs_updates: ClassVar[bool] = False
     """Whether it runs single updates or their mixes, which secure aggregation hides."""
+
+    def sample_key(self, memory: Memory, secret: bytes) -> bytes | None:
+        """The key that it will give to `Meter.geometry`, so that the first pass takes the sample.
+
+        `secret` is the meter's.
+        """
+        return None
 
     def measure(self, round_: Round, state: State, meter: Meter) -> Any:
         """Take the measurements that `decide` needs. It needs none by default."""

@@ -1,6 +1,6 @@
 """From a ruling to the next global model."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -9,8 +9,10 @@ import numpy as np
 
 from fedwarden.errors import InputError
 from fedwarden.layout import Layout
+from fedwarden.numerics.average import Average
 from fedwarden.numerics.deltas import Deltas
-from fedwarden.numerics.executors import Executor, Threads
+from fedwarden.numerics.engine import fastest
+from fedwarden.numerics.executors import Executor
 from fedwarden.numerics.jobs import working_dtype
 from fedwarden.numerics.merging import clipped
 from fedwarden.numerics.rounding import round_like
@@ -43,16 +45,34 @@ def aggregate(
     `previous_weights` is the last round's global model, for rules that start from the last step.
     `executor` runs the arithmetic, by default on this process's cores.
     """
+    base, sent = as_arrays(global_weights), first_of_each(updates)
+    members = {name: _tensors(sent.get(name), name, base) for name in ruling.merged}
+    return merge(global_weights, members, ruling, rule, previous_weights, executor)
+
+
+def merge(
+    global_weights: Weights,
+    members: Mapping[str, Arrays],
+    ruling: Ruling,
+    rule: Rule | str,
+    previous_weights: Weights | None,
+    executor: Executor | None,
+    average: Average | None = None,
+) -> dict[str, Any]:
+    """`aggregate`, of each client's conformed weights. `average` is that of the same objects."""
     rule = Rule.of(rule) if ruling.enforced else FedAvg()
-    base = as_arrays(global_weights)
-    sent = first_of_each(updates)
-    verdicts = list(ruling.merged.values())
+    base, verdicts = as_arrays(global_weights), list(ruling.merged.values())
     merged: dict[str, Array] = {}
     if verdicts:
-        members = [_tensors(sent.get(one.client_id), one.client_id, base) for one in verdicts]
-        layout = Layout.of(base, ruling.buffers)
+        rows = [members[one.client_id] for one in verdicts]
+        if average is None or not average.members:
+            everyone = isinstance(rule, FedAvg) and len(verdicts) == len(ruling.verdicts)
+            plain = np.array([one.plain_weight for one in verdicts])
+            average = Average(rows, plain if everyone else None)
+        layout = average.layout or Layout.of(base, ruling.buffers)
         correction = checked_correction(ruling, base, layout)
-        deltas = Deltas(base, members, layout, executor=executor or Threads())
+        executor = executor or fastest(base, len(ruling.verdicts))
+        deltas = Deltas(base, rows, layout, executor=executor, average=average)
         merged = _merge(deltas, verdicts, rule, previous_weights, correction)
         merged = _finished(merged, base, layout, ruling.round)
     return {
@@ -128,8 +148,8 @@ def _merge(
         scales, buffer_scales = [*scales, 1], [*buffer_scales, 1]
     weights = np.array([verdict.weight for verdict in verdicts])
     reduce = rule.reducer(AcceptedUpdates(weights, lambda: deltas.gram * np.outer(scales, scales)))
-    merged |= deltas.step(layout.parameters, clipped(reduce, scales), correction, wide=True)
-    merged |= deltas.step(layout.buffers, clipped(reduce, buffer_scales), correction, wide=True)
+    merged |= deltas.step(layout.parameters, clipped(reduce, scales), correction, final=True)
+    merged |= deltas.step(layout.buffers, clipped(reduce, buffer_scales), correction, final=True)
     return merged
 
 

@@ -11,8 +11,11 @@ import numpy as np
 from fedwarden.errors import RequestReusedError, check_format
 from fedwarden.layout import Layout
 from fedwarden.measure.meter import Meter, probes_of, trigger_probes_of
+from fedwarden.measure.sketches import sketch_sums
+from fedwarden.numerics.average import Average
 from fedwarden.numerics.deltas import Deltas
-from fedwarden.numerics.executors import Executor, Threads
+from fedwarden.numerics.engine import fastest
+from fedwarden.numerics.executors import Executor
 from fedwarden.numerics.geometry import shares
 from fedwarden.numerics.measurable import Measurable
 from fedwarden.policies import Finding, Plan, Policy, Round, State
@@ -55,9 +58,21 @@ class Submissions:
         layout: Layout,
         updates: Sequence[Update],
         executor: Executor | None = None,
+        *,
+        average: Average | None = None,
+        sample_key: bytes | None = None,
+        with_gram: bool = False,
     ) -> "Submissions":
-        members = [update.weights for update in readable(updates)]
-        deltas = Deltas(base, members, layout, executor=executor or Threads())
+        """From the first pass, which also fills `average` and takes the sketches of that key."""
+        sound, count = readable(updates), len(first_of_each(updates))
+        members, executor = [one.weights for one in sound], executor or fastest(base, count)
+        deltas = Deltas(base, members, layout, executor=executor, average=average)
+        averaged = average and len(sound) == count
+        deltas = deltas.surveyed(
+            shares([update.num_examples for update in sound]) if averaged else None,
+            sketch_sums(deltas, sample_key) if sample_key else None,
+            with_gram=with_gram,
+        )
         return cls.measured(updates, deltas, value_faults(deltas))
 
     @classmethod
@@ -90,6 +105,12 @@ class Reviewer:
     clean: "CleanSet | None"
     enforce: bool
 
+    def sample_key(self, snapshot: Snapshot, secret: bytes) -> bytes | None:
+        """Of the sketches that the policy will ask for. A repeated request asks for none."""
+        if snapshot.recorded:
+            return None
+        return self.policy.sample_key(_memory(self.policy, snapshot.federation), secret)
+
 
 @dataclass(frozen=True)
 class Judgement:
@@ -115,7 +136,7 @@ class RoundReview:
         standings = {name: snapshot.standing(name) for name in sent.updates}
         round_ = self._round(snapshot.federation.rounds + 1, sent, standings)
         before = {name: snapshot.client(name) for name in round_.client_ids + round_.malformed}
-        state = State(self._memory(snapshot.federation), before)
+        state = State(_memory(self.policy, snapshot.federation), before)
         trigger_probes = trigger_probes_of(self._probes, round_.number)
         judged = sent.deltas.take(sent.rows[name] for name in round_.client_ids)
         meter = Meter(judged, self._probes, trigger_probes, self._secret)
@@ -201,12 +222,13 @@ class RoundReview:
             malformed=tuple(name for name in sent.faults if standings[name].eligible),
         )
 
-    def _memory(self, federation: FederationRecord) -> Memory:
-        if federation.policy != self.policy.name:
-            return {}
-        what = f"The stored state of the policy {self.policy.name!r}"
-        check_format(federation.memory_version, self.policy.memory_version, what)
-        return federation.memory
+
+def _memory(policy: Policy, federation: FederationRecord) -> Memory:
+    if federation.policy != policy.name:
+        return {}
+    what = f"The stored state of the policy {policy.name!r}"
+    check_format(federation.memory_version, policy.memory_version, what)
+    return federation.memory
 
 
 def reused(ruling: Ruling, difference: str) -> RequestReusedError:

@@ -4,7 +4,7 @@ To first order, an update u lowers a group's loss by ⟨d, u⟩, where d is minu
 loss. So one backward pass over the clean set serves every update of a round.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -90,9 +90,6 @@ class GroupGradients:
     def held(self) -> int:
         """How many directions may be in memory at once."""
         return fit_in_memory(sum(self.weights[name].nbytes for name in self.names))
-
-    def batches(self) -> Iterator[list[Direction]]:
-        yield self.directions
 
     @cached_property
     def directions(self) -> list[Direction]:

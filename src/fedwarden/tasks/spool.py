@@ -31,7 +31,8 @@ def fit_in_memory(size: int) -> int:
 
 def spooled(directions: Iterable[Direction], folder: Path | None) -> list[Direction]:
     """The same: in memory while they fit, and the rest in a file that vanishes with them."""
-    held, room, rest = [], MEMORY_BYTES, iter(directions)
+    held: list[Direction] = []
+    room, rest = MEMORY_BYTES, iter(directions)
     for direction in rest:
         if (room := room - sum(values.nbytes for values in direction.values())) < 0:
             return held + _mapped(chain([direction], rest), folder)

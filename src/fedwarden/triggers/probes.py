@@ -4,19 +4,21 @@ It is the gradient of the target's margin on clean samples that carry the trigge
 along the same gradient without the trigger.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
 from fedwarden.errors import InputError, needs_extra
+from fedwarden.numerics.jobs import bands
 from fedwarden.tasks.gradients import Gradients, finite
 from fedwarden.tasks.group_gradients import GroupGradients
 from fedwarden.tasks.outputs import Outputs
 from fedwarden.tasks.samples import Samples
-from fedwarden.tasks.spool import Direction
+from fedwarden.tasks.spool import Direction, spooled
 from fedwarden.tensors import Array, Arrays
 from fedwarden.triggers.margins import margins
 from fedwarden.triggers.search import advance
@@ -39,15 +41,16 @@ _SAMPLES = (8, 32)
 
 
 @dataclass(frozen=True)
-class Probe:
-    """What one trigger does to the global model."""
+class Probed:
+    """What some triggers do to the global model."""
 
-    direction: Direction
-    """The whitened gradient, at norm 1."""
-    natural: Direction
-    """The same for the target's own clean samples, with no trigger."""
-    success: float
-    """The share of other classes' samples that get its target with it, and not without."""
+    space: Space
+    triggers: Sequence[Trigger]
+    directions: Sequence[Direction]
+    """Two for each: its whitened gradient at norm 1, and the same for its target's own clean
+    samples, with no trigger."""
+    successes: Array
+    """The share of other classes' samples that get the target with it, and not without."""
 
 
 class TriggerProbes:
@@ -62,10 +65,14 @@ class TriggerProbes:
     def _whitening(self) -> Whitening:
         return Whitening.of(self._groups)
 
-    def batches(self, triggers: Sequence[Trigger]) -> Iterator[list[Probe]]:
-        """A probe for each trigger, as many at a time as may be held."""
-        held = max(1, self._groups.held // 3)
-        return (self._of(triggers[at : at + held]) for at in range(0, len(triggers), held))
+    def of(self, triggers: Sequence[Trigger]) -> Probed | None:
+        """None if the model refuses one of the edited inputs."""
+        held, successes = max(1, self._groups.held // 3), np.zeros(len(triggers))
+        batches = (self._of(triggers[k], successes[k]) for k in bands(len(triggers), held))
+        with suppress(InputError):
+            directions = spooled(chain.from_iterable(batches), self.space.clean.spool_dir)
+            return Probed(self.space, triggers, directions, successes)
+        return None
 
     def unlearn(self, trigger: Trigger, norm: float) -> dict[str, Array]:
         """A change of the model, of at most about that L2 norm."""
@@ -90,9 +97,9 @@ class TriggerProbes:
             del models[1]
         return advance(self.space, leads, models, STEPS, self._samples, self._rng())
 
-    def _of(self, triggers: Sequence[Trigger]) -> list[Probe]:
+    def _of(self, triggers: Sequence[Trigger], successes: Array) -> list[Direction]:
+        """Their directions. It fills in their `successes`."""
         space, groups, whitening = self.space, self._groups, self._whitening
-        successes = []
         with torch.inference_mode(False), torch.enable_grad():
             stamped, plain, natural = zeros(3, len(triggers), len(whitening.scales))
             tensors = space.clean.runner.tensors(groups.weights)
@@ -113,9 +120,9 @@ class TriggerProbes:
                     plain[row], natural[row] = plain[first], natural[first]
                 edited = space.samples(rows, [space.stamp(rows, trigger)])
                 hits = margin(edited, target, stamped[row])
-                successes.append(float(np.mean(hits & ~anyway[target])))
-        whitened = whitening.apply(stamped, plain), whitening.apply(natural)
-        return list(map(Probe, *(map(whitening.named, one) for one in whitened), successes))
+                successes[row] = np.mean(hits & ~anyway[target])
+        pairs = zip(whitening.apply(stamped, plain), whitening.apply(natural), strict=True)
+        return list(map(whitening.named, chain.from_iterable(pairs)))
 
     def _margin(self, gradients: Gradients, target: int, out: torch.Tensor) -> Array:
         """Write the gradient of the target's margin to `out`. Which samples get the target?"""

@@ -1,15 +1,19 @@
 """Every pass against plain float64 arithmetic, however its jobs are cut and wherever they run."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from fedwarden import LocalGuard, Update
 from fedwarden.layout import Layout
+from fedwarden.numerics.average import Average
 from fedwarden.numerics.compiled import Compiled
-from fedwarden.numerics.deltas import BAND, Deltas
+from fedwarden.numerics.deltas import Deltas
 from fedwarden.numerics.executors import Threads
-from fedwarden.numerics.jobs import SLICE_WIDTH
+from fedwarden.numerics.jobs import BAND, SLICE_WIDTH
+from fedwarden.numerics.measurable import Sums
 from fedwarden.numerics.merging import WeightedSum
 from fedwarden.policies import Policy
 from fedwarden.rules import RULES
@@ -55,19 +59,33 @@ def test_each_pass_gives_what_the_whole_matrix_gives(executor, n, long):
     matrix = np.array([flat(member, names) - flat(base, names) for member in members])
     close = {"rtol": 1e-5, "atol": 1e-5 * (matrix**2).sum(axis=1).max()}
 
-    assert (deltas.stats.gram is None) == (n > BAND)
+    surveyed = deltas.surveyed(with_gram=True)
+    assert (deltas.stats.gram, surveyed.stats.gram is None) == (None, n > BAND)
+    np.testing.assert_allclose(surveyed.gram, matrix @ matrix.T, **close)
     np.testing.assert_allclose(deltas.norms(names), np.linalg.norm(matrix, axis=1), rtol=1e-5)
     np.testing.assert_allclose(deltas.gram, matrix @ matrix.T, **close)
     np.testing.assert_allclose(deltas.take(range(n)).gram, matrix @ matrix.T, **close)
 
     vector = {name: rng.normal(size=base[name].size).astype("f4") for name in names}
-    np.testing.assert_allclose(deltas.dot([vector])[:, 0], matrix @ flat(vector, names), **close)
+    part = {name: values * (name == "long") for name, values in vector.items()}
+    products = matrix @ np.array([flat(part, names), flat(vector, names)]).T
+    np.testing.assert_allclose(deltas.dot([{"long": vector["long"]}, vector]), products, **close)
 
     places = {"double": np.array([0, 1023, 1024]), "long": np.array([1, long - 1])}
     sampled = [np.concatenate([one[k][at] for k, at in places.items()]) for one in members]
     np.testing.assert_array_equal(deltas.sample(places), sampled)
 
+    terms = {"long": np.array([long - 1, 1, 1]), "double": np.array([1024])}
+    sums = Sums(terms, np.array([1, 2, -3, 4.0]), np.array([0, 2, 0, 2]), 3)
+    folded = [sums.fold(sums.values(one) - sums.values(base)) for one in members]
+    for each in deltas, deltas.surveyed(sums=sums):
+        np.testing.assert_array_equal(each.sums(sums), folded)
+
     weights = rng.dirichlet(np.ones(n))
+    averaged = replace(deltas, average=Average()).surveyed(weights)
+    for wanted in weights, weights * np.resize([2, 1, 2], n), weights * (np.arange(n) > 0):
+        found = flat(averaged.weighted_sum(names, wanted), names)
+        np.testing.assert_allclose(found, wanted @ matrix, atol=1e-6)
     some, known_stats = range(n - 1, -1, -2), deltas.take(range(n))
     np.testing.assert_allclose(
         known_stats.products(some, [0]), matrix[some] @ matrix[:1].T, **close
@@ -88,7 +106,7 @@ def test_each_pass_gives_what_the_whole_matrix_gives(executor, n, long):
 def test_the_mix_of_no_update_is_the_global_model():
     base, _ = round_of(0)
     deltas = Deltas(base, [], Layout.of(base))
-    assert deltas.gram.shape == deltas.stats.gram.shape == (0, 0)
+    assert deltas.gram.shape == deltas.surveyed(with_gram=True).gram.shape == (0, 0)
     assert flat(deltas.mix(np.zeros(0)), base).tolist() == flat(base, base).tolist()
 
 
@@ -138,13 +156,14 @@ def test_blas_has_one_thread_until_the_last_of_overlapping_passes_ends():
         assert counts() == {2}
 
 
-def test_a_stored_update_is_read_once_to_judge_it_and_once_to_merge_it(tmp_path):
+def test_a_stored_update_is_read_once_to_judge_it_and_merge_it(tmp_path):
     base, members = round_of(3)
     stored = [InFiles(tmp_path / str(k), member) for k, member in enumerate(members)]
     updates = [Update(str(k), one) for k, one in enumerate(stored)]
     with LocalGuard(policy="none", executor=Threads(job_bytes=1 << 18)) as guard:
         guard.review(base, updates, request_id="r")
-    assert sum(stored[0].reads()) == 2 * sum(array.nbytes for array in base.values())
+    once, median = sum(array.nbytes for array in base.values()), base["steps"].nbytes
+    assert sum(stored[0].reads()) == once + median
     assert max(stored[0].reads()) <= 4 * SLICE_WIDTH
 
 

@@ -1,12 +1,10 @@
 """All that the policy knows of a round's updates."""
 
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
-from fedwarden.errors import InputError
 from fedwarden.measure.gains import Gains
 from fedwarden.measure.meter import Geometry, Meter, Norms
 from fedwarden.measure.teaching import Teaching
@@ -54,18 +52,16 @@ class Measurements:
         voters = round_.active & (parameters.total > 0)
         gap = (lambda _: 0.0) if "copied" in without else copy_gap
         geometry = meter.geometry(key, round_.number, voters, gap)
-        records = [state.clients[name] for name in round_.client_ids]
-        memories = [one.memory for one in records]
-        peers = Peers(geometry.votes, {**state.memory, "key": key})
-        if (gains := meter.gains()) is None:
+        if meter.clean is None:
             return cls(key, parameters, buffers, geometry)
         # The next measurements depend on who dissents, which `decide` works out again.
-        dissent = Dissent.of(geometry, capped_counts(round_.counts, peers, count_cap), memories)
-        calibrated = meter.calibrated_gains() if dissent.suspect.any() else None
+        memories = [state.clients[name].memory for name in round_.client_ids]
+        counts = capped_counts(round_.counts, Peers(geometry.votes, state.memory), count_cap)
+        suspect = Dissent.of(geometry, counts, memories).suspect.any()
+        triggers = []
+        if "backdoor" not in without and (space := meter.trigger_space):
+            triggers = Watchlist.recall(state.memory, space).triggers(space)
+        gains, calibrated, teaching = meter.probed(calibrated=bool(suspect), triggers=triggers)
         rng = np.random.default_rng([round_.number, int.from_bytes(key), 3])
         uncovered = float(ramp(meter.coverage_gap(geometry, rng), COVERAGE_GAP))
-        teaching = None
-        if "backdoor" not in without and (space := meter.trigger_space):
-            with suppress(InputError):  # The model refuses one of the edited inputs.
-                teaching = meter.teaching(Watchlist.recall(state.memory, space).triggers(space))
         return cls(key, parameters, buffers, geometry, gains, uncovered, teaching, calibrated)

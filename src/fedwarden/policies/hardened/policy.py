@@ -64,10 +64,17 @@ class Hardened(Policy):
         if not isinstance(self.key, str | None):
             raise InputError(f"key must be text; got {type(self.key).__name__}.")
 
+    def sample_key(self, memory: Memory, secret: bytes) -> bytes:
+        if key := memory.get("key"):
+            return bytes(key)
+        if self.key is None:
+            return secret or secrets.token_bytes()
+        return hashlib.sha256(self.key.encode()).digest()
+
     def measure(self, round_: Round, state: State, meter: Meter) -> Measurements | None:
         if not round_.client_ids:
             return None
-        key = state.memory.get("key") or self._new_key(meter)
+        key = self.sample_key(state.memory, meter.secret)
         with np.errstate(all="ignore"):
             return Measurements.of(round_, state, meter, key, self.without, self.count_cap)
 
@@ -113,8 +120,3 @@ class Hardened(Policy):
         with np.errstate(all="ignore"), suppress(InputError):  # As in measuring.
             leads = meter.search(leads, coefficients)
         return {**memory, **stored(replace(watchlist, leads=leads).memory)}
-
-    def _new_key(self, meter: Meter) -> bytes:
-        if self.key is None:
-            return meter.secret or secrets.token_bytes()
-        return hashlib.sha256(self.key.encode()).digest()

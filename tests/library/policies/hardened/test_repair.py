@@ -9,9 +9,9 @@ from scipy.optimize import minimize
 from torch import nn
 
 from fedwarden import LocalGuard, Update, admin
-from fedwarden.errors import RequestReusedError
+from fedwarden.errors import RequestReusedError, UnavailableError
 from fedwarden.layout import Layout
-from fedwarden.measure.gains import Gains
+from fedwarden.measure.meter import Meter
 from fedwarden.policies import Hardened
 from fedwarden.policies.hardened.repair import project, reliability
 from fedwarden.review.reviewer import Submissions
@@ -251,14 +251,25 @@ def test_directions_too_large_for_memory_give_the_same_review_in_as_many_passes(
     assert mapped.verdicts == whole.verdicts
 
 
+def test_a_spool_folder_that_cannot_be_written_is_named_and_nothing_is_recorded(
+    monkeypatch, tmp_path
+):
+    scene = Scene(*two_layers())
+    monkeypatch.setattr(spool, "MEMORY_BYTES", 1)
+    guard = scene.guard(spool_dir=tmp_path / "spool")
+    with pytest.raises(UnavailableError, match=r"cannot be written to .*spool: No such file"):
+        scene.review(guard)
+    (tmp_path / "spool").mkdir()
+    assert (scene.review(guard).round, list((tmp_path / "spool").iterdir())) == (1, [])
+
+
 def test_a_large_models_sketched_gram_matrix_is_close_to_the_exact_one():
     torch.manual_seed(0)
     scene = Scene(*two_layers(20_000))
     exact = np.array([flat(one) for one in scene.probes.directions])
     assert exact.shape[1] > 2 * 65_521
-    gains = Gains.of(
-        scene.probes, Submissions.of(scene.base, Layout.of(scene.base), scene.updates).deltas
-    )
+    deltas = Submissions.of(scene.base, Layout.of(scene.base), scene.updates).deltas
+    gains, _, _ = Meter(deltas, scene.probes).probed(calibrated=False, triggers=())
     norms = _norms(exact)
     assert 0 < np.abs((gains.gram - exact @ exact.T) / np.outer(norms, norms)).max() < 0.03
     assert gains.products == pytest.approx(scene.steps @ exact.T, abs=1e-4)
