@@ -17,6 +17,7 @@ ROWS = {
     "trimmed-mean": "arithmetic:trimmed_mean",
     "clean-set": "clean_set:clean_set",
     "agreement": "agreement:agreement",
+    "secure": "secure:secure",
     "round": "whole_round:whole_round",
     "large-round": "large_round:large_round",
     "upload": "upload:upload",

@@ -1,6 +1,7 @@
 """A model that is just large enough for secure aggregation, and rounds of it."""
 
 import numpy as np
+import torch
 
 from fedwarden import LocalGuard, Update
 from fedwarden.secure.packing import MASKED, SEALED, Packing
@@ -40,6 +41,22 @@ def trained(base, seed, size=0.01):
 def sites(base, count=5, **sizes):
     names = [f"s{k}" for k in range(count)]
     return [Update(x, trained(base, k, sizes.get(x, 0.01)), 100) for k, x in enumerate(names)]
+
+
+def network():
+    torch.manual_seed(0)
+    return torch.nn.Sequential(torch.nn.Linear(784, 384), torch.nn.ReLU(), torch.nn.Linear(384, 10))
+
+
+def arrays(module):
+    return {name: tensor.numpy().copy() for name, tensor in module.state_dict().items()}
+
+
+def stepped(x, y):
+    module = network()
+    torch.nn.functional.cross_entropy(module(torch.tensor(x)), torch.tensor(y)).backward()
+    torch.optim.SGD(module.parameters(), 0.1).step()
+    return arrays(module)
 
 
 class Parties:

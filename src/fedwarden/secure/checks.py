@@ -9,12 +9,12 @@ from fedwarden.numerics.measuring import UpdateStats
 from fedwarden.review.validation import MAX_NORM
 from fedwarden.secure.opening import Opener
 from fedwarden.secure.packing import NORM, PARTS
-from fedwarden.secure.projections import GAIN, SECOND, Projections, own_counts
+from fedwarden.secure.projections import GAIN, PROJECTIONS, Projections, own_counts
 from fedwarden.tensors import Array
 from fedwarden.verdicts import Reason
 
 _LARGEST = 2**37
-"""Of a projection: 45 standard deviations of an honest one. Values are then below 4 times this."""
+"""Of a projection: 90 standard deviations of an honest one. Values are then below 4 times this."""
 _LEAST = NORM / 8
 """Of a norm. Smaller integers would need a coefficient that leaves the others no precision."""
 
@@ -33,13 +33,13 @@ def check(opener: Opener, seed_of: Callable[[str], bytes]) -> tuple[UpdateStats,
             units[:] = 0
             continue
         found = opener.measure(Projections(np.frombuffer(seed_of(part), np.uint8), edges))
-        whole = found[:, :SECOND] / np.sqrt(SECOND * GAIN)
+        whole = found[:, :PROJECTIONS] / np.sqrt(PROJECTIONS * GAIN)
         norms = np.linalg.norm(whole, axis=1)
         for row, largest in enumerate(np.abs(found).max(axis=1)):
             if fault := _fault(part, units[row], norms[row], largest):
                 faults.setdefault(row, fault)
         units[list(faults)] = units[norms == 0] = 0
-        shares = _shares(found[:, SECOND:], np.diff(edges))
+        shares = _shares(found[:, PROJECTIONS:], np.diff(edges))
         squares |= dict(zip(names, shares.T * (norms * units) ** 2, strict=True))
         if not index:
             gram = (scaled := whole * units[:, None]) @ scaled.T
@@ -65,6 +65,6 @@ def _fault(part: str, unit: float, norm: float, largest: float) -> Reason | None
 def _shares(own: Array, sizes: Array) -> Array:
     """n x t: each tensor's share of the squared norm. Where none shows, they go by size."""
     counts = own_counts(sizes)
-    means = np.add.reduceat(own**2, np.cumsum(counts) - counts, axis=1) / counts
-    means[~means.any(axis=1)] = sizes
-    return ratio(means, means.sum(axis=1, keepdims=True))
+    squares = np.add.reduceat(own**2, np.cumsum(counts) - counts, axis=1)
+    squares[~squares.any(axis=1)] = sizes
+    return ratio(squares, squares.sum(axis=1, keepdims=True))

@@ -6,7 +6,7 @@ from fedwarden.errors import LimitError
 from fedwarden.measure.layer_sample import LAYERS, most_hidden_values
 from fedwarden.measure.sketches import HIDDEN_SIGN_SAMPLE, WIDTH
 from fedwarden.secure.packing import Packing
-from fedwarden.secure.projections import SECOND, own_counts
+from fedwarden.secure.projections import PROJECTIONS, own_counts
 from fedwarden.tensors import Arrays
 
 VALUES_PER_MEASUREMENT = 100
@@ -17,7 +17,7 @@ _PROBES = 128
 def most_measurements(base: Arrays, packing: Packing) -> int:
     """The most numbers that `hardened` opens of one update in one round."""
     sizes = np.array([base[name].size for name in packing.spans], int)
-    norms = SECOND * sum(map(bool, packing.parts)) + int(own_counts(sizes).sum())
+    norms = PROJECTIONS * sum(map(bool, packing.parts)) + int(own_counts(sizes).sum())
     layers = sorted(most_hidden_values(base[name]) for name in packing.layout.parameters)
     return norms + WIDTH + HIDDEN_SIGN_SAMPLE + sum(layers[-LAYERS:]) + _PROBES
 

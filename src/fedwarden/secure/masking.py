@@ -25,17 +25,17 @@ def mask_update(
         raise InputError(f"The trained weights cannot be masked. {update.fault.message}")
     packing, trained = Packing.of(base, buffers), update.weights
     _require_averaged(base, trained, packing)
-    mask, masked = Mask(secrets.token_bytes(SEED_BYTES)), np.empty(packing.size, np.uint64)
-    units = []
+    mask, units = Mask(secrets.token_bytes(SEED_BYTES)), []
+    masked = mask.read(slice(0, packing.size))
     with np.errstate(all="ignore"):
         for names in packing.parts:
             pieces = _differences(base, trained, names, packing)
             units.append(unit := math.sqrt(sum(float(one @ one) for _, one in pieces)) / NORM)
             # A part that is not finite goes as zeros, and its unit tells the detector why.
-            factor = 1 / unit if 0 < unit < math.inf else 0
-            for span, values in _differences(base, trained, names, packing):
-                integers = np.rint(np.multiply(values, factor, dtype=float)).astype(np.int64)
-                np.add(integers.view(np.uint64) if factor else 0, mask.read(span), masked[span])
+            if 0 < unit < math.inf:
+                for span, values in _differences(base, trained, names, packing):
+                    values *= 1 / unit
+                    masked.view(np.int64)[span] += np.rint(values, values).astype(np.int32)
     sealed = seal(Secret(mask.seed, (units[0], units[1])), public_key, context)
     return {MASKED: masked, SEALED: np.frombuffer(sealed, np.uint8)}
 

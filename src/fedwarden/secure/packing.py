@@ -17,7 +17,7 @@ PARTS = ("parameters", "buffers")
 MASKED, SEALED = "masked", "sealed"
 """The two tensors of an upload."""
 SEALED_BYTES = 96
-BLOCK = 1 << 15
+BLOCK = 1 << 16
 """This many values stay in a core's cache."""
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from fedwarden.secure.packing import blocks
 from fedwarden.secure.projections import Projections
-from fedwarden.secure.shares import Share, in_turns
+from fedwarden.secure.shares import Share, in_ring, in_turns
 from fedwarden.tensors import Array
 
 _MERGED_VALUES = 1 << 16
@@ -32,7 +32,7 @@ class SparseSums:
         return int(self.outputs.max(initial=-1)) + 1
 
     def answer(self, shares: Sequence[Share]) -> Iterator[Array]:
-        factors, size = _in_ring(self.factors), self.size
+        factors, size = in_ring(self.factors), self.size
         for share in shares:
             sums = np.zeros(size, np.uint64)
             np.add.at(sums, self.outputs, share.at(self.places) * factors)
@@ -56,7 +56,7 @@ class Products:
             products, column = np.zeros((len(some), self.size), np.uint64), 0
             for block in (part for a, b in self.spans.tolist() for part in blocks(a, b, 1 << 13)):
                 columns = slice(column, column := column + block.stop - block.start)
-                vectors = _in_ring(self.vectors[:, columns])
+                vectors = in_ring(self.vectors[:, columns])
                 products += [np.einsum("kd,d->k", vectors, share.read(block)) for share in some]
             yield products
 
@@ -74,7 +74,7 @@ class Merge:
 
     def answer(self, shares: Sequence[Share]) -> Iterator[Array]:
         edges, term = self.edges.tolist(), np.empty(_MERGED_VALUES, np.uint64)
-        for start, stop, row in zip(edges, edges[1:], _in_ring(self.coefficients), strict=False):
+        for start, stop, row in zip(edges, edges[1:], in_ring(self.coefficients), strict=False):
             for block in blocks(start, stop, _MERGED_VALUES):
                 total = np.zeros(block.stop - block.start, np.uint64)
                 for at in np.flatnonzero(row).tolist():
@@ -91,7 +91,3 @@ QUERIES: dict[str, type[Query]] = {
 
 def answer_size(query: Query, updates: int) -> int:
     return int(query.edges[-1]) if isinstance(query, Merge) else updates * query.size
-
-
-def _in_ring(integers: Array) -> Array:
-    return integers.astype(np.int64).view(np.uint64)

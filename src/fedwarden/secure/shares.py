@@ -23,7 +23,7 @@ class Share(Protocol):
     """A vector of integers modulo 2⁶⁴."""
 
     def read(self, span: slice) -> Array:
-        """A range of its values, which the caller must not change."""
+        """A range of its values. Only a mask's are the caller's to change."""
 
     def at(self, places: Array) -> Array:
         """Its values at places in rising order."""
@@ -71,6 +71,10 @@ class Upload:
         return np.concatenate([np.zeros(0, np.uint64), *found])
 
 
+def in_ring(integers: Array) -> Array:
+    return integers.astype(np.int64).view(np.uint64)
+
+
 def in_turns(shares: Sequence[Share], products: int) -> Iterator[Sequence[Share]]:
     """As many at a time as take a few seconds, so that the other server's stream never stalls."""
-    return (shares[some] for some in blocks(0, len(shares), max(1, 2**33 // max(products, 2**27))))
+    return (shares[some] for some in blocks(0, len(shares), max(1, 2**32 // max(products, 2**26))))

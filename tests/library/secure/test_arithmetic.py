@@ -12,7 +12,7 @@ from fedwarden.secure.checks import check
 from fedwarden.secure.masking import mask_update
 from fedwarden.secure.opening import Opener
 from fedwarden.secure.packing import MASKED, SEALED, Packing
-from fedwarden.secure.projections import GAIN, SECOND, Projections
+from fedwarden.secure.projections import GAIN, PROJECTIONS, Projections
 from fedwarden.secure.sealing import SealingKey
 from fedwarden.secure.shared_deltas import SharedDeltas
 from fedwarden.secure.shares import Mask, Upload
@@ -88,9 +88,9 @@ def test_a_norm_is_estimated_without_bias_whatever_the_updates_form(kind):
     for _ in range(60):
         query = Projections(np.frombuffer(rng.bytes(32), np.uint8), np.array([0, size]))
         (found,) = next(query.answer([share])).view(np.int64).astype(float)
-        ratios.append(np.sqrt(np.mean(found[:SECOND] ** 2) / GAIN) / np.linalg.norm(values))
+        ratios.append(np.sqrt(np.mean(found[:PROJECTIONS] ** 2) / GAIN) / np.linalg.norm(values))
     assert np.mean(np.square(ratios)) == pytest.approx(1, abs=0.1)
-    assert np.std(ratios) < 0.17
+    assert np.std(ratios) < 0.09
 
 
 def test_a_tensor_of_several_pieces_is_projected_whole():

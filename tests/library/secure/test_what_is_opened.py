@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -23,7 +22,7 @@ from fedwarden.secure.packing import MASKED
 from fedwarden.secure.queries import Merge, SparseSums
 from fedwarden.secure.sealing import SealingKey
 from fedwarden.secure.simulation import review_securely
-from support.secure import Parties, codes, model, rejected, sites, trained
+from support.secure import Parties, arrays, codes, model, network, rejected, sites, stepped, trained
 
 BASE = model()
 
@@ -38,22 +37,6 @@ def asked(monkeypatch):
 
 def described(queries):
     return [(one.kind, *(array.tobytes() for array in vars(one).values())) for one in queries]
-
-
-def network():
-    torch.manual_seed(0)
-    return torch.nn.Sequential(torch.nn.Linear(784, 384), torch.nn.ReLU(), torch.nn.Linear(384, 10))
-
-
-def arrays(module):
-    return {name: tensor.numpy().copy() for name, tensor in module.state_dict().items()}
-
-
-def stepped(x, y):
-    module = network()
-    torch.nn.functional.cross_entropy(module(torch.tensor(x)), torch.tensor(y)).backward()
-    torch.optim.SGD(module.parameters(), 0.1).step()
-    return arrays(module)
 
 
 def classes(count, seed):
