@@ -50,8 +50,14 @@ class TorchTrainer:
     are stepped in float32, and sent so.
 
     Args:
+        model: It is trained in place.
         x: The inputs, or a mapping of the model's keyword arguments.
-        loss: As for `LocalGuard`, and so is `metrics`.
+        y: The targets.
+        optimizer: Makes each round's optimizer from the parameters.
+        epochs: Passes over the data in each round.
+        batch_size: Examples in a step.
+        device: Where to train, such as `cuda`.
+        loss, metrics: As for `LocalGuard`.
         proximal_mu: μ of FedProx (Li et al., 2020), which adds μ/2 ‖w − w_global‖² to the loss.
         test: The site's held-out `(x, y)`, for `evaluate`.
         min_rows: `evaluate` withholds a figure that rests on fewer rows, and no round's `config`

@@ -103,6 +103,25 @@ def study(tmp_path_factory):
     return Study(tmp_path_factory.mktemp("sites"))
 
 
+def test_private_sites_train_in_a_study_and_no_row_stands_in_for_another(study):
+    assert fedwarden(START).code == 0
+    tables = {site: rows_of(site) for site in make_patients.HOSPITALS}
+    tables["central"][1] |= {"readmitted": "deceased"}
+    privacy = {"epsilon": 3, "also_send": ["statistics"]}
+    with study.serving():
+        study.invite(*tables)
+        sites = [study.enrol(*each, privacy=privacy) for each in tables.items()]
+        for running in [study.threads.submit(run_site, each, study._turn) for each in sites]:
+            running.result()
+        status = study.status()
+        _, training, held_out = study_data(sites[0])
+    assert len(training) + len(held_out) == len(tables["central"]) - 1
+    assert [(each.updates, each.training, each.held_out) for each in status.history] == [
+        (4, None, None)
+    ] * 2
+    assert [each.uncovered for each in status.privacy.values()] == [("statistics",)] * 4
+
+
 def test_a_study_trains_and_exports_without_any_row_at_the_server(study):
     assert fedwarden(START).code == 0
     assert fedwarden("check").code == 0

@@ -47,6 +47,8 @@ class Budget:
     """All that a site's updates may ever reveal of one row: (ε, δ)-differential privacy.
 
     Args:
+        epsilon: The most that all its updates may spend together.
+        delta: Keep it well below 1 / the number of rows.
         clip_norm: The L2 norm to which each row's gradient is clipped.
         rounds: The rounds over which to spread the budget. By default, those that the federation
             has left when the site first trains.

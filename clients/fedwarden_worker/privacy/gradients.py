@@ -40,6 +40,8 @@ def row_by_row(losses: Losses, parameters: Parameters, rows: Array) -> Gradients
 
 def by_opacus(losses: Losses, parameters: Parameters, rows: Array) -> Gradients | None:
     """The same from one pass, within `opacus_hooks`. None if a layer saw other than these rows."""
+    for own in parameters:
+        own.grad = None  # The last step's is still there.
     try:
         torch.autograd.backward(losses(rows).sum())
         found = [

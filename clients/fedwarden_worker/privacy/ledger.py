@@ -45,6 +45,7 @@ class Ledger:
     """A budget, and the steps charged to it. Any number of processes may share the folder.
 
     Args:
+        budget: What the site's owner allows. It may differ from one start to the next.
         folder: Where `privacy.json` lies. It must outlast the process, and every federation that
             trains on the same rows must use the same.
     """
