@@ -84,10 +84,10 @@ def like(array: Array, template: Any) -> Any:
 
 def memory_address(value: Any) -> Hashable | None:
     """Where a tensor's values begin, on whichever device. None if it has none of its own."""
-    if _is_torch(value):
-        return (value.device.type, value.device.index, value.data_ptr()) if value.numel() else None
-    if isinstance(value, np.ndarray) and value.size:
-        return "cpu", None, value.ctypes.data
+    if isinstance(value, np.ndarray):
+        return ("cpu", None, value.ctypes.data) if value.size else None
+    if _is_torch(value) and value.numel():
+        return value.device.type, value.device.index, value.data_ptr()
     return None
 
 

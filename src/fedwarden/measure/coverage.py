@@ -18,16 +18,16 @@ _LEAST_SHAPE = (8, 128)
 
 
 def coverage_gap(
-    probes: "GroupGradients", samples: Sequence[LayerSample], peers: Array, rng: np.random.Generator
+    probes: "GroupGradients", samples: Sequence[tuple[LayerSample, Array]], rng: np.random.Generator
 ) -> float:
     """How much more of the median update lies outside the clean set's subspace than the peers'.
 
     It is a logarithm, and a mean over the sampled layers. It is 0 if none is large enough to tell.
     """
-    samples = [one for one in samples if one.weight in probes.names and _is_large(one)]
     gaps = []
-    for one in (one for one in samples if one.weight in probes.directions[0]):
-        updates = one.read(peers)[0]
+    for one, updates in samples:
+        if one.weight not in probes.directions[0] or not _is_large(one):
+            continue
         directions = np.array(list(map(one.weights_of, probes.directions)), float)
         directions = ratio(directions, np.linalg.norm(directions, axis=(1, 2), keepdims=True))
         outside, among = (_unexplained(updates, rows, rng) for rows in (directions, updates))

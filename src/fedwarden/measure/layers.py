@@ -20,6 +20,8 @@ RANK = 12
 """The directions that stand for the peers' inputs."""
 _LEAST_INPUTS = 32
 _POWER_ITERATIONS = 2
+_FOLDS = 16
+"""As in cross-validation: a peer is compared with those of the other folds."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,8 @@ class LayerComparison:
     unexplained: Array
     """n: the logarithm of the share of an update's energy that lies outside the other peers' main
     input directions. It is 0 if no layer is wide enough to tell."""
-    samples: Sequence[LayerSample] = ()
+    samples: Sequence[tuple[LayerSample, Array]] = ()
+    """Each with the peers' weights there."""
 
     @classmethod
     def of(
@@ -44,16 +47,17 @@ class LayerComparison:
             starts.append(random_basis(sample.shape[1], 4 * RANK * bool(_rank(sample, peers)), rng))
         layers = zip(samples, starts, strict=True)
         found = list(deltas.threads.map(lambda layer: _compared(*layer, peers), layers))
-        cosines, unexplained = [one for one, _ in found], [x for _, x in found if x is not None]
+        cosines = [one.cosines for one in found]
+        unexplained = [one.unexplained for one in found if one.unexplained.size]
         return cls(
             np.mean(cosines or [np.zeros((len(deltas), len(peers)))], axis=0),
             np.mean(unexplained or [np.zeros(len(deltas))], axis=0),
-            samples,
+            [sample for one in found for sample in one.samples],
         )
 
 
-def _compared(sample: LayerSample, start: Array, peers: Array) -> tuple[Array, Array | None]:
-    """One layer's cosines and, if it is wide enough to tell, its unexplained shares."""
+def _compared(sample: LayerSample, start: Array, peers: Array) -> LayerComparison:
+    """Of one layer. If it is too narrow to tell, `unexplained` is empty."""
     weights, biases = sample.read(peers)
     # A shift of the labels' mix moves each row by its bias's change times the mean input.
     mean_input = ratio(np.tensordot(biases, weights, 2), np.square(biases).sum())
@@ -63,15 +67,18 @@ def _compared(sample: LayerSample, start: Array, peers: Array) -> tuple[Array, A
     cosines[peers] = centred @ centred.T
     if rank:
         basis = principal_subspace(weights.reshape(-1, weights.shape[2]), start)
-        own = (reduced := weights @ basis).swapaxes(1, 2) @ reduced
-        explained[peers] = _explained(reduced, own.sum(axis=0) - own, rank)
+        reduced, folds = weights @ basis, min(len(peers), _FOLDS)
+        own = np.array([_scatter(reduced[fold::folds]) for fold in range(folds)])
+        subspaces = _main_directions(own.sum(axis=0) - own, rank)
+        explained[peers] = _energy(reduced @ subspaces[np.arange(len(peers)) % folds])
     others = np.setdiff1d(np.arange(n), peers)
     for rows in (others[band] for band in bands(len(others))):
-        weights, biases = sample.read(rows)
-        cosines[rows] = _centred(weights, biases, mean_input) @ centred.T
+        theirs, biases = sample.read(rows)
+        cosines[rows] = _centred(theirs, biases, mean_input) @ centred.T
         if rank:
-            explained[rows] = _explained(weights @ basis, own.sum(axis=0), rank)
-    return cosines, np.log((1 - explained).clip(1e-4)) if rank else None
+            explained[rows] = _energy(theirs @ basis @ _main_directions(own.sum(axis=0), rank))
+    unexplained = np.log((1 - explained).clip(1e-4)) if rank else np.zeros(0)
+    return LayerComparison(cosines, unexplained, [(sample, weights)])
 
 
 def _rank(sample: LayerSample, peers: Array) -> int:
@@ -81,10 +88,17 @@ def _rank(sample: LayerSample, peers: Array) -> int:
     return min(RANK, min(len(peers) * height, width) // 4) * wide
 
 
-def _explained(updates: Array, scatter: Array, rank: int) -> Array:
-    """Each update's energy in the main directions of a scatter matrix: its own, or one for all."""
-    subspaces = np.linalg.eigh(scatter)[1][..., -rank:]
-    return np.asarray(np.square(updates @ subspaces).sum(axis=(1, 2)))
+def _scatter(updates: Array) -> Array:
+    rows = updates.reshape(-1, updates.shape[2])
+    return np.asarray(rows.T @ rows)
+
+
+def _main_directions(scatter: Array, rank: int) -> Array:
+    return np.linalg.eigh(scatter)[1][..., -rank:]
+
+
+def _energy(updates: Array) -> Array:
+    return np.asarray(np.square(updates).sum(axis=(1, 2)))
 
 
 def _sampled_layers(deltas: Measurable, peers: Array, rng: np.random.Generator) -> list[str]:

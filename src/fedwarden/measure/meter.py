@@ -149,7 +149,7 @@ class Meter:
     def coverage_gap(self, geometry: Geometry, rng: np.random.Generator) -> float:
         """How far the clean set's inputs are from those of the peers."""
         assert self._probes is not None
-        return coverage_gap(self._probes, geometry.layers.samples, geometry.peers, rng)
+        return coverage_gap(self._probes, geometry.layers.samples, rng)
 
     @property
     def trigger_space(self) -> "Space | None":

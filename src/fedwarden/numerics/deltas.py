@@ -29,7 +29,7 @@ from fedwarden.tensors import Array, Arrays
 TILE = 512
 """The most rows, and the most columns, of inner products that a job forms."""
 _ALIGNMENT = 64
-_GAP = 1 << 13
+_GAP = 1 << 10
 """To skip fewer values than this saves less than a request for a stored range costs."""
 _own_dtype = attrgetter("dtype")
 

@@ -30,7 +30,7 @@ class Sums:
 
     def values(self, model: Arrays) -> Array:
         """The terms' values in a model or a direction."""
-        parts = [model[name].reshape(-1)[places] for name, places in self.places.items()]
+        parts = [model[name].take(places) for name, places in self.places.items()]
         return np.concatenate([np.zeros(0), *parts], dtype=float, casting="unsafe")
 
     def fold(self, values: Array) -> Array:
@@ -50,7 +50,7 @@ class Sums:
     def of_distinct(self, models: Array, base: Arrays) -> Array:
         """The same, from its values at the `distinct` places."""
         with np.errstate(all="ignore"):  # The first pass also meets updates that are not finite.
-            return self.of_terms((values[self._terms] for values in models), len(models), base)
+            return self.of_terms((values.take(self._terms) for values in models), len(models), base)
 
     @cached_property
     def distinct(self) -> dict[str, Array]:

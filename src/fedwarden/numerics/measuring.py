@@ -97,7 +97,7 @@ class Survey:
         gram, hashes = np.zeros((n, n)) if self.with_gram else None, np.zeros(n, np.uint64)
         squares = {name: np.zeros(n) for name in layout.floats}
         minima = {name: np.zeros(n) for name in layout.variances}
-        base_hash, sampled = 0, [np.zeros((n, 0))]
+        base_hash, sampled = 0, [np.zeros((n, 0), np.float32)]
         for each in parts:
             rows, part = each.rows, each.stats
             with np.errstate(all="ignore"):
@@ -137,12 +137,14 @@ def products_with_extras(job: Job) -> tuple[slice, Array]:
 
 def values_at_extras(job: Job) -> Array:
     """The updates' values at the places in each span that its extra lists, if it has one."""
-    parts = [
-        np.array([row[places] for row in rows], float).reshape(len(rows), len(places))
-        for rows, places in zip(job.values(), job.extras, strict=False)
-        if len(places)
-    ]
-    return np.hstack([np.zeros((len(job.members), 0)), *parts])
+    spans = [one for one in zip(job.values(), job.extras, strict=False) if len(one[1])]
+    narrow = all(row.dtype == np.float32 for rows, _ in spans for row in rows)
+    shape = len(job.members), sum(len(places) for _, places in spans)
+    found, stop = np.empty(shape, np.float32 if narrow else float), 0
+    for rows, places in spans:
+        for row, out in zip(rows, found[:, stop : (stop := stop + len(places))], strict=True):
+            out[:] = row.take(places)
+    return found
 
 
 def _hashes(piece: TensorSlice, rows: Iterable[Any]) -> Array:

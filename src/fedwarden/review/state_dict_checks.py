@@ -39,27 +39,23 @@ def _sharing(base: Weights, updates: Sequence[Update]) -> set[str]:
 
     Sharing a frozen tensor is harmless, and saves a simulation much memory.
     """
+    held = {
+        client_id: {ours: one.weights[k] for k, ours in match_names(one.weights, base).items()}
+        for client_id, one in first_of_each(updates).items()
+        if not isinstance(one.weights, StoredWeights)
+    }
     clients: set[str] = set()
-    holders: dict[tuple[str, Hashable], dict[str, object]] = defaultdict(dict)
-    in_base = {name: memory_address(value) for name, value in base.items()}
-    for client_id, update in first_of_each(updates).items():
-        if isinstance(update.weights, StoredWeights):
-            continue
-        addresses = [
-            (ours, address, update.weights[theirs])
-            for theirs, ours in match_names(update.weights, base).items()
-            if ours in base and (address := memory_address(update.weights[theirs]))
-        ]
-        own = [
-            (name, address, value) for name, address, value in addresses if address != in_base[name]
-        ]
-        if addresses and not own:
-            clients.add(client_id)
-        for name, address, value in own:
-            holders[name, address][client_id] = value
-    for (name, _), held in holders.items():
-        if len(held) > 1 and not clients.issuperset(held):
-            value = next(iter(held.values()))
-            if not np.array_equal(as_array(value), as_array(base[name])):
-                clients.update(held)
-    return clients
+    with_own: set[str] = set()
+    with_bases: set[str] = set()
+    for name, value in base.items():
+        holders: dict[Hashable, list[str]] = defaultdict(list)
+        for client_id, tensors in held.items():
+            holders[memory_address(tensors.get(name))].append(client_id)
+        holders.pop(None, None)
+        with_bases.update(holders.pop(memory_address(value), ()))
+        with_own.update(*holders.values())
+        for some in holders.values():
+            if len(some) > 1 and not clients.issuperset(some):
+                tensor = as_array(held[some[0]][name])
+                clients.update(() if np.array_equal(tensor, as_array(value)) else some)
+    return clients | (with_bases - with_own)

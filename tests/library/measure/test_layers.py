@@ -74,3 +74,13 @@ def test_a_mix_of_labels_does_not_turn_the_cosines():
     layers = [(lesson + np.outer(k * mix, mean_input), k * mix) for k in (-9, -3, 3, 9)]
     assert np.vdot(layers[0][0], layers[-1][0]) < 0
     assert compared(layers).cosines.min() > 0.999
+
+
+@pytest.mark.parametrize("first_peer", [0, 2])
+def test_so_it_is_among_many_peers_and_for_an_update_that_is_no_peer(first_peer):
+    layers = [site(0, flipped=True), site(1, other_inputs=True), *map(site, range(2, 50))]
+    peers = np.arange(first_peer, len(layers))
+    found = LayerComparison.of(deltas_of(layers), peers, np.random.default_rng(0))
+    novelty = found.unexplained - np.median(found.unexplained)
+    assert found.cosines[0, 2:].max() < 0
+    assert np.abs(np.delete(novelty, 1)).max() < 0.5 < 1 < novelty[1]
