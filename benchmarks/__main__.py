@@ -11,11 +11,13 @@ import sys
 from dataclasses import replace
 
 ROWS = {
-    "review": "arithmetic:review",
+    "review": "review:review",
+    "review-shapes": "review:shapes",
     "multi-krum": "arithmetic:multi_krum",
     "median": "arithmetic:median",
     "trimmed-mean": "arithmetic:trimmed_mean",
     "clean-set": "clean_set:clean_set",
+    "reads": "reads:reads",
     "agreement": "agreement:agreement",
     "secure": "secure:secure",
     "round": "whole_round:whole_round",

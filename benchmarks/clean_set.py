@@ -1,6 +1,6 @@
 """A review with the clean set, in the time of one forward pass over that set."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from math import inf
 
@@ -13,7 +13,7 @@ from fedwarden.tasks.runner import Runner
 from fedwarden.tasks.samples import Samples
 from fedwarden.tensors import Array
 
-_TARGETS = 8, 12
+_TARGETS = 5, 6
 _BACKDOOR_TARGET = 10
 
 
@@ -33,9 +33,9 @@ def clean_set(scale: Scale) -> Iterator[Line]:
         (timings := Timings()).time(work)
         return timings.cpu[0] if on_processor else timings.elapsed[0]
 
-    def review(images: tuple[Array, Array], count: int, *without: str) -> float:
+    def review(images: tuple[Array, Array], sent: Sequence[Update], *without: str) -> float:
         def work() -> None:
-            verdicts = guard.review(base, updates[:count], request_id="1").verdicts.values()
+            verdicts = guard.review(base, sent, request_id="1").verdicts.values()
             require(all(one.evidence["gain"][0] != 0 for one in verdicts), "One was not probed.")
 
         model, policy = models.build(scale.model), Policy.of("hardened", without=without)
@@ -43,13 +43,17 @@ def clean_set(scale: Scale) -> Iterator[Line]:
             return seconds(work)
 
     # Torch loads much of itself on first use, and a GPU chooses kernels for each size of batch.
-    review(models.few_images() if on_processor else clean, 4)
+    review(models.few_images() if on_processor else clean, updates[:4])
     unit = min(seconds(forward) for _ in range(2))
     for count, target in zip(scale.clean_updates, _TARGETS, strict=True):
-        plain, whole = review(clean, count, "backdoor"), review(clean, count)
+        plain, whole = review(clean, updates[:count], "backdoor"), review(clean, updates[:count])
         work = f"Review of {count} updates with {scale.clean_images} clean images, less `backdoor`"
         cells = f"{plain:.3g} s", f"A forward pass, {unit:.3g} s"
         yield Line(work, *cells, plain / unit, "passes", at_most=target if on_processor else inf)
         cells, passes = (f"{whole - plain:.3g} s", cells[1]), (whole - plain) / unit
         most = _BACKDOOR_TARGET if on_processor else inf
         yield Line("The search for backdoors", *cells, passes, "passes", at_most=most)
+    settled = models.cancelling(base, 1e-3, count := scale.clean_updates[0])
+    plain = review(clean, [Update(str(k), one) for k, one in enumerate(settled)], "backdoor")
+    work = f"Review of {count} updates among which are suspects, less `backdoor`"
+    yield Line(work, f"{plain:.3g} s", cells[1], plain / unit, "passes")

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 from typing import Any
 
@@ -24,13 +24,20 @@ class Scale:
     workers: tuple[int, int]
     known_clients: int
     embedded_images: int
+    shapes: tuple[str, str] = ("million", "hundred_million")
+    """The models of which there are many updates, and few."""
+    read_models: tuple[str, ...] = ("million", "resnet18", "thirty_million")
     device: str = "cpu"
 
 
 FULL = Scale(
     "resnet18", 5, 500, (16, 64), 16, 2, (1000, 10_000), (16, 160), (100, 1000), 100_000, 100
 )
-TINY = Scale("small", 1, 20, (4, 5), 2, 1, (5, 140), (3,), (3, 6), 300, 20)
+TINY = replace(
+    Scale("small", 1, 20, (4, 5), 2, 1, (5, 140), (3,), (3, 6), 300, 20),
+    shapes=("small", "small"),
+    read_models=("small",),
+)
 
 
 class WrongResultError(Exception):

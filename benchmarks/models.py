@@ -1,5 +1,8 @@
 """The models, and made-up data for them. No timing here depends on what the values mean."""
 
+from functools import partial
+from itertools import pairwise
+
 import numpy as np
 import torch
 from torch import nn
@@ -20,9 +23,25 @@ def small() -> nn.Module:
     return nn.Sequential(*layers, nn.Flatten(), nn.Linear(64, CLASSES))
 
 
+def dense(width: int, depth: int) -> nn.Module:
+    """A perceptron on images of 32 x 32, with that many hidden layers."""
+    sizes = [3 * 32 * 32, *[width] * depth]
+    hidden = [part for pair in pairwise(sizes) for part in (nn.Linear(*pair), nn.ReLU())]
+    return nn.Sequential(nn.Flatten(), *hidden, nn.Linear(width, CLASSES))
+
+
+_MODELS = {
+    "resnet18": resnet18,
+    "small": small,
+    "million": partial(dense, 256, 4),
+    "thirty_million": partial(dense, 2048, 7),
+    "hundred_million": partial(dense, 2048, 24),
+}
+
+
 def build(name: str) -> nn.Module:
     torch.manual_seed(0)
-    return {"resnet18": resnet18, "small": small}[name]()
+    return _MODELS[name]()
 
 
 def weights(name: str) -> dict[str, Array]:
@@ -39,6 +58,16 @@ def nearby(base: dict[str, Array], spread: float, seed: int) -> dict[str, Array]
         values -= 0.5
         values *= spread
         values += array
+    return moved
+
+
+def cancelling(base: dict[str, Array], spread: float, count: int) -> list[dict[str, Array]]:
+    """Such models whose mean is `base`. So it is near convergence, where clients are suspects."""
+    moved = [nearby(base, spread, seed) for seed in range(count)]
+    for name, array in base.items():
+        drift = sum(one[name] - array for one in moved) / count
+        for one in moved:
+            one[name] -= drift
     return moved
 
 

@@ -1,5 +1,6 @@
 """Uploads through the real aggregator, beside the same bytes through raw grpcio."""
 
+import math
 import subprocess
 import sys
 import time
@@ -20,6 +21,9 @@ from fedwarden.wire.tensors import cut_payload
 
 _RAW_CHUNK_BYTES = MIB, 4 * MIB - 2**12
 """The two sizes that a worker sends. The peer is whichever is faster."""
+_FLOORS = {False: 0.33, True: 0.12}
+"""By the use of TLS. Uploads outrun a site's link, so these only show that they have become slower:
+each is four fifths of the lowest ratio measured. Elapsed times vary too much to tell."""
 _MEMORY = "/dev/shm"
 """A file system on which files are written as usual and a sync does nothing."""
 
@@ -66,8 +70,8 @@ def upload(scale: Scale) -> Iterator[Line]:
         for unit, (rate, *raw_rates) in rates.items():
             raw_rate = max(raw_rates)
             cells = f"{rate:.0f} {unit}", f"Raw grpcio, {raw_rate:.0f}"
-            target = {} if tls else {"at_least": 0.5}
-            yield Line(work, *cells, rate / raw_rate, "× as fast", **target)
+            floor = _FLOORS[tls] if "CPU" in unit else -math.inf
+            yield Line(work, *cells, rate / raw_rate, "× as fast", at_least=floor)
 
 
 @contextmanager
