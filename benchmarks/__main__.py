@@ -23,6 +23,7 @@ ROWS = {
     "round": "whole_round:whole_round",
     "large-round": "large_round:large_round",
     "upload": "upload:upload",
+    "transfer": "transfer:transfer",
     "memory": "many_workers:memory",
     "workers": "many_workers:workers",
     "ray": "ray_round:ray_round",

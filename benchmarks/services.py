@@ -55,6 +55,7 @@ class Services(ExitStack):
         parent: str | None = None,
         rounds: int = 1,
         settings: dict[str, Any] | None = None,
+        aggregator: dict[str, Any] | None = None,
     ) -> None:
         """`settings` go to both services."""
         super().__init__()
@@ -79,6 +80,7 @@ class Services(ExitStack):
                 "rounds": rounds,
                 "deadline_seconds": _PATIENCE_SECONDS,
                 "absent_seconds": _PATIENCE_SECONDS,
+                **(aggregator or {}),
             },
         }
         for name in "detector", "aggregator":

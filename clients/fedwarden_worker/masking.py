@@ -3,7 +3,6 @@
 import json
 import logging
 import re
-from collections.abc import Callable
 from pathlib import Path
 
 from fedwarden.errors import DeniedError, FormatError, InputError, check_format
@@ -24,7 +23,7 @@ def checked_key(text: str) -> str:
     return key
 
 
-class Masker:
+class PinnedKey:
     """It holds to the key that the site names, or else to the first that it is offered.
 
     Args:
@@ -55,17 +54,15 @@ class Masker:
                 write_file(self._path, json.dumps(stored).encode())
             _log.info("Updates are masked from now on, for the detector with the key %s.", offered)
 
-    def for_task(self, task: AwaitTaskResponse, model: Arrays) -> Callable[[Arrays], Arrays]:
-        """From the trained weights of a task that was accepted to the tensors to send."""
-        if not self._key:
-            return lambda trained: trained
-        from fedwarden.secure.masking import mask_update
-        from fedwarden.secure.sealing import context
 
-        terms, key = task.masking, bytes.fromhex(self._key)
-        bound = context(terms.federation, task.task_id, terms.client_id)
-        base = {name: array.copy() for name, array in model.items()}  # Training may change it.
-        return lambda trained: mask_update(base, trained, set(terms.buffers), key, bound)
+def masked(task: AwaitTaskResponse, base: Arrays, trained: Arrays) -> Arrays:
+    """The tensors to send for a task whose key was accepted."""
+    from fedwarden.secure.masking import mask_update
+    from fedwarden.secure.sealing import context
+
+    terms = task.masking
+    bound = context(terms.federation, task.task_id, terms.client_id)
+    return mask_update(base, trained, set(terms.buffers), terms.detector_key, bound)
 
 
 def _read(path: Path) -> str:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fedwarden.tensors import Arrays
 from fedwarden.wire.encoding import Encoding
 from fedwarden.wire.site_metrics import COUNT, FinalEvaluation, Metrics, SiteReport
+from fedwarden_worker.transfers import Upload
 
 Facts = dict[str, Any]
 
@@ -22,20 +22,17 @@ def of_join(encoding: Encoding, embedding: Sequence[float]) -> Facts:
 
 
 def of_update(
-    number: int,
-    arrays: Arrays,
-    count: int,
-    metrics: Metrics,
-    kept_local: Sequence[str],
-    *,
-    masked: bool = False,
+    number: int, upload: Upload, count: int, metrics: Metrics, kept_local: Sequence[str]
 ) -> Facts:
+    arrays = upload.tensors
     digest, size = sha256(), sum(array.nbytes for array in arrays.values())
     for name in sorted(arrays):
         digest.update(np.ascontiguousarray(arrays[name]).reshape(-1).view(np.uint8).data)
-    what = "a masked update" if masked else f"{len(arrays):,} tensors"
+    what = f"{len(arrays):,} tensors"
+    if packed := upload.masked or upload.transfer:
+        what = "a masked update" if upload.masked else f"a difference in {upload.transfer}"
     summary = f"Round {number}: {what} of {size:,} bytes, from {count:,} rows"
-    if kept_local and not masked:
+    if kept_local and not packed:
         summary += f"; {len(kept_local):,} of them hold the global model's values"
     return {
         "summary": f"{summary}{_listed(metrics)}.",
@@ -46,7 +43,8 @@ def of_update(
         "bytes": size,
         "sha256": digest.hexdigest(),
         "kept_local": list(kept_local),
-        "masked": masked,
+        "masked": upload.masked,
+        "transfer": upload.transfer,
     }
 
 

@@ -14,11 +14,12 @@ from fedwarden.tensors import Array, Arrays
 from fedwarden.v1 import aggregator_pb2 as pb
 from fedwarden.v1.aggregator_pb2_grpc import AggregatorServiceStub as Stub
 from fedwarden.wire.channel import Connection
+from fedwarden.wire.differences import Codec
 from fedwarden.wire.encoding import ENCODING, Encoding
 from fedwarden.wire.framing import framed_chunks, framing
 from fedwarden.wire.privacy import PRIVACY_REPORT, PrivacyReport
 from fedwarden.wire.site_metrics import FINAL_EVALUATION, FinalEvaluation, Metrics
-from fedwarden.wire.tensors import PayloadLayout, assemble, manifest_of
+from fedwarden.wire.tensors import PayloadLayout, assemble, assemble_next, manifest_of
 from fedwarden.wire.verdicts import RECIPE
 
 Result = TypeVar("Result")
@@ -83,17 +84,33 @@ class Session:
         request = pb.GetVerdictRequest(client_id=self._client_id)
         return self._call(lambda stub: stub.GetVerdict(request, _CALL_SECONDS))
 
-    def model(self, task_id: str) -> dict[str, Array]:
-        request = pb.GetModelRequest(client_id=self._client_id, task_id=task_id)
+    def model(
+        self, task_id: str, held_id: str = "", held: Arrays | None = None
+    ) -> dict[str, Array]:
+        """With a model that the worker holds, only the steps since then may have to travel."""
+        request = pb.GetModelRequest(
+            client_id=self._client_id, task_id=task_id, held_model_id=held_id
+        )
 
         def download(stub: Stub) -> dict[str, Array]:
-            parts = stub.GetModel(request, _TRANSFER_SECONDS)
-            return assemble(PayloadLayout.of(next(parts).manifest), (part.chunk for part in parts))
+            parts, model = stub.GetModel(request, _TRANSFER_SECONDS), dict(held or {})
+            chunks = (part.chunk for part in parts)
+            for part in parts:
+                if part.HasField("manifest"):
+                    return assemble(PayloadLayout.of(part.manifest), chunks)
+                payload = assemble_next(PayloadLayout.of(part.difference.manifest), chunks)
+                model = Codec(part.difference.transfer, model).decode(payload)
+            return model
 
         return self._call(download)
 
     def submit(
-        self, task_id: str, arrays: Arrays, num_examples: int, metrics: Metrics | None = None
+        self,
+        task_id: str,
+        arrays: Arrays,
+        num_examples: int,
+        metrics: Metrics | None = None,
+        transfer: str = "",
     ) -> bool:
         """Return whether the update was stored, rather than late."""
         header = pb.SubmissionHeader(
@@ -102,6 +119,7 @@ class Session:
             num_examples=num_examples,
             manifest=manifest_of(arrays),
             metrics=metrics,
+            transfer=transfer,
         )
 
         def parts(go_ahead: threading.Event) -> Iterator[pb.SubmitUpdateRequest]:

@@ -28,7 +28,7 @@ from fedwarden.wire.verdicts import SCREENING, STANDING, VERDICT
 from fedwarden_worker import sent_facts
 from fedwarden_worker.keep_local import LocalTensors
 from fedwarden_worker.limits import MIN_ROWS, SiteLimits, too_few_rows
-from fedwarden_worker.masking import Masker
+from fedwarden_worker.masking import PinnedKey
 from fedwarden_worker.privacy import BudgetSpentError, Ledger
 from fedwarden_worker.privacy.ledger import LEDGER
 from fedwarden_worker.privacy.reporting import PrivacyReporter, describe, of_shared_model_only
@@ -37,6 +37,7 @@ from fedwarden_worker.sent_log import SentLog
 from fedwarden_worker.session import Session, StoppedError
 from fedwarden_worker.site_folder import DETECTOR_KEY, KEEP_LOCAL, SENT_LOG, STATE_DIR, site_folder
 from fedwarden_worker.task import Evaluate, Task, Train
+from fedwarden_worker.transfers import Transfers
 
 _REPORT_SECONDS = 30.0
 """How long to wait for an aggregator that has finished, and so may have been stopped."""
@@ -111,7 +112,7 @@ class Worker:
             folder = site_folder(expanded(state_dir).absolute(), client_id, certificate)
         self._sent = SentLog(folder / SENT_LOG) if folder else None
         self._local = LocalTensors(keep_local, folder / KEEP_LOCAL if folder else None)
-        self._masker = Masker(detector_key, folder / DETECTOR_KEY if folder else None)
+        self._detector_key = PinnedKey(detector_key, folder / DETECTOR_KEY if folder else None)
         privacy = privacy or _ledger_of(train)
         self._privacy = PrivacyReporter(privacy, self._sent) if privacy else None
         if privacy is None and folder and (folder / LEDGER).exists():
@@ -121,8 +122,7 @@ class Worker:
         self._train, self._images, self._pixel_range = train, images, pixel_range
         self._evaluate, self._encoding = evaluate, encoding_of(schema, classes, shared)
         self._positive = positive_class(schema.classes if schema else classes or ())
-        self._cached_model: dict[str, dict[str, Array]] = {}
-        """The model that was last scored, by its id."""
+        self._transfers = Transfers(self._session)
         self._standing = Standing.ACTIVE
         self._awaited_verdict_round = 0
         self._screen_reasons: Sequence[Reason] = ()
@@ -150,11 +150,11 @@ class Worker:
                     self.last_round = awaited.round
                     # A conflict means that the aggregator has been given more rounds meanwhile.
                     with suppress(ConflictError):
-                        return self._trained_model()
+                        return self._trained_model(awaited)
         except StoppedError:
             return None
         finally:
-            self._cached_model = {}
+            self._transfers.close()
             self._session.close()
 
     def stop(self) -> None:
@@ -196,9 +196,9 @@ class Worker:
         self._session.leave(self._limits.min_rows)
         raise too_few_rows(count, self._limits.min_rows)
 
-    def _trained_model(self) -> dict[str, Array] | None:
+    def _trained_model(self, awaited: pb.AwaitTaskResponse) -> dict[str, Array] | None:
         try:
-            return self._local.put_into(self._session.model(""))
+            return self._local.put_into(self._transfers.download(awaited))
         except DeniedError as error:
             _log.warning("Training has finished. %s", error)
             return None
@@ -227,10 +227,9 @@ class Worker:
                 _log.warning("This site's data passed the screen, with a remark: %s", reason)
 
     def _run_training(self, awaited: pb.AwaitTaskResponse) -> None:
-        self._masker.accept(awaited)
+        self._detector_key.accept(awaited)
         if (weights := self._download(awaited)) is None:
             return
-        to_upload = self._masker.for_task(awaited, weights)
         task = self._task(awaited, self._local.put_into(weights, afresh=awaited.round == 1))
         try:
             trained, count, metrics = self._trained(task)
@@ -242,19 +241,22 @@ class Worker:
         if self._limits.too_few(count):
             self._leave(count)
         arrays, kept_local = self._local.take_out(trained)
-        arrays, masked = dict(to_upload(arrays)), awaited.HasField("masking")
-        facts = sent_facts.of_update(task.round, arrays, count, metrics, kept_local, masked=masked)
+        upload = self._transfers.upload(awaited, arrays)
+        facts = sent_facts.of_update(task.round, upload, count, metrics, kept_local)
         if spent := self._spending():
             # The site has this round's update yet to send, so the aggregator must wait for it.
             self._session.report_privacy(replace(spent, exhausted=False))
         self._record("update", facts | ({"private": True} if spent else {}))
         try:
-            stored = self._session.submit(awaited.task_id, arrays, count, metrics)
+            stored = self._session.submit(
+                awaited.task_id, upload.tensors, count, metrics, upload.transfer
+            )
         except DeniedError as error:
             _log.warning("Round %d: %s", awaited.round, error)
             return
         self._local.keep_trained()
         if stored:
+            self._transfers.stored(upload)
             _log.info("Round %d: sent an update from %d examples.", awaited.round, count)
             self._awaited_verdict_round = awaited.round
         else:
@@ -289,10 +291,6 @@ class Worker:
     def _run_evaluation(self, awaited: pb.AwaitTaskResponse, evaluate: Evaluate) -> None:
         if (weights := self._download(awaited)) is None:
             return
-        # The next round trains this same model, and the function is free to change its own.
-        self._cached_model = {
-            awaited.model_id: {name: each.copy() for name, each in weights.items()}
-        }
         own = check_evaluate_result(evaluate(self._task(awaited, self._local.put_into(weights))))
         report, count, metrics = self._limits.released(own), own.num_examples, own.metrics
         self._record("evaluation", sent_facts.of_evaluation(awaited.round, report))
@@ -310,9 +308,8 @@ class Worker:
 
     def _download(self, awaited: pb.AwaitTaskResponse) -> dict[str, Array] | None:
         """The task's model, unless the task is over or no longer this worker's."""
-        weights, self._cached_model = self._cached_model.get(awaited.model_id), {}
         try:
-            return weights or self._session.model(awaited.task_id)
+            return self._transfers.download(awaited)
         except (ConflictError, DeniedError) as error:
             _log.warning("Round %d: %s", awaited.round, error)
             return None
@@ -327,6 +324,7 @@ class Worker:
             response = self._session.verdict()
             if response.round == self._awaited_verdict_round:
                 self._awaited_verdict_round, verdict = 0, VERDICT.decode(response.verdict)
+                self._transfers.judged(verdict)
                 observed = any(reason.code == OBSERVE_ONLY.code for reason in verdict.reasons)
                 rejected = "would have been rejected" if observed else "rejected"
                 _log.log(

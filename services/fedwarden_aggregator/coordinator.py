@@ -28,6 +28,7 @@ from fedwarden_aggregator.membership import Membership
 from fedwarden_aggregator.merging import Merger
 from fedwarden_aggregator.metrics import RoundMetrics
 from fedwarden_aggregator.privacy_budgets import out_of_budget
+from fedwarden_aggregator.recent_steps import RecentSteps
 from fedwarden_aggregator.recovery import redo_advice, require_own_review, resume_round
 from fedwarden_aggregator.round_history import RoundHistory
 from fedwarden_aggregator.rounds import OpenRound
@@ -64,6 +65,7 @@ class Coordinator:
         has_model = study is None or state.checkpoints.rounds()
         self._start_from(state.current_model(settings.initial_model) if has_model else Model({}))
         self.model_id = uuid.uuid4().hex
+        self.recent_steps = RecentSteps()
         self._merger = Merger(settings, state)
         self._history = RoundHistory(settings, state)
         progress = state.journal.progress()
@@ -320,7 +322,7 @@ class Coordinator:
         stored = await self._disk.run(self._seal, current)
         updates = [each.update for each in stored]
         ruling = await self._detector.judge(self.model, updates, current.request_id)
-        model = await self._disk.run(
+        model, step = await self._disk.run(
             self._merger.merge, self.model, updates, ruling, current.number
         )
         score = await self._detector.evaluate(model)
@@ -329,6 +331,8 @@ class Coordinator:
         evaluating = bool(self.members.evaluators())
         infos = [each.info for each in stored]
         await self._disk.run(self._history.record, summary, ruling, infos, evaluating=evaluating)
+        if self._settings.transfer:
+            self.recent_steps.add(self.model_id, step, model.arrays)
         self.model, self.finished_rounds, self.round = model, current.number, None
         self.model_id = uuid.uuid4().hex
         self.write_failures.clear()

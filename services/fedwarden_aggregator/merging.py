@@ -12,7 +12,7 @@ from fedwarden.verdicts import OBSERVE_ONLY, Ruling
 from fedwarden.wire.verdicts import VERDICT
 from fedwarden_aggregator.checkpoint_store import MODELS
 from fedwarden_aggregator.checkpoints import Model
-from fedwarden_aggregator.rounding import rounded, widened
+from fedwarden_aggregator.rounding import compressed, rounded, widened
 from fedwarden_aggregator.settings import AggregatorSettings
 from fedwarden_aggregator.state import StateFolder
 
@@ -23,7 +23,7 @@ class Merger:
     """It keeps nothing in memory, so a merge that is repeated after a crash gives the same."""
 
     def __init__(self, settings: AggregatorSettings, state: StateFolder) -> None:
-        self._state = state
+        self._state, self._transfer = state, settings.transfer
         self._rule, self._optimizer = settings.merge_rule(), settings.optimizer()
         self._executor, self._secure = settings.executor(), settings.secure_aggregation
         finished = state.journal.progress().finished
@@ -33,12 +33,17 @@ class Merger:
             if not any(name.startswith(f"{self._optimizer.name}/") for name in kept):
                 _log.warning("optimizer_starts_afresh", optimizer=self._optimizer.name)
 
-    def merge(self, base: Model, updates: Sequence[Update], ruling: Ruling, number: int) -> Model:
-        """Save the model after round `number`, and beside it the moments and residuals."""
+    def merge(
+        self, base: Model, updates: Sequence[Update], ruling: Ruling, number: int
+    ) -> tuple[Model, Arrays | None]:
+        """Save the model after round `number`, and beside it the moments and residuals.
+
+        Under `transfer`, it also gives the payload that leads from `base` to that model.
+        """
         previous, wide = self._previous_model(number - 1), widened(base)
-        needed = self._optimizer or wide
+        needed = self._optimizer or wide or self._transfer
         state = self._state.checkpoints.optimizer_state(number - 1) if needed else {}
-        model = base
+        model, step = base, None
         # With nobody accepted the model stands still, rather than coast on its momentum.
         if ruling.merged:
             start = {**base.arrays, **wide}
@@ -46,11 +51,14 @@ class Merger:
             moments: Arrays = {}
             if self._optimizer:
                 arrays, moments = self._optimizer.step(start, arrays, state, base.buffers)
-            arrays, residuals = rounded(arrays, base.arrays, state)
+            if self._transfer:
+                arrays, residuals, step = compressed(arrays, base.arrays, state, self._transfer)
+            else:
+                arrays, residuals = rounded(arrays, base.arrays, state)
             model, state = Model(arrays, base.buffers), {**moments, **residuals}
         self._state.save_optimizer_state(number, state)
         self._state.checkpoints.save(MODELS, number, model)
-        return model
+        return model, step
 
     def _merged(
         self, start: Arrays, updates: Sequence[Update], ruling: Ruling, previous: Arrays | None

@@ -7,7 +7,7 @@ from fedwarden_aggregator.settings import AggregatorSettings
 
 _KEYS = (
     *("rounds", "clients_per_round", "quorum", "seed", "rule", "rule_options"),
-    *("server_optimizer", "server_optimizer_options", "best_metric", "patience"),
+    *("server_optimizer", "server_optimizer_options", "best_metric", "patience", "transfer"),
 )
 
 

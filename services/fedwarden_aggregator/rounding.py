@@ -1,4 +1,4 @@
-"""Error feedback, so that a global model in half precision loses no step to rounding.
+"""Error feedback, so that the global model loses no step to half precision or to `transfer`.
 
 A round's step is often smaller than the gap between two bfloat16 values. So the merge is made in
 float32, and what rounding takes from it, the residual, is added to the next round's.
@@ -9,6 +9,7 @@ import numpy as np
 
 from fedwarden.layout import Layout
 from fedwarden.tensors import Array, Arrays
+from fedwarden.wire.differences import Codec
 from fedwarden_aggregator.checkpoints import Model
 
 _RESIDUAL = "residual/"
@@ -32,3 +33,13 @@ def rounded(merged: Arrays, base: Arrays, state: Arrays) -> tuple[dict[str, Arra
             if (residual := np.asarray(exact - model[name].astype(exact.dtype))).any():
                 residuals[_RESIDUAL + name] = residual
     return model, residuals
+
+
+def compressed(
+    merged: Arrays, base: Arrays, state: Arrays, transfer: str
+) -> tuple[dict[str, Array], Arrays, Arrays]:
+    """The same, where the model is exactly what a payload leads to, and then that payload."""
+    codec = Codec(transfer, base)
+    due = {name: state[key] for name in codec.spans if (key := _RESIDUAL + name) in state}
+    payload, left = codec.encode(merged, due, wide=False)
+    return codec.decode(payload), {_RESIDUAL + name: one for name, one in left.items()}, payload

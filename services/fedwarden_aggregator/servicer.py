@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
+from functools import partial
 
 import structlog
 
@@ -139,6 +140,7 @@ class AggregatorServicer:
                     config=encode_config(self._task_config.at(current.number)),
                     model_id=coordinator.model_id,
                     total_rounds=self._settings.rounds,
+                    transfer=self._settings.transfer,
                 )
             )
             if secure and coordinator.round:
@@ -158,9 +160,7 @@ class AggregatorServicer:
         if not standing.eligible:
             raise DeniedError(f"{client_id!r} gets no model: it is {standing}.")
         self._require_task(client_id, request.task_id)
-        model = self._coordinator.model
-        yield pb.GetModelResponse(manifest=manifest_of(model.arrays, model.buffers))
-        for response in framed_chunks(pb.GetModelResponse, model.arrays, _DOWNLOAD_CHUNK_BYTES):
+        for response in self._model_messages(request.held_model_id):
             # A slow reader must not keep an old round's model in memory.
             self._require_task(client_id, request.task_id)
             yield response
@@ -254,6 +254,20 @@ class AggregatorServicer:
         after = min(request.after_round, self._coordinator.finished_rounds)
         most = max(2, _SITE_ROUNDS // max(1, len(self._members)))
         return STATUS.encode(await self._coordinator.status(after, min(request.site_rounds, most)))
+
+    def _model_messages(self, held_id: str) -> Iterator[pb.GetModelResponse]:
+        coordinator, chunks = self._coordinator, partial(framed_chunks, pb.GetModelResponse)
+        model, steps = (
+            coordinator.model,
+            coordinator.recent_steps.since(held_id, coordinator.model_id),
+        )
+        if steps is None:
+            yield pb.GetModelResponse(manifest=manifest_of(model.arrays, model.buffers))
+            yield from chunks(model.arrays, _DOWNLOAD_CHUNK_BYTES)
+        for step in steps or ():
+            opening = pb.Difference(transfer=self._settings.transfer, manifest=manifest_of(step))
+            yield pb.GetModelResponse(difference=opening)
+            yield from chunks(step, _DOWNLOAD_CHUNK_BYTES)
 
     def _identify(self, caller: Caller, claimed: str) -> str:
         caller.require_federation(self._settings.federation)

@@ -10,6 +10,7 @@ from fedwarden.review.dominance import MIN_SITES
 from fedwarden.review.optimizers import ServerOptimizer
 from fedwarden.rules import FedAvg, Rule
 from fedwarden.updates import check_id
+from fedwarden.wire.differences import Transfer
 from fedwarden_aggregator.best_round import BestRoundSelector
 from fedwarden_aggregator.metric_direction import lower_is_better
 from fedwarden_aggregator.mlflow_settings import MlflowSettings
@@ -63,6 +64,9 @@ class AggregatorSettings(RoundSettings):
     secure_aggregation: bool = False
     """Sites [mask their updates](../how-to/secure-aggregation.md), so that neither the aggregator
     nor the detector sees one."""
+    transfer: Transfer | None = None
+    """Send models both ways as [differences in fewer bits](../how-to/training.md#send-fewer-bytes):
+    `bf16` or `int8`. By default they travel whole."""
     task_config: Options = Field(default_factory=dict)
     """What workers get as `task.config`. A table such as `{ 1 = 0.1, 10 = 0.01 }` is by round."""
     best_metric: str | None = Field(None, min_length=1)

@@ -1,16 +1,21 @@
 """Receiving a worker's update, from its stream to the update store."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, suppress
+from typing import cast
 
 from fedwarden.cluster.update_file import UpdateInfo, layout_of
 from fedwarden.errors import DeniedError, UnavailableError
+from fedwarden.tensors import Arrays
 from fedwarden.updates import count_fault, shape_fault
-from fedwarden.v1.aggregator_pb2 import SubmissionHeader
+from fedwarden.v1.aggregator_pb2 import SubmissionHeader, SubmitUpdateRequest
 from fedwarden.v1.tensor_pb2 import Chunk, Manifest
-from fedwarden.verdicts import Standing
+from fedwarden.verdicts import Reason, Standing
+from fedwarden.wire.differences import Codec, Expanded
+from fedwarden.wire.framing import framed_chunks
 from fedwarden.wire.site_metrics import checked_metrics
+from fedwarden.wire.tensors import CHUNK_BYTES, manifest_of
 from fedwarden_aggregator.coordinator import Coordinator
 from fedwarden_aggregator.journal import Journal
 from fedwarden_aggregator.rounds import OpenRound
@@ -32,6 +37,7 @@ class UploadReceiver:
     ) -> None:
         self._coordinator, self._journal = coordinator, journal
         self._limits, self._disk = settings.limits, disk
+        self._secure = settings.secure_aggregation
         self._limiter = UploadLimiter(settings.concurrent_uploads)
         # Slow uploads release their slots, and could then all block a thread on the storage.
         self._committing = asyncio.Semaphore(settings.concurrent_uploads)
@@ -50,7 +56,10 @@ class UploadReceiver:
         self, client_id: str, header: SubmissionHeader, chunks: AsyncIterator[Chunk]
     ) -> bool:
         """Return whether the task has this client's update stored, or had it when it closed."""
-        info = self._check(client_id, header)
+        codec = None
+        if header.transfer and not self._secure:
+            codec = await self._disk.run(Codec, header.transfer, self._coordinator.model.arrays)
+        info = self._check(client_id, header, codec)
         current = self._coordinator.round
         if current is None or current.request_id != header.task_id:
             last = await self._disk.run(self._journal.last_verdict, client_id)
@@ -60,19 +69,40 @@ class UploadReceiver:
             return False
         if client_id not in current.received:
             await self._require_eligible(client_id, current)
-            if current.awaits(client_id):
+            if current.awaits(client_id) and codec:
+                async with aclosing(self._expanded(codec, header.manifest, chunks)) as whole:
+                    await self._store(current, info, whole)
+            elif current.awaits(client_id):
                 await self._store(current, info, chunks)
         return client_id in current.received
 
-    def _check(self, client_id: str, header: SubmissionHeader) -> UpdateInfo:
+    def _check(self, client_id: str, header: SubmissionHeader, codec: Codec | None) -> UpdateInfo:
         """A mismatch with the model is the review's to reject, and needs none of the bytes."""
-        shapes = self._limits.layout(header.manifest).shapes
+        layout = self._limits.layout(header.manifest)
         metrics = checked_metrics(header.metrics)
-        base = self._coordinator.upload_form
-        if fault := count_fault(header.num_examples) or shape_fault(shapes, base):
+        form = codec.form if codec else self._coordinator.upload_form
+        fault = count_fault(header.num_examples) or shape_fault(layout.shapes, form)
+        if codec and not fault and layout.shapes.keys() != form.keys():
+            fault = Reason("missing_tensor", "Its tensors are not named as those of a difference.")
+        if fault:
             return UpdateInfo(header.task_id, client_id, 0, Manifest(), fault, metrics)
-        count = header.num_examples
-        return UpdateInfo(header.task_id, client_id, count, header.manifest, metrics=metrics)
+        count, manifest = header.num_examples, header.manifest
+        if codec:
+            manifest = manifest_of(Expanded(codec, cast(Arrays, layout.tensors)))
+        return UpdateInfo(header.task_id, client_id, count, manifest, metrics=metrics)
+
+    async def _expanded(
+        self, codec: Codec, manifest: Manifest, chunks: AsyncIterator[Chunk]
+    ) -> AsyncGenerator[Chunk, None]:
+        """The chunks of the whole update that a difference stands for, which is what is stored."""
+        with self._coordinator.updates.scratch() as file:
+            file.begin(layout := layout_of(manifest))
+            async for chunk in chunks:
+                await file.add(chunk)
+            payload = layout.view(file.finish())
+        messages = framed_chunks(SubmitUpdateRequest, Expanded(codec, payload), CHUNK_BYTES)
+        while message := await self._disk.run(next, messages, None):
+            yield message.chunk
 
     async def _require_eligible(self, client_id: str, current: OpenRound | None) -> None:
         standing = current.selected.get(client_id, Standing.ACTIVE) if current else Standing.ACTIVE

@@ -177,7 +177,8 @@ class UpdateStore:
                 yield ScratchFile(file)
         except OSError as error:
             raise StorageError(
-                f"The detector cannot write to its spool_dir {self._root}: {error.strerror}."
+                f"Cannot write to {self._root}, which is the detector's spool_dir or the "
+                f"aggregator's state_dir: {error.strerror}."
             ) from error
 
 

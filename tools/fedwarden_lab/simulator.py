@@ -24,6 +24,7 @@ from fedwarden_lab.network import Matrix
 from fedwarden_lab.outcome import Outcome, RejectionRate, evaluate, lifespan, scored_rows
 from fedwarden_lab.spec import HONEST_ONLY, SimulationSpec
 from fedwarden_lab.training import Job
+from fedwarden_lab.transfer import Links
 
 CURVE_SAMPLES = 1000
 
@@ -124,6 +125,7 @@ class _Run:
 
         trainer = federation.make_trainer(device)
         self.weights = trainer.network.weights()
+        self.links = Links(spec.transfer, trainer.network.layout) if spec.transfer else None
         clean = federation.clean.with_wrong_targets(spec.wrong_clean_labels, spec.rng("errors"))
         vouched = federation.uncovered if spec.vouched else ()
         self.server = ServerState(
@@ -155,8 +157,10 @@ class _Run:
             updates[~hostile] = trained
             updates[hostile], counts[hostile], attacking = self.coalition.forge(context)
         round_ = Round(number, self.weights, tuple(clients), updates, counts)
-        decision = self.defence.review(round_)
+        decision = self.defence.review(self.links.uploaded(round_) if self.links else round_)
         self.weights = np.asarray(decision.weights, np.float32)
+        if self.links:
+            self.weights = self.links.sent(round_.weights, self.weights)
         self._read_standings()
         return Observation(round_, decision, self.attackers, attacking, self.server)
 

@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_v
 
 from fedwarden.config.settings import Reference, Section
 from fedwarden.errors import InputError
+from fedwarden.wire.differences import Transfer
 from fedwarden_lab import datasets, splits
 from fedwarden_lab.federation import Federation
 from fedwarden_lab.models import MODELS
@@ -111,6 +112,9 @@ class SimulationSpec(Spec):
     """Above 0, by DP-SGD with the noise that spends this ε over all rounds, at δ = 10⁻⁵."""
     noisy_site: float = Field(default=0.0, ge=0)
     """Above 0, one honest client adds Gaussian noise of this many times its update's norm."""
+
+    transfer: Transfer | None = None
+    """As the aggregator's setting: models travel as rounded differences, both ways."""
 
     scan: bool = False
     """Whether to scan the last model for a backdoor, as `fedwarden scan` does."""

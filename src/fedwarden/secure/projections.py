@@ -44,7 +44,7 @@ def own_counts(sizes: Array) -> Array:
 
 @dataclass(frozen=True)
 class Projections:
-    """Of some tensors that follow one another: `PROJECTIONS` of them all, and a few sums of each."""
+    """Of some tensors that follow one another: `PROJECTIONS` of them all, and sums of each."""
 
     kind: ClassVar[str] = "projections"
     seed: Array

@@ -375,6 +375,7 @@ class AwaitTaskResponse(google.protobuf.message.Message):
     MODEL_ID_FIELD_NUMBER: builtins.int
     MASKING_FIELD_NUMBER: builtins.int
     TOTAL_ROUNDS_FIELD_NUMBER: builtins.int
+    TRANSFER_FIELD_NUMBER: builtins.int
     instruction: global___Instruction.ValueType
     """What to do."""
     round: builtins.int
@@ -389,6 +390,8 @@ class AwaitTaskResponse(google.protobuf.message.Message):
     """For a task: names its model. A worker that still holds that model need not get it again."""
     total_rounds: builtins.int
     """For a task: how many rounds are to run, over which a site spreads its privacy budget."""
+    transfer: builtins.str
+    """For a task: "bf16" or "int8" if models may travel as differences in that form."""
     @property
     def config(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, global___ConfigValue]:
         """For a task: the operator's settings for this round."""
@@ -409,9 +412,10 @@ class AwaitTaskResponse(google.protobuf.message.Message):
         model_id: builtins.str = ...,
         masking: global___Masking | None = ...,
         total_rounds: builtins.int = ...,
+        transfer: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["masking", b"masking"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["config", b"config", "instruction", b"instruction", "masking", b"masking", "model_id", b"model_id", "round", b"round", "seed", b"seed", "standing", b"standing", "task_id", b"task_id", "total_rounds", b"total_rounds"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["config", b"config", "instruction", b"instruction", "masking", b"masking", "model_id", b"model_id", "round", b"round", "seed", b"seed", "standing", b"standing", "task_id", b"task_id", "total_rounds", b"total_rounds", "transfer", b"transfer"]) -> None: ...
 
 global___AwaitTaskResponse = AwaitTaskResponse
 
@@ -455,19 +459,50 @@ class GetModelRequest(google.protobuf.message.Message):
 
     CLIENT_ID_FIELD_NUMBER: builtins.int
     TASK_ID_FIELD_NUMBER: builtins.int
+    HELD_MODEL_ID_FIELD_NUMBER: builtins.int
     client_id: builtins.str
     """The worker's id."""
     task_id: builtins.str
     """The task to train or to score for. Empty asks for the trained model."""
+    held_model_id: builtins.str
+    """A `model_id` whose model the worker holds. The answer may then be a series of differences."""
     def __init__(
         self,
         *,
         client_id: builtins.str = ...,
         task_id: builtins.str = ...,
+        held_model_id: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["client_id", b"client_id", "task_id", b"task_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["client_id", b"client_id", "held_model_id", b"held_model_id", "task_id", b"task_id"]) -> None: ...
 
 global___GetModelRequest = GetModelRequest
+
+@typing.final
+class Difference(google.protobuf.message.Message):
+    """A model as its difference from another. The chunks of its tensors follow: `values`, `scales`,
+    and `whole/NAME` for each tensor that is no parameter.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TRANSFER_FIELD_NUMBER: builtins.int
+    MANIFEST_FIELD_NUMBER: builtins.int
+    transfer: builtins.str
+    """"bf16" or "int8"."""
+    @property
+    def manifest(self) -> fedwarden.v1.tensor_pb2.Manifest:
+        """Those tensors."""
+
+    def __init__(
+        self,
+        *,
+        transfer: builtins.str = ...,
+        manifest: fedwarden.v1.tensor_pb2.Manifest | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["manifest", b"manifest"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["manifest", b"manifest", "transfer", b"transfer"]) -> None: ...
+
+global___Difference = Difference
 
 @typing.final
 class GetModelResponse(google.protobuf.message.Message):
@@ -477,6 +512,7 @@ class GetModelResponse(google.protobuf.message.Message):
 
     MANIFEST_FIELD_NUMBER: builtins.int
     CHUNK_FIELD_NUMBER: builtins.int
+    DIFFERENCE_FIELD_NUMBER: builtins.int
     @property
     def manifest(self) -> fedwarden.v1.tensor_pb2.Manifest:
         """The model's tensors."""
@@ -485,15 +521,20 @@ class GetModelResponse(google.protobuf.message.Message):
     def chunk(self) -> fedwarden.v1.tensor_pb2.Chunk:
         """The next bytes."""
 
+    @property
+    def difference(self) -> global___Difference:
+        """The next step from the held model."""
+
     def __init__(
         self,
         *,
         manifest: fedwarden.v1.tensor_pb2.Manifest | None = ...,
         chunk: fedwarden.v1.tensor_pb2.Chunk | None = ...,
+        difference: global___Difference | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["chunk", b"chunk", "manifest", b"manifest", "part", b"part"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["chunk", b"chunk", "manifest", b"manifest", "part", b"part"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["part", b"part"]) -> typing.Literal["manifest", "chunk"] | None: ...
+    def HasField(self, field_name: typing.Literal["chunk", b"chunk", "difference", b"difference", "manifest", b"manifest", "part", b"part"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["chunk", b"chunk", "difference", b"difference", "manifest", b"manifest", "part", b"part"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["part", b"part"]) -> typing.Literal["manifest", "chunk", "difference"] | None: ...
 
 global___GetModelResponse = GetModelResponse
 
@@ -524,15 +565,18 @@ class SubmissionHeader(google.protobuf.message.Message):
     NUM_EXAMPLES_FIELD_NUMBER: builtins.int
     MANIFEST_FIELD_NUMBER: builtins.int
     METRICS_FIELD_NUMBER: builtins.int
+    TRANSFER_FIELD_NUMBER: builtins.int
     client_id: builtins.str
     """The worker's id."""
     task_id: builtins.str
     """The task that was trained for."""
     num_examples: builtins.int
     """How many examples it trained on."""
+    transfer: builtins.str
+    """If set, the update is a difference from the task's model, in this form."""
     @property
     def manifest(self) -> fedwarden.v1.tensor_pb2.Manifest:
-        """Its whole trained weights, not differences."""
+        """Its whole trained weights, or with `transfer` the tensors of a Difference."""
 
     @property
     def metrics(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
@@ -546,9 +590,10 @@ class SubmissionHeader(google.protobuf.message.Message):
         num_examples: builtins.int = ...,
         manifest: fedwarden.v1.tensor_pb2.Manifest | None = ...,
         metrics: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
+        transfer: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["manifest", b"manifest"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["client_id", b"client_id", "manifest", b"manifest", "metrics", b"metrics", "num_examples", b"num_examples", "task_id", b"task_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["client_id", b"client_id", "manifest", b"manifest", "metrics", b"metrics", "num_examples", b"num_examples", "task_id", b"task_id", "transfer", b"transfer"]) -> None: ...
 
 global___SubmissionHeader = SubmissionHeader
 
