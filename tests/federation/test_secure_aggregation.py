@@ -13,6 +13,7 @@ from fedwarden.secure.holder import ShareHolder
 from fedwarden.secure.sealing import SealingKey
 from fedwarden.v1.aggregator_pb2 import AwaitTaskRequest
 from fedwarden_aggregator.settings import AggregatorSettings
+from fedwarden_operator.card.reviews import Reviews
 from support.deployment import SERVICES, Deployment
 from support.federation import InProcess
 from support.secure import codes, model, trained
@@ -70,6 +71,7 @@ def test_a_federation_trains_without_the_attacker_and_no_server_stores_an_update
         final = runs[0].result(120)
         assert_each_round_is_the_honest_mean(federation, 3, sent)
         np.testing.assert_array_equal(final["out.bias"], federation.checkpoint(3)["out.bias"])
+        assert Reviews.of(federation.store.history("default"), ()).masked == 15
         assert codes(federation.rulings()[0].verdicts["boosted"]) == ["outsized"]
     stored = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     assert not any(weights["out.bias"].tobytes() in stored for weights in sent.values())

@@ -59,7 +59,7 @@ _LABELS = {
 }
 _KEPT_OUT = (Outcome.BANNED, Outcome.SCREENED_OUT, Outcome.EXCLUDED)
 """Their values are the codes of the reasons that say so."""
-_LESS_WEIGHT = {"downweighted", "count_capped", "shared"}
+_LESS_WEIGHT = {"downweighted", "count_capped", "weight_capped", "shared"}
 _UNREVIEWED = {"banned", "screened_out", "no_examples"}
 
 

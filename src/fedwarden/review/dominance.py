@@ -46,15 +46,17 @@ def undominated(round_: Round, plan: Plan, norms: Array, buffer_norms: Array) ->
     judged = [findings[name] for name in round_.client_ids]
     weights = factors * [one.weight for one in judged]
     buffer_scales = np.array([one.buffer_scale for one in judged])
-    if (terms := weights * round_.active * buffer_scales * buffer_norms).any():
-        buffer_scales = buffer_scales * caps(terms)
+    terms = weights * round_.active * buffer_scales * buffer_norms
+    buffer_factors = np.where(terms > 0, caps(terms), 1)
     for row, (name, one) in enumerate(zip(round_.client_ids, judged, strict=True)):
         factor = factors[row] * round_.weight_factors.get(name, 1)
+        reasons = [_capped(factor, "")] * bool(factor < 1)
+        reasons += [_capped(buffer_factors[row], " in the buffers")] * bool(buffer_factors[row] < 1)
         findings[name] = replace(
             one,
             weight=float(weights[row]),
-            buffer_scale=float(buffer_scales[row]),
-            reasons=(*one.reasons, *[_capped(factor)] * bool(factor < 1)),
+            buffer_scale=float(buffer_scales[row] * buffer_factors[row]),
+            reasons=(*one.reasons, *reasons[:1]),
         )
     return replace(plan, findings=findings)
 
@@ -66,9 +68,9 @@ def _unopened(findings: Mapping[str, Finding]) -> dict[str, Finding]:
     }
 
 
-def _capped(factor: float) -> Reason:
+def _capped(factor: float, where: str) -> Reason:
     return Reason(
         "weight_capped",
-        f"It keeps {factor:.0%} of its weight, since it would outweigh all others together and the "
-        "sum would then reveal its update. That costs no reputation.",
+        f"It keeps {factor:.0%} of its weight{where}, since the others together would not hide its "
+        "update in the sum. That costs no reputation.",
     )

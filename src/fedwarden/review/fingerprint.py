@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from fedwarden.tasks.samples import Samples
 
 _VERSION = "2:"
+SECURE = "secure-1:"
+"""It begins the fingerprint of a round that was reviewed from secret shares."""
 _SUMS = 7
 _TOLERANCE = 0.01
 _CODES = {dtype: f"{dtype.name} " for dtype in DTYPES}

@@ -15,6 +15,7 @@ import numpy as np
 import xxhash
 
 from fedwarden.errors import ConflictError, InputError
+from fedwarden.review.fingerprint import SECURE
 from fedwarden.review.recording import Recorder
 from fedwarden.review.reviewer import Judgement, Reviewer, RoundReview, Submissions
 from fedwarden.secure.checks import check
@@ -121,7 +122,7 @@ class _Round:
             model.update(np.ravel(array).view(np.uint8).data)
         sites = [(x.client_id, x.num_examples, x.sealed.hex(), bool(x.fault)) for x in self.sealed]
         described = json.dumps([model.hexdigest(), self.packing.parts, sites])
-        return f"secure-1:{sha256(described.encode()).hexdigest()}"
+        return SECURE + sha256(described.encode()).hexdigest()
 
     @cached_property
     def review(self) -> RoundReview:

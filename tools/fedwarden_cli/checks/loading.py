@@ -138,7 +138,11 @@ def check_start(
         if found is not None:
             place, key, resumes = found
             path, home = place.where(key), place.where() * resumes
-            arrays = read_model(place, key)[0].arrays
+            arrays = (start_model := read_model(place, key)[0]).arrays
+            if settings.secure_aggregation:
+                from fedwarden_aggregator.secure_rounds import upload_form
+
+                upload_form(start_model)
             try:
                 if loaded.model:
                     loaded.model.check(arrays)

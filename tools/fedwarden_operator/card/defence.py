@@ -13,12 +13,13 @@ from fedwarden_operator.formatting import count, utc_time
 
 _MALFORMED = (
     *("missing_tensor", "extra_tensor", "wrong_shape", "wrong_dtype", "unreadable"),
-    *("non_finite", "too_large", "negative_variance", "bad_count", "no_examples"),
+    *("non_finite", "too_large", "negative_variance", "bad_count", "no_examples", "bad_mask"),
 )
 _FORGED = ("backwards", "lopsided", "copied", "outsized")
 _REMEDIES = {
     "clipped": "scaled down",
     "count_capped": "counted with fewer rows than claimed",
+    "weight_capped": "limited to half of the sum",
     "downweighted": "given less than half the usual weight",
     "repaired": "corrected in part, as is routine between unlike sites",
     "low_cosine": "shortlisted",
@@ -98,7 +99,9 @@ def _checks(facts: CardFacts) -> Iterator[_Check]:
         return _Check(what, hardened, codes, "another policy was in use")
 
     yield of_hardened("Forged updates: reversed, constructed, copied or huge", _FORGED, _FORGED)
-    yield of_hardened("Undue influence of one site", (), ("clipped", "count_capped"))
+    yield of_hardened(
+        "Undue influence of one site", (), ("clipped", "count_capped", "weight_capped")
+    )
     yield of_hardened(
         "Updates that contradict the others', as wrong labels do, or are otherwise doubtful",
         ("opposed",),

@@ -32,6 +32,7 @@ def _received(facts: CardFacts) -> Iterator[list[str]]:
         return [[what, count(len(sites), "site"), holds]] if sites else []
 
     held_out = facts.summary.held_out.sites if facts.summary.held_out else {}
+    all_masked = facts.reviews.masked == facts.reviews.sent.total()
     yield from row(
         "A request to join", facts.standings, "The site's name, and how it encodes its data"
     )
@@ -47,8 +48,10 @@ def _received(facts: CardFacts) -> Iterator[list[str]]:
     yield from row(
         f"{count(facts.reviews.sent.total(), 'model update')}, in all rounds",
         facts.reviews.sent,
-        "The model's weights after training at the site, its number of rows, and figures such as "
-        "its loss" + ", which a site with a privacy budget withholds" * bool(facts.privacy),
+        f"The model's weights after training at the site{', masked' * all_masked}, its number of "
+        "rows, and figures such as its loss"
+        + ", which a site with a privacy budget withholds"
+        * bool(facts.privacy),
     )
     yield from row("The state of a privacy budget", facts.privacy, "The ε spent, and the noise")
     yield from row("Scores, after a round", held_out, "The number of held-out rows, and metrics")
@@ -73,11 +76,23 @@ def _protection(facts: CardFacts) -> Iterator[str]:
         yield "fedwarden did not encrypt the connections, nor check who the sites were."
     if facts.reviews.with_clean_set:
         yield "The server held a clean set of rows, which count as training data of the model."
-    if facts.privacy:
-        yield "The server saw each site's update. The next section says which had noise."
-        return
+    yield from _updates_seen(facts)
+
+
+def _updates_seen(facts: CardFacts) -> Iterator[str]:
+    masked, plain = facts.reviews.masked, facts.reviews.sent.total() - facts.reviews.masked
+    if masked:
+        yield (
+            f"Secure aggregation hid {count(masked, 'update')}. The servers saw their sums, and "
+            "measurements of each. That holds only if two parties ran the aggregator and the "
+            "detector and did not collude, which this card cannot attest."
+        )
+    if plain or not masked:
+        which = count(plain, "other update") if masked else "each site's update"
+        yield f"The server saw {which}."
     yield (
-        "The server saw each site's update. Updates and the model can reveal something of the "
-        "rows behind them, and this card attests neither differential privacy nor secure "
-        "aggregation."
+        "The next section says which updates had noise."
+        if facts.privacy
+        else "Updates and the model can reveal something of the rows behind them, and this card "
+        "attests no differential privacy."
     )

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Self
 
+from fedwarden.review.fingerprint import SECURE
 from fedwarden.stores.records import Action, Entry
 from fedwarden.verdicts import Mode, Ruling
 from fedwarden_operator.backdoors import FOUND, why_not_searched
@@ -12,7 +13,7 @@ from fedwarden_operator.backdoors import FOUND, why_not_searched
 
 @dataclass
 class Reviews:
-    """The rounds that led to the model. Undone and later ones count only in `sent`."""
+    """The rounds that led to the model. Undone and later ones count only as sent."""
 
     rounds: int = 0
     enforced: int = 0
@@ -22,6 +23,8 @@ class Reviews:
     """The rounds without a search for backdoors, by cause."""
     backdoors: list[str] = field(default_factory=list)
     sent: Counter[str] = field(default_factory=Counter)
+    masked: int = 0
+    """How many of the updates that were sent were under secure aggregation."""
     judged: Counter[str] = field(default_factory=Counter)
     merged: Counter[str] = field(default_factory=Counter)
     weights: dict[str, float] = field(default_factory=lambda: defaultdict(float))
@@ -39,6 +42,7 @@ class Reviews:
                 found.actions.append((entry.time, entry.event))
                 continue
             found.sent.update(entry.event.verdicts.keys())
+            found.masked += len(entry.event.verdicts) * entry.digest.startswith(SECURE)
             if entry.event.request_id in request_ids:
                 found._add(entry.event, entry.evidence_version)
         return found
