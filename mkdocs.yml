@@ -19,6 +19,7 @@ nav:
       - how-to/rehearse.md
       - how-to/joining.md
       - how-to/site.md
+      - how-to/differential-privacy.md
       - how-to/card.md
   - How to train:
       - how-to/install.md
@@ -75,4 +76,5 @@ nav:
       - results/backdoors.md
       - results/papers.md
       - results/study.md
+      - results/differential-privacy.md
       - results/performance.md

@@ -31,8 +31,8 @@ def training_mode(model: torch.nn.Module) -> None:
     """Train, except in frozen modules with buffers, whose statistics are then constants."""
     model.train()
     for module in model.modules():
-        has_both = [*module.parameters(recurse=False)] and [*module.buffers(recurse=False)]
-        if has_both and not any(each.requires_grad for each in module.parameters()):
+        own, buffers = list(module.parameters(recurse=False)), list(module.buffers(recurse=False))
+        if own and buffers and not any(each.requires_grad for each in module.parameters()):
             module.training = False
 
 
