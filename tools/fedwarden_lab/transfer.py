@@ -7,13 +7,13 @@ import numpy as np
 from fedwarden.tensors import Arrays
 from fedwarden.wire.differences import Codec
 from fedwarden_lab.defences import Round
-from fedwarden_lab.network import Layout, Vector
+from fedwarden_lab.network import FlatLayout, Vector
 
 
 class Links:
     """Each client, and the server, has its own residuals."""
 
-    def __init__(self, transfer: str, layout: Layout) -> None:
+    def __init__(self, transfer: str, layout: FlatLayout) -> None:
         self._transfer, self._layout = transfer, layout
         self._residuals: dict[int | None, Arrays] = {}
 
