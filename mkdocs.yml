@@ -20,6 +20,7 @@ nav:
       - how-to/joining.md
       - how-to/site.md
       - how-to/differential-privacy.md
+      - how-to/secure-aggregation.md
       - how-to/card.md
   - How to train:
       - how-to/install.md
@@ -49,6 +50,7 @@ nav:
       - concepts/waffle.md
       - concepts/methods.md
       - concepts/security.md
+      - concepts/secure-aggregation.md
       - concepts/durability.md
   - Reference:
       - reference/cli.md
@@ -77,4 +79,6 @@ nav:
       - results/papers.md
       - results/study.md
       - results/differential-privacy.md
+      - results/secure-aggregation.md
+      - results/transfer.md
       - results/performance.md

@@ -125,7 +125,8 @@ class _Run:
 
         trainer = federation.make_trainer(device)
         self.weights = trainer.network.weights()
-        self.links = Links(spec.transfer, trainer.network.layout) if spec.transfer else None
+        whole = spec.transfer == "whole"
+        self.links = None if whole else Links(spec.transfer, trainer.network.layout)
         clean = federation.clean.with_wrong_targets(spec.wrong_clean_labels, spec.rng("errors"))
         vouched = federation.uncovered if spec.vouched else ()
         self.server = ServerState(

@@ -113,7 +113,7 @@ class SimulationSpec(Spec):
     noisy_site: float = Field(default=0.0, ge=0)
     """Above 0, one honest client adds Gaussian noise of this many times its update's norm."""
 
-    transfer: Transfer | None = None
+    transfer: Literal["whole"] | Transfer = "whole"
     """As the aggregator's setting: models travel as rounded differences, both ways."""
 
     scan: bool = False
