@@ -47,9 +47,11 @@ class Gains:
 
 def _count_sketch(direction: Arrays) -> Array:
     """A vector that keeps inner products: stretches of the direction, added with random signs."""
-    values = np.concatenate([np.zeros(0, np.float32), *direction.values()])
-    if len(values) <= _BUCKETS:
+    size = sum(map(len, direction.values()))
+    padding = np.zeros(-size % _BUCKETS if size > _BUCKETS else 0, np.float32)
+    values = np.concatenate([*direction.values(), padding])
+    if size <= _BUCKETS:
         return values
-    stretches = np.pad(values, (0, -len(values) % _BUCKETS)).reshape(-1, _BUCKETS)
+    stretches = values.reshape(-1, _BUCKETS)
     signs = (np.random.PCG64(0).random_raw(len(stretches)) & 1).astype(values.dtype) * 2 - 1
     return np.asarray(signs @ stretches)

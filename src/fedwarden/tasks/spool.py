@@ -30,13 +30,13 @@ def fit_in_memory(size: int) -> int:
 
 
 def spooled(directions: Iterable[Direction], folder: Path | None) -> list[Direction]:
-    """The same: in memory while they fit, and the rest in a file that vanishes with them."""
+    """Copies: in memory while they fit, and the rest in a file that vanishes with them."""
     held: list[Direction] = []
     room, rest = MEMORY_BYTES, iter(directions)
     for direction in rest:
         if (room := room - sum(values.nbytes for values in direction.values())) < 0:
             return held + _mapped(chain([direction], rest), folder)
-        held.append(direction)
+        held.append({name: values.copy() for name, values in direction.items()})
     return held
 
 

@@ -68,7 +68,9 @@ class TriggerProbes:
     def of(self, triggers: Sequence[Trigger]) -> Probed | None:
         """None if the model refuses one of the edited inputs."""
         held, successes = max(1, self._groups.held // 3), np.zeros(len(triggers))
-        batches = (self._of(triggers[k], successes[k]) for k in bands(len(triggers), held))
+        with torch.inference_mode(False):
+            memory = zeros(3, min(held, len(triggers)), len(self._whitening.scales))
+        batches = (self._of(triggers[k], successes[k], memory) for k in bands(len(triggers), held))
         with suppress(InputError):
             directions = spooled(chain.from_iterable(batches), self.space.clean.spool_dir)
             return Probed(self.space, triggers, directions, successes)
@@ -97,11 +99,13 @@ class TriggerProbes:
             del models[1]
         return advance(self.space, leads, models, STEPS, self._samples, self._rng())
 
-    def _of(self, triggers: Sequence[Trigger], successes: Array) -> list[Direction]:
-        """Their directions. It fills in their `successes`."""
+    def _of(
+        self, triggers: Sequence[Trigger], successes: Array, memory: torch.Tensor
+    ) -> list[Direction]:
+        """Their directions, which lie in `memory`. It fills in their `successes`."""
         space, groups, whitening = self.space, self._groups, self._whitening
         with torch.inference_mode(False), torch.enable_grad():
-            stamped, plain, natural = zeros(3, len(triggers), len(whitening.scales))
+            stamped, plain, natural = memory[:, : len(triggers)]
             tensors = space.clean.runner.tensors(groups.weights)
             # A batch's own statistics would normalise the trigger away.
             gradients = Gradients(space.clean, tensors, groups.names, batch_statistics=False)
@@ -134,7 +138,10 @@ class TriggerProbes:
             return margins(scores, np.full(len(batch), target)).sum()
 
         found = gradients.of(np.arange(self._samples), margin)
-        flatten({k: one.numpy(force=True) for k, one in found.items()}, self._whitening.sizes, out)
+        sizes = self._whitening.sizes
+        for name, part in zip(sizes, out.split_with_sizes(list(sizes.values())), strict=True):
+            part.view(found[name].shape).copy_(found[name])
+        out.nan_to_num_(0, 0, 0)
         return np.concatenate(hits)
 
     def _rng(self, *key: int) -> np.random.Generator:
