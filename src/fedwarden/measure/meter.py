@@ -139,9 +139,7 @@ class Meter:
         assert self._probes is not None
         groups = [self._probes, *[replace(self._probes, calibrated=True)] * calibrated]
         taught = self._trigger_probes.of(triggers) if self._trigger_probes and triggers else None
-        sets = [one.directions for one in (*groups, taught) if one]
-        products = self._deltas.dot([direction for each in sets for direction in each])
-        parts = np.split(products, np.cumsum(list(map(len, sets)))[:-1], axis=1)
+        parts = self._deltas.dots([one.directions for one in (*groups, taught) if one])
         gains = list(map(Gains.of, groups, parts))
         teaching = Teaching.of(taught, parts[-1], self._deltas) if taught else None
         return gains[0], gains[1] if calibrated else None, teaching

@@ -29,6 +29,8 @@ from fedwarden.tensors import Array, Arrays
 TILE = 512
 """The most rows, and the most columns, of inner products that a job forms."""
 _ALIGNMENT = 64
+_USUAL_VECTORS = 48
+"""A job of `dots` leaves room for this many, whatever their number."""
 _GAP = 1 << 10
 """To skip fewer values than this saves less than a request for a stored range costs."""
 _own_dtype = attrgetter("dtype")
@@ -98,6 +100,12 @@ class Deltas(Measurable):
         return self.dot([self.weighted_sum(self.layout.parameters, coefficients)])[:, 0]
 
     def dot(self, vectors: Sequence[Arrays]) -> Array:
+        return self.dots([vectors])[0]
+
+    def dots(self, sets: Sequence[Sequence[Arrays]]) -> list[Array]:
+        """In one pass. The later sets change no bit of the first one's products."""
+        vectors, ends = [one for each in sets for one in each], np.cumsum(list(map(len, sets)))
+
         def extra(name: str, columns: slice) -> Array:
             absent = np.zeros(columns.stop - columns.start, np.float32)
             return np.stack([one[name][columns] if name in one else absent for one in vectors])
@@ -105,10 +113,10 @@ class Deltas(Measurable):
         products = np.zeros((len(self), len(vectors)))
         spans = whole(self.base, dict.fromkeys(name for one in vectors for name in one))
         size = self.executor.job_bytes
-        jobs = make_jobs(self.base, self.members, spans, size, BAND, extra, len(vectors))
-        for rows, part in self.executor.map(measuring.products_with_extras, jobs):
+        jobs = make_jobs(self.base, self.members, spans, size, BAND, extra, _USUAL_VECTORS)
+        for rows, part in self.executor.map(partial(measuring.products_with_extras, ends), jobs):
             products[rows] += part
-        return products
+        return np.split(products, ends[:-1], axis=1)
 
     def sample(self, places: Mapping[str, Array]) -> Array:
         """n x k: the updates' own values at k places, in rising order within each flat tensor."""

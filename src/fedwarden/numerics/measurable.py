@@ -90,7 +90,7 @@ class Measurable(ABC):
 
     @abstractmethod
     def dot(self, vectors: Sequence[Arrays]) -> Array:
-        """n x k inner products with k vectors of flat tensors. An absent tensor counts as 0."""
+        """n x k inner products with k vectors, each of the same few tensors' flat values."""
 
     @abstractmethod
     def sums(self, sums: Sums) -> Array:
@@ -99,6 +99,10 @@ class Measurable(ABC):
     @abstractmethod
     def weighted_sum(self, names: Iterable[str], coefficients: Array) -> dict[str, Array]:
         """Σ cᵢuᵢ, in flat tensors of at least float32."""
+
+    def dots(self, sets: Sequence[Sequence[Arrays]]) -> list[Array]:
+        """`dot` of each set. Asking for several at once may save readings."""
+        return list(map(self.dot, sets))
 
     @property
     def threads(self) -> Threads:

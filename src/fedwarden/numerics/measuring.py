@@ -125,13 +125,14 @@ def cross_products(left: int, job: Job) -> Array:
         return sum((block[:left] @ block[left:].T for block in blocks), np.zeros((left, n - left)))
 
 
-def products_with_extras(job: Job) -> tuple[slice, Array]:
-    """Of each difference with each row of the extras."""
+def products_with_extras(ends: Array, job: Job) -> tuple[slice, Array]:
+    """Of each difference with each row of the extras, which are sets that stop at those `ends`."""
     products = np.zeros((len(job.members), len(job.extras[0])))
     with np.errstate(all="ignore"):
         for piece in job.slices():
             for columns, block in piece.blocks():
-                products += block @ piece.extra[:, columns].T
+                sets = np.split(piece.extra[:, columns], ends[:-1])
+                products += np.hstack([block @ vectors.T for vectors in sets])
     return job.rows, products
 
 

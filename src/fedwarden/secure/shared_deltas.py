@@ -48,13 +48,11 @@ class SharedDeltas(Measurable):
         return self.estimates.gram[np.ix_(list(rows), list(others))]
 
     def dot(self, vectors: Sequence[Arrays]) -> Array:
-        sizes = {name: len(values) for vector in vectors for name, values in vector.items()}
-        spans = [self.opener.packing.spans[name] for name in sizes]
+        spans = [self.opener.packing.spans[name] for name in vectors[0]]
         integers = np.zeros((len(vectors), sum(one.stop - one.start for one in spans)), np.int32)
         scales = np.zeros(len(vectors))
         for row, vector in enumerate(vectors):
-            parts = (vector[k] if k in vector else np.zeros(size) for k, size in sizes.items())
-            values = np.concatenate([np.zeros(0), *parts])
+            values = np.concatenate([np.zeros(0), *(vector[name] for name in vectors[0])])
             if 0 < (norm := np.linalg.norm(values)) < np.inf:
                 scales[row] = norm / _FACTOR_NORM
                 integers[row] = np.rint(values / scales[row])

@@ -69,7 +69,9 @@ def test_each_pass_gives_what_the_whole_matrix_gives(executor, n, long):
     vector = {name: rng.normal(size=base[name].size).astype("f4") for name in names}
     part = {name: values * (name == "long") for name, values in vector.items()}
     products = matrix @ np.array([flat(part, names), flat(vector, names)]).T
-    np.testing.assert_allclose(deltas.dot([{"long": vector["long"]}, vector]), products, **close)
+    found = deltas.dots([[vector], [{"long": vector["long"]}]])
+    np.testing.assert_allclose(np.hstack(found[::-1]), products, **close)
+    np.testing.assert_array_equal(found[0], deltas.dot([vector]))
 
     places = {"double": np.array([0, 1023, 1024]), "long": np.array([1, long - 1])}
     sampled = [np.concatenate([one[k][at] for k, at in places.items()]) for one in members]
