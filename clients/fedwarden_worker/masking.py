@@ -62,7 +62,7 @@ def masked(task: AwaitTaskResponse, base: Arrays, trained: Arrays) -> Arrays:
 
     terms = task.masking
     bound = context(terms.federation, task.task_id, terms.client_id)
-    return mask_update(base, trained, set(terms.buffers), terms.detector_key, bound)
+    return mask_update(base, trained, set(task.buffers), terms.detector_key, bound)
 
 
 def _read(path: Path) -> str:

@@ -14,7 +14,7 @@ from fedwarden.tensors import Array, Arrays
 from fedwarden.v1 import aggregator_pb2 as pb
 from fedwarden.v1.aggregator_pb2_grpc import AggregatorServiceStub as Stub
 from fedwarden.wire.channel import Connection
-from fedwarden.wire.differences import Codec
+from fedwarden.wire.differences import Codec, sent_whole
 from fedwarden.wire.encoding import ENCODING, Encoding
 from fedwarden.wire.framing import framed_chunks, framing
 from fedwarden.wire.privacy import PRIVACY_REPORT, PrivacyReport
@@ -99,7 +99,7 @@ class Session:
                 if part.HasField("manifest"):
                     return assemble(PayloadLayout.of(part.manifest), chunks)
                 payload = assemble_next(PayloadLayout.of(part.difference.manifest), chunks)
-                model = Codec(part.difference.transfer, model).decode(payload)
+                model = Codec(part.difference.transfer, model, sent_whole(payload)).decode(payload)
             return model
 
         return self._call(download)

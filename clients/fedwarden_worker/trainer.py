@@ -23,8 +23,6 @@ from fedwarden_worker.task import Task
 
 with needs_extra("worker"):
     import torch
-    from safetensors import SafetensorError
-    from safetensors.torch import save_file
 
     from fedwarden.config.ties import tie
     from fedwarden.tasks.disclosure import withheld_metrics
@@ -34,7 +32,7 @@ with needs_extra("worker"):
     from fedwarden.tasks.precision import casting
     from fedwarden.tasks.runner import Runner, arguments, unwrapped
     from fedwarden.tasks.samples import Samples
-    from fedwarden.tasks.saving import prepare_file
+    from fedwarden.tasks.saving import prepare_file, write_tensors
     from fedwarden_worker.buffers import buffers_restored
     from fedwarden_worker.master_weights import MasterWeights
 
@@ -85,7 +83,7 @@ class TorchTrainer:
     ) -> None:
         tie(model)
         # Some models give logits while they train, and probabilities afterwards.
-        runner = partial(Runner, model, device, share_base=True)
+        runner = partial(Runner, model, device, as_trained=True)
         own = _evaluator(runner(training=True), x, y, loss, "data")
         self._objective, self._samples = own.objective, own.samples
         self.counted_rows = own.objective.counted_rows(own.samples.targets)
@@ -149,7 +147,8 @@ class TorchTrainer:
             raise InputError("The global model carries none of this model's trainable parameters.")
         masters = MasterWeights(self._model, [(each, starts[id(each)]) for each in trained])
         optimizer = self._optimizer(masters.parameters)
-        hyperparameters = self._limited(hyperparameters, optimizer)
+        if plan is None:  # The limit depends on the true number of rows, which it would reveal.
+            hyperparameters = self._limited(hyperparameters, optimizer)
         self._model.train()
         for module, names in self._statistics.items():
             if not any(id(module.get_buffer(name)) in carried for name in names):
@@ -204,12 +203,7 @@ class TorchTrainer:
 
     def save(self, path: Path) -> None:
         """Write the model that was last loaded or trained, as `fedwarden export` does."""
-        arrays = prepare_file(path, self._model, self._loaded)
-        try:
-            # Copies, since safetensors refuses tensors that share memory, as tied ones do.
-            save_file({name: as_torch(array.copy()) for name, array in arrays.items()}, path)
-        except SafetensorError as error:
-            raise InputError(f"Cannot write {path}: {error}.") from error
+        write_tensors(path, prepare_file(path, self._model, self._loaded))
 
     def _limited(self, asked: Hyperparameters, optimizer: torch.optim.Optimizer) -> Hyperparameters:
         own, rows = self._hyperparameters, len(self._samples)

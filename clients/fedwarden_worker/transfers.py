@@ -50,7 +50,7 @@ class Transfers:
             return Upload(masked(task, self._held, trained), masked=True)
         if not task.transfer or (update := conform(Update("site", trained), self._held)).fault:
             return Upload(trained)
-        codec = Codec(task.transfer, self._held)
+        codec = Codec(task.transfer, self._held, set(task.buffers))
         payload, residuals = codec.encode(update.weights, self._residuals, wide=True)
         return Upload(payload, transfer=task.transfer, residuals=residuals)
 

@@ -97,7 +97,8 @@ class Coordinator:
         self._store_losses, self._started = 0, time.monotonic()
 
     def _start_from(self, model: Model) -> None:
-        self.upload_form = upload_form(model) if self._detector.secure else model.arrays
+        secure, limits = self._detector.secure, self._settings.limits
+        self.upload_form = upload_form(model, limits) if secure else model.arrays
         """Tensors with the names and shapes of an upload's."""
         self.model = model
         """It has no tensors until a study's schema is fixed."""

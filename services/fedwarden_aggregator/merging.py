@@ -52,7 +52,7 @@ class Merger:
             if self._optimizer:
                 arrays, moments = self._optimizer.step(start, arrays, state, base.buffers)
             if self._transfer:
-                arrays, residuals, step = compressed(arrays, base.arrays, state, self._transfer)
+                arrays, residuals, step = compressed(arrays, base, state, self._transfer)
             else:
                 arrays, residuals = rounded(arrays, base.arrays, state)
             model, state = Model(arrays, base.buffers), {**moments, **residuals}

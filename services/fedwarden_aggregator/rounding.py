@@ -36,10 +36,10 @@ def rounded(merged: Arrays, base: Arrays, state: Arrays) -> tuple[dict[str, Arra
 
 
 def compressed(
-    merged: Arrays, base: Arrays, state: Arrays, transfer: str
+    merged: Arrays, base: Model, state: Arrays, transfer: str
 ) -> tuple[dict[str, Array], Arrays, Arrays]:
     """The same, where the model is exactly what a payload leads to, and then that payload."""
-    codec = Codec(transfer, base)
+    codec = Codec(transfer, base.arrays, base.buffers)
     due = {name: state[key] for name in codec.spans if (key := _RESIDUAL + name) in state}
     payload, left = codec.encode(merged, due, wide=False)
     return codec.decode(payload), {_RESIDUAL + name: one for name, one in left.items()}, payload

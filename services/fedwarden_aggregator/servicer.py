@@ -144,7 +144,9 @@ class AggregatorServicer:
                 )
             )
             if secure and coordinator.round:
-                response.masking.CopyFrom(secure.terms(client_id, coordinator.model))
+                response.masking.CopyFrom(secure.terms(client_id))
+            if secure or self._settings.transfer:
+                response.buffers.extend(sorted(coordinator.model.buffers))
         return response
 
     @allow(Role.WORKER)

@@ -58,7 +58,8 @@ class UploadReceiver:
         """Return whether the task has this client's update stored, or had it when it closed."""
         codec = None
         if header.transfer and not self._secure:
-            codec = await self._disk.run(Codec, header.transfer, self._coordinator.model.arrays)
+            model = self._coordinator.model
+            codec = await self._disk.run(Codec, header.transfer, model.arrays, model.buffers)
         info = self._check(client_id, header, codec)
         current = self._coordinator.round
         if current is None or current.request_id != header.task_id:

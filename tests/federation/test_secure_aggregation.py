@@ -160,6 +160,8 @@ def test_no_round_opens_under_a_policy_that_needs_the_updates(tmp_path):
 def test_a_small_model_a_robust_rule_and_a_low_quorum_are_refused_at_the_start(tmp_path):
     with pytest.raises(LimitError, match="differential privacy"):
         InProcess(tmp_path, **SECURE).__enter__()
+    with pytest.raises(LimitError, match="max_model_bytes"):
+        secure(tmp_path / "large", limits={"max_model_bytes": 2_000_000}).__enter__()
     with pytest.raises(ValueError, match="'median' needs the updates"):
         AggregatorSettings(rule="median", **SECURE)
     with pytest.raises(ValueError, match="at least 3 sites"):

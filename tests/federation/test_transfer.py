@@ -6,6 +6,7 @@ import pytest
 from prometheus_client import REGISTRY
 
 from fedwarden.wire.differences import Codec
+from fedwarden_aggregator.checkpoints import Model, save_model
 from support.federation import InProcess
 from support.secure import codes, model, trained
 from support.tensors import assert_same
@@ -87,6 +88,19 @@ def test_what_rounding_left_of_a_rejected_update_does_not_spoil_the_next(tmp_pat
     _, rulings = run(tmp_path, sites, transfer="int8", rounds=2)
     assert [one.verdicts["unlucky"].accepted for one in rulings] == [False, True]
     assert rulings[1].verdicts["unlucky"].scale == 1
+
+
+def test_a_buffer_that_only_the_model_declares_is_not_rounded(tmp_path):
+    initial, small = INITIAL | {"ema_var": np.array([1e-2, 5], "f")}, np.array([1e-4, 3], "f")
+    federation = InProcess(tmp_path, transfer="int8")
+    save_model(federation.initial_model, Model(initial, ("ema_var",)))
+
+    def train(task):
+        return honest(task)[0] | {"ema_var": small}, 100
+
+    with federation:
+        for each in [federation.run_worker(name, train)[1] for name in "abc"]:
+            np.testing.assert_allclose(each.result(120)["ema_var"], small, rtol=1e-3)
 
 
 def test_sites_that_sit_rounds_out_catch_up(tmp_path):

@@ -211,6 +211,17 @@ def test_the_declared_rows_hide_the_exact_count(tmp_path):
     assert private_site(tmp_path / "b", data=rows(47), rows=50)(task)[1] == 50
 
 
+def test_a_rounds_settings_cannot_find_the_exact_count(tmp_path):
+    """Without a budget, a site obeys these or not by the size of its last batch."""
+    config = {"batch_size": 194, "learning_rate": 1000, "weight_decay": 0.001}
+    norms = []
+    for count in 203, 204:
+        model = nn.Linear(4, 2)
+        site = private_site(tmp_path / str(count), model, rows(count), rows=200)
+        norms.append(np.linalg.norm(flat(site.train(task_for(model, config))[0])))
+    assert 0.1 < norms[0] / norms[1] < 10
+
+
 def each_row(outputs, targets):
     return functional.cross_entropy(outputs, targets, reduction="none")
 

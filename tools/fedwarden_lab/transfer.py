@@ -25,7 +25,8 @@ class Links:
 
     def sent(self, start: Vector, model: Vector, sender: int | None = None) -> Vector:
         """The model as its receiver finds it."""
-        codec, left = Codec(self._transfer, self._layout.split(start)), self._residuals.get(sender)
+        codec = Codec(self._transfer, self._layout.split(start), self._layout.buffers)
+        left = self._residuals.get(sender)
         payload, self._residuals[sender] = codec.encode(
             self._layout.split(model), left or {}, wide=False
         )

@@ -203,14 +203,14 @@ class RoundReview:
         plan = self.policy.decide(round_, state, measured)
         if not self._sent.deltas.hidden:
             return plan
-        norms, buffer_norms = (part.total for part in meter.norms())
-        factors = weight_caps(round_, plan, norms)
+        parameters, buffers = meter.norms()
+        factors = weight_caps(round_, plan, parameters.total)
         if any(plan.coefficients) and factors.any() and (factors < 1).any():
             # Each repair enters the correction by its update's weight.
             capped = dict(zip(round_.client_ids, factors.tolist(), strict=True))
             round_ = replace(round_, weight_factors=capped)
             plan = self.policy.decide(round_, state, measured)
-        return undominated(round_, plan, norms, buffer_norms)
+        return undominated(round_, plan, parameters, buffers)
 
     def _round(self, number: int, sent: Submissions, standings: Mapping[str, Standing]) -> Round:
         names = tuple(name for name in sent.rows if standings[name].eligible)

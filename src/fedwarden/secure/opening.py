@@ -1,11 +1,12 @@
 """The detector's part in the arithmetic: it subtracts its own answer from the aggregator's."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
 import xxhash
 
+from fedwarden.numerics.geometry import ratio
 from fedwarden.numerics.jobs import working_dtype
 from fedwarden.secure.packing import Packing
 from fedwarden.secure.queries import Measurement, Merge, Query, answer_size
@@ -38,20 +39,20 @@ class Opener:
             self._opened[name] = self._open(query).reshape(len(self._masks), query.size)
         return self._opened[name].astype(float)
 
-    def merge(self, coefficients: Array, base: Arrays) -> dict[str, Array]:
-        """Σ cᵢuᵢ in the model's shapes. The coefficients are 2 x n, as the units are."""
-        real, packing = coefficients * self.units, self.packing
+    def merge(self, coefficients: Mapping[str, Array], base: Arrays) -> dict[str, Array]:
+        """Σ cᵢuᵢ in the model's shapes. Each tensor has its own n coefficients."""
+        spans, parts = self.packing.spans, zip(self.packing.parts, self.units, strict=True)
+        real = np.array([coefficients[name] * units for names, units in parts for name in names])
         steps = real.sum(axis=1) / _TOTAL
-        integers = np.ceil(real / np.where(steps, steps, 1)[:, None]).astype(np.int64)
-        total = self._open(Merge(np.array([0, packing.edges(1)[0], packing.size]), integers))
+        integers = np.ceil(ratio(real, steps[:, None])).astype(np.int64)
+        total = self._open(Merge(np.array([0, *(one.stop for one in spans.values())]), integers))
         return {
             name: np.multiply(
-                total[packing.spans[name]].reshape(base[name].shape),
+                total[span].reshape(base[name].shape),
                 step,
                 np.empty(base[name].shape, working_dtype(base[name])),
             )
-            for names, step in zip(packing.parts, steps, strict=True)
-            for name in names
+            for (name, span), step in zip(spans.items(), steps, strict=True)
         }
 
     def _open(self, query: Query) -> Array:

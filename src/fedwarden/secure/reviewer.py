@@ -15,6 +15,7 @@ import numpy as np
 import xxhash
 
 from fedwarden.errors import ConflictError, InputError
+from fedwarden.review.dominance import hides_each
 from fedwarden.review.fingerprint import SECURE
 from fedwarden.review.recording import Recorder
 from fedwarden.review.reviewer import Judgement, Reviewer, RoundReview, Submissions
@@ -131,9 +132,11 @@ class _Round:
 
     def open_sum(self, ruling: Ruling) -> dict[str, Array]:
         sent, deltas = self._measured
-        coefficients = np.zeros((2, len(deltas)))
+        parts, coefficients = np.zeros((2, len(deltas))), {}
         for name, one in ruling.merged.items():
-            coefficients[:, sent.rows[name]] = one.weight * one.scale, one.weight * one.buffer_scale
+            parts[:, sent.rows[name]] = one.weight * one.scale, one.weight * one.buffer_scale
+        for names, part in zip(self.packing.parts, parts, strict=True):
+            coefficients |= {name: part * hides_each(part * deltas.norms([name])) for name in names}
         deltas.step.update(deltas.opener.merge(coefficients, self.base))
         return deltas.step
 

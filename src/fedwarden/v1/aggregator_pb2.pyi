@@ -376,6 +376,7 @@ class AwaitTaskResponse(google.protobuf.message.Message):
     MASKING_FIELD_NUMBER: builtins.int
     TOTAL_ROUNDS_FIELD_NUMBER: builtins.int
     TRANSFER_FIELD_NUMBER: builtins.int
+    BUFFERS_FIELD_NUMBER: builtins.int
     instruction: global___Instruction.ValueType
     """What to do."""
     round: builtins.int
@@ -400,6 +401,10 @@ class AwaitTaskResponse(google.protobuf.message.Message):
     def masking(self) -> global___Masking:
         """For training under secure aggregation: how to mask the update."""
 
+    @property
+    def buffers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """For a task with `masking` or `transfer`: the tensors that the model declares as buffers."""
+
     def __init__(
         self,
         *,
@@ -413,9 +418,10 @@ class AwaitTaskResponse(google.protobuf.message.Message):
         masking: global___Masking | None = ...,
         total_rounds: builtins.int = ...,
         transfer: builtins.str = ...,
+        buffers: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["masking", b"masking"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["config", b"config", "instruction", b"instruction", "masking", b"masking", "model_id", b"model_id", "round", b"round", "seed", b"seed", "standing", b"standing", "task_id", b"task_id", "total_rounds", b"total_rounds", "transfer", b"transfer"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["buffers", b"buffers", "config", b"config", "instruction", b"instruction", "masking", b"masking", "model_id", b"model_id", "round", b"round", "seed", b"seed", "standing", b"standing", "task_id", b"task_id", "total_rounds", b"total_rounds", "transfer", b"transfer"]) -> None: ...
 
 global___AwaitTaskResponse = AwaitTaskResponse
 
@@ -428,26 +434,20 @@ class Masking(google.protobuf.message.Message):
     DETECTOR_KEY_FIELD_NUMBER: builtins.int
     FEDERATION_FIELD_NUMBER: builtins.int
     CLIENT_ID_FIELD_NUMBER: builtins.int
-    BUFFERS_FIELD_NUMBER: builtins.int
     detector_key: builtins.bytes
     """The detector's X25519 public key."""
     federation: builtins.str
     """The federation's name. The seal binds it, the task's id and the worker's."""
     client_id: builtins.str
     """The worker's id."""
-    @property
-    def buffers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """The tensors that the global model declares as buffers."""
-
     def __init__(
         self,
         *,
         detector_key: builtins.bytes = ...,
         federation: builtins.str = ...,
         client_id: builtins.str = ...,
-        buffers: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["buffers", b"buffers", "client_id", b"client_id", "detector_key", b"detector_key", "federation", b"federation"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["client_id", b"client_id", "detector_key", b"detector_key", "federation", b"federation"]) -> None: ...
 
 global___Masking = Masking
 

@@ -5,7 +5,7 @@ residual, is added to the sender's next difference, so nothing is lost for good.
 feedback (Seide et al., 2014).
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Literal, TypeAlias, get_args
 
@@ -27,14 +27,14 @@ _VALUES, _SCALES, _WHOLE = "values", "scales", "whole/"
 class Codec:
     """For differences from one model. A payload is some tensors, and travels as a model does."""
 
-    def __init__(self, transfer: str, base: Arrays) -> None:
+    def __init__(self, transfer: str, base: Arrays, buffers: Collection[str] = ()) -> None:
         if transfer not in get_args(Transfer):
             raise InputError(f"The transfer {transfer!r:.100} is unknown: upgrade fedwarden.")
         self.base, self._scaled = base, transfer == "int8"
         self.spans: dict[str, tuple[slice, slice]] = {}
         """Of each parameter's values and scales."""
         values = scales = 0
-        for name in Layout.of(base).parameters:
+        for name in Layout.of(base, buffers).parameters:
             size, groups = base[name].size, -(-base[name].size // _GROUP) * self._scaled
             self.spans[name] = slice(values, values + size), slice(scales, scales + groups)
             values, scales = values + size, scales + groups
@@ -87,9 +87,10 @@ class Codec:
                     : len(found)
                 ]
             found += origin.reshape(-1)
-            return found.reshape(origin.shape).astype(
-                found.dtype if wide else origin.dtype, copy=False
-            )
+        if not wide and found.dtype != origin.dtype:
+            most = float(ml_dtypes.finfo(origin.dtype).max)  # type: ignore[no-untyped-call]
+            found = found.clip(-most, most).astype(origin.dtype)
+        return found.reshape(origin.shape)
 
     def wide_specs(self, payload: Mapping[str, TensorSpec]) -> dict[str, TensorSpec]:
         """The dtypes and shapes of the update that a payload stands for."""
@@ -114,6 +115,10 @@ class Expanded(StoredWeights):
     def read(self, spans: Sequence[Span]) -> Sequence[Array]:
         tensor = self._codec.tensor
         return [tensor(self._payload, name, wide=True).reshape(-1)[part] for name, part in spans]
+
+
+def sent_whole(payload: Arrays) -> set[str]:
+    return {name.removeprefix(_WHOLE) for name in payload if name.startswith(_WHOLE)}
 
 
 def _quantised(values: Array) -> tuple[Array, Array]:

@@ -69,7 +69,7 @@ def test_linear_measurements_and_the_sum_are_those_of_the_plain_updates(shapes, 
     sums = Sums({"w": rng.integers(0, 360, 50)}, rng.normal(size=50), np.arange(50) % 7, 9)
     assert (abs(hidden.sums(sums) - plain.sums(sums)) <= 1e-6 * norms).all()
     coefficients = np.array([0.5, 0.01, 0.2, 0.29])
-    step = hidden.opener.merge(np.array([coefficients] * 2), base)
+    step = hidden.opener.merge(dict.fromkeys(base, coefficients), base)
     for name, expected in plain.weighted_sum(shapes, coefficients).items():
         assert (step[name].shape, step[name].dtype) == (base[name].shape, dtype)
         np.testing.assert_allclose(step[name].ravel(), expected, atol=1e-4 * 10.0**power)

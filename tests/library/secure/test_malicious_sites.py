@@ -93,6 +93,15 @@ def test_tiny_integers_with_a_vast_unit_cannot_round_the_others_away():
     alone_rejected(parties, parties.forged("x", plausible() // 10**6, (0.01, 0.01)), "bad_mask")
 
 
+@pytest.mark.parametrize("unit", [1e-8, 1e-200, 5e-324])
+def test_a_site_that_alone_changes_the_buffers_cannot_hold_up_the_round(unit):
+    parties, still = Parties(BASE), {name: BASE[name] for name in BASE if "norm" in name}
+    uploads = parties.uploads([replace(one, weights=one.weights | still) for one in HONEST])
+    review = parties.review([*uploads, parties.forged("x", plausible(), (1e-8, unit))])
+    assert not rejected(review)
+    np.testing.assert_array_equal(review.weights["norm.running_var"], BASE["norm.running_var"])
+
+
 def test_a_large_update_in_one_value_is_clipped_as_a_plain_one_is():
     parties, spike = Parties(BASE), {name: array.copy() for name, array in BASE.items()}
     spike["out.bias"][3] += 60

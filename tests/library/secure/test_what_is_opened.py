@@ -131,6 +131,23 @@ def test_no_sum_is_opened_of_two_sites_whatever_a_third_sends(asked, third):
     np.testing.assert_array_equal(review.weights["out.bias"], BASE["out.bias"])
 
 
+def test_a_tensor_that_one_site_alone_changes_is_left_out():
+    updates, parties = sites(BASE, 4), Parties(BASE)
+    for one in updates[1:]:
+        one.weights["out.weight"] = BASE["out.weight"]
+    review = parties.review(parties.uploads(updates))
+    (warning,) = review.warnings
+    assert (warning.code, "'out.weight'" in warning.message) == ("tensors_not_opened", True)
+    np.testing.assert_array_equal(review.weights["out.weight"], BASE["out.weight"])
+    mean = np.mean([one.weights["out.bias"] for one in updates], axis=0)
+    np.testing.assert_allclose(review.weights["out.bias"], mean, atol=1e-6)
+
+
+@pytest.mark.parametrize("terms", [[1e6] + [1] * 200, [110, 110] + [1] * 50])
+def test_many_small_sites_hide_large_ones(terms):
+    assert caps(np.array(terms, float)).all()
+
+
 def test_a_large_site_stays_in_with_as_much_say_as_all_the_others():
     base, updates = arrays(network()), with_a_mislabeller((60, 60, 60, 60, 590))
     parties = Parties(base, LocalGuard(network(), classes(200, 77)))

@@ -42,6 +42,11 @@ def test_buffers_integers_and_untouched_parameters_arrive_exactly(transfer):
         np.testing.assert_array_equal(decoded[name], array)
 
 
+def test_a_float16_model_stops_at_its_largest_value():
+    codec = Codec("int8", {"w": np.array([65000], np.float16)})
+    assert codec.decode(codec.encode({"w": np.array([66e3], "f")}, {}, wide=False)[0])["w"] == 65504
+
+
 @pytest.mark.parametrize("transfer", TRANSFERS)
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_a_diverged_update_arrives_so_and_spoils_no_later_one(transfer, bad):

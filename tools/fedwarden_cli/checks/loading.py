@@ -142,7 +142,7 @@ def check_start(
             if settings.secure_aggregation:
                 from fedwarden_aggregator.secure_rounds import upload_form
 
-                upload_form(start_model)
+                upload_form(start_model, settings.limits)
             try:
                 if loaded.model:
                     loaded.model.check(arrays)
