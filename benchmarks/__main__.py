@@ -30,6 +30,7 @@ ROWS = {
     "redis": "store:store",
     "waffle": "clients:waffle",
     "imports": "clients:imports",
+    "interfaces": "interfaces.row:interfaces",
 }
 
 

@@ -11,6 +11,7 @@ ROWS = (
     *("review-shapes", "reads"),
     *("review", "multi-krum", "median", "trimmed-mean", "clean-set", "agreement", "upload"),
     *("round", "large-round", "memory", "workers", "ray", "redis", "waffle", "imports"),
+    "interfaces",
 )
 
 
