@@ -14,7 +14,6 @@ from flwr.common import (
     GetPropertiesIns,
     Parameters,
     Scalar,
-    ndarrays_to_parameters,
 )
 from flwr.server.client_manager import ClientManager
 from flwr.server.client_proxy import ClientProxy
@@ -25,7 +24,8 @@ from fedwarden import Guard, InputError
 from fedwarden.guards.adapter import GuardAdapter
 from fedwarden.tensors import Arrays
 from fedwarden_flower.client_filter import Answers, ClientFilter, node_names
-from fedwarden_flower.reviewed_round import ReviewedRound, read_arrays, read_update
+from fedwarden_flower.npy import STYPE, encode, read_arrays
+from fedwarden_flower.reviewed_round import ReviewedRound, read_update
 from fedwarden_flower.wrappers import CentralDP, nested_strategies, refuse_dp_around
 
 _log = logging.getLogger("flwr")
@@ -124,7 +124,7 @@ class GuardedLegacyStrategy(Strategy):
         merged = []
         for name in decision.merged:
             client, result = results[names.index(name)]
-            prepared = ndarrays_to_parameters(list(reviewed.prepared(name).values()))
+            prepared = _as_parameters(reviewed.prepared(name))
             # Flower only multiplies by the count, and rounding would lose the small weights.
             weight = cast(int, reviewed.weight(name))
             merged.append((client, replace(result, parameters=prepared, num_examples=weight)))
@@ -135,7 +135,7 @@ class GuardedLegacyStrategy(Strategy):
         model = reviewed.finish(read_arrays(self._blobs(parameters)) if parameters else None)
         if model is None:
             return None, {**metrics, **counts, "fedwarden-merged": 0}
-        return ndarrays_to_parameters(list(model.values())), {**metrics, **counts}
+        return _as_parameters(model), {**metrics, **counts}
 
     def configure_evaluate(
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
@@ -188,6 +188,10 @@ class GuardedLegacyStrategy(Strategy):
 
         self._filter.admit(by_name, ask)
         return {one.cid: one for one in clients if self._filter.allows(self._name(one))}
+
+
+def _as_parameters(arrays: Arrays) -> Parameters:
+    return Parameters(list(map(encode, arrays.values())), STYPE)
 
 
 class _EligibleManager(ClientManager):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
 
 from fedwarden import Reason, Update
 from fedwarden.tensors import Arrays
+from fedwarden_flower.npy import STYPE, encode
 from fedwarden_flower.reviewed_round import read_update
 
 
@@ -17,7 +19,10 @@ def blobs(record: ArrayRecord) -> list[tuple[str, bytes]]:
 
 
 def as_record(arrays: Arrays) -> ArrayRecord:
-    return ArrayRecord({name: Array(array) for name, array in arrays.items()})
+    record, dtypes = ArrayRecord(), cache(str)  # NumPy is slow to name a dtype.
+    for name, array in arrays.items():
+        record[name] = Array(dtypes(array.dtype), array.shape, STYPE, encode(array))
+    return record
 
 
 def align_metrics(replies: Sequence[Message]) -> None:

@@ -4,7 +4,6 @@ Flower's strategies know nothing of clipping or of a tensor's role. They would t
 counter into a float, which the next review would score, and an infinite mask into NaN.
 """
 
-import io
 import logging
 import math
 from collections.abc import Iterable, Sequence
@@ -18,22 +17,12 @@ from fedwarden.layout import Layout
 from fedwarden.numerics.jobs import working_dtype
 from fedwarden.numerics.rounding import round_like
 from fedwarden.review.aggregation import checked_correction
-from fedwarden.tensors import Array, Arrays, as_array, as_arrays
+from fedwarden.tensors import Array, Arrays, as_arrays
 from fedwarden.updates import conform, first_of_each, shape_fault
+from fedwarden_flower.npy import read_arrays
 from fedwarden_flower.wrappers import CentralDP
 
 _log = logging.getLogger("flwr")
-
-
-def read_arrays(blobs: Iterable[tuple[str, bytes]]) -> dict[str, Array]:
-    """Decode named tensors from the `.npy` bytes in which both of Flower's APIs carry them."""
-    arrays = {}
-    for name, blob in blobs:
-        try:
-            arrays[name] = as_array(np.lib.format.read_array(io.BytesIO(blob), allow_pickle=False))
-        except Exception as error:  # A damaged header can raise nearly anything.
-            raise InputError(f"Tensor {name!r:.200} cannot be read: {error!r:.200}.") from error
-    return arrays
 
 
 def read_update(client_id: str, blobs: Iterable[tuple[str, bytes]], count: int) -> Update:

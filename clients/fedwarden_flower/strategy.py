@@ -14,8 +14,9 @@ from fedwarden import Guard, InputError
 from fedwarden.guards.adapter import GuardAdapter
 from fedwarden.tensors import Arrays
 from fedwarden_flower.client_filter import Answers, ClientFilter, node_names
+from fedwarden_flower.npy import read_arrays
 from fedwarden_flower.replies import ReplyFormat, align_metrics, as_record, blobs
-from fedwarden_flower.reviewed_round import ReviewedRound, read_arrays
+from fedwarden_flower.reviewed_round import ReviewedRound
 from fedwarden_flower.sampling import EligibleGrid, redirect_to_eligible
 from fedwarden_flower.screening import RECORD, SCREEN_ACTION
 from fedwarden_flower.wrappers import CentralDP, nested_attribute, refuse_dp_around

@@ -27,12 +27,12 @@ from fedwarden.guards.adapter import GuardAdapter, with_fraction_allowed
 from fedwarden.rules import Rule
 from fedwarden.tensor_names import match_names
 from fedwarden.tensors import Arrays, like
-from fedwarden.updates import first_of_each
+from fedwarden.updates import conform, first_of_each
 from fedwarden_nvflare.model_selection import hold_back_selectors, select
 from fedwarden_nvflare.partial_updates import merge_by_senders
 from fedwarden_nvflare.results import mean_metrics, steps
 from fedwarden_nvflare.sent_model import SentModel
-from fedwarden_nvflare.weight_diff import diff_to_weights, rebase, weights_to_diff
+from fedwarden_nvflare.weight_diff import Origin, weights_to_diff
 from fedwarden_nvflare.withholding import Withholding, addressee
 
 # FLARE's console shows only its own loggers and those under "custom".
@@ -211,8 +211,8 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
             raise InputError("The global model is empty: give the job an initial model.")
         if not (trained := self._select(sent_model.model)):
             raise InputError(f"No tensor of the global model matches trained={self.trained}.")
-        base = sent_model.received(list(trained))
-        updates = [_update(result, sent_model, base) for result in self._results]
+        origin = Origin(base := sent_model.received(trained))
+        updates = [_update(result, sent_model, origin) for result in self._results]
         decision = self._adapter.decide({**trained, **base}, updates)
         results = {result.meta["client_name"]: result for result in reversed(self._results)}
         self._merged = [results[site] for site in decision.merged]
@@ -255,7 +255,7 @@ class GuardedAggregator(ModelAggregator):  # type: ignore[misc]
         return {
             name: value
             for name, value in params.items()
-            if any(fnmatchcase(str(name), pattern) for pattern in self.trained or ["*"])
+            if not self.trained or any(fnmatchcase(str(name), pattern) for pattern in self.trained)
         }
 
 
@@ -263,17 +263,16 @@ def _peer(fl_ctx: FLContext) -> str:
     return str((fl_ctx.get_peer_context() or fl_ctx).get_identity_name())
 
 
-def _update(result: FLModel, sent_model: SentModel, base: Arrays) -> Update:
-    """A site's step as whole weights from `base`. What it left out has not moved."""
-    site, params = result.meta["client_name"], result.params
+def _update(result: FLModel, sent_model: SentModel, origin: Origin) -> Update:
+    """A site's step as whole weights from the origin. What it left out has not moved."""
+    site, params, base = result.meta["client_name"], result.params, origin.base
     names = [name for name in base if name in params] or list(base)
-    own = {name: base[name] for name in names}
-    update = Update(site, params)
+    update = conform(Update(site, params), {name: base[name] for name in names})
     if result.params_type == ParamsType.DIFF:
-        update = diff_to_weights(update, own)
+        weights = origin.plus(update.weights)
     else:
-        update = rebase(update, sent_model.received(names, site), own)
+        weights = origin.rebased(update.weights, sent_model.deviations(site))
     count = cast(int, steps(result))  # `GuardAdapter` accepts a fraction.
     # A guard refuses the whole round if an update is nothing but the global model's own memory.
     rest = base if any(base[name].size for name in names) else deepcopy(base)
-    return replace(update, weights={**rest, **update.weights}, num_examples=count)
+    return replace(update, weights={**rest, **weights}, num_examples=count)

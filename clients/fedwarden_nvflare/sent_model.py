@@ -1,6 +1,7 @@
 """One round's global model, and what the server's filters made of it on its way to each site."""
 
 import logging
+from collections.abc import Iterable
 from contextlib import suppress
 from copy import deepcopy
 from typing import Any
@@ -34,7 +35,10 @@ class SentModel:
             return
         changes, first = {}, self._first
         for name, value in _decoded(task, fl_ctx).items():
-            if name not in self.model or (array := self._comparable(name, value)) is None:
+            # What no filter has touched is still the model's own tensor.
+            if self.model.get(name, value) is value:
+                continue
+            if (array := self._comparable(name, value)) is None:
                 continue
             # Most filters give every site the same, which is then held once.
             if name in first and np.array_equal(array, first[name]):
@@ -43,9 +47,17 @@ class SentModel:
                 changes[name] = cast_to(array, own.dtype)
         self._changes[site] = changes
 
-    def received(self, names: list[str], site: str | None = None) -> Arrays:
-        """These tensors as a site received them. By default, as the first did."""
-        changes = self._first if site is None else self._changes.get(site, self._first)
+    def received(self, names: Iterable[str]) -> Arrays:
+        """These tensors as the first site received them."""
+        return self._with(self._first, names)
+
+    def deviations(self, site: str) -> Arrays:
+        """The tensors that a site received otherwise than the first did, as it received them."""
+        first = self._first
+        own = self._changes.get(site, first)
+        return self._with(own, [n for n in own | first if own.get(n) is not first.get(n)])
+
+    def _with(self, changes: Arrays, names: Iterable[str]) -> Arrays:
         return as_arrays({name: changes.get(name, self.model[name]) for name in names})
 
     @property

@@ -1,38 +1,46 @@
 """Between FLARE's DIFF parameters and the whole weights that a review takes."""
 
-from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fedwarden import Update
 from fedwarden.numerics.jobs import working_dtype
 from fedwarden.tensors import FLOAT_DTYPES, Array, Arrays, Weights, as_array, as_arrays, like
-from fedwarden.updates import conform
 
 
-def diff_to_weights(difference: Update, base: Arrays) -> Update:
-    """The update w + u. Its form is checked first, so that nothing is broadcast."""
-    difference = conform(difference, base)
-    with np.errstate(all="ignore"):
-        # No difference leads away from an infinity.
-        whole = {
-            name: np.where(np.isinf(base[name]), _wide(base[name]), _wide(base[name]) + _wide(u))
-            for name, u in difference.weights.items()
-        }
-    return replace(difference, weights=whole)
+class Origin:
+    """The model from which a round's steps are measured, made ready once for all the sites."""
 
+    def __init__(self, base: Arrays) -> None:
+        self.base = base
 
-def rebase(update: Update, start: Arrays, base: Arrays) -> Update:
-    """The same step from `base`, for a site that was sent `start` in its place."""
-    update = conform(update, base)
-    with np.errstate(all="ignore"):
-        shifted = {
-            name: np.where(start[name] == old, new, _wide(new) - _wide(start[name]) + _wide(old))
-            for name, new in update.weights.items()
-            if (old := base[name]).dtype in FLOAT_DTYPES and not np.array_equal(start[name], old)
-        }
-    return replace(update, weights={**update.weights, **shifted})
+    @cached_property
+    def _wide(self) -> dict[str, Array]:
+        return {name: _wide(array) for name, array in self.base.items()}
+
+    @cached_property
+    def _infinite(self) -> dict[str, Array]:
+        masks = ((name, np.isinf(array)) for name, array in self._wide.items())
+        return {name: mask for name, mask in masks if mask.any()}
+
+    def plus(self, difference: Arrays) -> dict[str, Array]:
+        """w + u, for tensors whose form has been checked, so that nothing is broadcast."""
+        with np.errstate(all="ignore"):
+            whole = {k: np.asarray(self._wide[k] + _wide(u)) for k, u in difference.items()}
+        for name in self._infinite.keys() & whole.keys():  # No difference leads away from those.
+            np.copyto(whole[name], self._wide[name], where=self._infinite[name])
+        return whole
+
+    def rebased(self, weights: Arrays, start: Arrays) -> dict[str, Array]:
+        """The same step from this model, for a site that was sent the tensors of `start`."""
+        moved = dict(weights)
+        for name in start.keys() & weights.keys():
+            if (old := self.base[name]).dtype in FLOAT_DTYPES:
+                with np.errstate(all="ignore"):
+                    shifted = _wide(weights[name]) - _wide(start[name]) + self._wide[name]
+                moved[name] = np.where(start[name] == old, weights[name], shifted)
+        return moved
 
 
 def weights_to_diff(weights: Weights, global_weights: Weights) -> dict[str, Any]:
