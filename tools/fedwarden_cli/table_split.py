@@ -13,7 +13,7 @@ from fedwarden.data.statistics.disclosure import summarize
 from fedwarden.data.statistics.findings import Finding, compare_sites
 from fedwarden.data.statistics.fitting import require_settled_classes
 from fedwarden.data.statistics.plan import MIN_ROWS, SPLIT, TablePlan
-from fedwarden.data.tables.categories import count_texts
+from fedwarden.data.tables.categories import by_text, count_texts
 from fedwarden.data.tables.cells import read_texts
 from fedwarden.data.texts import commonest_spellings, listed, normalize_text
 from fedwarden.errors import InputError
@@ -188,7 +188,7 @@ def _sites(
 ) -> tuple[list[str], Array]:
     """The sites' names, and each row's site: by a column, by its file, or else by chance."""
     if by:
-        spellings = commonest_spellings(count_texts(sheets, by))
+        spellings = commonest_spellings(by_text(*count_texts(sheets, by)))
         written = np.concatenate([_site_names(sheet, by, spellings) for sheet in sheets])
         names, owner = np.unique(written, return_inverse=True)
         return names.tolist(), owner

@@ -11,7 +11,8 @@ TRUTHS = {"true": 1.0, "false": 0.0}
 
 def normalize_text(text: str) -> str:
     """Text in NFC with single spaces, and without the quote that `escape_formula` adds."""
-    return re.sub(r"^'+(?=[-+=@])", "", " ".join(unicodedata.normalize("NFC", text).split()))
+    text = " ".join(unicodedata.normalize("NFC", text).split())
+    return re.sub(r"^'+(?=[-+=@])", "", text) if text.startswith("'") else text
 
 
 def as_code(text: str) -> str:

@@ -135,8 +135,9 @@ def _moments(known: Array, min_rows: int) -> Moments | None:
 
 def _varied(values: Array, min_rows: int) -> bool:
     """Whether enough rows differ from the commonest value. A sum would tell of just those."""
-    commonest = np.unique(values, return_counts=True)[1].max(initial=0)
-    return bool(min_rows == 1 or min(len(values) - commonest, len(values)) >= min_rows)
+    if min_rows == 1:
+        return True
+    return bool(len(values) - np.unique(values, return_counts=True)[1].max(initial=0) >= min_rows)
 
 
 def _clipped(values: Array, min_rows: int) -> Array:
@@ -187,16 +188,18 @@ def _associations(
     return [
         Association(code, target, r)
         for code, values in features.items()
-        for target, rows in groups.items()
-        if (r := _correlation(values, rows)) is not None
+        for target, r in _correlations(values, groups)
     ]
 
 
-def _correlation(values: Array, having: Array) -> float | None:
+def _correlations(values: Array, groups: Mapping[str, Array]) -> list[tuple[str, float]]:
     """With a gap as the median, and numbers clipped at four standard deviations from it."""
     known = ~np.isnan(values)
     with np.errstate(all="ignore"):
         middle, reach = np.median(values[known]), 4 * values[known].std()
         x = np.clip(np.where(known, values - middle, 0), -reach, reach)
-        r = np.mean((x - x.mean()) * (having - having.mean())) / (x.std() * having.std())
-    return round(float(r), 2) if np.isfinite(r) else None
+        centred, spread, found = x - x.mean(), x.std(), {}
+        for target, having in groups.items():
+            share = np.count_nonzero(having) / len(having)
+            found[target] = centred @ (having - share) / len(x) / spread / (share - share**2) ** 0.5
+    return [(target, round(float(r), 2)) for target, r in found.items() if np.isfinite(r)]

@@ -9,21 +9,27 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedwarden.data.tables.patterns import NO_NUMBER, NUMBER, among, matches
+from fedwarden.data.tables.patterns import NO_NUMBER, NUMBER, matches, places_among
 from fedwarden.data.tables.sheet import Spreadsheet
 from fedwarden.data.texts import TRUTHS, normalize_text
 from fedwarden.errors import InputError
 from fedwarden.tensors import Array
 
+_WORDS = dict.fromkeys(NO_NUMBER, np.nan) | TRUTHS
+"""The cells that are no numerals, and yet have a place among numbers."""
+
 
 def read_numbers(sheet: Spreadsheet, name: str) -> Array:
     """A column as float64, with NaN where a cell is missing. True is 1, and false is 0."""
+    if name not in sheet.numbers:
+        sheet.numbers[name] = _parse_numbers(sheet, name)
+    return sheet.numbers[name].copy()
+
+
+def _parse_numbers(sheet: Spreadsheet, name: str) -> Array:
     cells = sheet.cells(name)
-    values = np.full(len(cells), np.nan)
-    rest = ~among(cells, NO_NUMBER)
-    for word, value in TRUTHS.items():
-        values[truth := among(cells, (word,))] = value
-        rest &= ~truth
+    words = places_among(cells, tuple(_WORDS))
+    values, rest = np.array([*_WORDS.values()])[words], words < 0
     fits = {mark: matches(cells, pattern) for mark, pattern in NUMBER.items()}
     if (bad := np.flatnonzero(rest & ~fits["."] & ~fits[","])).size:
         raise sheet.cell_error(name, bad[0], ", which is not a number.")
@@ -75,6 +81,8 @@ def read_texts(sheet: Spreadsheet, name: str) -> tuple[list[str], Array]:
 
 def without_placeholders(sheet: Spreadsheet, missing: Mapping[str, Sequence[str]]) -> Spreadsheet:
     """Empty the cells that hold one of their column's `missing` values, as text or as a number."""
+    if not any(missing.values()):
+        return sheet
     columns = list(sheet.columns)
     for name, values in missing.items():
         if not values:

@@ -123,7 +123,7 @@ def _exact(table: TypedTable, trained: Array) -> TableSummary:
         summary = summarize_column(column)
         if not summary.numeric:
             return summary
-        moments = summarize_column(column.take(trained)).moments
+        moments = (summary if trained.all() else summarize_column(column.take(trained))).moments
         return replace(summary, moments=moments or Moments(0, 0, 0, 0, 0))
 
     inputs, labels = (tuple(map(of, part)) for part in (table.inputs, table.labels))

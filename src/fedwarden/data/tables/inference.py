@@ -16,7 +16,7 @@ from shlex import quote
 import numpy as np
 import pyarrow as pa
 
-from fedwarden.data.tables.categories import count_texts, is_missing
+from fedwarden.data.tables.categories import by_text, count_texts, without_gaps
 from fedwarden.data.tables.cells import read_numbers
 from fedwarden.data.tables.patterns import among, matches, numeric_and_missing
 from fedwarden.data.tables.sheet import UNNAMED, Spreadsheet
@@ -56,19 +56,18 @@ def holds_amounts(sheets: Sequence[Spreadsheet], name: str, *, label: bool = Fal
     """True for amounts and False for categories. A label's numbers are never taken for ids."""
     if name == UNNAMED:
         raise _doubt(sheets, name, "has no name in the header", "Give it one, or pass", "ignore")
-    counts = {text: n for text, n in count_texts(sheets, name).items() if not is_missing(text)}
-    texts, rows = pa.array([*counts], pa.large_string()), np.array([*counts.values()], np.int64)
+    texts, rows = without_gaps(*count_texts(sheets, name))
     numeric, missing = numeric_and_missing(texts)
     if missing.all():
-        return len(counts) < 2
+        return len(texts) < 2
     words = ~numeric & ~missing
     if numeric.sum() < 2 and rows[numeric].sum() < rows[words].sum():
-        if evidence := _not_names(counts):
+        if evidence := _not_names(by_text(texts, rows)):
             advice = "Write amounts and times as plain numbers, or else pass"
             raise _doubt(sheets, name, evidence, advice, "categorical", "ignore")
         return False
     if (words := words & ~among(texts, tuple(TRUTHS))).any():
-        word = max(texts.filter(pa.array(words)).to_pylist(), key=counts.__getitem__)
+        word = texts[np.where(words, rows, 0).argmax()].as_py()
         sheet = next(each for each in sheets if word in each.cells(name).to_pylist())
         row = sheet.rows[sheet.cells(name).index(word).as_py()]
         evidence = f"holds numbers, but also {word[:60]!r} in row {row}"

@@ -1,5 +1,7 @@
 """How numbers and missing values are written in cells."""
 
+from functools import cache
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,6 +12,7 @@ MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?")
 NO_NUMBER = (*MISSING, "none", "n.a.", ".", "-", "--", "–", "—")
 """In a column of text, "none" and "-" are categories like any other."""
 
+_ABSENT = pa.scalar(-1, pa.int32())
 _SPACES = " '’\u00a0\u202f"
 
 
@@ -40,5 +43,15 @@ def matches(cells: pa.Array, pattern: str) -> Array:
 
 
 def among(cells: pa.Array, words: tuple[str, ...]) -> Array:
-    found = pc.is_in(pc.ascii_lower(cells), pa.array(words, cells.type))
-    return np.asarray(found.to_numpy(zero_copy_only=False))
+    return places_among(cells, words) >= 0
+
+
+def places_among(cells: pa.Array, words: tuple[str, ...]) -> Array:
+    """Each cell's place among the words, whatever its case, or else -1."""
+    found = pc.index_in(pc.ascii_lower(cells), _as_cells(words, cells.type))
+    return np.asarray(pc.coalesce(found, _ABSENT).to_numpy())
+
+
+@cache
+def _as_cells(words: tuple[str, ...], kind: pa.DataType) -> pa.Array:
+    return pa.array(words, kind)

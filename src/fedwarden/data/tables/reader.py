@@ -26,6 +26,7 @@ _ROWS_AT_ONCE = 4096
 
 _Record = tuple[int, list[str]]
 """A row's number in the file, and its cells."""
+_Rank = tuple[int, ...]
 
 
 def read_table(path: Path, expected: Sequence[str], *, in_seconds: bool = True) -> Spreadsheet:
@@ -75,9 +76,10 @@ def _from_workbook(path: Path, wanted: set[str]) -> Spreadsheet:
     """The one sheet that has most of the wanted columns."""
     tables = {}
     for name, rows in read_workbook(path).items():
-        if records := [(row, cells) for row, cells in enumerate(rows, 1) if _filled(cells)]:
-            ranks = [_header_rank(record, wanted) for record in records[:_HEADER_WITHIN]]
-            tables[name] = max(ranks)[0], records[ranks.index(max(ranks)) :]
+        records = [(row, cells) for row, cells in enumerate(rows, 1) if _filled(cells)]
+        if found := _best_header(records[:_HEADER_WITHIN], wanted):
+            rank, header = found
+            tables[name] = rank[0], [each for each in records if each[0] >= header]
     if not tables:
         raise InputError("It is empty.")
     most = max(found for found, _ in tables.values())
@@ -94,15 +96,12 @@ def _from_text(path: Path, wanted: set[str]) -> Spreadsheet:
     with open_text(path) as file:
         lines, candidates = list(islice(file, _HEADER_WITHIN)), {}
         for delimiter in _DELIMITERS:
-            reader, above = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 0
-            with suppress(csv.Error):
-                for cells in reader:
-                    if _filled(cells):
-                        candidates[delimiter, above] = _header_rank((above, cells), wanted)
-                    above = reader.line_num
+            if found := _best_header(_first_records(lines, delimiter), wanted):
+                candidates[delimiter] = found
         if not candidates:
             raise InputError("It is empty.")
-        delimiter, above = max(candidates, key=candidates.__getitem__)
+        delimiter = max(candidates, key=lambda each: candidates[each][0])
+        _, above = candidates[delimiter]
         file.seek(0)
         for _ in range(above):
             next(file)
@@ -113,12 +112,29 @@ def _filled(cells: Iterable[str]) -> bool:
     return any(map(str.strip, cells))
 
 
-def _header_rank(record: _Record, wanted: set[str]) -> tuple[int, ...]:
-    """The header holds most of the wanted names, has few empty cells, and comes early."""
-    row, cells = record
-    filled = [normalize_text(cell).casefold() for cell in cells if cell.strip()]
-    fit = len(wanted.intersection(filled)), 2 * len(filled) > len(cells)
-    return *fit, min(len(filled), 3), -row, len(cells)
+def _first_records(lines: list[str], delimiter: str) -> Iterator[_Record]:
+    """The rows that can be read with this delimiter, each with the number of lines above it."""
+    reader, above = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 0
+    with suppress(csv.Error):
+        for cells in reader:
+            if _filled(cells):
+                yield above, cells
+            above = reader.line_num
+
+
+def _best_header(records: Iterable[_Record], wanted: set[str]) -> tuple[_Rank, int] | None:
+    """The rank and the row of the likeliest header.
+
+    A header holds most of the wanted names, has few empty cells, and comes early.
+    """
+    ranked = []
+    for row, cells in records:
+        filled = [normalize_text(cell).casefold() for cell in cells if cell.strip()]
+        fit = len(wanted.intersection(filled)), 2 * len(filled) > len(cells), min(len(filled), 3)
+        ranked.append(((*fit, -row, len(cells)), row))
+        if fit == (len(wanted), True, 3):
+            break  # No later row can do better.
+    return max(ranked, default=None)
 
 
 def _from_records(

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
@@ -33,6 +33,8 @@ class Spreadsheet:
     """None stands for a Parquet column of lists or the like."""
     rows: Array
     delimiter: str | None = None
+    numbers: dict[str, Array] = field(default_factory=dict, init=False, repr=False)
+    """The columns that `read_numbers` has parsed. A changed copy of the sheet starts without."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -70,7 +72,7 @@ class Spreadsheet:
         return [each for each in found if each is not None]
 
     def place(self, name: str) -> int:
-        (own,) = self.require([name])
+        own = self.find(name) or self.require([name])[0]
         at, *others = (at for at in self._places[own.casefold()] if self.names[at] == own)
         if others:
             raise self.error(f"It has more than one column {own!r}: rename or remove the others.")
