@@ -18,7 +18,7 @@ from fedwarden.guards.local import LocalGuard
 from fedwarden.numerics.executors import Executor
 from fedwarden.policies import Policy
 from fedwarden.stores import Store
-from fedwarden.tasks.frozen import RandomParameters
+from fedwarden.tasks.frozen import RandomParameters, twin_digests
 from fedwarden.tasks.reading import metrics_of, objective_for, read_samples, shared_settings
 from fedwarden.waffle import Screen
 from fedwarden.wire.encoding import Encoding
@@ -103,11 +103,12 @@ def build_guard(
     samples: tuple[list[_Pair | None], Sequence[str]] | None = None,
     spool_dir: Path | None = None,
 ) -> LocalGuard:
-    model = None
-    if settings.model:
-        model = build_model(settings.model, settings.base_weights, extra="detector")
     (clean, test), classes = samples or _samples(settings)
-    random = RandomParameters(model, settings) if model is not None and (clean or test) else None
+    model, random = None, None
+    if settings.model:
+        twin = twin_digests(settings, "detector") if clean or test else None
+        model = build_model(settings.model, settings.base_weights, extra="detector")
+        random = RandomParameters(model, settings, twin) if twin else None
     return LocalGuard(
         model,
         clean,
@@ -126,6 +127,7 @@ def build_guard(
         feature_names=_feature_names(settings),
         check_weights=random.require_carried if random else None,
         spool_dir=spool_dir,
+        share_base=True,
     )
 
 
@@ -139,7 +141,8 @@ def build_clean_set(settings: FederationSettings) -> "CleanSet | None":
     model = build_model(settings.model, settings.base_weights, extra="detector")
     trusted, loss = samples.Samples.of(clean, "clean set"), objective_for(settings)
     names = _feature_names(settings)
-    return cleanset.CleanSet(runner.Runner(model, settings.device), trusted, loss, classes, names)
+    own = runner.Runner(model, settings.device, share_base=True)
+    return cleanset.CleanSet(own, trusted, loss, classes, names)
 
 
 def _feature_names(settings: FederationSettings) -> Sequence[str]:

@@ -13,7 +13,7 @@ from fedwarden.config.factories import build_model
 from fedwarden.config.settings import load_settings
 from fedwarden.data import is_table, table_model
 from fedwarden.errors import InputError
-from fedwarden.tasks.frozen import unloaded_base
+from fedwarden.tasks.frozen import twin_digests, unloaded_base
 from fedwarden.tasks.reading import read_samples
 from fedwarden_cli.logs import configure_logging
 from fedwarden_cli.options import Config, Insecure
@@ -73,8 +73,9 @@ def run_site(settings: WorkerSettings, turn: AbstractContextManager[object] = _A
             with turn:
                 samples = read_samples(settings.data, settings)
                 data, held_out = settings.hold_out(samples, settings.test_share)
+                twin = twin_digests(settings)
                 module = build_model(settings.model, settings.base_weights, extra="worker")
-                if warning := unloaded_base(module, settings):
+                if warning := unloaded_base(module, settings, twin=twin):
                     _log.warning("%s", warning)
         else:
             from fedwarden_worker.study import schema_path, study_data

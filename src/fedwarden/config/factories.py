@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 from fedwarden.config.plugins import load_object
 from fedwarden.errors import InputError, needs_extra
-from fedwarden.tensor_names import match_names
 
 if TYPE_CHECKING:
     import torch
@@ -20,9 +19,8 @@ def build_model(
     """The user's model. `extra` is the one to name if torch is missing."""
     with needs_extra(extra):
         import torch
-        from safetensors import SafetensorError
-        from safetensors.torch import load_file
 
+        from fedwarden.config.base_weights import load_base_weights
         from fedwarden.config.ties import tie
 
     # All processes must agree on any tensor that neither the rounds nor the base weights supply.
@@ -32,15 +30,7 @@ def build_model(
         raise InputError(f"{factory} must return a torch.nn.Module; got {type(model).__name__}.")
     tie(model)
     if base_weights:
-        try:
-            tensors = load_file(base_weights)
-            names = match_names(tensors, model.state_dict())
-            tensors = {names[name]: tensor for name, tensor in tensors.items()}
-            unknown = model.load_state_dict(tensors, strict=False).unexpected_keys
-        except (OSError, RuntimeError, SafetensorError) as error:
-            raise InputError(f"Cannot load the base weights {base_weights}: {error}") from error
-        if unknown:
-            raise InputError(f"{base_weights} has a tensor {unknown[0]!r} that the model lacks.")
+        load_base_weights(model, base_weights)
     return model
 
 

@@ -74,6 +74,8 @@ class LocalGuard(Guard):
         check_weights: Gets each global model before `model` is run with it, and may raise.
         spool_dir: Where the clean set's gradients lie during a review, if they exceed 256 MiB.
             By default, the system's temporary folder.
+        share_base: Read the model's large frozen parameters where they are, and not from a copy.
+            Nothing may change them while the guard is in use, not even the model as it runs.
     """
 
     def __init__(
@@ -97,6 +99,7 @@ class LocalGuard(Guard):
         feature_names: Sequence[str] = (),
         check_weights: Callable[[Arrays], None] | None = None,
         spool_dir: str | os.PathLike[str] | None = None,
+        share_base: bool = False,
     ) -> None:
         check_id(federation, "federation name")
         if isinstance(feature_names, str | os.PathLike | Mapping):
@@ -113,7 +116,8 @@ class LocalGuard(Guard):
         if model is not None:
             from fedwarden.tasks import cleanset, evaluator, objectives, runner, samples
 
-            self._runner, objective = runner.Runner(model, device), objectives.objective_of(loss)
+            self._runner = runner.Runner(model, device, share_base=share_base)
+            objective = objectives.objective_of(loss)
             if clean is not None:
                 trusted = samples.Samples.of(clean, "clean set")
                 names = list(map(str, feature_names))

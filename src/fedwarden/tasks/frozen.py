@@ -1,8 +1,11 @@
 """Catching a frozen base that was never loaded, on which honest updates would look harmful."""
 
-from collections.abc import Collection
+import gc
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
+
+import xxhash
 
 from fedwarden.config.factories import build_model
 from fedwarden.errors import InputError
@@ -51,14 +54,37 @@ def differing(
     ]
 
 
+def twin_digests(settings: ModelSettings, extra: str = "worker") -> dict[str, int]:
+    """A hash of each parameter of the model as it is built under another seed.
+
+    Call it before building the model itself, so that the two are never in memory together.
+    """
+    assert settings.model is not None
+    digests = _digests(build_model(settings.model, settings.base_weights, extra=extra, seed=1))
+    gc.collect()  # A module with hooks often refers to itself.
+    return digests
+
+
+def _digests(model: "torch.nn.Module") -> dict[str, int]:
+    import torch
+
+    def digest(tensor: torch.Tensor) -> int:
+        flat = tensor.detach().to_dense().contiguous().view(-1)
+        return xxhash.xxh3_64_intdigest(flat.view(torch.uint8).numpy(force=True).data)
+
+    named = model.named_parameters()
+    return {name: digest(each) for name, each in named if not torch.nn.parameter.is_lazy(each)}
+
+
 class RandomParameters:
     """The parameters that change with the seed under which a model is built. It keeps no tensor."""
 
-    def __init__(self, model: "torch.nn.Module", settings: ModelSettings) -> None:
-        assert settings.model is not None
-        twin = build_model(settings.model, settings.base_weights, extra="worker", seed=1)
+    def __init__(
+        self, model: "torch.nn.Module", settings: ModelSettings, twin: Mapping[str, int]
+    ) -> None:
+        differ = (name for name, ours in _digests(model).items() if twin.get(name, ours) != ours)
         # peft keeps the original of a module that it trains as a whole, and never runs it.
-        random = {name for name in differing(model, twin, ()) if ".original_module." not in name}
+        random = {name for name in differ if ".original_module." not in name}
         self._random = [names for names in left_out(model, ()) if names[0] in random]
         self._names, self._settings = dict.fromkeys(model.state_dict()), settings
 
@@ -82,14 +108,18 @@ class RandomParameters:
 
 
 def unloaded_base(
-    model: "torch.nn.Module", settings: ModelSettings, carried: Collection[str] | None = None
+    model: "torch.nn.Module",
+    settings: ModelSettings,
+    carried: Collection[str] | None = None,
+    twin: Mapping[str, int] | None = None,
 ) -> str | None:
-    """What to say if parameters `left_out` are random."""
+    """What to say if parameters `left_out` are random. Without `twin_digests`, it builds one."""
     if settings.model is None or not (base := left_out(model, carried)):
         return None
     known = carried is not None or settings.base_weights is not None
     rest = set(model.state_dict()).difference(*base)
-    return RandomParameters(model, settings).unloaded(rest, known=known)
+    random = RandomParameters(model, settings, twin or twin_digests(settings))
+    return random.unloaded(rest, known=known)
 
 
 def untrained(model: "torch.nn.Module", carried: Collection[str]) -> list[str]:
@@ -106,9 +136,14 @@ def untrained(model: "torch.nn.Module", carried: Collection[str]) -> list[str]:
         if each.ndim == 1
     }
     weights = {
-        name: 1 - 10 / each.numel() < each.abs().max().item() * each[0].numel() ** 0.5 < 1 + 1e-6
+        name: 1 - 10 / each.numel() < _largest(each) * each[0].numel() ** 0.5 < 1 + 1e-6
         for name, each in tensors.items()
         if each.ndim > 1 and each.numel() >= _FEWEST_VALUES and each.is_floating_point()
     }
     kinds = (kind for kind in (weights, vectors) if 2 * sum(kind.values()) > len(kind))
     return [name for kind in kinds for name, fresh in kind.items() if fresh]
+
+
+def _largest(tensor: "torch.Tensor") -> float:
+    """The largest absolute value, without a copy of the tensor."""
+    return max(float(tensor.max()), -float(tensor.min()))

@@ -2,7 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, TypeAlias, cast
@@ -22,16 +22,25 @@ with needs_extra("detector"):
     import torch
 
     from fedwarden.config.ties import aliases
+    from fedwarden.tasks.widening import Widened
 
 Tensors: TypeAlias = dict[str, torch.Tensor]
+
+_LARGE = 1 << 16
+"""A frozen parameter of more values is worth the trouble of not copying it."""
 
 
 class Runner:
     """A private copy of a model. Tensors that a round omits keep its values.
 
-    It is in evaluation mode, unless `training` asks what the model returns while it trains.
-    With `share_base`, the frozen parameters are the model's own and take no memory. Half precision
-    is widened to float32, unless the copy is in training mode or shares such parameters.
+    It computes in float32 where the model has half precision, which would round a short step along
+    an update away. Large frozen parameters are nevertheless held in their own dtype.
+
+    Args:
+        training: Run in training mode and in the model's dtypes, to learn what it then returns.
+        share_base: The large frozen parameters view the model's own, and take no memory.
+        as_trained: For a site's own model, which is moved to the device. Every frozen parameter is
+            shared, and if any has half precision, the copy runs in the model's dtypes.
     """
 
     def __init__(
@@ -41,23 +50,34 @@ class Runner:
         *,
         training: bool = False,
         share_base: bool = False,
+        as_trained: bool = False,
     ) -> None:
         if not isinstance(model, torch.nn.Module):
             raise InputError(f"The model must be a torch.nn.Module; got {type(model).__name__}.")
         model = unwrapped(model)
-        base = [each for each in model.parameters() if share_base and not each.requires_grad]
+        shared: dict[int, torch.Tensor] = {}
         try:
             with torch.inference_mode(False):
-                copied = _copied(model.to(device) if share_base else model, base)
+                if as_trained:
+                    own = model.to(device).parameters()
+                    shared = {id(each): each for each in own if not each.requires_grad}
+                large = filter(_is_large_and_frozen, model.parameters() if share_base else ())
+                views = {id(each): torch.nn.Parameter(each.detach(), False) for each in large}
+                copied = _copied(model, views | shared)
+                self._base = {n: p for n, p in copied.named_parameters() if _is_large_and_frozen(p)}
                 self._model = copied.to(device).train(training).requires_grad_(False)
         except (RuntimeError, AssertionError, ValueError) as error:
             raise InputError(f"The model cannot be copied to device {device!r}: {error}") from error
         tensors = [*self._model.parameters(), *self._model.buffers()]
-        shared = set(map(id, base))
         halves = [t for t in tensors if t.is_floating_point() and t.itemsize < 4]
-        # Half precision would round a short step along an update away.
-        widen = not training and shared.isdisjoint(map(id, halves))
-        self._widened = [(t, t.dtype) for t in halves if widen]
+        widen = not training and shared.keys().isdisjoint(map(id, halves))
+        self._narrow = {
+            id(each): name
+            for name, each in self._base.items()
+            if widen and each.is_floating_point() and each.itemsize < 4
+        }
+        """The parameters that are widened only while an operation reads them."""
+        self._widened = [(t, t.dtype) for t in halves if widen and id(t) not in self._narrow]
         for tensor, _ in self._widened:
             tensor.data = tensor.data.float()
         self._half = halves[0].dtype if halves else None
@@ -119,7 +139,7 @@ class Runner:
         return {
             sent: as_torch(weights[sent]).to(
                 self.device,
-                own.dtype,
+                self._dtype(own),
                 copy=True,
                 memory_format=torch.channels_last if key in kernels else torch.preserve_format,
             )
@@ -148,6 +168,8 @@ class Runner:
             for theirs, ours in match_names(tensors, self._state).items()
         }
         carried = {id(self._state[name]) for name in tensors if name in self._state}
+        for key in self._narrow.keys() - carried:
+            tensors[self._narrow[key]] = Widened(self._base[self._narrow[key]].detach())
         with (
             self._lock,
             full_precision(self.device),
@@ -162,7 +184,11 @@ class Runner:
     @property
     def input_dtype(self) -> torch.dtype:
         """The dtype in which the model gets inputs that are floats."""
-        return self._first_float.dtype
+        return self._dtype(self._first_float)
+
+    def _dtype(self, own: torch.Tensor) -> torch.dtype:
+        """The dtype in which the model computes with one of its tensors."""
+        return torch.float32 if id(own) in self._narrow else own.dtype
 
     def carries(self, weights: Arrays, path: str) -> bool:
         """Whether the weights set a tensor of the module at that path."""
@@ -247,6 +273,11 @@ class Runner:
                 for tensor in self._kernels:
                     tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
                 self._kernels = []
+            elif self._narrow:  # A model that writes to its weights, or reads their memory itself.
+                for tensor in map(self._base.__getitem__, self._narrow.values()):
+                    self._widened.append((tensor, tensor.dtype))
+                    tensor.data = tensor.data.float()
+                self._narrow = {}
             elif self._widened:  # A model that casts its own activations runs only as it was built.
                 for tensor, dtype in self._widened:
                     tensor.data = tensor.data.to(dtype)
@@ -258,12 +289,16 @@ class Runner:
         return self.dry_run(samples, rows)
 
     def perturbed_outputs(self, samples: Samples, rows: Rows) -> Iterator[torch.Tensor]:
-        """The main output as built, and then with ever more noise on the parameters."""
+        """The main output as built, and then with ever more noise on the parameters.
+
+        A base is spared if there are others, since the noisy parameters are copies.
+        """
         floats = {name: t for name, t in self._parameters.items() if t.is_floating_point()}
+        floats = {name: t for name, t in floats.items() if name not in self._base} or floats
         for spread in (0, 0.1, -0.1, 1, -1, 10, -10):
             random = torch.Generator().manual_seed(0)
             noisy = {
-                name: t + spread * torch.randn(t.shape, generator=random).to(t)
+                name: (spread * torch.randn(t.shape, generator=random).to(t) + t).to(self._dtype(t))
                 for name, t in floats.items()
                 if spread
             }
@@ -275,7 +310,12 @@ class Runner:
             yield main_tensor(outputs)
 
 
-def _copied(model: torch.nn.Module, shared: Iterable[torch.Tensor]) -> torch.nn.Module:
+def _is_large_and_frozen(each: torch.Tensor) -> bool:
+    plain = type(each) is torch.nn.Parameter and each.layout == torch.strided
+    return plain and not each.requires_grad and not each.is_inference() and each.numel() > _LARGE
+
+
+def _copied(model: torch.nn.Module, shared: Mapping[int, torch.Tensor]) -> torch.nn.Module:
     """Pruning and `weight_norm` keep a computed weight on its module, which torch will not copy."""
     computed = {
         id(value): value.detach().clone()
@@ -283,7 +323,7 @@ def _copied(model: torch.nn.Module, shared: Iterable[torch.Tensor]) -> torch.nn.
         for value in vars(module).values()
         if isinstance(value, torch.Tensor) and not value.is_leaf
     }
-    memo = computed | {id(each): each for each in shared}
+    memo = {**computed, **shared}
     for module, name, kept in aliases(model):
         memo[id(module.get_parameter(name))] = copy.deepcopy(kept, memo)
     return copy.deepcopy(model, memo)

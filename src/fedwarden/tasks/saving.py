@@ -1,20 +1,25 @@
 """What the file of a trained model holds, whether `export` writes it or a worker."""
 
+import json
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from fedwarden.errors import InputError
+from fedwarden.files import temporary_beside
 from fedwarden.tasks.carried import carried_tensors, completed, load_into
 from fedwarden.tasks.runner import unwrapped
 from fedwarden.tensor_names import named_by_peft
-from fedwarden.tensors import Array, Arrays, as_arrays, as_torch
+from fedwarden.tensors import BFLOAT16, Array, Arrays, as_arrays, as_torch
 
 if TYPE_CHECKING:
     import torch
 
 ADAPTER_FILE = "adapter_model.safetensors"
 """The name under which `PeftModel.from_pretrained` looks for an adapter."""
+_DTYPE_NAMES = {np.dtype(bool): "BOOL", BFLOAT16: "BF16"}
 
 
 def prepare_file(path: Path, model: "torch.nn.Module", weights: Arrays) -> dict[str, Array]:
@@ -36,6 +41,33 @@ def prepare_file(path: Path, model: "torch.nn.Module", weights: Arrays) -> dict[
         if path.name == ADAPTER_FILE or named_by_peft(weights, state):
             return _adapter(inner, weights)
     return completed(weights, state)
+
+
+def write_tensors(path: Path, arrays: Arrays) -> None:
+    """Write a safetensors file from where the arrays lie.
+
+    The library's own writer refuses tied tensors unless they are copied, and its older versions
+    copy every tensor.
+    """
+    names = sorted(arrays, key=lambda name: (-arrays[name].itemsize, name))  # So all are aligned.
+    header, end = {}, 0
+    for name in names:
+        array, dtype = arrays[name], arrays[name].dtype
+        header[name] = {
+            "dtype": _DTYPE_NAMES.get(dtype, f"{dtype.kind.upper()}{8 * dtype.itemsize}"),
+            "shape": array.shape,
+            "data_offsets": [end, end := end + array.nbytes],
+        }
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    try:
+        with temporary_beside(path, private=True) as temporary:
+            with temporary.open("wb") as file:
+                file.write(len(text).to_bytes(8, "little") + text)
+                file.writelines(arrays[name].ravel().view(np.uint8).data for name in names)
+            temporary.replace(path)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
 def _adapter(model: Any, weights: Arrays) -> dict[str, Array]:

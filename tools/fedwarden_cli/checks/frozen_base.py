@@ -8,7 +8,7 @@ from fedwarden.config.factories import build_model
 from fedwarden.config.settings import load_settings, read_tables
 from fedwarden.errors import FedwardenError, InputError
 from fedwarden.tasks.carried import carried_tensors
-from fedwarden.tasks.frozen import ModelSettings, differing, left_out, unloaded_base
+from fedwarden.tasks.frozen import ModelSettings, differing, left_out, twin_digests, unloaded_base
 from fedwarden_cli.checks.report import CheckReport
 
 if TYPE_CHECKING:
@@ -49,10 +49,12 @@ def require_loaded_base(settings: "DetectorSettings", config: Path | None) -> No
         ours = settings.federations.get(aggregator.federation)
         if not (ours and ours.model and (ours.clean_set or ours.clean_set_factory)):
             return
+        twin = twin_digests(ours, "detector")
         model, carried = build_model(ours.model, ours.base_weights, extra="detector"), None
         if start := starting_model(aggregator):
             carried = tensor_names(*start[:2])
-        problem = unloaded_base(model, ours, carried or exported_tensors(model, ours.base_weights))
+        carried = carried or exported_tensors(model, ours.base_weights)
+        problem = unloaded_base(model, ours, carried, twin)
     except (FedwardenError, OSError):
         return  # Each part reports its own faults, and its files may be on another host.
     if problem:
