@@ -25,6 +25,7 @@ ROWS = {
     "upload": "upload:upload",
     "transfer": "transfer:transfer",
     "memory": "many_workers:memory",
+    "lora": "lora:lora",
     "workers": "many_workers:workers",
     "ray": "ray_round:ray_round",
     "redis": "store:store",

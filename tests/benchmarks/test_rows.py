@@ -8,6 +8,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 ROWS = (
+    "lora",
     *("review-shapes", "reads"),
     *("review", "multi-krum", "median", "trimmed-mean", "clean-set", "agreement", "upload"),
     *("round", "large-round", "memory", "workers", "ray", "redis", "waffle", "imports"),
