@@ -31,8 +31,8 @@ TILE = 512
 _ALIGNMENT = 64
 _USUAL_VECTORS = 48
 """A job of `dots` leaves room for this many, whatever their number."""
-_GAP = 1 << 10
-"""To skip fewer values than this saves less than a request for a stored range costs."""
+_GAP, _FETCHED, _FEW_SPANS = 1 << 10, 1 << 13, 32
+"""The fewest values worth skipping in a stored update, and the fewest that a bucket sends."""
 _own_dtype = attrgetter("dtype")
 
 
@@ -268,11 +268,17 @@ class Deltas(Measurable):
 
 
 def _around(places: Mapping[str, Array]) -> Iterator[Span]:
-    """Spans that hold those places, which rise within each tensor, and little else."""
+    """Spans that hold those places, which rise within each tensor, and little else.
+
+    Where they are many, each is widened toward what a bucket would fetch for it anyway, so that a
+    job's size still bounds its memory.
+    """
     for name, some in places.items():
-        for run in np.split(some, np.flatnonzero(np.diff(some) > _GAP) + 1):
+        steps = np.diff(some)
+        many = np.count_nonzero(steps > _GAP) > _FEW_SPANS
+        for run in np.split(some, np.flatnonzero(steps > (_FETCHED if many else _GAP)) + 1):
             if len(run):
-                yield name, slice(int(run[0]), int(run[-1]) + 1)
+                yield name, slice(int(run[0] - run[0] % _FETCHED * many), int(run[-1]) + 1)
 
 
 def _within(places: Mapping[str, Array], name: str, columns: slice) -> Array:

@@ -169,6 +169,18 @@ def test_a_stored_update_is_read_once_to_judge_it_and_merge_it(tmp_path):
     assert max(stored[0].reads()) <= 4 * SLICE_WIDTH
 
 
+@pytest.mark.parametrize(("count", "most"), [(3, 0.001), (60, 0.5)])
+def test_a_sample_reads_little_of_a_stored_update_in_jobs_of_bounded_size(count, most, tmp_path):
+    base, members = round_of(2, long=1 << 20)
+    stored = [InFiles(tmp_path / str(k), member) for k, member in enumerate(members)]
+    places = np.sort(np.random.default_rng(0).choice(1 << 20, count, replace=False))
+    deltas = Deltas(base, stored, Layout.of(base), executor=Threads(job_bytes=1 << 18))
+    sampled = deltas.sample({"long": places})
+    np.testing.assert_array_equal(sampled, [member["long"][places] for member in members])
+    assert sum(stored[0].reads()) < most * base["long"].nbytes
+    assert len(stored[0].reads()) > count * (1 << 13) // (1 << 17)
+
+
 def test_threads_draw_only_a_few_jobs_ahead_and_pass_an_error_on():
     drawn = []
     results = Threads(2).map(lambda k: 1 / (k - 50), (drawn.append(k) or k for k in range(1000)))
