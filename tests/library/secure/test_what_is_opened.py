@@ -15,6 +15,7 @@ from fedwarden.errors import (
     RequestReusedError,
     UnavailableError,
 )
+from fedwarden.policies import Hardened
 from fedwarden.review.dominance import caps
 from fedwarden.secure.holder import ShareHolder
 from fedwarden.secure.limits import most_measurements
@@ -45,10 +46,15 @@ def classes(count, seed):
     return centres[y] + rng.standard_normal((count, 784), np.float32), y
 
 
-def with_a_mislabeller(counts=(60,) * 5):
-    data = [classes(60, seed) for seed in range(1, len(counts) + 1)]
-    data[0] = data[0][0], (data[0][1] + 1) % 10
-    return [Update(f"s{k}", stepped(*data[k]), count) for k, count in enumerate(counts)]
+def with_clean_set():
+    """A reversed update is repaired here, and not rejected."""
+    return LocalGuard(network(), classes(200, 77), policy=Hardened(key="test", without=["harmful"]))
+
+
+def one_reversed(counts=(60,) * 5):
+    base, models = arrays(network()), [stepped(*classes(60, k + 1)) for k in range(len(counts))]
+    models[0] = {name: 2 * base[name] - array for name, array in models[0].items()}
+    return [Update(f"s{k}", models[k], count) for k, count in enumerate(counts)]
 
 
 def test_the_model_and_the_verdicts_are_those_of_a_plain_review():
@@ -63,9 +69,9 @@ def test_the_model_and_the_verdicts_are_those_of_a_plain_review():
 
 
 def test_repairs_are_those_of_a_plain_review_and_stay_within_the_measurements(asked):
-    base, updates = arrays(network()), with_a_mislabeller()
-    plain = LocalGuard(network(), classes(200, 77)).review(base, updates)
-    parties = Parties(base, LocalGuard(network(), classes(200, 77)))
+    base, updates = arrays(network()), one_reversed()
+    plain = with_clean_set().review(base, updates)
+    parties = Parties(base, with_clean_set())
     secure = parties.review(parties.uploads(updates))
     assert secure.verdicts["s0"].repaired > 0
     difference, step = (
@@ -80,8 +86,8 @@ def test_repairs_are_those_of_a_plain_review_and_stay_within_the_measurements(as
 
 
 def test_a_repeated_review_asks_nothing_new_even_after_a_ban(asked):
-    parties = Parties(arrays(network()), LocalGuard(network(), classes(200, 77)))
-    uploads = parties.uploads(with_a_mislabeller())
+    parties = Parties(arrays(network()), with_clean_set())
+    uploads = parties.uploads(one_reversed())
     first, count = parties.review(uploads), len(asked)
     admin.ban(parties.guard.store, "default", "s1", operator="me", reason="A test.")
     again = parties.review(uploads)
@@ -149,8 +155,8 @@ def test_many_small_sites_hide_large_ones(terms):
 
 
 def test_a_large_site_stays_in_with_as_much_say_as_all_the_others():
-    base, updates = arrays(network()), with_a_mislabeller((60, 60, 60, 60, 590))
-    parties = Parties(base, LocalGuard(network(), classes(200, 77)))
+    base, updates = arrays(network()), one_reversed((60, 60, 60, 60, 590))
+    parties = Parties(base, with_clean_set())
     review = parties.review(parties.uploads(updates))
     assert not rejected(review)
     assert codes(review.verdicts["s4"]) == ["weight_capped"]
