@@ -8,9 +8,7 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -33,6 +31,12 @@ _FACTORY = """from benchmarks import lora
 
 def build():
     return lora.{}({!r})
+"""
+# The peak is read before torch's libraries are unloaded, which touches 100 MiB more of them and
+# would hide as much of the model.
+_COMMAND = """import atexit, runpy
+atexit.register(lambda: print(open("/proc/self/status").read()))
+runpy.run_module("fedwarden_cli", run_name="__main__")
 """
 _WORKER = """[worker]
 client_id = "site"
@@ -116,32 +120,20 @@ def _peaks(folder: Path, factory: str) -> dict[str, int]:
     config = folder / "worker.toml"
     config.write_text(_WORKER + "".join(f'{key} = "{path}"\n' for key, path in base.items()))
     federation = {"model": f"{folder}/model.py:build", "clean_set": folder / "clean.npz", **base}
-    command = [sys.executable, "-m", "fedwarden_cli", "worker", f"--config={config}"]
     with Services(adapters, 1, federation=federation) as services:
-        peaks = {"worker": _run([*command, f"--aggregator={services.address}"], folder)}
-        peaks["detector"] = _peak(services.processes["detector"].pid)
-    output = (folder / "worker.log").read_text()
+        options = ["worker", f"--config={config}", f"--aggregator={services.address}"]
+        command, env = [sys.executable, "-c", _COMMAND], {**os.environ, "PYTHONPATH": PYTHONPATH}
+        run = subprocess.run(
+            [*command, *options], cwd=folder, env=env, capture_output=True, text=True
+        )
+        require(run.returncode == 0, f"The worker failed: {run.stderr}")
+        detector = Path(f"/proc/{services.processes['detector'].pid}/status").read_text()
+    output = run.stdout
     require("Trained here alone" in output and "Adapted" in output, f"No comparison: {output}")
     require((folder / "out.safetensors").stat().st_size > size, "The base was not saved.")
-    return peaks
+    return {"worker": _peak(output), "detector": _peak(detector)}
 
 
-def _run(command: list[str], folder: Path) -> int:
-    """The command's peak. That of `wait4` would not do, since a child starts with its parent's."""
-    peak, env = 0, {**os.environ, "PYTHONPATH": PYTHONPATH}
-    with (log := folder / "worker.log").open("w") as file:
-        child = subprocess.Popen(command, cwd=folder, env=env, stdout=file, stderr=file)
-    try:
-        while child.poll() is None:
-            time.sleep(0.02)
-            with suppress(OSError, IndexError):  # It has just ended.
-                peak = _peak(child.pid)
-    finally:
-        child.kill()
-    require(child.returncode == 0, f"The worker failed: {log.read_text()}")
-    return peak
-
-
-def _peak(pid: int) -> int:
-    """The most bytes that a process has had resident, as Linux records it."""
-    return 1024 * int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
+def _peak(status: str) -> int:
+    """The most bytes that a process has had resident, from Linux's status of it."""
+    return 1024 * int(status.split("VmHWM:")[1].split()[0])

@@ -6,13 +6,15 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 _aten = torch.ops.aten
+_PIECE_VALUES = 1 << 19  # With larger pieces, malloc keeps the gaps that they leave.
+_PIECE_VALUES_ON_GPU = 1 << 24
 
 
 class Widened(torch.Tensor):
-    """A float32 view of a half-precision tensor. It gives the results of `half.float()`.
+    """A float32 view of a half-precision tensor. It computes as `half.float()` does.
 
     Each operation widens the values, and drops them again. Autograd keeps this view for the
-    backward pass, and not the widened values, so only one weight at a time is held twice.
+    backward pass, and not the widened values, so at most one weight at a time is held twice.
     """
 
     half_values: torch.Tensor
@@ -39,8 +41,25 @@ class Widened(torch.Tensor):
             return operation(first.half_values, *rest, **kwargs).float()
         if isinstance(first, cls) and operation._schema.arguments[0].is_write:
             raise RuntimeError(f"{operation} writes to a frozen weight")
+        if operation in (_aten.mm.default, _aten.addmm.default) and not kwargs:
+            *bias, left, right = args
+            limit = _PIECE_VALUES if right.is_cpu else _PIECE_VALUES_ON_GPU
+            if isinstance(right, cls) and right.numel() > limit:
+                product = _product(left, right.half_values, limit)
+                return product.add_(*bias) if bias else product
         args, kwargs = tree_map_only(cls, _values, (args, kwargs))
         return operation(*args, **kwargs)
+
+
+def _product(left: torch.Tensor, half: torch.Tensor, limit: int) -> torch.Tensor:
+    """left @ half, widened a piece at a time: a vocabulary's matrix can be a third of a model."""
+    if half.stride(0) < half.stride(1):  # Each piece is then one stretch of memory.
+        columns = half.split(max(1, limit // len(half)), 1)
+        return torch.cat([left @ each.float() for each in columns], 1)
+    rows, total = max(1, limit // half.shape[1]), left.new_zeros(len(left), half.shape[1])
+    for start in range(0, len(half), rows):
+        total.addmm_(left[:, start : start + rows], half[start : start + rows].float())
+    return total
 
 
 def _values(view: Widened) -> torch.Tensor:

@@ -208,6 +208,20 @@ def test_a_half_base_gives_the_outputs_and_gradients_of_float32(use, dtype):
     assert bool(runner._narrow) == (use not in ("writing", "through NumPy"))
 
 
+@pytest.mark.parametrize("bias", [None, torch.arange(8001.0) / 8001])
+def test_a_vocabularys_matrix_is_never_widened_whole(bias):
+    half, x = torch.randn(8001, 500).bfloat16(), torch.randn(3, 500, requires_grad=True)
+
+    def results(weight):
+        outputs = nn.functional.linear(x, weight, bias)
+        return outputs, torch.autograd.grad(outputs.mean(), x)
+
+    with TensorBytes(half) as held:
+        ours = results(Widened(half))
+    assert held.peak < 0.4 * half.nbytes
+    torch.testing.assert_close(ours, results(half.float()), atol=1e-4, rtol=1e-5)
+
+
 def test_a_base_that_rounds_carry_is_run_with_all_its_bits():
     model = build()
     weights = {name: each.float() + 1e-4 for name, each in model.state_dict().items()}
