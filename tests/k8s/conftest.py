@@ -50,6 +50,16 @@ class Namespace:
         (self.folder / "kustomization.yaml").write_text(text)
         return self("apply", "--warnings-as-errors", "--kustomize", self.folder, *flags)
 
+    def small_release(self):
+        """The arguments of `helm install` for this cluster."""
+        prefix, tag = os.environ.get("IMAGE_PREFIX", ""), os.environ.get("TAG", "local")
+        images = {"full": f"{prefix}fedwarden:{tag}", "slim": f"{prefix}fedwarden-slim:{tag}"}
+        images["redis"] = os.environ.get("REDIS_IMAGE", "redis:8")
+        values = {"images": images, "detector": {"replicas": 1, "maxReplicas": 1}}
+        values["aggregator"] = {"serviceType": "ClusterIP"}
+        (file := self.folder / "values.json").write_text(json.dumps(values))
+        return "fedwarden", ROOT / "k8s/chart", "--namespace", self.name, "--values", file
+
     def make_secrets(self, *flags):
         path = {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
         run(ROOT / "k8s/secrets", "--dir", self.certs, *flags, self.name, env=os.environ | path)
@@ -108,7 +118,19 @@ def _is_ready(pod):
 
 @pytest.fixture
 def namespace(tmp_path):
-    namespace = Namespace(tmp_path)
+    yield from _removed_afterwards(Namespace(tmp_path))
+
+
+@pytest.fixture
+def other_namespace(namespace, tmp_path):
+    """Another party's, under the same certificate authority."""
+    (folder := tmp_path / "other-party").mkdir()
+    other = Namespace(folder)
+    other.certs = namespace.certs
+    yield from _removed_afterwards(other)
+
+
+def _removed_afterwards(namespace):
     yield namespace
     # Shown if the test failed.
     kubectl = ["kubectl", "--namespace", namespace.name]

@@ -1,7 +1,6 @@
 """The Helm chart: it makes what the overlays make, and it installs and upgrades."""
 
 import json
-import os
 import re
 import tomllib
 from contextlib import closing
@@ -109,23 +108,12 @@ def test_a_study_needs_no_initial_model_and_keeps_its_sites_on_the_volume():
     assert len(made["Service", "aggregator-public"]["spec"]["ports"]) == 1
 
 
-def small_release(namespace):
-    """The arguments of `helm install` for this cluster."""
-    prefix, tag = os.environ.get("IMAGE_PREFIX", ""), os.environ.get("TAG", "local")
-    images = {"full": f"{prefix}fedwarden:{tag}", "slim": f"{prefix}fedwarden-slim:{tag}"}
-    images["redis"] = os.environ.get("REDIS_IMAGE", "redis:8")
-    values = {"images": images, "detector": {"replicas": 1, "maxReplicas": 1}}
-    values["aggregator"] = {"serviceType": "ClusterIP"}
-    (folder := namespace.folder).joinpath("values.json").write_text(json.dumps(values))
-    return "fedwarden", CHART, "--namespace", namespace.name, "--values", folder / "values.json"
-
-
 def test_sites_invited_in_the_pod_join_a_study_across_its_replacement(namespace, tmp_path):
     study.create(project := tmp_path / "study", address := free_address())
     port, namespace.certs = address.rpartition(":")[2], project / "certs"
     namespace.make_secrets()
     settings = f"--set-file=settings={project}/fedwarden.toml"
-    release = *small_release(namespace), *WITH_A_STUDY, settings
+    release = *namespace.small_release(), *WITH_A_STUDY, settings
     run("helm", "install", *release, "--wait", "--timeout=10m")
 
     (pod,) = namespace.ready("aggregator", 1)
@@ -146,7 +134,7 @@ def test_sites_invited_in_the_pod_join_a_study_across_its_replacement(namespace,
 
 
 def test_an_upgrade_applies_new_settings_adds_the_aggregator_and_keeps_the_reputations(namespace):
-    folder, release = namespace.folder, small_release(namespace)
+    folder, release = namespace.folder, namespace.small_release()
     namespace.make_secrets()
     namespace("label", "namespace", namespace.name, "pod-security.kubernetes.io/enforce=restricted")
     admin, stack = namespace.identity("admin", "tester"), namespace.identity("stack", "flower")

@@ -67,5 +67,5 @@ class Sites(ExitStack):
         data, model = load_dataset(SUBSET), self._build()
         model.load_state_dict({name: torch.tensor(each) for name, each in weights.items()})
         with torch.no_grad():
-            guesses = model(torch.as_tensor(data.x[-500:])).argmax(1).numpy()
+            guesses = model(torch.as_tensor(data.x[-500:]) / 255).argmax(1).numpy()
         return float(np.mean(guesses == data.y[-500:]))
