@@ -5,6 +5,7 @@ A client needs no Ray node beside it, and outlives the cluster's head.
 
 import logging
 import os
+import re
 import socket
 import threading
 import warnings
@@ -12,7 +13,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from itertools import chain, islice
@@ -159,7 +160,10 @@ class RayConnection:
             raise self._unavailable(error) from error
 
     def _unavailable(self, error: Exception) -> UnavailableError:
-        cause = str(getattr(error, "cause", None) or error).strip().rpartition("\n")[2]
+        text = str(getattr(error, "cause", None) or error).strip()
+        # A traceback has its cause in the last line. A gRPC error has only a bracket there.
+        details = re.search(r'details = "(.+)"', text) if text.endswith(">") else None
+        cause = details[1] if details else text.rpartition("\n")[2]
         return UnavailableError(f"The Ray cluster at {self._address} cannot be used: {cause:.500}")
 
 
@@ -207,7 +211,4 @@ def _call(caller_version: str, work: Callable[[Any], Any], job: Any) -> Any:
 
 def _read_then(work: Callable[[Any], _Result], job: Job) -> _Result:
     with ThreadPoolExecutor(_READERS) as pool:
-        members = pool.map(
-            lambda one: one.read(job.spans) if isinstance(one, StoredWeights) else one, job.members
-        )
-        return work(replace(job, members=list(members)))
+        return work(job.loaded(pool.map))
