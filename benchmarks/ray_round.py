@@ -226,14 +226,14 @@ class _CountingWeights(StoredWeights):
         return self.arrays
 
     def read(self, spans: Sequence[Span]) -> list[Array]:
-        parts = [self.arrays[name][columns] for name, columns in spans]
+        parts = [self.arrays[name].reshape(-1)[columns] for name, columns in spans]
         self.values_read += sum(part.size for part in parts)
         return parts
 
 
-def _passes(count: int, size: int = 2**12) -> float:
+def _passes(count: int, size: int = 2**16) -> float:
     """How often a review and its merge read each value. A large round needs more passes."""
-    base = {"weight": np.zeros(size, np.float32)}
+    base = {"weight": np.zeros(size, np.float32).reshape(512, -1)}
     stored = list(map(_CountingWeights, _updates(base, count)))
     LocalGuard().review(base, [Update(str(row), each) for row, each in enumerate(stored)])
     return sum(each.values_read for each in stored) / (count * size)

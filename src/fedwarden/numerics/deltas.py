@@ -65,11 +65,12 @@ class Deltas(Measurable):
         would take too much memory, nor their Gram matrix.
         """
         n, layout = len(self), self.layout
-        sums, with_gram = (sums, with_gram) if n <= BAND else (None, False)
-        survey = Survey.of(layout, shares, with_gram=with_gram)
+        sums = sums if n <= BAND and self._is_stored else None
+        flat = self._flat(() if shares is None else layout.floats)
+        shared = flat if n <= BAND and isinstance(self.executor, Threads) else {}
+        survey = Survey.of(layout, shares, shared, with_gram=with_gram and n <= BAND)
         extra = partial(_within, sums.distinct) if sums else None
         jobs = self._whole_slices(layout.floats + layout.not_averaged, extra)
-        flat = self._flat(() if shares is None else layout.floats)
         stats, sampled = survey.total(n, layout, self.executor.map(survey, jobs), flat)
         if average := self.average:
             average.members, average.layout = self.members, layout
@@ -128,7 +129,7 @@ class Deltas(Measurable):
     def sums(self, sums: Sums) -> Array:
         if self.known_sums and self.known_sums[0] is sums:
             return self.known_sums[1]
-        if any(isinstance(member, StoredWeights) for member in self.members):
+        if self._is_stored:
             return sums.of_distinct(self.sample(sums.distinct), self.base)
         return sums.of_terms(map(sums.values, self.members), len(self), self.base)
 
@@ -153,7 +154,7 @@ class Deltas(Measurable):
         if final and self.average and self.average.tensors:
             result = {k: self.average.tensors[k].reshape(self.base[k].shape) for k in names}
         else:
-            result = self._empty(names, working_dtype if final else _own_dtype)
+            result = self._zeros(names, working_dtype if final else _own_dtype)
         origins = {name: self.base[name].reshape(-1) for name in result}
         shifts = {name: one.reshape(-1) for name, one in (shift or {}).items() if name in result}
         for (name, columns), step in self._steps(result, reduce):
@@ -164,7 +165,7 @@ class Deltas(Measurable):
 
     def lower_medians(self, names: Iterable[str]) -> dict[str, Array]:
         """Each element's lower median over the updates, for tensors that are not averaged."""
-        result = self._empty(names)
+        result = self._zeros(names)
         for medians in self.executor.map(merging.lower_medians, self._jobs(result)):
             for (name, columns), values in medians:
                 result[name].reshape(-1)[columns] = values
@@ -223,6 +224,11 @@ class Deltas(Measurable):
                 else:
                     yield (name, columns), total
 
+    @property
+    def _is_stored(self) -> bool:
+        """If not, a few values can be picked from the updates at no cost."""
+        return any(isinstance(member, StoredWeights) for member in self.members)
+
     def _tiled(self, rows: list[int], others: list[int]) -> Array:
         products = np.zeros((len(rows), len(others)))
         for left, right in product(bands(len(rows), TILE), bands(len(others), TILE)):
@@ -251,16 +257,16 @@ class Deltas(Measurable):
         return make_jobs(self.base, self.members, whole(self.base, names), size, BAND, extra)
 
     def _flat(self, names: Iterable[str]) -> dict[str, Array]:
-        return {name: one.reshape(-1) for name, one in self._empty(names, working_dtype).items()}
+        return {name: one.reshape(-1) for name, one in self._zeros(names, working_dtype).items()}
 
-    def _empty(
+    def _zeros(
         self, names: Iterable[str], dtype_of: Callable[[Array], np.dtype[Any]] = _own_dtype
     ) -> dict[str, Array]:
-        """Tensors like the model's, in one allocation: its huge pages take far fewer faults."""
+        """Like the model's tensors, in one allocation: its huge pages take far fewer faults."""
         likes = {name: self.base[name] for name in names}
         sizes = (one.size * dtype_of(one).itemsize for one in likes.values())
         starts = np.cumsum([0, *(size + -size % _ALIGNMENT for size in sizes)])
-        memory = np.empty(starts[-1], np.uint8)
+        memory = np.zeros(starts[-1], np.uint8)
         return {
             name: np.ndarray(one.shape, dtype_of(one), memory.data, start)
             for (name, one), start in zip(likes.items(), starts, strict=False)

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any, Self, cast
 
 import numpy as np
+import xxhash
 
 from fedwarden.stored_weights import Span, StoredWeights
 from fedwarden.tensors import Array, Arrays
@@ -17,6 +18,8 @@ SLICE_WIDTH = 1 << 16
 _MIN_COLUMNS = 1 << 10  # On shorter rows, calling NumPy costs more than the arithmetic.
 _BLOCK_VALUES = 1 << 20  # With fewer, threads spend their time handing Python's lock over.
 _CACHE_LINE = 64
+_hash: Callable[[Any, int], int] = xxhash.xxh3_64_intdigest
+"""Arrays go to it as they are, since bfloat16 has no memoryview."""
 
 
 class Scratch:
@@ -56,10 +59,11 @@ class TensorSlice:
         for rows in bands(len(self.rows), height):
             yield rows, self if len(self.rows) <= height else replace(self, rows=self.rows[rows])
 
-    def blocks(self) -> Iterator[tuple[slice, Array]]:
+    def blocks(self, hashes: Array | None = None) -> Iterator[tuple[slice, Array]]:
         """Ranges of the slice that fit the cache, and the n x b differences there.
 
         A block is at least float32. The caller may overwrite it, and the next one will.
+        Each row's hash is added to `hashes` while the row is in the cache.
         """
         size, dtype, n = self.origin.size, working_dtype(self.origin), len(self.rows)
         width = size if n * size <= _BLOCK_VALUES else _width(_BLOCK_VALUES, n)
@@ -67,8 +71,12 @@ class TensorSlice:
             columns = slice(start, min(start + width, size))
             origin = self.origin[columns].astype(dtype, copy=False)
             block = self.scratch.matrix(n, origin.size, dtype)
+            found, seed = [], self.seed if hashes is not None and not start else None
             for row, out in zip(self.rows, block, strict=True):
                 np.subtract(row[columns], origin, out, dtype=dtype, casting="unsafe")
+                found.append(0 if seed is None else _hash(row, seed))
+            if hashes is not None:
+                hashes += np.array(found, np.uint64)
             yield columns, block
 
     def gram(self) -> Array:
@@ -76,9 +84,24 @@ class TensorSlice:
         products = (block @ block.T for _, block in self.blocks())
         return sum(products, np.zeros((len(self.rows), len(self.rows))))
 
-    def sweep(self, coefficients: Array | None, total: Array, squares: Array | None) -> None:
-        """Add Σ cᵢuᵢ to `total` and each ‖uᵢ‖² to `squares`, in one reading."""
-        for columns, block in self.blocks():
+    @property
+    def seed(self) -> int:
+        """Of the hashes, so that they depend on where the bytes lie."""
+        return _hash(self.name.encode(errors="replace"), self.columns.start)
+
+    def hashes(self, rows: Iterable[Array]) -> Array:
+        seed = self.seed
+        return np.array([_hash(row, seed) for row in rows], np.uint64)
+
+    def sweep(
+        self,
+        coefficients: Array | None,
+        total: Array,
+        squares: Array | None = None,
+        hashes: Array | None = None,
+    ) -> None:
+        """In one reading, add Σ cᵢuᵢ to `total`, and each ‖uᵢ‖² and hash to those arrays."""
+        for columns, block in self.blocks(hashes):
             if squares is not None:
                 squares += (block[:, None] @ block[:, :, None]).reshape(-1)
             if coefficients is not None:
@@ -92,7 +115,7 @@ class TensorSlice:
         """Σ cᵢuᵢ."""
         total = self.zeros()
         for rows, band in self.bands():
-            band.sweep(coefficients[rows], total, None)
+            band.sweep(coefficients[rows], total)
         return total
 
     def reduced(self, reduce: Callable[[Array], Array]) -> Array:

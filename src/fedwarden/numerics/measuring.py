@@ -2,13 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import xxhash
 
 from fedwarden.layout import Layout
-from fedwarden.numerics.jobs import Job, TensorSlice
+from fedwarden.numerics.jobs import Job
 from fedwarden.stored_weights import Span
 from fedwarden.tensors import Array, Arrays
 
@@ -58,11 +56,15 @@ class Survey:
     """If so, every job must hold all the updates."""
     shares: Array | None
     """Of each update in an average, if one is wanted."""
+    average: Arrays
+    """Its flat tensors, if the jobs can write to them. Otherwise they return their parts."""
 
     @classmethod
-    def of(cls, layout: Layout, shares: Array | None, *, with_gram: bool) -> "Survey":
+    def of(
+        cls, layout: Layout, shares: Array | None, average: Arrays, *, with_gram: bool
+    ) -> "Survey":
         parameters, floats = frozenset(layout.parameters), frozenset(layout.floats)
-        return cls(parameters, floats, frozenset(layout.variances), with_gram, shares)
+        return cls(parameters, floats, frozenset(layout.variances), with_gram, shares, average)
 
     def __call__(self, job: Job) -> Surveyed:
         job, n, steps = job.loaded(), len(job.members), []
@@ -73,14 +75,16 @@ class Survey:
         base_hash = 0
         with np.errstate(all="ignore"):
             for piece in job.slices():
-                name, total = piece.name, piece.zeros()
-                base_hash += _hashes(piece, [piece.origin]).item()
+                name = piece.name
+                total = self.average[name][piece.columns] if name in self.average else piece.zeros()
+                base_hash += piece.hashes([piece.origin]).item()
+                if name not in squares:
+                    hashes += piece.hashes(piece.rows)
+                    continue
                 for rows, band in piece.bands():
-                    hashes[rows] += _hashes(band, band.rows)  # It is the fastest to fill the cache.
-                    if name in squares:
-                        some = None if shares is None else shares[rows]
-                        band.sweep(some, total, squares[name][rows])
-                if shares is not None and name in squares:
+                    some = None if shares is None else shares[rows]
+                    band.sweep(some, total, squares[name][rows], hashes[rows])
+                if shares is not None and not self.average:
                     steps.append(((name, piece.columns), total))
                 if gram is not None and name in self.parameters:
                     gram += piece.gram()
@@ -146,10 +150,3 @@ def values_at_extras(job: Job) -> Array:
         for row, out in zip(rows, found[:, stop : (stop := stop + len(places))], strict=True):
             out[:] = row.take(places)
     return found
-
-
-def _hashes(piece: TensorSlice, rows: Iterable[Any]) -> Array:
-    """Of each row's bytes, seeded by where they lie."""
-    seed = xxhash.xxh3_64_intdigest(piece.name.encode(errors="replace"), piece.columns.start)
-    # The arrays go as they are, since bfloat16 has no memoryview.
-    return np.array([xxhash.xxh3_64_intdigest(row, seed) for row in rows], np.uint64)

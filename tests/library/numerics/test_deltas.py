@@ -147,6 +147,19 @@ def test_the_kernels_give_the_same_verdicts_and_a_bad_update_spoils_no_other():
     np.testing.assert_allclose(compiled.weights["long"], plain.weights["long"], 2e-7, 3e-8)
 
 
+@pytest.mark.parametrize("in_kernel", [True, False])
+@pytest.mark.parametrize("n", [1, 5, 35])
+def test_the_kernel_gives_the_hashes_that_are_stored(n, in_kernel, monkeypatch):
+    if not in_kernel:
+        monkeypatch.setattr("fedwarden.numerics.compiled._XXH3", None)
+    base, members = round_of(n)
+    plain, compiled = (
+        Deltas(base, members, Layout.of(base), executor=one).stats
+        for one in (Threads(), Compiled())
+    )
+    assert (compiled.base_hash, *compiled.hashes) == (plain.base_hash, *plain.hashes)
+
+
 def test_blas_has_one_thread_until_the_last_of_overlapping_passes_ends():
     def counts(_=None):
         found = threadpool_info()
