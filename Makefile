@@ -26,7 +26,7 @@ $(BIN)/pip:
 # It holds all of the product, which is then not installed again.
 .venv/.development: pyproject.toml constraints.txt | $(BIN)/pip
 	$(PIP) 'pip>=25.1'
-	$(PIP) --editable '.[all,compiled,flower,mlflow,nvflare,privacy,ray]' --group dev
+	$(PIP) --editable '.[all,flower,mlflow,nvflare,privacy,ray]' --group dev
 	touch $@ .venv/.product
 
 demo: .venv/.product
