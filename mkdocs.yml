@@ -81,4 +81,6 @@ nav:
       - results/differential-privacy.md
       - results/secure-aggregation.md
       - results/transfer.md
+      - results/lora.md
       - results/performance.md
+      - results/interfaces.md
