@@ -6,7 +6,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 _aten = torch.ops.aten
-_PIECE_VALUES = 1 << 19  # With larger pieces, malloc keeps the gaps that they leave.
+_PIECE_VALUES = 1 << 19
 _PIECE_VALUES_ON_GPU = 1 << 24
 
 
@@ -53,12 +53,19 @@ class Widened(torch.Tensor):
 
 def _product(left: torch.Tensor, half: torch.Tensor, limit: int) -> torch.Tensor:
     """left @ half, widened a piece at a time: a vocabulary's matrix can be a third of a model."""
-    if half.stride(0) < half.stride(1):  # Each piece is then one stretch of memory.
-        columns = half.split(max(1, limit // len(half)), 1)
-        return torch.cat([left @ each.float() for each in columns], 1)
-    rows, total = max(1, limit // half.shape[1]), left.new_zeros(len(left), half.shape[1])
-    for start in range(0, len(half), rows):
-        total.addmm_(left[:, start : start + rows], half[start : start + rows].float())
+    by_columns = half.stride(0) < half.stride(1)  # Each piece is then one stretch of memory.
+    stored = half.T if by_columns else half
+    rows = max(1, limit // stored.shape[1])
+    total = left.new_zeros(len(left), half.shape[1])
+    # One buffer for all pieces, or malloc would keep the gap that each leaves.
+    buffer = left.new_empty(rows, stored.shape[1])
+    for start in range(0, len(stored), rows):
+        part = slice(start, start + rows)
+        piece = buffer[: len(stored[part])].copy_(stored[part])
+        if by_columns:
+            total[:, part] = left @ piece.T
+        else:
+            total.addmm_(left[:, part], piece)
     return total
 
 
