@@ -26,19 +26,19 @@ def _matrix_of(query, size):
         return rows
     draws, own = projections.Draws(Mask(query.seed.tobytes())), projections.PROJECTIONS
     width = 1 + (query.edges[-1] - query.edges[0]) // (4 * projections._ROWS)
-    buckets = projections.BUCKETS * width
-    factors = draws.factors(projections.SKETCHES * buckets).view(np.int64)
-    signs = draws.signs(buckets).view(np.int64)
+    factors = draws.factors(projections.SKETCHES * projections.BUCKETS * width).view(np.int64)
+    factors = factors.reshape(len(factors), -1, width).astype(np.int8)
+    signs = draws.signs(projections._HALVES * width).view(np.int64).reshape(-1, width)
     counts = projections.own_counts(np.diff(query.edges))
     for count, (start, stop) in zip(counts, pairwise(query.edges), strict=True):
-        sums = np.zeros((count, factors.shape[1]))
-        sums[np.arange(buckets) % count, np.arange(buckets)] = signs
-        outputs = [*range(len(factors)), *range(own, own := own + count)]
         for piece in blocks(start, stop, projections._ROWS * width):
             length = piece.stop - piece.start
-            sketch = draws.sketch(-(-length // width)).astype(np.int64)
-            spread = sparse.kron(sketch, sparse.eye(width), format="csc")[:, :length]
-            rows[outputs, piece] = np.vstack([factors, sums]) @ spread
+            halves = draws.halves(-(-length // width)).astype(int)
+            whole = sum(factors[:, x // 2] * (1 - x % 2 * 2)[:, None] for x in halves.T)
+            alone = signs[halves[:, 0]] * (halves[:, :1] % count == np.arange(count)[:, None, None])
+            outputs = [*range(len(factors)), *range(own, own + count)]
+            rows[outputs, piece] = np.vstack([whole, alone]).reshape(len(outputs), -1)[:, :length]
+        own += count
     return rows
 
 

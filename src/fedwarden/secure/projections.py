@@ -20,13 +20,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from fedwarden.errors import needs_extra
 from fedwarden.secure.packing import blocks
 from fedwarden.secure.shares import Mask, Share, in_ring, in_turns
 from fedwarden.tensors import Array
-
-with needs_extra("aggregator"):
-    from scipy.sparse import csc_array
 
 SKETCHES, BUCKETS, PROJECTIONS = 4, 256, 128
 """A value of 4T or more leaves all projections small with a chance of at most 2⁻³² + 2⁻¹²⁸."""
@@ -35,6 +31,8 @@ GAIN = SKETCHES / 2
 _WIDTH, _ROWS = 32, 1 << 13
 """Values are sketched in rows, each of which goes whole to one bucket, and this many at a time."""
 _OWN = 8
+_HALVES = 2 * BUCKETS
+"""Each bucket has one half for what is added and one for what is subtracted."""
 
 
 def own_counts(sizes: Array) -> Array:
@@ -61,18 +59,44 @@ class Projections:
 
     def _of(self, shares: Sequence[Share], width: int) -> Array:
         draws = Draws(Mask(self.seed.tobytes()))
-        factors, signs = draws.factors(SKETCHES * BUCKETS * width), draws.signs(BUCKETS * width)
-        sketches = np.zeros((len(shares), SKETCHES * BUCKETS * width), np.uint64)
+        factors = draws.factors(SKETCHES * BUCKETS * width)
+        signs = draws.signs(_HALVES * width).reshape(_HALVES, width)
+        halves = np.zeros((len(shares), SKETCHES * _HALVES, width), np.uint64)
         counts, own = own_counts(np.diff(self.edges)), []
         for count, (start, stop) in zip(counts, pairwise(self.edges.tolist()), strict=True):
             own.append(sums := np.zeros((len(shares), count), np.uint64))
             for piece in blocks(start, stop, _ROWS * width):
-                sketch = draws.sketch(-(-(piece.stop - piece.start) // width))
+                sketch = _Sketch(draws.halves(-(-(piece.stop - piece.start) // width)))
+                first = np.flatnonzero(sketch.used < _HALVES)
+                first_signs, groups = signs[sketch.used[first]], sketch.used[first] % count
                 for row, share in enumerate(shares):
-                    found = (sketch @ _in_rows(share.read(piece), width)).reshape(-1)
-                    sketches[row] += found
-                    sums[row] += _folded(found[: len(signs)] * signs, count)
+                    found = sketch.of(_in_rows(share.read(piece), width))
+                    halves[row, sketch.used] += found
+                    np.add.at(sums[row], groups, np.einsum("hw,hw->h", found[first], first_signs))
+        sketches = (halves[:, ::2] - halves[:, 1::2]).reshape(len(shares), -1)
         return np.hstack([np.einsum("nd,kd->nk", sketches, factors), *own])
+
+
+class _Sketch:
+    """Adds each row to its half-buckets, in a few whole-array steps.
+
+    With the half-buckets in the order of their loads, those that have a k-th row come first.
+    """
+
+    def __init__(self, halves: Array) -> None:
+        order = np.argsort(flat := halves.reshape(-1), kind="stable")
+        loads = np.bincount(flat)
+        self.used = np.argsort(-loads, kind="stable")[: np.count_nonzero(loads)]
+        starts, loads = (np.cumsum(loads) - loads)[self.used], loads[self.used]
+        rows = order // SKETCHES
+        self._steps = [rows[starts[loads > k] + k] for k in range(loads[0])]
+
+    def of(self, rows: Array) -> Array:
+        """The sums of the half-buckets that are `used`."""
+        sums = rows.take(self._steps[0], axis=0)
+        for step in self._steps[1:]:
+            sums[: len(step)] += rows.take(step, axis=0)
+        return sums
 
 
 class Draws:
@@ -89,13 +113,10 @@ class Draws:
     def signs(self, count: int) -> Array:
         return in_ring((self._bytes(count) & 1).view(np.int8) * 2 - 1)
 
-    def sketch(self, rows: int) -> "csc_array":
-        """Each column has one sign in each sketch."""
-        first = np.arange(SKETCHES, dtype=np.int32) * BUCKETS
-        buckets = first + self._bytes(rows * SKETCHES).reshape(rows, SKETCHES)
-        columns = np.arange(rows + 1, dtype=np.int32) * SKETCHES
-        entries = self.signs(buckets.size), buckets.reshape(-1), columns
-        return csc_array(entries, shape=(SKETCHES * BUCKETS, rows))
+    def halves(self, rows: int) -> Array:
+        """rows x SKETCHES: the half-bucket of each row in each sketch."""
+        drawn = self._bytes(2 * rows * SKETCHES).view("<u2").reshape(rows, SKETCHES)
+        return drawn % _HALVES + np.arange(SKETCHES, dtype=np.uint16) * _HALVES
 
     def _bytes(self, count: int) -> Array:
         span = slice(self._used, self._used + -(-count // 8))
@@ -107,8 +128,3 @@ def _in_rows(values: Array, width: int) -> Array:
     if missing := -len(values) % width:
         values = np.concatenate([values, np.zeros(missing, np.uint64)])
     return values.reshape(-1, width)
-
-
-def _folded(values: Array, count: int) -> Array:
-    """Every count-th value goes to one sum. In two steps, since NumPy is slow on short rows."""
-    return np.asarray(values.reshape(-1, BUCKETS).sum(axis=0).reshape(-1, count).sum(axis=0))
