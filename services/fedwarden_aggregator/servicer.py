@@ -57,6 +57,7 @@ class AggregatorServicer:
         self._journal, self._detector, self._disk = journal, detector, disk
         self._members, self._writes = coordinator.members, coordinator.write_failures
         self._uploads = UploadReceiver(coordinator, journal, settings, disk)
+        self._transfer: str = settings.transfer or ""
         self._task_config = TaskConfig(settings.task_config)
         self._poll_seconds = min(_POLL_SECONDS, settings.absent_seconds / 3)
 
@@ -140,12 +141,12 @@ class AggregatorServicer:
                     config=encode_config(self._task_config.at(current.number)),
                     model_id=coordinator.model_id,
                     total_rounds=self._settings.rounds,
-                    transfer=self._settings.transfer,
+                    transfer=self._transfer,
                 )
             )
             if secure and coordinator.round:
                 response.masking.CopyFrom(secure.terms(client_id))
-            if secure or self._settings.transfer:
+            if secure or self._transfer:
                 response.buffers.extend(sorted(coordinator.model.buffers))
         return response
 
@@ -267,7 +268,7 @@ class AggregatorServicer:
             yield pb.GetModelResponse(manifest=manifest_of(model.arrays, model.buffers))
             yield from chunks(model.arrays, _DOWNLOAD_CHUNK_BYTES)
         for step in steps or ():
-            opening = pb.Difference(transfer=self._settings.transfer, manifest=manifest_of(step))
+            opening = pb.Difference(transfer=self._transfer, manifest=manifest_of(step))
             yield pb.GetModelResponse(difference=opening)
             yield from chunks(step, _DOWNLOAD_CHUNK_BYTES)
 

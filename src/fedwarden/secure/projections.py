@@ -116,7 +116,7 @@ class Draws:
     def halves(self, rows: int) -> Array:
         """rows x SKETCHES: the half-bucket of each row in each sketch."""
         drawn = self._bytes(2 * rows * SKETCHES).view("<u2").reshape(rows, SKETCHES)
-        return drawn % _HALVES + np.arange(SKETCHES, dtype=np.uint16) * _HALVES
+        return np.asarray(drawn % _HALVES + np.arange(SKETCHES, dtype=np.uint16) * _HALVES)
 
     def _bytes(self, count: int) -> Array:
         span = slice(self._used, self._used + -(-count // 8))

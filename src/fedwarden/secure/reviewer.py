@@ -132,7 +132,7 @@ class _Round:
 
     def open_sum(self, ruling: Ruling) -> dict[str, Array]:
         sent, deltas = self._measured
-        parts, coefficients = np.zeros((2, len(deltas))), {}
+        parts, coefficients = np.zeros((2, len(deltas))), dict[str, Array]()
         for name, one in ruling.merged.items():
             parts[:, sent.rows[name]] = one.weight * one.scale, one.weight * one.buffer_scale
         for names, part in zip(self.packing.parts, parts, strict=True):

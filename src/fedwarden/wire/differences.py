@@ -109,7 +109,7 @@ class Expanded(StoredWeights):
         self._codec, self._payload = codec, payload
 
     @cached_property
-    def specs(self) -> Mapping[str, TensorSpec]:  # type: ignore[override]
+    def specs(self) -> Mapping[str, TensorSpec]:
         return self._codec.wide_specs(self._payload)
 
     def read(self, spans: Sequence[Span]) -> Sequence[Array]:
