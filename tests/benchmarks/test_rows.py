@@ -8,7 +8,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 ROWS = (
-    "lora",
+    *("lora", "secure", "transfer"),
     *("review-shapes", "reads"),
     *("review", "multi-krum", "median", "trimmed-mean", "clean-set", "agreement", "upload"),
     *("round", "large-round", "memory", "workers", "ray", "redis", "waffle", "imports"),
