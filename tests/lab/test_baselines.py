@@ -140,7 +140,18 @@ def test_a_defence_that_needs_the_clean_set_says_so(name):
         watch(small(defence=name, use_clean_set=False))
 
 
-@pytest.mark.parametrize("name", DEFENCES)
+def test_secure_aggregation_refuses_the_small_models_and_trains_a_large_one():
+    attack = {"name": "gaussian", "sigma": float("inf")}
+    with pytest.raises(InputError, match="too small for secure aggregation"):
+        watch(small(defence="hardened-secure"))
+    settings = {"model": "alexnet", "rounds": 1, "local_steps": 1, "use_clean_set": False}
+    outcome, (seen,) = watch(small(defence="hardened-secure", attack=attack, **settings))
+    assert outcome.caught == 1
+    assert (seen.decision.weights != seen.round.weights).any()
+    assert np.isfinite(seen.decision.weights).all()
+
+
+@pytest.mark.parametrize("name", [name for name in DEFENCES if name != "hardened-secure"])
 def test_every_defence_rejects_updates_that_are_not_finite_and_still_learns(name):
     attack = {"name": "gaussian", "sigma": float("inf")}
     outcome, rounds = watch(

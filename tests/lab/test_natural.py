@@ -129,7 +129,11 @@ def test_an_attack_runs_where_it_makes_sense_and_is_refused_elsewhere(dataset, r
 
 @pytest.mark.parametrize(
     ("dataset", "name"),
-    [pair for pair in product(["brca", "speech"], DEFENCES) if pair != ("brca", "triguard")],
+    [
+        pair
+        for pair in product(["brca", "speech"], DEFENCES)
+        if pair != ("brca", "triguard") and pair[1] != "hardened-secure"  # Both would be refused.
+    ],
 )
 def test_every_defence_merges_other_losses_and_buffers(dataset, name, run):
     outcome, (seen,) = run(dataset, attack="min-max", defence=name)

@@ -25,7 +25,7 @@ def _matrix_of(query, size):
         rows[:, np.concatenate([np.arange(*span) for span in query.spans])] = query.vectors
         return rows
     draws, own = projections.Draws(Mask(query.seed.tobytes())), projections.PROJECTIONS
-    width = 1 + (query.edges[-1] - query.edges[0]) // (4 * projections._ROWS)
+    width = 1 + (query.edges[-1] - query.edges[0]) // projections._ROWS
     factors = draws.factors(projections.SKETCHES * projections.BUCKETS * width).view(np.int64)
     factors = factors.reshape(len(factors), -1, width).astype(np.int8)
     signs = draws.signs(projections._HALVES * width).view(np.int64).reshape(-1, width)

@@ -1,6 +1,6 @@
 """The detector's part in the arithmetic: it subtracts its own answer from the aggregator's."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -9,7 +9,7 @@ import xxhash
 from fedwarden.numerics.geometry import ratio
 from fedwarden.numerics.jobs import working_dtype
 from fedwarden.secure.packing import Packing
-from fedwarden.secure.queries import Measurement, Merge, Query, answer_size
+from fedwarden.secure.queries import Measurement, Merge, Query, answer_size, joined
 from fedwarden.secure.sealing import Secret
 from fedwarden.secure.shares import Mask
 from fedwarden.tensors import Array, Arrays
@@ -56,15 +56,8 @@ class Opener:
         }
 
     def _open(self, query: Query) -> Array:
-        if not (size := answer_size(query, len(self._masks))):
+        if not answer_size(query, len(self._masks)):
             return np.zeros(0, np.int64)
         theirs = self._ask(query)
-        ours = _gathered(query.answer(self._masks), size)
+        ours = joined(query.answer(self._masks), answer_size(query, len(self._masks)))
         return np.asarray(np.subtract(theirs(), ours, ours).view(np.int64))
-
-
-def _gathered(pieces: Iterable[Array], size: int) -> Array:
-    values, at = np.empty(size, np.uint64), 0
-    for piece in pieces:
-        values[at : (at := at + piece.size)] = piece.reshape(-1)
-    return values

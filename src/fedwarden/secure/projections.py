@@ -28,7 +28,7 @@ SKETCHES, BUCKETS, PROJECTIONS = 4, 256, 128
 """A value of 4T or more leaves all projections small with a chance of at most 2⁻³² + 2⁻¹²⁸."""
 GAIN = SKETCHES / 2
 """The mean square of a projection, over the squared norm."""
-_WIDTH, _ROWS = 32, 1 << 13
+_WIDTH, _ROWS = 32, 1 << 15
 """Values are sketched in rows, each of which goes whole to one bucket, and this many at a time."""
 _OWN = 8
 _HALVES = 2 * BUCKETS
@@ -55,7 +55,7 @@ class Projections:
     def answer(self, shares: Sequence[Share]) -> Iterator[Array]:
         length = int(self.edges[-1] - self.edges[0])
         for some in in_turns(shares, SKETCHES * length):
-            yield self._of(some, width=min(_WIDTH, 1 + length // (4 * _ROWS)))
+            yield self._of(some, width=min(_WIDTH, 1 + length // _ROWS))
 
     def _of(self, shares: Sequence[Share], width: int) -> Array:
         draws = Draws(Mask(self.seed.tobytes()))

@@ -4,7 +4,7 @@ Fields are integer arrays, so both find the same modulo 2⁶⁴. An answer is so
 `size` numbers for each update.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
@@ -91,3 +91,11 @@ QUERIES: dict[str, type[Query]] = {
 
 def answer_size(query: Query, updates: int) -> int:
     return int(query.edges[-1]) if isinstance(query, Merge) else updates * query.size
+
+
+def joined(pieces: Iterable[Array], size: int) -> Array:
+    """An answer in one flat array, without holding its pieces."""
+    values, at = np.empty(size, np.uint64), 0
+    for piece in pieces:
+        values[at : (at := at + piece.size)] = piece.reshape(-1)
+    return values

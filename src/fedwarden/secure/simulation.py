@@ -4,13 +4,11 @@ import uuid
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from fedwarden.review.aggregation import after_step
 from fedwarden.secure.holder import ShareHolder
 from fedwarden.secure.masking import mask_update
 from fedwarden.secure.packing import Packing
-from fedwarden.secure.queries import Query
+from fedwarden.secure.queries import Query, answer_size, joined
 from fedwarden.secure.reviewer import SecureReviewer
 from fedwarden.secure.sealing import context
 from fedwarden.tensors import Array, Arrays
@@ -37,7 +35,8 @@ def review_uploads(
     holder = ShareHolder(Packing.of(base, buffers), uploads)
 
     def ask(query: Query) -> Callable[[], Array]:
-        return lambda: np.concatenate([piece.reshape(-1) for piece in holder.answer(query)])
+        size = answer_size(query, sum(not one.fault for one in holder.sealed))
+        return lambda: joined(holder.answer(query), size)
 
     ruling = detector.judge(base, holder.sealed, task_id, buffers, ask)
     return Review(**vars(ruling), weights=after_step(base, ruling))

@@ -24,7 +24,7 @@ def test_gains_over_pixels_are_the_fall_in_loss_of_a_small_step():
         name = "measuring"
 
         def measure(self, round_, state, meter):
-            return meter.gains()
+            return meter.probed(calibrated=False, triggers=())[0]
 
         def decide(self, round_, state, measured):
             found.extend(np.average(measured.products, axis=1, weights=measured.sizes))
