@@ -33,7 +33,7 @@ def hides_each(terms: Array) -> bool:
 
 def caps(terms: Array) -> Array:
     """The factors under which no term exceeds the others together. All 0 for too few sites."""
-    capped = np.minimum(terms, terms.sum() - terms)
+    capped = np.minimum(terms, np.sort(terms)[:-1].sum())
     return ratio(capped, terms, default=1) * hides_each(capped)
 
 
