@@ -16,6 +16,7 @@ from fedwarden_aggregator.checkpoints import load_model
 from fedwarden_aggregator.migrations import migrate_updates
 from fedwarden_aggregator.state import StateFolder
 from fedwarden_serving.update_store import UpdateStore
+from support import secure
 from support.buckets import InBucket, save
 from support.commands import fedwarden
 from support.federation import INITIAL, InProcess, honest, in_background
@@ -290,3 +291,19 @@ def test_a_stored_run_in_a_bucket_opens_whole_and_goes_on(tmp_path, seaweed, sta
     with federation:
         check_run_goes_on(federation, "1373b56-bucket", stage)
     assert federation.bucket.names("updates") == []
+
+
+def test_masked_updates_lie_in_a_bucket_that_the_detector_may_not_have(
+    tmp_path, seaweed, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    initial, settings = secure.model(), {"secure_aggregation": True, "detector": {}}
+    sent = {name: secure.trained(initial, seed) for seed, name in enumerate("abc")}
+    with InBucket(tmp_path, seaweed.table(), initial=initial, **settings) as federation:
+        assert "no `storage`" in federation.wait_for(lambda status: status.problem).problem
+        federation.stop_detector()
+        federation.tables["detector"] = {}
+        federation.start_detector()
+        runs = [federation.run_worker(x, lambda _, x=x: (sent[x], 100))[1] for x in sent]
+        mean = np.mean([weights["hidden.weight"] for weights in sent.values()], axis=0)
+        np.testing.assert_allclose(runs[0].result(120)["hidden.weight"], mean, atol=1e-6)

@@ -16,7 +16,8 @@ from fedwarden_aggregator.settings import AggregatorSettings
 from fedwarden_operator.card.reviews import Reviews
 from support.deployment import SERVICES, Deployment
 from support.federation import InProcess
-from support.secure import codes, model, trained
+from support.privacy import private_site
+from support.secure import arrays, codes, model, network, trained
 from support.waiting import wait_until
 
 INITIAL = model()
@@ -76,6 +77,22 @@ def test_a_federation_trains_without_the_attacker_and_no_server_stores_an_update
     stored = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     assert not any(weights["out.bias"].tobytes() in stored for weights in sent.values())
     assert (tmp_path / "state/detector/sealing.key").stat().st_mode & 0o777 == 0o600
+
+
+def test_private_sites_train_under_masks_and_compressed_downloads(tmp_path):
+    initial, data = arrays(network()), np.random.default_rng(0).random((40, 784), np.float32)
+    settings = SECURE | {"transfer": "int8", "rounds": 2, "detector": {}}
+    with InProcess(tmp_path, initial=initial, **settings) as federation:
+        sites = {
+            x: private_site(tmp_path / x, network(), (data, np.arange(40) % 10)) for x in "abc"
+        }
+        runs = [federation.run_worker(name, train)[1] for name, train in sites.items()]
+        final, *_ = [run.result(120) for run in runs]
+        assert (final["0.weight"] != initial["0.weight"]).any()
+        assert all(x.accepted for ruling in federation.rulings() for x in ruling.verdicts.values())
+        assert [2.9 < one.epsilon <= 3 for one in federation.status().privacy.values()] == [
+            True
+        ] * 3
 
 
 def test_a_site_that_drops_out_needs_no_recovery(tmp_path):
