@@ -21,7 +21,8 @@ from fedwarden.numerics.executors import Executor
 from fedwarden.policies import DEFAULT_POLICY, Policy
 from fedwarden.review.fingerprint import fingerprint, matches, samples_fingerprint
 from fedwarden.review.recording import Recorder
-from fedwarden.review.reviewer import Reviewer, RoundReview, Submissions
+from fedwarden.review.reviewer import Reviewer, RoundReview
+from fedwarden.review.submissions import Submissions
 from fedwarden.stores import SqliteStore, Store
 from fedwarden.stores.base import retry_conflicts
 from fedwarden.stores.data_loss import raise_if_on_hold

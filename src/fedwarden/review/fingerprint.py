@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import xxhash
 
-from fedwarden.review.reviewer import Submissions
+from fedwarden.review.submissions import Submissions
 from fedwarden.stored_weights import specs_of
 from fedwarden.tensors import DTYPES, Arrays
 from fedwarden.updates import Update, first_of_each

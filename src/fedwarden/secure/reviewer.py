@@ -18,7 +18,8 @@ from fedwarden.errors import ConflictError, InputError
 from fedwarden.review.dominance import hides_each
 from fedwarden.review.fingerprint import SECURE
 from fedwarden.review.recording import Recorder
-from fedwarden.review.reviewer import Judgement, Reviewer, RoundReview, Submissions
+from fedwarden.review.reviewer import Judgement, Reviewer, RoundReview
+from fedwarden.review.submissions import Submissions
 from fedwarden.secure.checks import check
 from fedwarden.secure.holder import SealedUpdate
 from fedwarden.secure.limits import require_large_enough

@@ -11,7 +11,7 @@ from fedwarden.layout import Layout
 from fedwarden.numerics.executors import Threads
 from fedwarden.numerics.jobs import SLICE_WIDTH
 from fedwarden.review.fingerprint import fingerprint, fingerprint_v1
-from fedwarden.review.reviewer import Submissions
+from fedwarden.review.submissions import Submissions
 from fedwarden.stores.records import Change, Entry, FederationRecord
 from support.stored import InFiles
 

@@ -14,7 +14,7 @@ from fedwarden.layout import Layout
 from fedwarden.measure.meter import Meter
 from fedwarden.policies import Hardened
 from fedwarden.policies.hardened.repair import project, reliability
-from fedwarden.review.reviewer import Submissions
+from fedwarden.review.submissions import Submissions
 from fedwarden.tasks import spool
 from fedwarden.tasks.cleanset import CleanSet
 from fedwarden.tasks.group_gradients import GroupGradients
