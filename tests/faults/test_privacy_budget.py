@@ -37,7 +37,8 @@ def submit(self, *arguments, real=Session.submit):
     note("sent")
     return stored
 
-count, DpSgd.gradients, Session.submit = iter(range(1, 999)), gradients, submit
+if Session.submit.__qualname__ == "Session.submit":  # This file runs once for each model built.
+    count, DpSgd.gradients, Session.submit = iter(range(1, 999)), gradients, submit
 
 def build():
     return torch.nn.Linear(4, 2)

@@ -15,7 +15,7 @@ from fedwarden_serving.processes import ServiceProcess
 from support.commands import fedwarden
 from support.federation import Federation, InProcess
 
-REVIEW = "fedwarden.review.reviewer.Reviewer.__call__"
+REVIEW = "fedwarden.review.reviewer.RoundReview.judge"
 
 
 @pytest.mark.slow
