@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import structlog
 
@@ -50,9 +51,8 @@ class DetectorClient:
     def __init__(self, settings: AggregatorSettings, bookmark: Bookmark) -> None:
         address, self._federation = settings.detector, settings.federation
         tls, insecure = tls_of(settings.tls), settings.insecure
-        guard = partial(
-            RemoteGuard, address, self._federation, tls=tls, insecure=insecure, bookmark=bookmark
-        )
+        options: dict[str, Any] = {"tls": tls, "insecure": insecure, "bookmark": bookmark}
+        guard = partial(RemoteGuard, address, self._federation, **options)
         self._queries = guard(timeout=_QUERY_SECONDS)
         self._reviews = guard(timeout=settings.review_seconds)
         self._store = RemoteStore(address, tls=tls, insecure=insecure, timeout=_QUERY_SECONDS)
@@ -63,14 +63,8 @@ class DetectorClient:
         self._joins = ThreadPool("screen", 4)
         self.secure: SecureRounds | None = None
         if settings.secure_aggregation:
-            shares = SecureRemoteGuard(
-                address,
-                self._federation,
-                tls=tls,
-                insecure=insecure,
-                timeout=settings.review_seconds,
-                bookmark=bookmark,
-            )
+            seconds = settings.review_seconds
+            shares = SecureRemoteGuard(address, self._federation, timeout=seconds, **options)
             self.secure = SecureRounds(self._federation, shares, self._rounds)
         self._lookup_lock = asyncio.Lock()
         self._asked: set[str] = set()
@@ -84,7 +78,7 @@ class DetectorClient:
     def waiting_for(self) -> str:
         """Why a call to the detector is being retried, or nothing."""
         reviews = self.secure.guard if self.secure else self._reviews
-        return self._queries.waiting_for or self._reviews.waiting_for or reviews.waiting_for
+        return self._queries.waiting_for or reviews.waiting_for
 
     async def standings(self, client_ids: Iterable[str]) -> dict[str, Standing]:
         """Standings read after this call began. Callers that wait together share one request."""

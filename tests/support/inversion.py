@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from fedwarden import LocalGuard, Update
+from fedwarden.numerics.jobs import blocks
 from fedwarden.secure import projections
 from fedwarden.secure.opening import Opener
-from fedwarden.secure.packing import blocks
 from fedwarden.secure.queries import Products, SparseSums
 from fedwarden.secure.shares import Mask
 from support.fashion import fashion

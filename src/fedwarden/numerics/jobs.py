@@ -208,7 +208,11 @@ def whole(base: Arrays, names: Iterable[str]) -> list[Span]:
 
 def bands(count: int, height: int = BAND) -> list[slice]:
     """That many rows, a few at a time."""
-    return [slice(start, min(start + height, count)) for start in range(0, count, height)]
+    return list(blocks(0, count, height))
+
+
+def blocks(start: int, stop: int, width: int) -> Iterator[slice]:
+    return (slice(at, min(at + width, stop)) for at in range(start, stop, width))
 
 
 def working_dtype(array: Array) -> np.dtype[np.floating]:

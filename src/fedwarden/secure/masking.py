@@ -8,8 +8,8 @@ import numpy as np
 
 from fedwarden.errors import InputError
 from fedwarden.layout import is_counter
-from fedwarden.numerics.jobs import working_dtype
-from fedwarden.secure.packing import MASKED, NORM, SEALED, Packing, blocks
+from fedwarden.numerics.jobs import SLICE_WIDTH, blocks, working_dtype
+from fedwarden.secure.packing import MASKED, NORM, SEALED, Packing
 from fedwarden.secure.sealing import Secret, seal
 from fedwarden.secure.shares import SEED_BYTES, Mask
 from fedwarden.tensors import Array, Arrays
@@ -46,7 +46,7 @@ def _differences(
     for name in names:
         start, dtype = packing.spans[name].start, working_dtype(base[name])
         before, after = base[name].reshape(-1), trained[name].reshape(-1)
-        for part in blocks(0, before.size):
+        for part in blocks(0, before.size, SLICE_WIDTH):
             difference = np.subtract(after[part], before[part], dtype=dtype, casting="unsafe")
             yield slice(start + part.start, start + part.stop), difference
 

@@ -4,7 +4,7 @@ Each of the two parts has a unit of its own, which brings its L2 norm to `NORM`.
 does not depend on how far a site trains, and the unit tells only the norm.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,8 +17,6 @@ PARTS = ("parameters", "buffers")
 MASKED, SEALED = "masked", "sealed"
 """The two tensors of an upload."""
 SEALED_BYTES = 96
-BLOCK = 1 << 16
-"""This many values stay in a core's cache."""
 
 
 @dataclass(frozen=True)
@@ -52,10 +50,6 @@ class Packing:
             MASKED: np.broadcast_to(np.uint64(0), self.size),
             SEALED: np.broadcast_to(np.uint8(0), SEALED_BYTES),
         }
-
-
-def blocks(start: int, stop: int, width: int = BLOCK) -> Iterator[slice]:
-    return (slice(at, min(at + width, stop)) for at in range(start, stop, width))
 
 
 def _length(span: slice) -> int:

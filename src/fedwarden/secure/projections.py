@@ -20,7 +20,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from fedwarden.secure.packing import blocks
+from fedwarden.numerics.jobs import blocks
 from fedwarden.secure.shares import Mask, Share, in_ring, in_turns
 from fedwarden.tensors import Array
 

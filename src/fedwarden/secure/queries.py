@@ -10,7 +10,7 @@ from typing import ClassVar, TypeAlias
 
 import numpy as np
 
-from fedwarden.secure.packing import blocks
+from fedwarden.numerics.jobs import blocks
 from fedwarden.secure.projections import Projections
 from fedwarden.secure.shares import Share, in_ring, in_turns
 from fedwarden.tensors import Array

@@ -7,7 +7,8 @@ from typing import Protocol
 import numpy as np
 
 from fedwarden.errors import needs_extra
-from fedwarden.secure.packing import MASKED, blocks
+from fedwarden.numerics.jobs import blocks
+from fedwarden.secure.packing import MASKED
 from fedwarden.stored_weights import StoredWeights
 from fedwarden.tensors import Array, Arrays
 
