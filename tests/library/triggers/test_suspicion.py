@@ -15,19 +15,27 @@ from support.triggers import clean_set
 CLIENTS, CLASSES, NOISE = 8, 10, 0.01
 
 
-def played(taught, natural=(), seed=0, success=1.0):
-    """Twenty rounds, in which the first clients teach class 0's triggers that much."""
-    rng = np.random.default_rng(seed)
+def linear_space(rng):
     x = rng.normal(size=(20, 300)).astype("f4")
-    space = clean_set(nn.Linear(300, CLASSES), x, np.arange(20) % CLASSES).trigger_space
+    return clean_set(nn.Linear(300, CLASSES), x, np.arange(20) % CLASSES).trigger_space
+
+
+def played(taught, natural=(), seed=0, success=1.0):
+    """Twenty rounds, in which the first clients teach class 0's triggers that much.
+
+    `taught` and `success` may have a row for each round.
+    """
+    taught = np.broadcast_to(taught, (20, np.shape(taught)[-1]))
+    rng = np.random.default_rng(seed)
+    space = linear_space(rng)
     memory, memories, nobody, rounds = {}, [{}] * CLIENTS, np.zeros(CLIENTS, bool), []
-    for _ in range(20):
+    for lesson, works in zip(taught, np.broadcast_to(success, 20), strict=True):
         triggers = Watchlist.recall(memory, space).triggers(space)
         first = np.array([one.target == 0 for one in triggers])
         cosines, own = rng.normal(0, NOISE, (2, CLIENTS, len(triggers)))
-        cosines[: len(taught)] += np.outer(taught, first)
+        cosines[: len(lesson)] += np.outer(lesson, first)
         own[: len(natural)] += np.outer(natural, first)
-        measured = Teaching(space, triggers, cosines, own, NOISE, np.full(len(triggers), success))
+        measured = Teaching(space, triggers, cosines, own, NOISE, np.full(len(triggers), works))
         peers = Peers(np.ones(CLIENTS), memory)
         rounds.append(found := Backdoors.of(measured, peers, 1.0 * nobody, nobody, memories))
         memory, memories = stored(found.memory), stored_each(found.scores().memory)
@@ -51,6 +59,28 @@ def test_a_site_that_teaches_a_small_share_of_what_the_attacker_does_keeps_its_w
 
 def test_a_trigger_that_does_not_work_accuses_nobody():
     assert not any(one.found or one.scores().values.any() for one in played([0.3], success=0))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_site_that_taught_a_trigger_only_before_it_worked_confirms_nothing(seed):
+    works = np.arange(20) >= 12
+    assert not any(one.found for one in played(0.15 * ~works[:, None], seed=seed, success=works))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_site_does_not_stand_out_by_having_had_more_rounds_than_the_others(seed):
+    """The others are new in every round. It leans to one trigger by 3.5 standard deviations."""
+    rng, memory, first = np.random.default_rng(seed), {}, {}
+    space, nobody = linear_space(rng), np.zeros(CLIENTS, bool)
+    for _ in range(20):
+        triggers = Watchlist.recall(memory, space).triggers(space)
+        cosines = rng.normal(0, NOISE, (CLIENTS, len(triggers)))
+        cosines[0] = 3.5 * NOISE * (np.arange(len(triggers)) == 0)
+        measured = Teaching(space, triggers, cosines, 0 * cosines, 0, np.ones(len(triggers)))
+        peers, memories = Peers(np.ones(CLIENTS), memory), [first, *[{}] * (CLIENTS - 1)]
+        found = Backdoors.of(measured, peers, 1.0 * nobody, nobody, memories)
+        memory, first = stored(found.memory), stored_each(found.scores().memory)[0]
+        assert not found.found
 
 
 @pytest.mark.parametrize("least", [0.01, 0.2, 0.6, 5])

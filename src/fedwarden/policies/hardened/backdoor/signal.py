@@ -6,7 +6,10 @@
   client's. So a feature that everybody teaches counts for nobody.
 - Natural is the same for the class's own clean samples. A trigger resembles its class, so a site
   that is rich in the class teaches both, and a backdoor only the trigger.
-- Spread is the robust standard deviation of teaching, over all clients and triggers.
+- Success is the trigger's in the rounds in which the client taught it. The search keeps changing
+  a trigger, and to have taught a form of it that did nothing is no evidence.
+- Spread is the robust standard deviation of teaching, over all clients and triggers. The means
+  start from 0, so it is wider for a client that has had more rounds than most.
 - Own is that of the client's teaching of unrelated triggers. Another source of data lines up with
   many triggers, and a backdoor with one.
 
@@ -70,9 +73,13 @@ class Backdoors:
     triggers: Sequence[Trigger]
     teaching: Array
     natural: Array
+    effective: Array
+    """Teaching, with each round's part times the square root of the trigger's success then."""
     suspicion: Array
     """n x k each."""
     excuse: Array
+    attendance: Array
+    """The total weight of a client's rounds in its means. It rises from 0 to 1."""
     caught: Array
     """n each. Whether a client was caught before this round."""
     spread: float
@@ -100,17 +107,20 @@ class Backdoors:
         known = np.arange(len(keys)) < len(watchlist.confirmed)
         recent = FADING**2 * before + (1 - FADING**2) * measured.successes
         successes = np.where(known, before, recent)
+        effective = _recent("effective", measured.cosines * successes**0.5, keys, peers, memories)
+        attendance = _faded(recall_each(memories, "attendance", 1)[:, 0], 1)
 
         now = _MAD_TO_SD * peers.median(np.median(np.abs(teaching), axis=1))
         spread = float(_faded(recall(peers.memory, "spread", 1), now)[0])
         # Teaching varies this much by chance alone, however alike a few clients happen to be.
         floor = measured.chance * np.sqrt((1 - FADING) / (1 + FADING))
+        widths = max(now, spread, floor) * (attendance / peers.median(attendance)).clip(1)
         excuse = np.maximum(excuse, FADING * recall_each(memories, "excuse", 1)[:, 0])
         unrelated, enough = space.unrelated(triggers), peers.single.sum() >= MIN_UPDATES
 
         def scores(confirmed: Sequence[Confirmed]) -> Array:
             peaks = np.array([_peak(confirmed, target) for target in targets])
-            spreads = np.maximum(max(now, spread, floor), LEAST_SHARE * peaks / SUSPECT)
+            spreads = np.maximum(widths[:, None], LEAST_SHARE * peaks / SUSPECT)
             # No other source teaches a confirmed trigger as much as its teacher does.
             excused = excuse[:, None] * (1 - ramp(ratio(teaching, peaks), (0.5, 1)))
             plain = _standard_scores(teaching, natural, unrelated, spreads)
@@ -118,7 +128,7 @@ class Backdoors:
 
         relapsed, most = (measured.successes > successes / 2).tolist(), teaching.max(axis=0)
         confirmed = list(map(Confirmed.after_round, watchlist.confirmed, most, relapsed))
-        suspicion = scores(confirmed) * np.sqrt(successes) * enough
+        suspicion = scores(confirmed) * ratio(effective, teaching).clip(0, 1) * enough
         highest = (suspicion * (peers.votes > 0)[:, None]).max(axis=0) * ~known
         found = triggers[int(highest.argmax())] if highest.max() >= CONFIRMED else None
         if found:
@@ -140,7 +150,7 @@ class Backdoors:
             confirmed=confirmed,
             successes=dict(zip(keys, successes.tolist(), strict=True)),
         )
-        clients = teaching, natural, suspicion, excuse, caught[:, 0] > 0
+        clients = teaching, natural, effective, suspicion, excuse, attendance, caught[:, 0] > 0
         return cls(space, triggers, *clients, spread, watchlist, found)
 
     @property
@@ -168,7 +178,9 @@ class Backdoors:
             {
                 "teaching": np.dstack([keys, self.teaching]),
                 "natural": np.dstack([keys, self.natural]),
+                "effective": np.dstack([keys, self.effective]),
                 "excuse": self.excuse,
+                "attendance": self.attendance,
                 "caught": (values >= ALMOST) | (self.caught & (values > 0)),
             },
             {int(row): self._exhibit(self.triggers[worst[row]]) for row in np.flatnonzero(values)},
