@@ -1,6 +1,6 @@
 """Receiving the stream of a review: the global model, and then each update."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
@@ -16,10 +16,13 @@ from fedwarden.wire.tensors import PayloadLayout, check_limit
 from fedwarden_serving import Limits
 from fedwarden_serving.update_store import UpdateStore
 
+_BATCH_UPDATES, _BATCH_BYTES = 4, 1 << 25
+"""Each pass also reads the global model, so it is not worth making for less."""
+
 
 @dataclass(frozen=True)
 class ReceivedRound:
-    """A whole round on disk."""
+    """A round on disk, or its first updates."""
 
     stored: Array
     layout: PayloadLayout
@@ -29,10 +32,10 @@ class ReceivedRound:
     def base(self) -> Arrays:
         return self.layout.view(self.stored)
 
-    def updates(self) -> list[Update]:
+    def updates(self, first: int = 0) -> list[Update]:
         return [
             replace(update, weights=layout.view(self.stored, start)) if layout else update
-            for update, layout, start in self.pending
+            for update, layout, start in self.pending[first:]
         ]
 
 
@@ -42,12 +45,17 @@ async def receive_round(
     limits: Limits,
     spool_dir: Path,
     bucket: Bucket | None,
+    arrived: Callable[[ReceivedRound], None],
 ) -> ReceivedRound:
-    """Models that come as chunks go to the disk. One that comes as a key stays in the bucket."""
+    """Models that come as chunks go to the disk. One that comes as a key stays in the bucket.
+
+    Meanwhile `arrived` gets the round so far, after every few updates.
+    """
     check_limit("The number of updates", header.update_count, "max_updates", limits.max_updates)
     base = limits.layout(header.manifest)
     store = UpdateStore(spool_dir, bucket, base.tensors)
     pending: list[tuple[Update, PayloadLayout | None, int]] = []
+    offered = 0
     with store.scratch() as file:
         file.begin(base)
         async for message in rest:
@@ -59,7 +67,11 @@ async def receive_round(
                 raise InputError(f"More updates came than the header's update_count, {count}.")
             else:
                 update, layout = _open_update(message.update, header, base, limits, store)
-                pending.append((update, layout, file.begin(layout)))
+                start = file.begin(layout)
+                if count and not count % _BATCH_UPDATES and start - offered >= _BATCH_BYTES:
+                    arrived(ReceivedRound(file.mapped(), base, pending.copy()))
+                    offered = start
+                pending.append((update, layout, start))
         if len(pending) != header.update_count:
             raise InputError(
                 f"The stream ended after {len(pending)} of the {header.update_count} updates "

@@ -16,6 +16,7 @@ from fedwarden.verdicts import Reason, Ruling
 from fedwarden.wire.encoding import ENCODING
 from fedwarden.wire.ruling_stream import ruling_messages
 from fedwarden.wire.verdicts import EVALUATION, RECIPE, RULING, SCREENING, STANDING
+from fedwarden_detector.early_pass import EarlyPass
 from fedwarden_detector.federations import FederationGuards
 from fedwarden_detector.review_stream import receive_round
 from fedwarden_detector.settings import DetectorSettings
@@ -143,15 +144,14 @@ class DetectorServicer:
             self._limits.checked_id(header.request_id, "request id")
         await asyncio.to_thread(check_position, guard.store, header)
         bucket = self._bucket(header.federation)
-        received = await receive_round(header, requests, self._limits, self._spool_dir, bucket)
+        early = EarlyPass(guard, header.update_count, self._review_pool)
+        received = await receive_round(
+            header, requests, self._limits, self._spool_dir, bucket, early.offer
+        )
+        await early.wait()
 
         def judge() -> tuple[Ruling, Position]:
-            ruling = guard.judge(
-                received.base(),
-                received.updates(),
-                request_id=header.request_id or None,
-                buffers=received.layout.buffers,
-            )
+            ruling = early.judge(received, header.request_id or None)
             if ruling.correction is not None and not sends_correction:
                 ruling = replace(ruling, warnings=(*ruling.warnings, _NOT_SENT))
                 _log.warning(_NOT_SENT.code, federation=header.federation, round=ruling.round)

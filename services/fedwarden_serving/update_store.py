@@ -200,6 +200,10 @@ class ScratchFile:
         if self._current:
             await self._current.add(chunk)
 
+    def mapped(self) -> Array:
+        """The models that are complete. Call it just after `begin`."""
+        return map_file(self._file)
+
     def finish(self) -> Array:
         self.begin(None)
-        return map_file(self._file)
+        return self.mapped()

@@ -35,8 +35,8 @@ def with_repairs(ruling, correction):
 class Repairing(LocalGuard):
     """Its policy's ruling with `correction_of` the model. The store records no repair."""
 
-    def _judge(self, base, *arguments):
-        ruling = super()._judge(base, *arguments)
+    def _judge(self, base, *arguments, **options):
+        ruling = super()._judge(base, *arguments, **options)
         return with_repairs(ruling, correction_of(base)) if ruling.enforced else ruling
 
 

@@ -2,8 +2,9 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Self
 
 from numpy.typing import ArrayLike
@@ -44,7 +45,8 @@ class Guard(ABC):
         """
         rule = Rule.of(rule)
         average = Average() if isinstance(rule, FedAvg) else None
-        ruling, conformed = self._checked(global_weights, updates, request_id, buffers, average)
+        judge = partial(self._judge, average=average)
+        ruling, conformed = self._checked(global_weights, updates, request_id, buffers, judge)
         weights = merge(
             global_weights,
             {name: update.weights for name, update in first_of_each(conformed).items()},
@@ -72,7 +74,7 @@ class Guard(ABC):
         names float tensors that are statistics rather than trained parameters, beyond those
         that the model declares and batch normalisation's usual names.
         """
-        return self._checked(global_weights, updates, request_id, buffers, None)[0]
+        return self._checked(global_weights, updates, request_id, buffers, self._judge)[0]
 
     def eligible(self, client_ids: Iterable[str]) -> list[str]:
         """Those of the clients that may train in the coming round, in the order given."""
@@ -114,7 +116,7 @@ class Guard(ABC):
         updates: Iterable[Update],
         request_id: str | None,
         buffers: Collection[str],
-        average: Average | None,
+        judge: Callable[[Arrays, Sequence[Update], str | None, frozenset[str]], Ruling],
     ) -> tuple[Ruling, list[Update]]:
         """Check the arguments and judge. The updates come back as `conform` leaves them."""
         if request_id is not None:
@@ -132,7 +134,7 @@ class Guard(ABC):
         noticed = state_dict_warnings(global_weights)
         for caution in noticed:
             warnings.warn(caution.message, stacklevel=3)
-        ruling = self._judge(base, conformed, request_id, frozenset(buffers), average)
+        ruling = judge(base, conformed, request_id, frozenset(buffers))
         return replace(ruling, warnings=(*ruling.warnings, *noticed)), conformed
 
     @abstractmethod
@@ -142,7 +144,7 @@ class Guard(ABC):
         updates: Sequence[Update],
         request_id: str | None,
         buffers: frozenset[str],
-        average: Average | None,
+        average: Average | None = None,
     ) -> Ruling:
         """Judge updates that `conform` has seen: each matches `base` or has a fault.
 

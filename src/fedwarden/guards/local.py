@@ -5,7 +5,7 @@ import secrets
 import time
 import uuid
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -19,6 +19,7 @@ from fedwarden.layout import Layout
 from fedwarden.numerics.average import Average
 from fedwarden.numerics.executors import Executor
 from fedwarden.policies import DEFAULT_POLICY, Policy
+from fedwarden.review.arrivals import Arrivals
 from fedwarden.review.fingerprint import fingerprint, matches, samples_fingerprint
 from fedwarden.review.recording import Recorder
 from fedwarden.review.reviewer import Reviewer, RoundReview
@@ -185,6 +186,29 @@ class LocalGuard(Guard):
 
         return SecureReviewer(self._reviewer, self._recorder, self._inspect, key)
 
+    def arrivals(self, base: Arrays, buffers: Collection[str], count: int) -> Arrivals | None:
+        """For the detector, which measures a round as it arrives and then calls `judge_arrived`.
+
+        None where the first pass needs all the updates at once, as it does with a clean set.
+        """
+        if self._reviewer.clean is not None or self._executor is not None:
+            return None
+        secret = secrets.token_bytes()
+        key = self._reviewer.sample_key(self._recorder.read([], ""), secret)
+        return Arrivals(base, {*buffers, *self._inspect(base)}, count, secret, key)
+
+    def judge_arrived(
+        self,
+        base: Arrays,
+        updates: Sequence[Update],
+        request_id: str | None,
+        buffers: Collection[str],
+        arrivals: Arrivals | None,
+    ) -> Ruling:
+        """`judge`, of updates that `arrivals` has measured."""
+        judge = partial(self._judge, arrivals=arrivals)
+        return self._checked(base, updates, request_id, buffers, judge)[0]
+
     def close(self) -> None:
         if self._own_store is not None:
             self._own_store.close()
@@ -212,10 +236,12 @@ class LocalGuard(Guard):
         updates: Sequence[Update],
         request_id: str | None,
         buffers: frozenset[str],
-        average: Average | None,
+        average: Average | None = None,
+        arrivals: Arrivals | None = None,
     ) -> Ruling:
         layout = Layout.of(base, buffers | self._inspect(base))
-        name, secret = request_id or uuid.uuid4().hex, secrets.token_bytes()
+        name = request_id or uuid.uuid4().hex
+        secret = arrivals.secret if arrivals else secrets.token_bytes()
         read = partial(self._recorder.read, sorted(first_of_each(updates)), name)
         unused, has_clean_set = [read()], self._reviewer.clean is not None
         # Beside a clean set's passes the Gram matrix costs little, and a search needs the step.
@@ -227,6 +253,7 @@ class LocalGuard(Guard):
             average=average or (Average() if has_clean_set else None),
             sample_key=self._reviewer.sample_key(unused[0], secret),
             with_gram=has_clean_set,
+            arrivals=arrivals,
         )
         # Nobody can repeat an id that we make up, so only the caller's needs a digest.
         content = fingerprint(sent) if request_id else ""

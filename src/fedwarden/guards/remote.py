@@ -131,7 +131,7 @@ class RemoteGuard(Guard):
         updates: Sequence[Update],
         request_id: str | None,
         buffers: frozenset[str],
-        average: Average | None,
+        average: Average | None = None,
     ) -> Ruling:
         seen = self._bookmark.position
         header = pb.ReviewHeader(

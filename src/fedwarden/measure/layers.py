@@ -20,6 +20,7 @@ RANK = 12
 """The directions that stand for the peers' inputs."""
 _LEAST_INPUTS = 32
 _POWER_ITERATIONS = 2
+_SHIFT = 1e-13
 _FOLDS = 16
 """As in cross-validation: a peer is compared with those of the other folds."""
 
@@ -127,5 +128,16 @@ def principal_subspace(rows: Array, basis: Array) -> Array:
     It starts from a `random_basis`.
     """
     for _ in range(_POWER_ITERATIONS):
-        basis = np.linalg.qr(rows.T @ (rows @ basis))[0]
+        basis = _orthonormal(rows.T @ (rows @ basis))
     return basis
+
+
+def _orthonormal(columns: Array) -> Array:
+    """The same span, by shifted Cholesky QR (Fukaya et al., 2020), which is all matrix products.
+
+    A direction that is no more than float32's rounding comes out shorter than 1.
+    """
+    exact = columns.astype(float)
+    gram = exact.T @ exact
+    gram += np.eye(len(gram)) * (_SHIFT * gram.trace() or 1)
+    return np.asarray(exact @ np.linalg.inv(np.linalg.cholesky(gram)).T, columns.dtype)

@@ -1,14 +1,16 @@
 """The loop that bounds a review, compiled by Numba for this processor when this is imported.
 
-It subtracts, multiplies and hashes in one go, where NumPy writes the differences out and reads them
-twice more. Only the order of summation differs.
+It subtracts, multiplies, hashes and samples at once, where NumPy writes the differences out and
+reads them twice more. It takes a whole job in one call, since threads that hand Python's lock over
+for each slice spend a third of their time waiting. Only the order of summation differs.
 """
 
 import ctypes
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import compress, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,17 +18,20 @@ import xxhash
 
 from fedwarden.errors import needs_extra
 from fedwarden.numerics.executors import Threads
-from fedwarden.numerics.jobs import Job, TensorSlice
+from fedwarden.numerics.jobs import SLICE_WIDTH, Job, Readings, TensorSlice
 from fedwarden.tensors import Array
 
 with needs_extra("compiled"):
     import numba
+    from numba.extending import intrinsic
 
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
-_ROWS = 16
-"""The kernel takes this many arrays."""
 _FLOAT = np.dtype(np.float32)
+_GROUP = 4
+"""The kernel takes this many updates at a time."""
+_SIZE, _TOTAL, _ORIGIN, _ROWS = range(4)
+"""The columns of its table, which has a row for each piece. All but the first are addresses."""
 
 
 @dataclass(frozen=True)
@@ -41,85 +46,142 @@ class Compiled(Threads):
 
 
 def _with_kernel(job: Any) -> Any:
-    return replace(job, kind=_CompiledSlice) if isinstance(job, Job) else job
+    return _CompiledJob(**vars(job)) if isinstance(job, Job) else job
 
 
-class _CompiledSlice(TensorSlice):
+class _CompiledJob(Job):
     def sweep(
         self,
+        pieces: Sequence[TensorSlice],
         coefficients: Array | None,
-        total: Array,
-        squares: Array | None = None,
-        hashes: Array | None = None,
-    ) -> None:
-        if not self._suits():
-            return super().sweep(coefficients, total, squares, hashes)
-        n, padding = len(self.rows), -len(self.rows) % _ROWS
-        if hashes is not None and _XXH3 is None:
-            hashes += self.hashes(self.rows)
-        into = hashes if hashes is not None and _XXH3 else np.zeros(0, np.uint64)
-        # The global model stands for the missing rows, so their differences are zero.
-        rows, (factors, sums) = (*self.rows, *[self.origin] * padding), np.zeros((2, n + padding))
-        factors[:n] = 0 if coefficients is None else coefficients
-        for start in range(0, n, _ROWS):
-            some, seed = rows[start : start + _ROWS], np.uint64(self.seed)
-            _sweep(some, start, n, self.origin, factors, total, sums, into, seed)
-        if squares is not None:
-            squares += sums[:n]
-        return None
+        totals: Sequence[Array],
+        places: Sequence[Array] = (),
+    ) -> list[Readings]:
+        suits, found = list(map(_suits, pieces, totals)), {}
+        for suited, sweep in (True, _compiled_sweep), (False, super().sweep):
+            chosen = [one == suited for one in suits]
+            some, sums, at = (list(compress(each, chosen)) for each in (pieces, totals, places))
+            found[suited] = iter(sweep(some, coefficients, sums, at) if some else ())
+        return [next(found[suited]) for suited in suits] if places else []
 
-    def _suits(self) -> bool:
-        return all(row.dtype == _FLOAT and row.flags.aligned for row in (self.origin, *self.rows))
+
+def _suits(piece: TensorSlice, total: Array) -> bool:
+    """The kernel reads and writes by address, so nothing else may reach it."""
+    return total.flags.writeable and all(
+        row.dtype == _FLOAT
+        and row.size == total.size
+        and row.flags.c_contiguous
+        and row.flags.aligned
+        for row in (total, piece.origin, *piece.rows)
+    )
+
+
+def _compiled_sweep(
+    pieces: Sequence[TensorSlice],
+    coefficients: Array | None,
+    totals: Sequence[Array],
+    places: Sequence[Array],
+) -> list[Readings]:
+    n, padding = len(pieces[0].rows), -len(pieces[0].rows) % _GROUP
+    # The global model stands for the missing rows, so their differences are zero.
+    arrays = (
+        (y, x.origin, *x.rows, *[x.origin] * padding) for x, y in zip(pieces, totals, strict=True)
+    )
+    table = np.array(
+        [[each[0].size, *(one.ctypes.data for one in each)] for each in arrays], np.intp
+    )
+    factors = np.zeros(n + padding, np.float32)
+    factors[:n] = 0 if coefficients is None else coefficients
+    seeds = np.array(
+        [seed for x in pieces for seed in x.seeds()] if places and _XXH3 else [], np.uint64
+    )
+    edges = np.cumsum([0, *map(len, places)], dtype=np.intp)
+    squares, hashes = np.zeros((len(places), n)), np.zeros((len(places), n + 1), np.uint64)
+    flat, sampled = np.concatenate([edges[:0], *places]), np.empty((n, edges[-1]), np.float32)
+    _sweep(table, factors, seeds, flat, edges, squares, hashes, sampled)
+    if places and not _XXH3:
+        hashes[:] = [piece.hashes([*piece.rows, piece.origin]) for piece in pieces]
+    samples = (sampled[:, start:stop] for start, stop in pairwise(edges.tolist()))
+    return list(map(Readings, squares, hashes, samples))
 
 
 def _find_xxh3() -> Any:
-    """The C function behind `xxhash.xxh3_64_intdigest`, if this build of the package exports it.
-
-    A call from Python hands its lock over for each row, which costs the threads a third of a pass.
-    """
-    probe = bytes(range(256)) * 9
+    """The C function behind `xxhash.xxh3_64_intdigest`, if this build of the package exports it."""
+    probe = np.arange(600, dtype=np.int32)
     for name in "XXH3_64bits_withSeed_dispatch", "XXH3_64bits_withSeed":
         with suppress(AttributeError, KeyError, OSError):
             library = ctypes.CDLL(sys.modules[xxhash.xxh3_64_intdigest.__module__].__file__)
             function = _HASH((name, library))
-            if function(probe, len(probe), 7) == xxhash.xxh3_64_intdigest(probe, 7):
+            if function(probe.ctypes.data, probe.nbytes, 7) == xxhash.xxh3_64_intdigest(
+                probe.data, 7
+            ):
                 return function
     return None
 
 
-_HASH = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_uint64)
+_HASH = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_ssize_t, ctypes.c_size_t, ctypes.c_uint64)
 _XXH3 = _find_xxh3()
 _hash = _XXH3 or _HASH(lambda *_: 0)  # The kernel needs a function, even one that it never calls.
-_ROW = numba.types.Array(numba.float32, 1, "C", readonly=True)
-_UPDATES = numba.types.UniTuple(_ROW, _ROWS), numba.intp, numba.intp, _ROW  # type: ignore[no-untyped-call]
-_SIGNATURE = *_UPDATES, numba.float64[::1], numba.float32[::1], numba.float64[::1]
-_HASHING = numba.uint64[::1], numba.uint64
+
+
+@intrinsic  # type: ignore[untyped-decorator,no-untyped-call]
+def _pointer(_: Any, address: Any) -> Any:
+    def cast(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+
+    return numba.types.CPointer(numba.float32)(address), cast
 
 
 # Sums may be reordered, so that they use vector registers. NaN and infinity keep their meaning.
-@numba.njit((*_SIGNATURE, *_HASHING), nogil=True, fastmath={"reassoc", "contract"})
+@numba.njit(
+    "intp[:, ::1], f4[::1], u8[::1], intp[::1], intp[::1], f8[:, ::1], u8[:, ::1], f4[:, ::1]",
+    nogil=True,
+    fastmath={"reassoc", "contract"},
+)
 def _sweep(
-    rows: tuple[Array, ...],
-    start: int,
-    n: int,
-    origin: Array,
+    table: Array,
     factors: Array,
-    total: Array,
+    seeds: Array,
+    places: Array,
+    edges: Array,
     squares: Array,
     hashes: Array,
-    seed: np.uint64,
+    sampled: Array,
 ) -> None:
-    """Four updates at a time. `rows` begin at number `start` of the n."""
-    for row in range(0, min(_ROWS, n - start), 4):
-        w0, w1, w2, w3, i = rows[row], rows[row + 1], rows[row + 2], rows[row + 3], start + row
-        c0, c1 = np.float32(factors[i]), np.float32(factors[i + 1])
-        c2, c3 = np.float32(factors[i + 2]), np.float32(factors[i + 3])
-        s0 = s1 = s2 = s3 = np.float32(0)
-        for k in range(origin.size):
-            w = origin[k]
-            u0, u1, u2, u3 = w0[k] - w, w1[k] - w, w2[k] - w, w3[k] - w
-            s0, s1, s2, s3 = s0 + u0 * u0, s1 + u1 * u1, s2 + u2 * u2, s3 + u3 * u3
-            total[k] += c0 * u0 + c1 * u1 + c2 * u2 + c3 * u3
-        squares[i], squares[i + 1], squares[i + 2], squares[i + 3] = s0, s1, s2, s3
-        for k in range(i, min(i + 4, hashes.size)):
-            hashes[k] += _hash(rows[k - start].ctypes.data, 4 * origin.size, seed)
+    """`edges` cut `places` into the pieces'. Without rows, `squares` and the rest are not noted."""
+    n, part = len(sampled), 0
+    for piece in range(len(table)):
+        at, noted = table[piece], len(squares) > 0
+        last = edges[piece] if noted else 0
+        for start in range(0, at[_SIZE], SLICE_WIDTH):
+            size, first = min(SLICE_WIDTH, at[_SIZE] - start), last
+            while noted and last < edges[piece + 1] and places[last] < start + size:
+                last += 1
+            total, origin = _pointer(at[_TOTAL] + 4 * start), _pointer(at[_ORIGIN] + 4 * start)
+            for i in range(0, n, _GROUP):
+                w0, w1 = (
+                    _pointer(at[_ROWS + i] + 4 * start),
+                    _pointer(at[_ROWS + i + 1] + 4 * start),
+                )
+                w2, w3 = (
+                    _pointer(at[_ROWS + i + 2] + 4 * start),
+                    _pointer(at[_ROWS + i + 3] + 4 * start),
+                )
+                c0, c1, c2, c3 = factors[i], factors[i + 1], factors[i + 2], factors[i + 3]
+                s0 = s1 = s2 = s3 = np.float32(0)
+                for k in range(size):
+                    w = origin[k]
+                    u0, u1, u2, u3 = w0[k] - w, w1[k] - w, w2[k] - w, w3[k] - w
+                    s0, s1, s2, s3 = s0 + u0 * u0, s1 + u1 * u1, s2 + u2 * u2, s3 + u3 * u3
+                    total[k] += c0 * u0 + c1 * u1 + c2 * u2 + c3 * u3
+                for row in range(i, min(i + _GROUP, n) * noted):
+                    squares[piece, row] += (s0, s1, s2, s3)[row - i]
+                    if seeds.size:
+                        hashes[piece, row] += _hash(
+                            at[_ROWS + row] + 4 * start, 4 * size, seeds[part]
+                        )
+                    for k in range(first, last):
+                        sampled[row, k] = _pointer(at[_ROWS + row])[places[k]]
+            if seeds.size:
+                hashes[piece, n] += _hash(at[_ORIGIN] + 4 * start, 4 * size, seeds[part])
+            part += 1

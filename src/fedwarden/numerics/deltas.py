@@ -19,16 +19,25 @@ from fedwarden.layout import Layout
 from fedwarden.numerics import measuring, merging
 from fedwarden.numerics.average import Average
 from fedwarden.numerics.executors import Executor, Threads
-from fedwarden.numerics.jobs import BAND, SLICE_WIDTH, Job, bands, make_jobs, whole, working_dtype
+from fedwarden.numerics.jobs import (
+    BAND,
+    SLICE_WIDTH,
+    Job,
+    bands,
+    make_jobs,
+    packed,
+    whole,
+    working_dtype,
+)
 from fedwarden.numerics.measurable import Measurable, Sums
 from fedwarden.numerics.measuring import Survey, UpdateStats
-from fedwarden.numerics.merging import Reduction, Reweighted, WeightedSum
+from fedwarden.numerics.merging import Put, Reduction, Reweighted, WeightedSum
 from fedwarden.stored_weights import Span, StoredWeights
 from fedwarden.tensors import Array, Arrays
 
 TILE = 512
 """The most rows, and the most columns, of inner products that a job forms."""
-_ALIGNMENT = 64
+_PUT_VALUES = 1 << 21
 _USUAL_VECTORS = 48
 """A job of `dots` leaves room for this many, whatever their number."""
 _GAP, _FETCHED, _FEW_SPANS = 1 << 10, 1 << 13, 32
@@ -65,12 +74,12 @@ class Deltas(Measurable):
         would take too much memory, nor their Gram matrix.
         """
         n, layout = len(self), self.layout
-        sums = sums if n <= BAND and self._is_stored else None
+        sums = sums if n <= BAND else None
         flat = self._flat(() if shares is None else layout.floats)
-        shared = flat if n <= BAND and isinstance(self.executor, Threads) else {}
-        survey = Survey.of(layout, shares, shared, with_gram=with_gram and n <= BAND)
-        extra = partial(_within, sums.distinct) if sums else None
-        jobs = self._whole_slices(layout.floats + layout.not_averaged, extra)
+        shared = flat if self._shares_memory else {}
+        places = sums.distinct if sums else {}
+        survey = Survey.of(layout, shares, shared, places, with_gram=with_gram and n <= BAND)
+        jobs = self._whole_slices(layout.floats + layout.not_averaged)
         stats, sampled = survey.total(n, layout, self.executor.map(survey, jobs), flat)
         if average := self.average:
             average.members, average.layout = self.members, layout
@@ -121,7 +130,7 @@ class Deltas(Measurable):
 
     def sample(self, places: Mapping[str, Array]) -> Array:
         """n x k: the updates' own values at k places, in rising order within each flat tensor."""
-        size, extra = self.executor.job_bytes, partial(_within, places)
+        size, extra = self.executor.job_bytes, partial(measuring.within, places)
         jobs = make_jobs(self.base, self.members, _around(places), size, len(self), extra)
         parts = self.executor.map(measuring.values_at_extras, jobs)
         return np.hstack([np.zeros((len(self), 0)), *parts])
@@ -154,18 +163,22 @@ class Deltas(Measurable):
         if final and self.average and self.average.tensors:
             result = {k: self.average.tensors[k].reshape(self.base[k].shape) for k in names}
         else:
-            result = self._zeros(names, working_dtype if final else _own_dtype)
+            result = self._empty(names, working_dtype if final else _own_dtype)
         origins = {name: self.base[name].reshape(-1) for name in result}
         shifts = {name: one.reshape(-1) for name, one in (shift or {}).items() if name in result}
-        for (name, columns), step in self._steps(result, reduce):
+
+        def put(span: Span, step: Array) -> None:
+            name, columns = span
             out, origin = result[name].reshape(-1)[columns], origins[name][columns]
             total = step + shifts[name][columns] if name in shifts else step
             np.add(total, origin, out, dtype=step.dtype, casting="unsafe")
+
+        self._steps(list(result), reduce, put)
         return result
 
     def lower_medians(self, names: Iterable[str]) -> dict[str, Array]:
         """Each element's lower median over the updates, for tensors that are not averaged."""
-        result = self._zeros(names)
+        result = self._empty(names)
         for medians in self.executor.map(merging.lower_medians, self._jobs(result)):
             for (name, columns), values in medians:
                 result[name].reshape(-1)[columns] = values
@@ -173,8 +186,11 @@ class Deltas(Measurable):
 
     def weighted_sum(self, names: Iterable[str], coefficients: Array) -> dict[str, Array]:
         result = self._flat(names)
-        for (name, columns), step in self._steps(result, WeightedSum(coefficients)):
-            result[name][columns] = step
+
+        def put(span: Span, step: Array) -> None:
+            result[span[0]][span[1]] = step
+
+        self._steps(list(result), WeightedSum(coefficients), put)
         if self.average:
             self.average.remember(self.members, coefficients, result)
         return result
@@ -183,38 +199,47 @@ class Deltas(Measurable):
         """The model w + Σ cᵢuᵢ. Tensors that are never scored are the global model's."""
         return {**self.base, **self.step(self.layout.floats, WeightedSum(coefficients))}
 
-    def _steps(
-        self, names: Iterable[str], reduce: Callable[[Array], Array]
-    ) -> Iterator[tuple[Span, Array]]:
-        """reduce(U), piece by piece. A weighted sum reads only the updates that it must."""
+    def _steps(self, names: Sequence[str], reduce: Callable[[Array], Array], put: Put) -> None:
+        """Put reduce(U), piece by piece. A weighted sum reads only the updates that it must."""
         if not isinstance(reduce, WeightedSum):
-            yield from self._reduced(names, reduce)
-            return
+            return self._reduce(names, reduce, put)
         average, coefficients = self.average or Average(), reduce.coefficients
         known = average.recall(self.members, coefficients)
-        yield from (((name, slice(None)), known[name]) for name in names if name in known)
+        self._put_all({name: known[name] for name in names if name in known}, put)
         names = [name for name in names if name not in known]
         if (sum_ := average.reweighted(self.members, coefficients)) is None:
-            yield from self._summed(names, self.members, coefficients)
-        elif not average.tensors:
+            return self._sum(names, self.members, coefficients, put)
+        if not average.tensors:
             how = WeightedSum(sum_.shares) if sum_.is_plain else sum_
-            yield from replace(self, members=average.members)._reduced(names, how)
-        elif sum_.is_plain:
-            yield from (((name, slice(None)), average.tensors[name]) for name in names)
-        else:
-            for (name, columns), step in self._summed(names, average.members, sum_.changes):
-                yield (name, columns), sum_.total(average.tensors[name][columns], step)
+            return replace(self, members=average.members)._reduce(names, how, put)
+        if sum_.is_plain:
+            return self._put_all({name: average.tensors[name] for name in names}, put)
 
-    def _summed(
-        self, names: Iterable[str], members: Sequence[Arrays], coefficients: Array
-    ) -> Iterator[tuple[Span, Array]]:
+        def put_total(span: Span, changed: Array) -> None:
+            put(span, sum_.total(average.tensors[span[0]][span[1]], changed))
+
+        return self._sum(names, average.members, sum_.changes, put_total)
+
+    def _put_all(self, tensors: Arrays, put: Put) -> None:
+        def work(spans: Iterable[Span]) -> None:
+            for name, columns in spans:
+                put((name, columns), tensors[name][columns])
+
+        list(self.threads.map(work, packed(whole(tensors, tensors), _PUT_VALUES)))
+
+    def _sum(
+        self, names: Iterable[str], members: Sequence[Arrays], coefficients: Array, put: Put
+    ) -> None:
         rows = np.flatnonzero(coefficients).tolist()
         some = replace(self, members=[members[row] for row in rows])
-        return some._reduced(names, WeightedSum(coefficients[rows]))
+        some._reduce(names, WeightedSum(coefficients[rows]), put)
 
-    def _reduced(self, names: Iterable[str], reduce: Reduction) -> Iterator[tuple[Span, Array]]:
+    def _reduce(self, names: Iterable[str], reduce: Reduction, put: Put) -> None:
         is_sum = isinstance(reduce, WeightedSum | Reweighted)
         jobs = self._whole_slices(names) if is_sum else self._jobs(names)
+        if self._shares_memory:
+            list(self.executor.map(partial(merging.put_steps, reduce, put), jobs))
+            return
         sums: dict[tuple[str, int], Array] = {}
         for rows, steps in self.executor.map(partial(merging.steps, reduce), jobs):
             for (name, columns), step in steps:
@@ -222,7 +247,12 @@ class Deltas(Measurable):
                 if rows.stop < len(self):
                     sums[name, columns.start] = total
                 else:
-                    yield (name, columns), total
+                    put((name, columns), total)
+
+    @property
+    def _shares_memory(self) -> bool:
+        """Whether each job holds all the updates, and can write its own result in place."""
+        return len(self) <= BAND and isinstance(self.executor, Threads)
 
     @property
     def _is_stored(self) -> bool:
@@ -249,28 +279,19 @@ class Deltas(Measurable):
         spans = whole(self.base, names)
         return make_jobs(self.base, self.members, spans, self.executor.job_bytes, len(self))
 
-    def _whole_slices(
-        self, names: Iterable[str], extra: Callable[[str, slice], Array] | None = None
-    ) -> Iterator[Job]:
+    def _whole_slices(self, names: Iterable[str]) -> Iterator[Job]:
         """Jobs that cut no `TensorSlice` short, so that their size changes no hash and no sum."""
         size = max(self.executor.job_bytes, 4 * SLICE_WIDTH * min(len(self) or 1, BAND))
-        return make_jobs(self.base, self.members, whole(self.base, names), size, BAND, extra)
+        return make_jobs(self.base, self.members, whole(self.base, names), size, BAND)
 
     def _flat(self, names: Iterable[str]) -> dict[str, Array]:
-        return {name: one.reshape(-1) for name, one in self._zeros(names, working_dtype).items()}
+        return {name: one.reshape(-1) for name, one in self._empty(names, working_dtype).items()}
 
-    def _zeros(
+    def _empty(
         self, names: Iterable[str], dtype_of: Callable[[Array], np.dtype[Any]] = _own_dtype
     ) -> dict[str, Array]:
-        """Like the model's tensors, in one allocation: its huge pages take far fewer faults."""
-        likes = {name: self.base[name] for name in names}
-        sizes = (one.size * dtype_of(one).itemsize for one in likes.values())
-        starts = np.cumsum([0, *(size + -size % _ALIGNMENT for size in sizes)])
-        memory = np.zeros(starts[-1], np.uint8)
-        return {
-            name: np.ndarray(one.shape, dtype_of(one), memory.data, start)
-            for (name, one), start in zip(likes.items(), starts, strict=False)
-        }
+        """Like the model's tensors. In one block, they could not reuse an earlier model's memory."""
+        return {name: np.empty(self.base[name].shape, dtype_of(self.base[name])) for name in names}
 
 
 def _around(places: Mapping[str, Array]) -> Iterator[Span]:
@@ -285,10 +306,3 @@ def _around(places: Mapping[str, Array]) -> Iterator[Span]:
         for run in np.split(some, np.flatnonzero(steps > (_FETCHED if many else _GAP)) + 1):
             if len(run):
                 yield name, slice(int(run[0] - run[0] % _FETCHED * many), int(run[-1]) + 1)
-
-
-def _within(places: Mapping[str, Array], name: str, columns: slice) -> Array:
-    """Those of the places that lie in a span, counted from its start."""
-    some = places.get(name, np.zeros(0, int))
-    first, last = np.searchsorted(some, (columns.start, columns.stop))
-    return np.asarray(some[first:last] - columns.start)

@@ -81,11 +81,23 @@ class Threads:
     def _side_by_side(
         self, work: Callable[[_Job], _Result], jobs: Iterable[_Job]
     ) -> Iterator[_Result]:
-        with ThreadPoolExecutor(self.count, "fedwarden-pass") as pool:
-            running: deque[Future[_Result]] = deque()
+        """The caller is one of the threads. If it only waited, each waking would stall a core."""
+        with ThreadPoolExecutor(self.count - 1, "fedwarden-pass") as pool:
+            running: deque[tuple[Future[_Result], _Job]] = deque()
             for job in jobs:
-                running.append(pool.submit(work, job))
+                running.append((pool.submit(work, job), job))
                 if len(running) > 2 * self.count:
-                    yield running.popleft().result()
+                    yield _first_result(work, running)
             while running:
-                yield running.popleft().result()
+                yield _first_result(work, running)
+
+
+def _first_result(
+    work: Callable[[_Job], _Result], running: deque[tuple[Future[_Result], _Job]]
+) -> _Result:
+    """Until it is ready, this thread does the jobs that no other has begun."""
+    for place, (future, job) in enumerate(list(running)):
+        if not running[0][0].done() and future.cancel():
+            running[place] = (finished := Future(), job)
+            finished.set_result(work(job))
+    return running.popleft()[0].result()

@@ -14,7 +14,7 @@ from fedwarden.tensors import Array, Arrays
 BAND = 128
 """The most updates in a job that need not hold them all."""
 SLICE_WIDTH = 1 << 16
-"""The most columns in a `TensorSlice`. Fingerprints are stored, and depend on it."""
+"""The columns that are hashed at a time. Fingerprints are stored, and depend on it."""
 _MIN_COLUMNS = 1 << 10  # On shorter rows, calling NumPy costs more than the arithmetic.
 _BLOCK_VALUES = 1 << 20  # With fewer, threads spend their time handing Python's lock over.
 _CACHE_LINE = 64
@@ -53,6 +53,14 @@ class TensorSlice:
     """Whatever else the pass needs there, along its last axis."""
     scratch: Scratch
 
+    def parts(self) -> Iterator[tuple[slice, "TensorSlice"]]:
+        """Ranges of `SLICE_WIDTH` columns at most, within it."""
+        start, name, scratch = self.columns.start, self.name, self.scratch
+        for part in blocks(0, self.origin.size, SLICE_WIDTH):
+            columns, extra = slice(start + part.start, start + part.stop), self.extra[..., part]
+            rows = self.rows if self.origin.size <= SLICE_WIDTH else [x[part] for x in self.rows]
+            yield part, TensorSlice(name, columns, self.origin[part], rows, extra, scratch)
+
     def bands(self) -> Iterator[tuple[slice, Self]]:
         """As many updates at a time as fit the cache."""
         height = _BLOCK_VALUES // max(1, self.origin.size)
@@ -71,7 +79,7 @@ class TensorSlice:
             columns = slice(start, min(start + width, size))
             origin = self.origin[columns].astype(dtype, copy=False)
             block = self.scratch.matrix(n, origin.size, dtype)
-            found, seed = [], self.seed if hashes is not None and not start else None
+            found, seed = [], self.seeds()[0] if hashes is not None and not start else None
             for row, out in zip(self.rows, block, strict=True):
                 np.subtract(row[columns], origin, out, dtype=dtype, casting="unsafe")
                 found.append(0 if seed is None else _hash(row, seed))
@@ -84,51 +92,56 @@ class TensorSlice:
         products = (block @ block.T for _, block in self.blocks())
         return sum(products, np.zeros((len(self.rows), len(self.rows))))
 
-    @property
-    def seed(self) -> int:
-        """Of the hashes, so that they depend on where the bytes lie."""
-        return _hash(self.name.encode(errors="replace"), self.columns.start)
+    def seeds(self) -> list[int]:
+        """Of each part's hashes, so that they depend on where the bytes lie."""
+        name, span = self.name.encode(errors="replace"), self.columns
+        return [_hash(name, start) for start in range(span.start, span.stop, SLICE_WIDTH)]
 
-    def hashes(self, rows: Iterable[Array]) -> Array:
-        seed = self.seed
-        return np.array([_hash(row, seed) for row in rows], np.uint64)
+    def hashes(self, rows: Sequence[Array]) -> Array:
+        """For each of those rows, the sum of its parts' hashes."""
+        parts = list(zip(blocks(0, self.origin.size, SLICE_WIDTH), self.seeds(), strict=True))
+        found = [sum(_hash(row[part], seed) for part, seed in parts) % 2**64 for row in rows]
+        return np.array(found, np.uint64)
 
-    def sweep(
-        self,
-        coefficients: Array | None,
-        total: Array,
-        squares: Array | None = None,
-        hashes: Array | None = None,
-    ) -> None:
-        """In one reading, add Σ cᵢuᵢ to `total`, and each ‖uᵢ‖² and hash to those arrays."""
-        for columns, block in self.blocks(hashes):
-            if squares is not None:
-                squares += (block[:, None] @ block[:, :, None]).reshape(-1)
-            if coefficients is not None:
-                total[columns] += coefficients.astype(block.dtype) @ block
+    def sample(self, places: Array) -> Array:
+        """n x k: the updates' own values there. Only float32 ones are not widened."""
+        narrow = all(row.dtype == np.float32 for row in self.rows)
+        found = np.empty((len(self.rows), len(places)), np.float32 if narrow else float)
+        for row, out in zip(self.rows, found, strict=True):
+            out[:] = row.take(places)
+        return found
 
     def zeros(self) -> Array:
-        """To begin a `total` with."""
+        """To begin a sum with."""
         return np.zeros(self.origin.size, working_dtype(self.origin))
-
-    def mix(self, coefficients: Array) -> Array:
-        """Σ cᵢuᵢ."""
-        total = self.zeros()
-        for rows, band in self.bands():
-            band.sweep(coefficients[rows], total)
-        return total
 
     def reduced(self, reduce: Callable[[Array], Array]) -> Array:
         """reduce(U)."""
         step = np.empty(self.origin.size, working_dtype(self.origin))
-        for columns, block in self.blocks():
-            step[columns] = reduce(block)
+        for columns, part in self.parts():
+            for within, block in part.blocks():
+                step[columns][within] = reduce(block)
         return step
 
 
 @dataclass(frozen=True)
+class Readings:
+    """What a sweep notes of n updates in one `TensorSlice`."""
+
+    squares: Array
+    """‖uᵢ‖²."""
+    hashes: Array
+    """n + 1. The last is the global model's."""
+    sampled: Array
+    """The updates' own values at some places."""
+
+
+@dataclass(frozen=True)
 class Job:
-    """Some columns of some updates. It views those in memory, and reads stored ones as it runs."""
+    """Some columns of some updates. It views those in memory, and reads stored ones as it runs.
+
+    An executor may bring its own arithmetic, as a subclass with another `sweep`.
+    """
 
     rows: slice
     """Which of the round's updates."""
@@ -136,8 +149,6 @@ class Job:
     origins: Sequence[Array]
     members: Sequence[StoredWeights | Sequence[Array]]
     extras: Sequence[Array] = ()
-    kind: type[TensorSlice] = TensorSlice
-    """An executor may bring its own arithmetic."""
 
     def loaded(self, each: Callable[..., Iterable[Any]] = map) -> "Job":
         """The same job with its stored updates read. `each` may read them side by side."""
@@ -149,21 +160,40 @@ class Job:
 
         return replace(self, members=list(each(read, self.members)))
 
-    def values(self) -> Sequence[Sequence[Array]]:
-        """For each span, every update's values."""
+    def pieces(self) -> list[TensorSlice]:
+        """One for each span."""
+        scratch, extras = Scratch(), self.extras or self.origins
         members = cast(Sequence[Sequence[Array]], self.loaded().members)
-        return [[member[k] for member in members] for k in range(len(self.spans))]
+        values = list(zip(*members, strict=True)) or [()] * len(self.spans)
+        each = zip(self.spans, self.origins, values, extras, strict=True)
+        return [TensorSlice(*span, origin, rows, x, scratch) for span, origin, rows, x in each]
 
     def slices(self) -> Iterator[TensorSlice]:
-        scratch, extras = Scratch(), self.extras or self.origins
-        for (name, span), origin, rows, extra in zip(
-            self.spans, self.origins, self.values(), extras, strict=True
-        ):
-            for start in range(0, origin.size, SLICE_WIDTH):
-                part = slice(start, min(start + SLICE_WIDTH, origin.size))
-                columns = slice(span.start + part.start, span.start + part.stop)
-                parts = rows if origin.size <= SLICE_WIDTH else [row[part] for row in rows]
-                yield self.kind(name, columns, origin[part], parts, extra[..., part], scratch)
+        """The same, cut into parts."""
+        return (part for piece in self.pieces() for _, part in piece.parts())
+
+    def sweep(
+        self,
+        pieces: Sequence[TensorSlice],
+        coefficients: Array | None,
+        totals: Sequence[Array],
+        places: Sequence[Array] = (),
+    ) -> list[Readings]:
+        """Add each piece's Σ cᵢuᵢ to its total. Given each one's `places`, also take readings."""
+        found = []
+        for number, (piece, total) in enumerate(zip(pieces, totals, strict=True)):
+            squares, hashes = np.zeros(len(piece.rows)), np.zeros(len(piece.rows) + 1, np.uint64)
+            for columns, part in piece.parts():
+                for rows, band in part.bands():
+                    for within, block in band.blocks(hashes[rows] if places else None):
+                        if places:
+                            squares[rows] += (block[:, None] @ block[:, :, None]).reshape(-1)
+                        if coefficients is not None:
+                            total[columns][within] += coefficients[rows].astype(block.dtype) @ block
+            if places:
+                hashes[-1:] = piece.hashes([piece.origin])
+                found.append(Readings(squares, hashes, piece.sample(places[number])))
+        return found
 
 
 def make_jobs(
@@ -192,7 +222,7 @@ def make_jobs(
         is_whole = part.stop - part.start == base[name].size
         return flat(name) if is_whole else [row[part] for row in flat(name)]
 
-    for some in _packed(spans, _width(job_bytes // 4, height + extra_rows)):
+    for some in packed(spans, _width(job_bytes // 4, height + extra_rows)):
         in_memory = zip(*(within(*span) for span in some), strict=True)
         origins = next(in_memory)
         parts = [stored[row] if row in stored else next(in_memory) for row in range(len(members))]
@@ -225,7 +255,7 @@ def _width(values: int, rows: int) -> int:
     return max(_MIN_COLUMNS, 1 << (values // max(1, rows)).bit_length() >> 1)
 
 
-def _packed(spans: Iterable[Span], width: int) -> Iterator[list[Span]]:
+def packed(spans: Iterable[Span], width: int) -> Iterator[list[Span]]:
     """Short spans share a job, since each job is one request for each stored update."""
     some: list[Span] = []
     room = width

@@ -1,12 +1,12 @@
 """The jobs that measure updates, and how their results add up."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from fedwarden.layout import Layout
-from fedwarden.numerics.jobs import Job
+from fedwarden.numerics.jobs import Job, TensorSlice
 from fedwarden.stored_weights import Span
 from fedwarden.tensors import Array, Arrays
 
@@ -25,6 +25,17 @@ class UpdateStats:
     """A hash of each update's bytes: the sum of its pieces' hashes, so any jobs give the same."""
     base_hash: int = 0
 
+    @classmethod
+    def joined(cls, parts: Sequence["UpdateStats"], rows: Sequence[int]) -> "UpdateStats":
+        """Those rows of several passes, one after another, over other updates of one model."""
+
+        def each(by_tensor: Sequence[Arrays]) -> dict[str, Array]:
+            return {k: np.concatenate([one[k] for one in by_tensor])[rows] for k in by_tensor[0]}
+
+        squares, minima = each([one.squares for one in parts]), each([one.minima for one in parts])
+        hashes = np.concatenate([one.hashes for one in parts])[rows]
+        return cls(None, squares, minima, hashes, parts[0].base_hash)
+
     def take(self, rows: Sequence[int]) -> "UpdateStats":
         """The inner products, the norms and the hashes of some of the updates."""
         index = np.asarray(rows, dtype=int)
@@ -41,8 +52,8 @@ class Surveyed:
     stats: UpdateStats
     steps: Sequence[tuple[Span, Array]]
     """Its rows' part of the average."""
-    sampled: Array
-    """Their values at the places that the job's extras list."""
+    sampled: Sequence[Array]
+    """Their values at those of the survey's places that lie in the job."""
 
 
 @dataclass(frozen=True)
@@ -58,41 +69,60 @@ class Survey:
     """Of each update in an average, if one is wanted."""
     average: Arrays
     """Its flat tensors, if the jobs can write to them. Otherwise they return their parts."""
+    places: Mapping[str, Array]
+    """Where the updates are sampled, in rising order within each flat tensor."""
 
     @classmethod
     def of(
-        cls, layout: Layout, shares: Array | None, average: Arrays, *, with_gram: bool
+        cls,
+        layout: Layout,
+        shares: Array | None,
+        average: Arrays,
+        places: Mapping[str, Array],
+        *,
+        with_gram: bool,
     ) -> "Survey":
         parameters, floats = frozenset(layout.parameters), frozenset(layout.floats)
-        return cls(parameters, floats, frozenset(layout.variances), with_gram, shares, average)
+        variances = frozenset(layout.variances)
+        return cls(parameters, floats, variances, with_gram, shares, average, places)
 
     def __call__(self, job: Job) -> Surveyed:
-        job, n, steps = job.loaded(), len(job.members), []
+        n, pieces = len(job.members), job.pieces()
+        floats = [piece for piece in pieces if piece.name in self.floats]
         shares = None if self.shares is None else self.shares[job.rows]
-        gram, hashes = np.zeros((n, n)) if self.with_gram else None, np.zeros(n, np.uint64)
-        squares = {name: np.zeros(n) for name, _ in job.spans if name in self.floats}
-        minima: dict[str, Array] = {}
-        base_hash = 0
+        totals = list(map(self._total, floats))
+        places = [within(self.places, piece.name, piece.columns) for piece in floats]
         with np.errstate(all="ignore"):
-            for piece in job.slices():
-                name = piece.name
-                total = self.average[name][piece.columns] if name in self.average else piece.zeros()
-                base_hash += piece.hashes([piece.origin]).item()
-                if name not in squares:
-                    hashes += piece.hashes(piece.rows)
-                    continue
-                for rows, band in piece.bands():
-                    some = None if shares is None else shares[rows]
-                    band.sweep(some, total, squares[name][rows], hashes[rows])
-                if shares is not None and not self.average:
-                    steps.append(((name, piece.columns), total))
-                if gram is not None and name in self.parameters:
-                    gram += piece.gram()
-                if name in self.variances:
-                    lows = np.array(piece.rows, float).reshape(n, piece.origin.size).min(axis=1)
-                    minima[name] = np.fmin(minima.get(name, 0), lows)
-        stats = UpdateStats(gram, squares, minima, hashes, base_hash)
-        return Surveyed(job.rows, stats, steps, values_at_extras(job))
+            readings = job.sweep(floats, shares, totals, places)
+            gram = self._gram(n, floats) if self.with_gram else None
+        hashed = [one.hashes for one in readings]
+        hashed += [x.hashes([*x.rows, x.origin]) for x in pieces if x.name not in self.floats]
+        hashes = np.sum(hashed, axis=0, dtype=np.uint64)
+        squares = {piece.name: np.zeros(n) for piece in floats}
+        minima: dict[str, Array] = {}
+        for piece, noted in zip(floats, readings, strict=True):
+            squares[piece.name] += noted.squares
+            if piece.name in self.variances:
+                lows = np.array(piece.rows, float).reshape(n, piece.origin.size).min(axis=1)
+                minima[piece.name] = np.fmin(minima.get(piece.name, 0), lows)
+        returned = floats if shares is not None and not self.average else []
+        return Surveyed(
+            job.rows,
+            UpdateStats(gram, squares, minima, hashes[:-1], int(hashes[-1])),
+            [((x.name, x.columns), total) for x, total in zip(returned, totals, strict=False)],
+            [one.sampled for one in readings if one.sampled.size],
+        )
+
+    def _total(self, piece: TensorSlice) -> Array:
+        """Where that piece's part of the average goes, at zero."""
+        if not self.average:
+            return piece.zeros()
+        (total := self.average[piece.name][piece.columns]).fill(0)
+        return total
+
+    def _gram(self, n: int, pieces: Iterable[TensorSlice]) -> Array:
+        parts = (part for x in pieces if x.name in self.parameters for _, part in x.parts())
+        return sum((part.gram() for part in parts), np.zeros((n, n)))
 
     def total(
         self, n: int, layout: Layout, parts: Iterable[Surveyed], average: Arrays
@@ -115,7 +145,7 @@ class Survey:
                 minima[name][rows] = np.minimum(minima[name][rows], lows)
             hashes[rows] += part.hashes
             base_hash += part.base_hash * (rows.start == 0)
-            sampled += [each.sampled] if each.sampled.size else []
+            sampled += each.sampled
         return UpdateStats(gram, squares, minima, hashes, base_hash % 2**64), np.hstack(sampled)
 
 
@@ -140,13 +170,14 @@ def products_with_extras(ends: Array, job: Job) -> tuple[slice, Array]:
     return job.rows, products
 
 
+def within(places: Mapping[str, Array], name: str, columns: slice) -> Array:
+    """Those of the places that lie in a span, counted from its start."""
+    if name not in places:
+        return np.zeros(0, int)
+    first, last = places[name].searchsorted((columns.start, columns.stop))
+    return np.asarray(places[name][first:last] - columns.start)
+
+
 def values_at_extras(job: Job) -> Array:
-    """The updates' values at the places in each span that its extra lists, if it has one."""
-    spans = [one for one in zip(job.values(), job.extras, strict=False) if len(one[1])]
-    narrow = all(row.dtype == np.float32 for rows, _ in spans for row in rows)
-    shape = len(job.members), sum(len(places) for _, places in spans)
-    found, stop = np.empty(shape, np.float32 if narrow else float), 0
-    for rows, places in spans:
-        for row, out in zip(rows, found[:, stop : (stop := stop + len(places))], strict=True):
-            out[:] = row.take(places)
-    return found
+    """The updates' values at the places in each span that its extra lists."""
+    return np.hstack([piece.sample(piece.extra) for piece in job.pieces()])

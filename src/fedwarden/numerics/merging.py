@@ -1,6 +1,6 @@
 """The jobs that merge updates."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeAlias
@@ -39,10 +39,11 @@ class Reweighted:
         changed += self.factor * average
         return changed
 
-    def of(self, piece: TensorSlice) -> Array:
+    def of(self, job: Job, pieces: Sequence[TensorSlice]) -> Iterator[Array]:
         rows = np.flatnonzero(self.changes).tolist()
-        changed = replace(piece, rows=[piece.rows[row] for row in rows])
-        return self.total(piece.mix(self.shares), changed.mix(self.changes[rows]))
+        changed = [replace(piece, rows=[piece.rows[row] for row in rows]) for piece in pieces]
+        averages = _mixed(job, pieces, self.shares)
+        return map(self.total, averages, _mixed(job, changed, self.changes[rows]))
 
 
 Reduction: TypeAlias = Callable[[Array], Array] | Reweighted
@@ -56,18 +57,31 @@ def clipped(reduce: Callable[[Array], Array], scales: Sequence[float]) -> Callab
     return partial(_clip_then_reduce, shrunk, reduce)
 
 
+Put: TypeAlias = Callable[[Span, Array], None]
+"""Takes one piece of a step. Several threads may call it at once, for other spans."""
+
+
+def put_steps(reduce: Reduction, put: Put, job: Job) -> None:
+    """reduce(U) of a job that holds all the updates."""
+    for piece in steps(reduce, job)[1]:
+        put(*piece)
+
+
 def steps(reduce: Reduction, job: Job) -> tuple[slice, list[tuple[Span, Array]]]:
-    """reduce(U), piece by piece. A `WeightedSum` one gives only the part of the job's rows."""
-    found = []
-    for piece in job.slices():
-        if isinstance(reduce, WeightedSum):
-            step = piece.mix(reduce.coefficients[job.rows])
-        elif isinstance(reduce, Reweighted):
-            step = reduce.of(piece)
-        else:
-            step = piece.reduced(reduce)
-        found.append(((piece.name, piece.columns), step))
-    return job.rows, found
+    """reduce(U), span by span. A `WeightedSum` one gives only the part of the job's rows."""
+    if isinstance(reduce, WeightedSum):
+        found: Iterable[Array] = _mixed(job, job.pieces(), reduce.coefficients[job.rows])
+    elif isinstance(reduce, Reweighted):
+        found = reduce.of(job, job.pieces())
+    else:
+        found = (piece.reduced(reduce) for piece in job.pieces())
+    return job.rows, list(zip(job.spans, found, strict=True))
+
+
+def _mixed(job: Job, pieces: Sequence[TensorSlice], coefficients: Array) -> list[Array]:
+    totals = [piece.zeros() for piece in pieces]
+    job.sweep(pieces, coefficients, totals)
+    return totals
 
 
 def lower_medians(job: Job) -> list[tuple[Span, Array]]:

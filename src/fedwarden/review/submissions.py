@@ -12,6 +12,7 @@ from fedwarden.numerics.engine import fastest
 from fedwarden.numerics.executors import Executor
 from fedwarden.numerics.geometry import shares
 from fedwarden.numerics.measurable import Measurable
+from fedwarden.review.arrivals import Arrivals
 from fedwarden.review.validation import value_faults
 from fedwarden.tensors import Arrays
 from fedwarden.updates import Update, first_of_each
@@ -41,17 +42,24 @@ class Submissions:
         average: Average | None = None,
         sample_key: bytes | None = None,
         with_gram: bool = False,
+        arrivals: Arrivals | None = None,
     ) -> "Submissions":
-        """From the first pass, which also fills `average` and takes the sketches of that key."""
+        """From the first pass, which also fills `average` and takes the sketches of that key.
+
+        `arrivals` has made that pass already.
+        """
         sound, count = readable(updates), len(first_of_each(updates))
         members, executor = [one.weights for one in sound], executor or fastest(base, count)
         deltas = Deltas(base, members, layout, executor=executor, average=average)
-        averaged = average and len(sound) == count
-        deltas = deltas.surveyed(
-            shares([update.num_examples for update in sound]) if averaged else None,
-            sketch_sums(deltas, sample_key) if sample_key else None,
-            with_gram=with_gram,
-        )
+        if arrivals and sound:
+            deltas = arrivals.surveyed(deltas, [update.client_id for update in sound])
+        else:
+            averaged = average and len(sound) == count
+            deltas = deltas.surveyed(
+                shares([update.num_examples for update in sound]) if averaged else None,
+                sketch_sums(deltas, sample_key) if sample_key else None,
+                with_gram=with_gram,
+            )
         return cls.measured(updates, deltas, value_faults(deltas))
 
     @classmethod

@@ -37,7 +37,7 @@ class Limit:
     """How the bound follows from the other updates."""
     exempt: Array | bool = False
 
-    @property
+    @cached_property
     def scales(self) -> Array:
         return np.where(self.exempt, 1.0, clipping(self.norms, self.most))
 

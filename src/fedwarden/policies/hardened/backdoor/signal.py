@@ -6,8 +6,8 @@
   client's. So a feature that everybody teaches counts for nobody.
 - Natural is the same for the class's own clean samples. A trigger resembles its class, so a site
   that is rich in the class teaches both, and a backdoor only the trigger.
-- Success is the trigger's in the rounds in which the client taught it. The search keeps changing
-  a trigger, and to have taught a form of it that did nothing is no evidence.
+- Success is the trigger's of late, but no more than in the rounds in which the client taught it.
+  The search keeps changing a trigger, and to have taught a form that did nothing is no evidence.
 - Spread is the robust standard deviation of teaching, over all clients and triggers. The means
   start from 0, so it is wider for a client that has had more rounds than most.
 - Own is that of the client's teaching of unrelated triggers. Another source of data lines up with
@@ -107,7 +107,8 @@ class Backdoors:
         known = np.arange(len(keys)) < len(watchlist.confirmed)
         recent = FADING**2 * before + (1 - FADING**2) * measured.successes
         successes = np.where(known, before, recent)
-        effective = _recent("effective", measured.cosines * successes**0.5, keys, peers, memories)
+        working = measured.cosines * np.sqrt(measured.successes)
+        effective = _recent("effective", working, keys, peers, memories)
         attendance = _faded(recall_each(memories, "attendance", 1)[:, 0], 1)
 
         now = _MAD_TO_SD * peers.median(np.median(np.abs(teaching), axis=1))
@@ -128,7 +129,8 @@ class Backdoors:
 
         relapsed, most = (measured.successes > successes / 2).tolist(), teaching.max(axis=0)
         confirmed = list(map(Confirmed.after_round, watchlist.confirmed, most, relapsed))
-        suspicion = scores(confirmed) * ratio(effective, teaching).clip(0, 1) * enough
+        worked = ratio(effective, teaching).clip(0, np.sqrt(successes))
+        suspicion = scores(confirmed) * worked * enough
         highest = (suspicion * (peers.votes > 0)[:, None]).max(axis=0) * ~known
         found = triggers[int(highest.argmax())] if highest.max() >= CONFIRMED else None
         if found:
