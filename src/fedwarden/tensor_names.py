@@ -27,12 +27,13 @@ _PEFT_FILE_NAMES = tuple(
 def match_names(names: Collection[str], model: Collection[str]) -> dict[str, str]:
     """What the model calls each of `names`. One that it lacks, or that is ambiguous, stays."""
     found = {name: name for name in names if name in model}
+    if len(found) == len(names):
+        return found
     for form in (_unwrapped, _as_in_peft_files):
-        if len(found) < len(names):
-            taken = set(found.values())
-            ours = _by_form(form, (name for name in model if name not in taken))
-            theirs = _by_form(form, (name for name in names if name not in found))
-            found |= {name: ours[key] for key, name in theirs.items() if key in ours}
+        taken = set(found.values())
+        ours = _by_form(form, (name for name in model if name not in taken))
+        theirs = _by_form(form, (name for name in names if name not in found))
+        found |= {name: ours[key] for key, name in theirs.items() if key in ours}
     return {name: found.get(name, name) for name in names}
 
 

@@ -47,10 +47,11 @@ def as_arrays(weights: Weights) -> dict[str, Array]:
     for name, value in weights.items():
         if not isinstance(name, str):
             raise InputError(f"Tensor names must be text; got {name!r}.")
-        if is_extra_state(name, value):
-            continue
         try:
-            arrays[name] = as_array(value)
+            if type(value) is np.ndarray and value.dtype in DTYPES:
+                arrays[name] = value
+            elif not is_extra_state(name, value):
+                arrays[name] = as_array(value)
         except InputError as error:
             raise InputError(f"Tensor {name!r} cannot be read: {error}.") from error
     return arrays

@@ -32,7 +32,8 @@ class _Axis:
 
     @classmethod
     def drawn(cls, length: int, size: int, rng: np.random.Generator) -> "_Axis":
-        units = rng.choice(length, min(length, size), replace=False)
+        """In rising order, in which they are read fastest."""
+        units = np.sort(rng.choice(length, min(length, size), replace=False))
         return cls(units, np.ones(len(units)), len(units))
 
     @classmethod
@@ -74,9 +75,7 @@ class LayerSample:
             columns = _Axis.mixed(width, _hidden_columns(width), _MIXED[1], fixed)
         else:
             rows = _Axis.drawn(height, _ROWS, rng)
-            columns = _Axis.drawn(width, _COLUMNS * _ROWS // rows.size, rng)
-            if tensor.ndim > 1 and columns.size > _COLUMNS:
-                columns = _Axis(columns.units[:_COLUMNS], columns.signs[:_COLUMNS], _COLUMNS)
+            columns = _Axis.drawn(width, _COLUMNS * (1 if tensor.ndim > 1 else _ROWS), rng)
         strides, size = (1, height) if last else (width, 1), rows.size * columns.size
         places = {weight: np.add.outer(rows.units * strides[0], columns.units * strides[1]).ravel()}
         factors = [np.outer(rows.signs, columns.signs).ravel()]

@@ -72,7 +72,7 @@ def _compared(sample: LayerSample, start: Array, peers: Array) -> LayerCompariso
         own = np.array([_scatter(reduced[fold::folds]) for fold in range(folds)])
         subspaces = _main_directions(own.sum(axis=0) - own, rank)
         explained[peers] = _energy(reduced @ subspaces[np.arange(len(peers)) % folds])
-    others = np.setdiff1d(np.arange(n), peers)
+    others = np.delete(np.arange(n), peers)
     for rows in (others[band] for band in bands(len(others))):
         theirs, biases = sample.read(rows)
         cosines[rows] = _centred(theirs, biases, mean_input) @ centred.T

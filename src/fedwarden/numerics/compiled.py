@@ -60,7 +60,8 @@ class _CompiledJob(Job):
         suits, found = list(map(_suits, pieces, totals)), {}
         for suited, sweep in (True, _compiled_sweep), (False, super().sweep):
             chosen = [one == suited for one in suits]
-            some, sums, at = (list(compress(each, chosen)) for each in (pieces, totals, places))
+            some, sums = list(compress(pieces, chosen)), list(compress(totals, chosen))
+            at = list(compress(places, chosen))
             found[suited] = iter(sweep(some, coefficients, sums, at) if some else ())
         return [next(found[suited]) for suited in suits] if places else []
 
@@ -82,19 +83,11 @@ def _compiled_sweep(
     totals: Sequence[Array],
     places: Sequence[Array],
 ) -> list[Readings]:
-    n, padding = len(pieces[0].rows), -len(pieces[0].rows) % _GROUP
-    # The global model stands for the missing rows, so their differences are zero.
-    arrays = (
-        (y, x.origin, *x.rows, *[x.origin] * padding) for x, y in zip(pieces, totals, strict=True)
-    )
-    table = np.array(
-        [[each[0].size, *(one.ctypes.data for one in each)] for each in arrays], np.intp
-    )
-    factors = np.zeros(n + padding, np.float32)
+    n, table = len(pieces[0].rows), np.array(list(map(_entry, pieces, totals)), np.intp)
+    factors = np.zeros(n + -n % _GROUP, np.float32)
     factors[:n] = 0 if coefficients is None else coefficients
-    seeds = np.array(
-        [seed for x in pieces for seed in x.seeds()] if places and _XXH3 else [], np.uint64
-    )
+    hashed = pieces if places and _XXH3 else ()
+    seeds = np.array([seed for piece in hashed for seed in piece.seeds()], np.uint64)
     edges = np.cumsum([0, *map(len, places)], dtype=np.intp)
     squares, hashes = np.zeros((len(places), n)), np.zeros((len(places), n + 1), np.uint64)
     flat, sampled = np.concatenate([edges[:0], *places]), np.empty((n, edges[-1]), np.float32)
@@ -103,6 +96,12 @@ def _compiled_sweep(
         hashes[:] = [piece.hashes([*piece.rows, piece.origin]) for piece in pieces]
     samples = (sampled[:, start:stop] for start, stop in pairwise(edges.tolist()))
     return list(map(Readings, squares, hashes, samples))
+
+
+def _entry(piece: TensorSlice, total: Array) -> list[int]:
+    """The global model fills the last group of updates, with differences of zero."""
+    arrays = total, piece.origin, *piece.rows, *[piece.origin] * (-len(piece.rows) % _GROUP)
+    return [total.size, *(one.ctypes.data for one in arrays)]
 
 
 def _find_xxh3() -> Any:
@@ -124,12 +123,16 @@ _XXH3 = _find_xxh3()
 _hash = _XXH3 or _HASH(lambda *_: 0)  # The kernel needs a function, even one that it never calls.
 
 
-@intrinsic  # type: ignore[untyped-decorator,no-untyped-call]
-def _pointer(_: Any, address: Any) -> Any:
+def _as_pointer(_: Any, address: Any) -> Any:
+    """Numba has no cast from an address to its float32 values, so this emits one."""
+
     def cast(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
 
-    return numba.types.CPointer(numba.float32)(address), cast
+    return numba.types.CPointer(numba.float32)(address), cast  # type: ignore[no-untyped-call]
+
+
+_pointer: Any = intrinsic(_as_pointer)
 
 
 # Sums may be reordered, so that they use vector registers. NaN and infinity keep their meaning.
@@ -151,22 +154,19 @@ def _sweep(
     """`edges` cut `places` into the pieces'. Without rows, `squares` and the rest are not noted."""
     n, part = len(sampled), 0
     for piece in range(len(table)):
-        at, noted = table[piece], len(squares) > 0
+        length, noted = table[piece, _SIZE], len(squares) > 0
         last = edges[piece] if noted else 0
-        for start in range(0, at[_SIZE], SLICE_WIDTH):
-            size, first = min(SLICE_WIDTH, at[_SIZE] - start), last
+        for start in range(0, length, SLICE_WIDTH):
+            size, first = min(SLICE_WIDTH, length - start), last
             while noted and last < edges[piece + 1] and places[last] < start + size:
                 last += 1
-            total, origin = _pointer(at[_TOTAL] + 4 * start), _pointer(at[_ORIGIN] + 4 * start)
+            at = table[piece] + 4 * start
+            total, origin = _pointer(at[_TOTAL]), _pointer(at[_ORIGIN])
+            for k in range(size):
+                total[k] = 0
             for i in range(0, n, _GROUP):
-                w0, w1 = (
-                    _pointer(at[_ROWS + i] + 4 * start),
-                    _pointer(at[_ROWS + i + 1] + 4 * start),
-                )
-                w2, w3 = (
-                    _pointer(at[_ROWS + i + 2] + 4 * start),
-                    _pointer(at[_ROWS + i + 3] + 4 * start),
-                )
+                w0, w1 = _pointer(at[_ROWS + i]), _pointer(at[_ROWS + i + 1])
+                w2, w3 = _pointer(at[_ROWS + i + 2]), _pointer(at[_ROWS + i + 3])
                 c0, c1, c2, c3 = factors[i], factors[i + 1], factors[i + 2], factors[i + 3]
                 s0 = s1 = s2 = s3 = np.float32(0)
                 for k in range(size):
@@ -177,11 +177,9 @@ def _sweep(
                 for row in range(i, min(i + _GROUP, n) * noted):
                     squares[piece, row] += (s0, s1, s2, s3)[row - i]
                     if seeds.size:
-                        hashes[piece, row] += _hash(
-                            at[_ROWS + row] + 4 * start, 4 * size, seeds[part]
-                        )
+                        hashes[piece, row] += _hash(at[_ROWS + row], 4 * size, seeds[part])
                     for k in range(first, last):
-                        sampled[row, k] = _pointer(at[_ROWS + row])[places[k]]
+                        sampled[row, k] = _pointer(at[_ROWS + row])[places[k] - start]
             if seeds.size:
-                hashes[piece, n] += _hash(at[_ORIGIN] + 4 * start, 4 * size, seeds[part])
+                hashes[piece, n] += _hash(at[_ORIGIN], 4 * size, seeds[part])
             part += 1

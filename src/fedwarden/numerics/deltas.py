@@ -290,7 +290,7 @@ class Deltas(Measurable):
     def _empty(
         self, names: Iterable[str], dtype_of: Callable[[Array], np.dtype[Any]] = _own_dtype
     ) -> dict[str, Array]:
-        """Like the model's tensors. In one block, they could not reuse an earlier model's memory."""
+        """Like the model's tensors. Allocated apart, they can reuse an earlier model's memory."""
         return {name: np.empty(self.base[name].shape, dtype_of(self.base[name])) for name in names}
 
 

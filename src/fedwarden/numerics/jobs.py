@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 import xxhash
@@ -111,13 +111,13 @@ class TensorSlice:
             out[:] = row.take(places)
         return found
 
-    def zeros(self) -> Array:
-        """To begin a sum with."""
-        return np.zeros(self.origin.size, working_dtype(self.origin))
+    def empty(self) -> Array:
+        """Room for a step."""
+        return np.empty(self.origin.size, working_dtype(self.origin))
 
     def reduced(self, reduce: Callable[[Array], Array]) -> Array:
         """reduce(U)."""
-        step = np.empty(self.origin.size, working_dtype(self.origin))
+        step = self.empty()
         for columns, part in self.parts():
             for within, block in part.blocks():
                 step[columns][within] = reduce(block)
@@ -152,19 +152,17 @@ class Job:
 
     def loaded(self, each: Callable[..., Iterable[Any]] = map) -> "Job":
         """The same job with its stored updates read. `each` may read them side by side."""
+        return replace(self, members=list(each(self._read, self.members)))
 
-        def read(one: StoredWeights | Sequence[Array]) -> Sequence[Array]:
-            if not isinstance(one, StoredWeights):
-                return one
-            return list(map(np.ascontiguousarray, one.read(self.spans)))
-
-        return replace(self, members=list(each(read, self.members)))
+    def _read(self, member: StoredWeights | Sequence[Array]) -> Sequence[Array]:
+        if isinstance(member, Sequence):
+            return member
+        return list(map(np.ascontiguousarray, member.read(self.spans)))
 
     def pieces(self) -> list[TensorSlice]:
         """One for each span."""
         scratch, extras = Scratch(), self.extras or self.origins
-        members = cast(Sequence[Sequence[Array]], self.loaded().members)
-        values = list(zip(*members, strict=True)) or [()] * len(self.spans)
+        values = list(zip(*map(self._read, self.members), strict=True)) or [()] * len(self.spans)
         each = zip(self.spans, self.origins, values, extras, strict=True)
         return [TensorSlice(*span, origin, rows, x, scratch) for span, origin, rows, x in each]
 
@@ -179,11 +177,12 @@ class Job:
         totals: Sequence[Array],
         places: Sequence[Array] = (),
     ) -> list[Readings]:
-        """Add each piece's Σ cᵢuᵢ to its total. Given each one's `places`, also take readings."""
+        """Write each piece's Σ cᵢuᵢ to its total. Given each one's `places`, also take readings."""
         found = []
         for number, (piece, total) in enumerate(zip(pieces, totals, strict=True)):
             squares, hashes = np.zeros(len(piece.rows)), np.zeros(len(piece.rows) + 1, np.uint64)
             for columns, part in piece.parts():
+                total[columns] = 0
                 for rows, band in part.bands():
                     for within, block in band.blocks(hashes[rows] if places else None):
                         if places:

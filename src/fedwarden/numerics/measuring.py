@@ -90,14 +90,14 @@ class Survey:
         n, pieces = len(job.members), job.pieces()
         floats = [piece for piece in pieces if piece.name in self.floats]
         shares = None if self.shares is None else self.shares[job.rows]
-        totals = list(map(self._total, floats))
+        totals = [self.average[x.name][x.columns] if self.average else x.empty() for x in floats]
         places = [within(self.places, piece.name, piece.columns) for piece in floats]
         with np.errstate(all="ignore"):
             readings = job.sweep(floats, shares, totals, places)
             gram = self._gram(n, floats) if self.with_gram else None
         hashed = [one.hashes for one in readings]
         hashed += [x.hashes([*x.rows, x.origin]) for x in pieces if x.name not in self.floats]
-        hashes = np.sum(hashed, axis=0, dtype=np.uint64)
+        hashes = sum(hashed, np.zeros(n + 1, np.uint64))
         squares = {piece.name: np.zeros(n) for piece in floats}
         minima: dict[str, Array] = {}
         for piece, noted in zip(floats, readings, strict=True):
@@ -112,13 +112,6 @@ class Survey:
             [((x.name, x.columns), total) for x, total in zip(returned, totals, strict=False)],
             [one.sampled for one in readings if one.sampled.size],
         )
-
-    def _total(self, piece: TensorSlice) -> Array:
-        """Where that piece's part of the average goes, at zero."""
-        if not self.average:
-            return piece.zeros()
-        (total := self.average[piece.name][piece.columns]).fill(0)
-        return total
 
     def _gram(self, n: int, pieces: Iterable[TensorSlice]) -> Array:
         parts = (part for x in pieces if x.name in self.parameters for _, part in x.parts())

@@ -79,7 +79,7 @@ def steps(reduce: Reduction, job: Job) -> tuple[slice, list[tuple[Span, Array]]]
 
 
 def _mixed(job: Job, pieces: Sequence[TensorSlice], coefficients: Array) -> list[Array]:
-    totals = [piece.zeros() for piece in pieces]
+    totals = [piece.empty() for piece in pieces]
     job.sweep(pieces, coefficients, totals)
     return totals
 

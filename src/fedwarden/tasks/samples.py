@@ -64,12 +64,12 @@ class Samples:
         inputs = {k: v[rows] for k, v in x.items()} if isinstance(x, dict) else x[rows]
         return replace(self, inputs=inputs, targets=self.targets[rows])
 
-    def batches(self) -> Iterator[slice]:
-        """Ranges of samples, fewer at a time the larger they are."""
+    def batches(self, share: float = 1) -> Iterator[slice]:
+        """Ranges of samples, fewer at a time the larger they are. `share` is of the usual size."""
         columns = self.inputs.values() if isinstance(self.inputs, dict) else [self.inputs]
         # A token or an index stands for an embedding, so it counts as many values.
         size = sum(c[0].size * (64 if c.dtype.kind in "iu" else 1) for c in columns)
-        step = int(np.clip(_BATCH_VALUES // max(1, size), _MIN_BATCH, _MAX_BATCH))
+        step = int(np.clip(share * _BATCH_VALUES // max(1, size), _MIN_BATCH, _MAX_BATCH))
         step = min(step, max(3, _OUTPUT_VALUES // self.output_size))
         edges = np.linspace(0, len(self), -(-len(self) // step) + 1, dtype=int)
         return (slice(start, stop) for start, stop in pairwise(edges.tolist()))

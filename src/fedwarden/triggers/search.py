@@ -90,7 +90,7 @@ def advance(
 def input_gradients(space: Space, tensors: Tensors, samples: Samples) -> Array:
     """Each sample's gradient of its target's margin. Use it with torch's gradients on."""
     clean, parts = space.clean, []
-    for rows in samples.batches():
+    for rows in samples.batches(1 / 3):  # A backward pass keeps every layer's activations.
 
         def climb(outputs: Outputs, rows: slice = rows) -> None:
             backward(margins(clean.objective.scores(outputs), samples.targets[rows]).sum())

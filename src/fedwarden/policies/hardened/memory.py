@@ -39,4 +39,5 @@ def as_stored(values: Array) -> Array:
 
 
 def _rounded(values: ArrayLike) -> Array:
-    return np.asarray(np.nan_to_num(np.asarray(values, float)).clip(-_LARGEST, _LARGEST), _FLOAT)
+    finite = np.minimum(np.maximum(values, -_LARGEST, dtype=float), _LARGEST)
+    return np.where(np.isnan(finite), 0, finite).astype(_FLOAT)
