@@ -55,7 +55,7 @@ async def receive_round(
     base = limits.layout(header.manifest)
     store = UpdateStore(spool_dir, bucket, base.tensors)
     pending: list[tuple[Update, PayloadLayout | None, int]] = []
-    offered = 0
+    offered = base.block_bytes
     with store.scratch() as file:
         file.begin(base)
         async for message in rest:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from concurrent.futures import Executor
+from contextlib import closing
 from dataclasses import replace
 
 import structlog
@@ -145,10 +146,6 @@ class DetectorServicer:
         await asyncio.to_thread(check_position, guard.store, header)
         bucket = self._bucket(header.federation)
         early = EarlyPass(guard, header.update_count, self._review_pool)
-        received = await receive_round(
-            header, requests, self._limits, self._spool_dir, bucket, early.offer
-        )
-        await early.wait()
 
         def judge() -> tuple[Ruling, Position]:
             ruling = early.judge(received, header.request_id or None)
@@ -159,7 +156,12 @@ class DetectorServicer:
             report(header.federation, ruling)
             return ruling, position
 
-        return await run_in(self._review_pool, judge)
+        with closing(early):
+            received = await receive_round(
+                header, requests, self._limits, self._spool_dir, bucket, early.offer
+            )
+            await early.wait()
+            return await run_in(self._review_pool, judge)
 
     async def _loaded_guard(self, federation: str, caller: Caller) -> LocalGuard:
         """The guard with the model and the data that a study's schema calls for."""

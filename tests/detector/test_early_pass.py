@@ -1,6 +1,9 @@
 """A round that is measured as it arrives."""
 
+import asyncio
 import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 
 import numpy as np
@@ -10,6 +13,7 @@ from fedwarden import InputError, LocalGuard, RemoteGuard, Update
 from fedwarden.policies import Policy
 from fedwarden.review.arrivals import Arrivals
 from fedwarden_detector import review_stream
+from fedwarden_detector.early_pass import EarlyPass
 from support.detector import detector, detector_stub, opening, update
 
 
@@ -52,7 +56,7 @@ def test_any_batches_give_the_ruling_and_the_fingerprint_of_one_pass(seed):
     cuts = np.sort(np.random.default_rng(seed).integers(len(updates), size=seed))
     for start, stop in zip([0, *cuts], [*cuts, None], strict=True):
         arrivals.measure(updates[start:stop])
-    found = early.judge_arrived(base, updates, "1", (), arrivals)
+    found = early.judge_arrived(arrivals, updates, "1")
     expected = whole.judge(base, updates, request_id="1")
     assert outline(found) == outline(expected)
     assert {"non_finite", "negative_variance", "outsized"} < {
@@ -97,3 +101,18 @@ def test_a_fault_of_the_global_model_that_the_early_pass_meets_is_the_calls_erro
     base, updates = awkward_round(2)
     with RemoteGuard(server.address) as guard, pytest.raises(InputError, match="holds NaN"):
         guard.judge({**base, "norm.running_var": np.full(9, np.nan, "f4")}, map(deepcopy, updates))
+
+
+def test_a_stream_that_ends_while_the_threads_are_busy_leaves_nothing_of_its_round():
+    async def abandon(pool):
+        early, so_far = EarlyPass(LocalGuard(), 9, pool), review_stream.ReceivedRound(0, 0, [])
+        early.offer(so_far)
+        await asyncio.sleep(0)
+        early.close()
+        return weakref.ref(so_far)
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit((free := threading.Event()).wait)
+        left = asyncio.run(abandon(pool))()
+        free.set()
+    assert left is None

@@ -17,7 +17,7 @@ from fedwarden.files import expanded
 from fedwarden.guards.base import Guard
 from fedwarden.layout import Layout
 from fedwarden.numerics.average import Average
-from fedwarden.numerics.executors import Executor
+from fedwarden.numerics.executors import Executor, Threads
 from fedwarden.policies import DEFAULT_POLICY, Policy
 from fedwarden.review.arrivals import Arrivals
 from fedwarden.review.fingerprint import fingerprint, matches, samples_fingerprint
@@ -186,28 +186,23 @@ class LocalGuard(Guard):
 
         return SecureReviewer(self._reviewer, self._recorder, self._inspect, key)
 
-    def arrivals(self, base: Arrays, buffers: Collection[str], count: int) -> Arrivals | None:
-        """For the detector, which measures a round as it arrives and then calls `judge_arrived`.
+    @property
+    def measures_arrivals(self) -> bool:
+        """Not with a clean set, nor on Ray, where the first pass needs all the updates at once."""
+        return self._reviewer.clean is None and isinstance(self._executor, Threads | None)
 
-        None where the first pass needs all the updates at once, as it does with a clean set.
-        """
-        if self._reviewer.clean is not None or self._executor is not None:
-            return None
+    def arrivals(self, base: Arrays, buffers: Collection[str], count: int) -> Arrivals:
+        """For the detector, which measures a round as it arrives and then calls `judge_arrived`."""
         secret = secrets.token_bytes()
         key = self._reviewer.sample_key(self._recorder.read([], ""), secret)
-        return Arrivals(base, {*buffers, *self._inspect(base)}, count, secret, key)
+        return Arrivals(base, {*buffers, *self._inspect(base)}, count, self._executor, secret, key)
 
     def judge_arrived(
-        self,
-        base: Arrays,
-        updates: Sequence[Update],
-        request_id: str | None,
-        buffers: Collection[str],
-        arrivals: Arrivals | None,
+        self, arrivals: Arrivals, updates: Sequence[Update], request_id: str | None
     ) -> Ruling:
-        """`judge`, of updates that `arrivals` has measured."""
+        """`judge`, of the updates that `arrivals` has measured."""
         judge = partial(self._judge, arrivals=arrivals)
-        return self._checked(base, updates, request_id, buffers, judge)[0]
+        return self._checked(arrivals.base, updates, request_id, arrivals.buffers, judge)[0]
 
     def close(self) -> None:
         if self._own_store is not None:

@@ -98,6 +98,6 @@ def _first_result(
     """Until it is ready, this thread does the jobs that no other has begun."""
     for place, (future, job) in enumerate(list(running)):
         if not running[0][0].done() and future.cancel():
-            running[place] = (finished := Future(), job)
+            running[place] = (finished := Future[_Result](), job)
             finished.set_result(work(job))
     return running.popleft()[0].result()

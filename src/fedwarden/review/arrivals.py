@@ -1,6 +1,6 @@
 """The first pass over a round, taken a few updates at a time while the rest are on their way."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -10,6 +10,7 @@ from fedwarden.layout import Layout
 from fedwarden.measure.sketches import sketch_sums
 from fedwarden.numerics.deltas import Deltas
 from fedwarden.numerics.engine import fastest
+from fedwarden.numerics.executors import Executor
 from fedwarden.numerics.jobs import BAND
 from fedwarden.numerics.measurable import Sums
 from fedwarden.numerics.measuring import UpdateStats
@@ -24,17 +25,21 @@ class Arrivals:
     base: Arrays
     buffers: Collection[str]
     count: int
+    executor: Executor | None
     secret: bytes
     sample_key: bytes | None
     """The policy's, given the `secret`."""
+    given: int = 0
+    """How many of the updates it has had."""
     _seen: set[str] = field(default_factory=set)
     _rows: dict[str, int] = field(default_factory=dict)
     _stats: list[UpdateStats] = field(default_factory=list)
     _sketched: list[Array] = field(default_factory=list)
 
-    def measure(self, updates: Iterable[Update]) -> None:
+    def measure(self, updates: Sequence[Update]) -> None:
         """Give it the round's updates in their order, and each once."""
         members = []
+        self.given += len(updates)
         for update in (conform(one, self.base) for one in updates):
             if update.client_id not in self._seen and not update.fault:
                 self._rows[update.client_id] = len(self._rows)
@@ -60,4 +65,5 @@ class Arrivals:
     @cached_property
     def _empty(self) -> Deltas:
         layout = Layout.of(self.base, self.buffers)
-        return Deltas(self.base, [], layout, executor=fastest(self.base, self.count))
+        executor = self.executor or fastest(self.base, self.count)
+        return Deltas(self.base, [], layout, executor=executor)

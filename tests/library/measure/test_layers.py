@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fedwarden.layout import Layout
-from fedwarden.measure.layers import LayerComparison, LayerSample
+from fedwarden.measure.layers import LayerComparison, LayerSample, principal_subspace, random_basis
 from fedwarden.numerics.deltas import Deltas
 
 LAYOUTS = {
@@ -84,3 +84,14 @@ def test_so_it_is_among_many_peers_and_for_an_update_that_is_no_peer(first_peer)
     novelty = found.unexplained - np.median(found.unexplained)
     assert found.cosines[0, 2:].max() < 0
     assert np.abs(np.delete(novelty, 1)).max() < 0.5 < 1 < novelty[1]
+
+
+@pytest.mark.parametrize("rank", [0, 1, 7, 40])
+@pytest.mark.parametrize("inputs", [40, 300])
+def test_the_principal_subspace_holds_rows_of_any_lower_rank_and_adds_no_energy(rank, inputs):
+    rng = np.random.default_rng(rank)
+    strengths = np.geomspace(1, 0.02, rank)
+    rows = (rng.normal(size=(90, rank)) * strengths @ rng.normal(size=(rank, inputs))).astype("f4")
+    basis = principal_subspace(rows, random_basis(inputs, 48, rng))
+    assert np.square(rows @ basis).sum() == pytest.approx(np.square(rows).sum(), rel=1e-5)
+    assert np.linalg.norm(basis, 2) <= 1 + 1e-2

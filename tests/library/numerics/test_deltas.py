@@ -1,5 +1,7 @@
 """Every pass against plain float64 arithmetic, however its jobs are cut and wherever they run."""
 
+import threading
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -158,6 +160,40 @@ def test_the_kernel_gives_the_hashes_that_are_stored(n, in_kernel, monkeypatch):
         for one in (Threads(), Compiled())
     )
     assert (compiled.base_hash, *compiled.hashes) == (plain.base_hash, *plain.hashes)
+
+
+@pytest.mark.parametrize("count", [2, 5])
+def test_threads_do_each_job_once_and_answer_in_order_whoever_is_slow(count):
+    pauses, done = np.random.default_rng(count).exponential(1e-3, 60), []
+
+    def work(job):
+        time.sleep(pauses[job])
+        done.append((job, threading.current_thread()))
+        return job
+
+    assert list(Threads(count).map(work, range(60))) == list(range(60))
+    assert sorted(job for job, _ in done) == list(range(60))
+    assert len({thread for _, thread in done}) <= count
+
+
+@pytest.mark.parametrize("executor", EXECUTORS)
+@pytest.mark.parametrize("n", [1, 6, BAND + 3])
+def test_no_value_of_a_new_buffer_reaches_the_model(executor, n, monkeypatch):
+    base, members = round_of(n, long=SLICE_WIDTH + 9)
+    members[-1]["long"] = base["long"] + 8 * (members[-1]["long"] - base["long"])
+    updates, empty = [Update(str(k), one) for k, one in enumerate(members)], np.empty
+
+    def merged():
+        guard = LocalGuard(policy=Policy.of("hardened", key="k"), executor=executor)
+        return flat(guard.review(base, updates).weights, base)
+
+    def dirty(*args, **kwargs):
+        (array := empty(*args, **kwargs)).fill(77)
+        return array
+
+    expected = merged()
+    monkeypatch.setattr(np, "empty", dirty)
+    np.testing.assert_array_equal(merged(), expected)
 
 
 def test_blas_has_one_thread_until_the_last_of_overlapping_passes_ends():

@@ -67,20 +67,26 @@ def test_a_site_that_taught_a_trigger_only_before_it_worked_confirms_nothing(see
     assert not any(one.found for one in played(0.15 * ~works[:, None], seed=seed, success=works))
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_a_site_does_not_stand_out_by_having_had_more_rounds_than_the_others(seed):
-    """The others are new in every round. It leans to one trigger by 3.5 standard deviations."""
-    rng, memory, first = np.random.default_rng(seed), {}, {}
+def is_confirmed_among_newcomers(lean, seed, chance):
+    """One site leans to a trigger in every round, and all the others are always new."""
+    rng, memory, first, rounds = np.random.default_rng(seed), {}, {}, []
     space, nobody = linear_space(rng), np.zeros(CLIENTS, bool)
     for _ in range(20):
         triggers = Watchlist.recall(memory, space).triggers(space)
         cosines = rng.normal(0, NOISE, (CLIENTS, len(triggers)))
-        cosines[0] = 3.5 * NOISE * (np.arange(len(triggers)) == 0)
-        measured = Teaching(space, triggers, cosines, 0 * cosines, 0, np.ones(len(triggers)))
+        cosines[0] = lean * (np.arange(len(triggers)) == 0)
+        measured = Teaching(space, triggers, cosines, 0 * cosines, chance, np.ones(len(triggers)))
         peers, memories = Peers(np.ones(CLIENTS), memory), [first, *[{}] * (CLIENTS - 1)]
-        found = Backdoors.of(measured, peers, 1.0 * nobody, nobody, memories)
+        rounds.append(found := Backdoors.of(measured, peers, 1.0 * nobody, nobody, memories))
         memory, first = stored(found.memory), stored_each(found.scores().memory)[0]
-        assert not found.found
+    return any(one.found for one in rounds)
+
+
+@pytest.mark.parametrize("chance", [0, NOISE])
+@pytest.mark.parametrize("seed", range(5))
+def test_more_rounds_than_the_others_neither_accuse_a_site_nor_hide_it(seed, chance):
+    assert not is_confirmed_among_newcomers(2.5 * NOISE, seed, chance)
+    assert is_confirmed_among_newcomers(10 * NOISE, seed, chance)
 
 
 @pytest.mark.parametrize("least", [0.01, 0.2, 0.6, 5])

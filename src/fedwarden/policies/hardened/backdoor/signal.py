@@ -115,7 +115,7 @@ class Backdoors:
         spread = float(_faded(recall(peers.memory, "spread", 1), now)[0])
         # Teaching varies this much by chance alone, however alike a few clients happen to be.
         floor = measured.chance * np.sqrt((1 - FADING) / (1 + FADING))
-        widths = max(now, spread, floor) * (attendance / peers.median(attendance)).clip(1)
+        widths = (now * attendance / peers.median(attendance)).clip(max(now, spread, floor))
         excuse = np.maximum(excuse, FADING * recall_each(memories, "excuse", 1)[:, 0])
         unrelated, enough = space.unrelated(triggers), peers.single.sum() >= MIN_UPDATES
 
