@@ -1,8 +1,8 @@
 """The loop that bounds a review, compiled by Numba for this processor when this is imported.
 
 It subtracts, multiplies, hashes and samples at once, where NumPy writes the differences out and
-reads them twice more. It takes a whole job in one call, since threads that hand Python's lock over
-for each slice spend a third of their time waiting. Only the order of summation differs.
+reads them twice more. It takes a whole job in one call, so that threads seldom hand Python's lock
+over. Only the order of summation differs.
 """
 
 import ctypes
@@ -107,13 +107,12 @@ def _entry(piece: TensorSlice, total: Array) -> list[int]:
 def _find_xxh3() -> Any:
     """The C function behind `xxhash.xxh3_64_intdigest`, if this build of the package exports it."""
     probe = np.arange(600, dtype=np.int32)
+    expected = xxhash.xxh3_64_intdigest(probe.data, 7)
     for name in "XXH3_64bits_withSeed_dispatch", "XXH3_64bits_withSeed":
         with suppress(AttributeError, KeyError, OSError):
             library = ctypes.CDLL(sys.modules[xxhash.xxh3_64_intdigest.__module__].__file__)
             function = _HASH((name, library))
-            if function(probe.ctypes.data, probe.nbytes, 7) == xxhash.xxh3_64_intdigest(
-                probe.data, 7
-            ):
+            if function(probe.ctypes.data, probe.nbytes, 7) == expected:
                 return function
     return None
 
