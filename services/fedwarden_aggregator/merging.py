@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import structlog
 
+from fedwarden.numerics.executors import Threads
 from fedwarden.review.aggregation import after_step, aggregate
 from fedwarden.tensors import Arrays
 from fedwarden.updates import Update
@@ -25,7 +26,9 @@ class Merger:
     def __init__(self, settings: AggregatorSettings, state: StateFolder) -> None:
         self._state, self._transfer = state, settings.transfer
         self._rule, self._optimizer = settings.merge_rule(), settings.optimizer()
-        self._executor, self._secure = settings.executor(), settings.secure_aggregation
+        # For a merge alone, the compiled kernel saves too little to be worth Numba's memory.
+        self._executor = settings.executor() or Threads()
+        self._secure = settings.secure_aggregation
         finished = state.journal.progress().finished
         self._previous_model(finished)  # A damaged file is refused now, not a round later.
         if self._optimizer and finished:

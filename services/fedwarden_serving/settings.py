@@ -97,8 +97,8 @@ class RoundSettings(ServerSettings):
     """A [bucket](../how-to/scaling.md) for updates and checkpoints, the same for both services."""
     engine: Literal["local", "compiled", "ray"] = "local"
     """The passes over the updates run on this process's cores, or on Ray for those in the bucket.
-    `"local"` uses the [compiled kernel](../how-to/scaling.md#speed-up-one-machine) if it is
-    installed. `"compiled"` is the same, but loads the kernel at the start and fails without it."""
+    With `"local"`, a detector uses the [compiled kernel](../how-to/scaling.md#speed-up-one-machine)
+    if it is installed. With `"compiled"`, either service loads it at the start, or fails."""
     ray: RaySettings | None = None
     """The cluster for `engine = "ray"`."""
 

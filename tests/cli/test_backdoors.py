@@ -194,7 +194,7 @@ def test_feature_names_that_are_no_list_are_refused(names):
 def test_status_and_explain_show_the_trigger_and_the_round_to_roll_back_to(observe_only):
     model, options = learnt(dense), {"policy": Hardened(key="test"), "observe_only": observe_only}
     with LocalGuard(model, images(0, 500), store="store.sqlite", **options) as guard:
-        reviews = play(guard, model, lambda x, y: (x, y), 2) + play(guard, model, checkered, 22)
+        reviews = play(guard, model, lambda x, y: (x, y), 2) + play(guard, model, checkered, 24)
     number, warning = next(
         (one.round, w) for one in reviews for w in one.warnings if w.code == "backdoor_found"
     )
