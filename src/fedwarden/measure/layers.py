@@ -21,6 +21,7 @@ RANK = 12
 _LEAST_INPUTS = 32
 _POWER_ITERATIONS = 2
 _SHIFT = 1e-13
+"""Of the trace. It keeps a Gram matrix of low rank positive definite."""
 _FOLDS = 16
 """As in cross-validation: a peer is compared with those of the other folds."""
 
@@ -133,7 +134,7 @@ def principal_subspace(rows: Array, basis: Array) -> Array:
 
 
 def _orthonormal(columns: Array) -> Array:
-    """The same span, by shifted Cholesky QR (Fukaya et al., 2020), which is all matrix products.
+    """The same span, by shifted Cholesky QR, which is all matrix products.
 
     A direction that is no more than float32's rounding comes out shorter than 1.
     """

@@ -38,6 +38,7 @@ from fedwarden.tensors import Array, Arrays
 TILE = 512
 """The most rows, and the most columns, of inner products that a job forms."""
 _PUT_VALUES = 1 << 21
+"""A thread takes this many values of a sum that is already known."""
 _USUAL_VECTORS = 48
 """A job of `dots` leaves room for this many, whatever their number."""
 _GAP, _FETCHED, _FEW_SPANS = 1 << 10, 1 << 13, 32
@@ -280,7 +281,7 @@ class Deltas(Measurable):
         return make_jobs(self.base, self.members, spans, self.executor.job_bytes, len(self))
 
     def _whole_slices(self, names: Iterable[str]) -> Iterator[Job]:
-        """Jobs that cut no `TensorSlice` short, so that their size changes no hash and no sum."""
+        """Jobs cut at multiples of `SLICE_WIDTH`, so that their size changes no hash or sum."""
         size = max(self.executor.job_bytes, 4 * SLICE_WIDTH * min(len(self) or 1, BAND))
         return make_jobs(self.base, self.members, whole(self.base, names), size, BAND)
 

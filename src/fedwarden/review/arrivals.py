@@ -15,7 +15,7 @@ from fedwarden.numerics.jobs import BAND
 from fedwarden.numerics.measurable import Sums
 from fedwarden.numerics.measuring import UpdateStats
 from fedwarden.tensors import Array, Arrays
-from fedwarden.updates import Update, conform
+from fedwarden.updates import Update, conform, first_of_each
 
 
 @dataclass
@@ -38,14 +38,12 @@ class Arrivals:
 
     def measure(self, updates: Sequence[Update]) -> None:
         """Give it the round's updates in their order, and each once."""
-        members = []
+        new = {k: one for k, one in first_of_each(updates).items() if k not in self._seen}
+        self._seen.update(new)
         self.given += len(updates)
-        for update in (conform(one, self.base) for one in updates):
-            if update.client_id not in self._seen and not update.fault:
-                self._rows[update.client_id] = len(self._rows)
-                members.append(update.weights)
-            self._seen.add(update.client_id)
-        if members:
+        sound = [one for one in (conform(x, self.base) for x in new.values()) if not one.fault]
+        self._rows |= {one.client_id: row for row, one in enumerate(sound, len(self._rows))}
+        if members := [one.weights for one in sound]:
             found = replace(self._empty, members=members).surveyed(sums=(sums := self._sums))
             self._stats.append(found.stats)
             self._sketched += [found.sums(sums)] if sums else []
